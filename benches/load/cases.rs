@@ -1,0 +1,48 @@
+//! What is measured: a set-up under a load.
+
+use crate::setups::Setup;
+
+pub struct Traffic {
+    pub clients: usize,
+    pub connections: usize,
+    /// How long a connection rests between requests.
+    pub pause_millis: usize,
+    pub is_over_limit: bool,
+}
+
+pub struct Case {
+    pub name: &'static str,
+    pub setup: Setup,
+    pub traffic: Traffic,
+}
+
+const USUAL: Traffic =
+    Traffic { clients: 5000, connections: 64, pause_millis: 0, is_over_limit: false };
+const FLOOD: Traffic = Traffic { clients: 10, is_over_limit: true, ..USUAL };
+const SERIAL: Traffic = Traffic { connections: 1, ..USUAL };
+const MODERATE: Traffic = Traffic { connections: 16, pause_millis: 20, ..USUAL };
+
+const fn case(name: &'static str, setup: Setup, traffic: Traffic) -> Case {
+    Case { name, setup, traffic }
+}
+
+pub const CASES: [Case; 18] = [
+    case("no filter", Setup::NoFilter, USUAL),
+    case("no matching policy", Setup::NoMatch, USUAL),
+    case("slidegate, one rule", Setup::OneRule, USUAL),
+    case("Limitador, one rule", Setup::Limitador, USUAL),
+    case("slidegate, three rules", Setup::ThreeRules, USUAL),
+    case("slidegate, one hot client", Setup::OneRule, Traffic { clients: 1, ..USUAL }),
+    case("slidegate, 50,000 clients", Setup::OneRule, Traffic { clients: 50_000, ..USUAL }),
+    case("slidegate, 1 of 1 policies", Setup::Policies(1), USUAL),
+    case("slidegate, 1 of 500 policies", Setup::Policies(500), USUAL),
+    case("slidegate, Cluster of three", Setup::Cluster, USUAL),
+    case("slidegate, memory store", Setup::Memory, USUAL),
+    case("flood: slidegate", Setup::LowLimit, FLOOD),
+    case("flood: Limitador", Setup::LimitadorLowLimit, FLOOD),
+    case("one connection: no filter", Setup::NoFilter, SERIAL),
+    case("one connection: slidegate", Setup::OneRule, SERIAL),
+    case("one connection: Limitador", Setup::Limitador, SERIAL),
+    case("moderate: no filter", Setup::NoFilter, MODERATE),
+    case("moderate: slidegate, distant Redis", Setup::DistantRedis, MODERATE),
+];

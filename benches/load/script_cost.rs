@@ -1,0 +1,105 @@
+//! Redis's CPU for a decision and its memory for a counter, with every counter nearly full.
+//!
+//! The script runs on a set clock, so that each counter is charged at just its limit's rate.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use slidegate::algorithm::{Algorithm, Millis, Quota};
+use slidegate::policy::{Check, CounterKey};
+use slidegate::redis::{Operation, Script, ScriptCall, resp};
+
+use crate::report::Spread;
+use crate::support::Redis;
+
+const PERIOD: Millis = 600_000;
+const COUNTERS: usize = 64;
+const BATCH: usize = 16;
+const STEPS: usize = 250;
+const SUBJECTS: [(&str, Algorithm, u64); 5] = [
+    ("sliding window, limit 10", Algorithm::SlidingWindow, 10),
+    ("sliding window, limit 10,000", Algorithm::SlidingWindow, 10_000),
+    ("fixed window", Algorithm::FixedWindow, 10_000),
+    ("token bucket", Algorithm::TokenBucket { burst: 10_000 }, 10_000),
+    ("leaky bucket", Algorithm::LeakyBucket { queue: 10_000 }, 10_000),
+];
+
+struct Subject {
+    redis: Redis,
+    stream: BufReader<TcpStream>,
+    script: Script,
+    checks: Vec<Check>,
+    now: Millis,
+}
+
+impl Subject {
+    fn new(algorithm: Algorithm, limit: u64) -> Self {
+        let (redis, script) =
+            (Redis::start(), Script::with_clock("return tonumber(redis.call('GET', 'now'))"));
+        redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut redis.connect()).unwrap();
+        let check = |number| Check {
+            rule: 0,
+            key: CounterKey::untagged(&format!("ratelimit:{{user{number:04}}}:v1:api.user:sw")),
+            quota: Quota { algorithm, limit, period: PERIOD },
+            cost: 1,
+            shadow: false,
+        };
+        let stream = BufReader::new(TcpStream::connect(("127.0.0.1", redis.port)).unwrap());
+        // Far ahead of Redis's own clock, on which keys expire.
+        let mut subject = Self {
+            redis,
+            stream,
+            script,
+            checks: (0..COUNTERS).map(check).collect(),
+            now: 4_000_000_000_000,
+        };
+        subject.run(limit as usize + 100);
+        subject
+    }
+
+    /// Charges every counter once a step. Returns Redis's CPU for one decision, in microseconds.
+    fn run(&mut self, steps: usize) -> f64 {
+        let before = self.redis.process.cpu_micros();
+        for _ in 0..steps {
+            // A little under the limit's rate, since permits may come back a resolution late.
+            self.now += (PERIOD + PERIOD / 100).div_ceil(self.checks[0].quota.limit);
+            let mut commands = Vec::new();
+            resp::write_command(&mut commands, &[b"SET", b"now", self.now.to_string().as_bytes()]);
+            for batch in self.checks.chunks(BATCH) {
+                let mut call = ScriptCall::new(Operation::Decide, BATCH);
+                batch.chunks(1).for_each(|request| call.add_request(request, true));
+                call.write(&mut commands, &self.script, false);
+            }
+            resp::write_command(&mut commands, &[b"ECHO", b"finished"]);
+            self.stream.get_mut().write_all(&commands).unwrap();
+            let mut replies = Vec::new();
+            while !replies.ends_with(b"finished\r\n") {
+                self.stream.read_until(b'\n', &mut replies).unwrap();
+            }
+            assert!(replies.starts_with(b"+OK\r\n$"), "{}", replies.escape_ascii());
+        }
+        (self.redis.process.cpu_micros() - before) / (steps * COUNTERS) as f64
+    }
+}
+
+pub fn print(rounds: usize) {
+    let mut subjects = SUBJECTS.map(|(_, algorithm, limit)| Subject::new(algorithm, limit));
+    let samples: Vec<_> =
+        (0..rounds).map(|_| subjects.each_mut().map(|it| it.run(STEPS))).collect();
+    println!(
+        "\n| Algorithm | Redis CPU µs per decision | Bytes per counter |\n| --- | --- | --- |"
+    );
+    for (index, ((name, ..), subject)) in SUBJECTS.iter().zip(&subjects).enumerate() {
+        let bytes: u64 = subject
+            .redis
+            .get(&format!("MEMORY USAGE {} SAMPLES 0", subject.checks[0].key.as_str()));
+        println!(
+            "| {name} | {:.1} | {bytes} |",
+            Spread::of(samples.iter().map(|round| round[index]))
+        );
+    }
+    let ratio = Spread::of(samples.iter().map(|round| round[1] / round[0]));
+    println!(
+        "\nA full window at limit 10,000 takes {ratio:.2} times the CPU of one at limit 10. The target is 1.5."
+    );
+}

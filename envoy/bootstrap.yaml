@@ -1,0 +1,154 @@
+# Made by `slidegate render`. To add slidegate to an Envoy of your own, copy the parts that have
+# comments; `slidegate render --for snippets` prints just those.
+static_resources:
+  listeners:
+    - name: ingress
+      address: { socket_address: { address: "0.0.0.0", port_value: 8080 } }
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: ingress
+                # Without this, a client can choose its own `ip`.
+                use_remote_address: true
+                route_config:
+                  virtual_hosts:
+                    - name: all
+                      domains: ["*"]
+                      routes:
+                        - { name: upstream, match: { prefix: / }, route: { cluster: upstream } }
+                http_filters:
+                  # The limiter. It goes after cors and jwt_authn, and before the router.
+                  - name: slidegate
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+                      config:
+                        name: slidegate
+                        # The limiter and the bridge must have different vm_ids.
+                        vm_config:
+                          vm_id: slidegate
+                          runtime: envoy.wasm.runtime.v8
+                          code: { local: { filename: /etc/envoy/slidegate.wasm } }
+                        failure_policy: FAIL_RELOAD
+                        reload_config: { backoff: { base_interval: "0.1s" } }
+                        configuration:
+                          "@type": type.googleapis.com/google.protobuf.StringValue
+                          value: |
+                            {
+                              "redis": {},
+                              "attributes": {
+                                "user": {
+                                  "header": "x-user-id"
+                                }
+                              },
+                              "policies": [
+                                {
+                                  "id": "standard",
+                                  "rules": [
+                                    {
+                                      "segment": [
+                                        "user"
+                                      ],
+                                      "limit": 5,
+                                      "period": "10s"
+                                    }
+                                  ]
+                                }
+                              ]
+                            }
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+    # The bridge. A wasm filter can call only HTTP, so the module's second role unwraps the
+    # limiter's calls here, and Envoy's own Redis client takes them on. The listener has no port.
+    - name: slidegate_bridge
+      internal_listener: {}
+      filter_chains:
+        - filters:
+            - name: slidegate_bridge
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm
+                config:
+                  name: slidegate_bridge
+                  # The limiter and the bridge must have different vm_ids.
+                  vm_config:
+                    vm_id: slidegate_bridge
+                    runtime: envoy.wasm.runtime.v8
+                    code: { local: { filename: /etc/envoy/slidegate.wasm } }
+                  failure_policy: FAIL_RELOAD
+                  reload_config: { backoff: { base_interval: "0.1s" } }
+                  configuration:
+                    "@type": type.googleapis.com/google.protobuf.StringValue
+                    value: "{\"role\":\"bridge\"}"
+            - name: envoy.filters.network.redis_proxy
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
+                stat_prefix: slidegate
+                settings:
+                  # Half of redis.timeout. Replies come in order, so this is how long a frozen node
+                  # can hold those of the healthy ones.
+                  op_timeout: "0.050s"
+                  enable_hashtagging: true
+                prefix_routes: { catch_all_route: { cluster: slidegate_redis } }
+  clusters:
+    - name: upstream
+      cluster_type:
+        name: envoy.cluster.dns
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
+          dns_lookup_family: V4_PREFERRED
+          dns_refresh_rate: "2s"
+      load_assignment:
+        cluster_name: upstream
+        endpoints:
+          - lb_endpoints:
+              - endpoint: { address: { socket_address: { address: upstream, port_value: 8080 } } }
+    # The way from the limiter to the bridge. redis.bridge_cluster names it.
+    - name: slidegate_bridge
+      connect_timeout: "1s"
+      # Each worker can have 64 calls in flight.
+      circuit_breakers:
+        thresholds: [{ max_connections: 16384, max_pending_requests: 16384, max_requests: 16384 }]
+      load_assignment:
+        cluster_name: slidegate_bridge
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address: { envoy_internal_address: { server_listener_name: slidegate_bridge } }
+    # Redis.
+    - name: slidegate_redis
+      connect_timeout: "0.050s"
+      # Envoy starts and serves while Redis is down.
+      wait_for_warm_on_init: false
+      cluster_type:
+        name: envoy.cluster.dns
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
+          dns_lookup_family: V4_PREFERRED
+          dns_refresh_rate: "2s"
+      # Every Envoy sends a key to the same server, and losing one moves only its keys.
+      lb_policy: MAGLEV
+      load_assignment:
+        cluster_name: slidegate_redis
+        endpoints:
+          - lb_endpoints:
+              - { endpoint: { address: { socket_address: { address: redis, port_value: 6379 } } } }
+# Allows internal listeners, which the bridge is.
+bootstrap_extensions:
+  - name: envoy.bootstrap.internal_listener
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
+# Keeps the bridge's connections open while Envoy drains.
+layered_runtime: { layers: [{ name: slidegate, static_layer: { redis.drain_close_enabled: 0 } }] }
+# Turns the ends of the metrics' names into Prometheus labels.
+stats_config:
+  stats_tags:
+    - { tag_name: outcome, regex: "^wasmcustom[.]slidegate_decisions_total([.]outcome[.]([^.]+))" }
+    - tag_name: rule
+      regex: "^wasmcustom[.]slidegate_decisions_total[.]outcome[.][^.]+([.]rule[.](.+))$"
+    - { tag_name: cause, regex: "^wasmcustom[.]slidegate_redis_errors_total([.]cause[.](.+))$" }
+  histogram_bucket_settings:
+    - match: { prefix: wasmcustom.slidegate_redis_latency }
+      buckets: [250, 500, 1000, 2500, 5000, 10000, 25000, 50000, 100000, 1000000]
+    - { match: { prefix: wasmcustom.slidegate_batch_size }, buckets: [2, 4, 8, 16, 32, 64, 128] }

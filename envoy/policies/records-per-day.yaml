@@ -1,0 +1,17 @@
+# yaml-language-server: $schema=../policy.schema.json
+# Each API key may export 100,000 records in a UTC day. GET /export?count=500 spends 500.
+redis: { servers: ["127.0.0.1:6379"] }
+attributes:
+  api_key: { header: authorization, strip_prefix: Bearer, secret: true }
+  records: { query: count }
+policies:
+  - id: export
+    match: { path: [/export] }
+    on_error: deny # A day's quota must not start afresh in each Envoy.
+    rules:
+      - segment: [api_key]
+        on_missing: unauthorized
+        limit: 100000
+        calendar: day
+        cost: { from: records, default: 100 }
+        refund_on: [5xx]

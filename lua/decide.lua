@@ -1,0 +1,101 @@
+-- Decides requests in order, each all or nothing. Each key is read once and written once.
+--
+-- Input, for each request:  1 to charge or 0 to ask, the number of checks,
+--                           and for each check: key, quota, cost
+-- Output, for each request: 1 if it was charged, and for each check: used, reset,
+--                           then the receipt's time (and a leaky bucket's delay and mark)
+--                           or, if it was not charged, the wait
+--
+-- An algorithm provides:
+--   open(key, quota, now)     a counter, with the fields `quota` and `used`
+--   falls_to(counter, level)  when usage will have fallen to a level that it is above now
+--   charge(counter, cost)     spends, and returns the receipt's time and mark
+--   save(counter)             writes what changed
+--   refund(key, quota, now, cost, time, mark)
+--   holds_requests            true if a request waits for the counter to empty
+
+local MAX_DELAY = 60000
+
+return function(input, at, quotas, now, writes)
+  local keys, counters, output, size = KEYS, {}, {}, 0
+
+  local function open(index, quota)
+    local counter = counters[index]
+    if counter and counter.quota == quota then
+      return counter
+    end
+    -- A counter is bound to one quota, so another tier in the same call reads it anew.
+    if counter and writes then
+      counter.quota.algorithm.save(counter)
+    end
+    counter = quota.algorithm.open(keys[index], quota, now)
+    counters[index] = counter
+    return counter
+  end
+
+  local function time_to(counter, level)
+    if counter.used <= level then
+      return 0
+    end
+    return counter.quota.algorithm.falls_to(counter, level) - now
+  end
+
+  local function wait_for(counter, cost)
+    local quota = counter.quota
+    if cost > quota.capacity then
+      return 1 -- The caller knows that this means never.
+    end
+    local wait = time_to(counter, quota.capacity - cost)
+    if quota.algorithm.holds_requests then
+      return math.max(wait, time_to(counter, 0) - MAX_DELAY)
+    end
+    return wait
+  end
+
+  local function reset_of(counter)
+    local used, capacity = counter.used, counter.quota.capacity
+    if used == 0 then
+      return 0
+    end
+    return time_to(counter, (used < capacity and used or capacity) - 1)
+  end
+
+  while input[at] do
+    local charged, first, last = input[at] == 1, at + 2, at + 3 * input[at + 1] - 1
+    for check = first, last, 3 do
+      local counter = open(input[check], quotas[input[check + 1]])
+      charged = charged and wait_for(counter, input[check + 2]) == 0
+    end
+
+    size = size + 1
+    output[size] = charged and 1 or 0
+    for check = first, last, 3 do
+      local counter, cost = counters[input[check]], input[check + 2]
+      local algorithm = counter.quota.algorithm
+      local delay = charged and algorithm.holds_requests and time_to(counter, 0)
+      local time_or_wait, mark
+      if charged then
+        time_or_wait, mark = algorithm.charge(counter, cost)
+      else
+        time_or_wait = wait_for(counter, cost)
+      end
+      output[size + 1] = counter.used
+      output[size + 2] = reset_of(counter)
+      output[size + 3] = time_or_wait
+      size = size + 3
+      if delay then
+        output[size + 1] = delay
+        output[size + 2] = mark
+        size = size + 2
+      end
+    end
+    at = last + 3
+  end
+
+  if writes then
+    for _, counter in ipairs(counters) do
+      counter.quota.algorithm.save(counter)
+    end
+  end
+  return output
+end

@@ -1,0 +1,66 @@
+-- The fixed window, on a period or on the calendar.
+--
+-- The key is a string of MessagePack integers: opened, closes, used.
+
+local function closing_time(quota, opened)
+  if quota.calendar > 0 then
+    return require('calendar')(quota.calendar, opened)
+  end
+  return opened + quota.period
+end
+
+local function read(key)
+  local stored = redis.call('GET', key)
+  if stored then
+    return cmsgpack.unpack(stored)
+  end
+end
+
+local function write(key, opened, closes, used)
+  redis.call('SET', key, cmsgpack.pack(opened, closes, used), 'PXAT', string.format('%d', closes))
+end
+
+local fixed_window = {}
+
+function fixed_window.open(key, quota, now)
+  local opened, stored_closes, used = read(key)
+  local closes = opened and closing_time(quota, opened) or 0
+  return {
+    key = key,
+    quota = quota,
+    now = now,
+    opened = opened,
+    closes = closes,
+    used = now < closes and used or 0,
+    changed = opened and closes ~= stored_closes,
+  }
+end
+
+function fixed_window.falls_to(counter)
+  return counter.closes
+end
+
+function fixed_window.charge(counter, cost)
+  if counter.now >= counter.closes then
+    counter.opened, counter.closes = counter.now, closing_time(counter.quota, counter.now)
+  end
+  counter.used, counter.changed = counter.used + cost, true
+  return counter.opened
+end
+
+function fixed_window.save(counter)
+  if counter.changed and counter.now >= counter.closes then
+    redis.call('DEL', counter.key) -- A shorter period has closed the window.
+  elseif counter.changed then
+    write(counter.key, counter.opened, counter.closes, counter.used)
+  end
+end
+
+function fixed_window.refund(key, _, _, cost, window)
+  local opened, closes, used = read(key)
+  if opened == window then
+    write(key, opened, closes, math.max(0, used - cost))
+  end
+end
+
+return fixed_window

@@ -1,0 +1,205 @@
+-- The sliding window.
+--
+-- The key is a sorted set. By rank:
+--   0   the horizon, which is the longest period in recent use: member -period, score -(its lapse)
+--   1   the baseline: the newest entry that has been dropped from the history
+--   2+  entries: the member is the running total of cost modulo 2^52, the score is the time
+-- Usage is the difference of two totals, so only the two ends of the set are read.
+
+local WRAP = 2 ^ 52
+local SLICES = 120
+local MAX_MEMBERS = 127 -- Above 128, Redis's encoding of the set grows eightfold for good.
+
+local call, format, tonumber = redis.call, string.format, tonumber
+
+-- Reads on from the oldest end when asked for a rank that is not in hand. Nil past the end.
+local function time_at(counter, rank)
+  local rows = counter.rows
+  if not rows[2 * rank + 2] and not counter.whole then
+    local have = #rows / 2
+    local more = call('ZRANGE', counter.key, have, 2 * have - 1, 'WITHSCORES')
+    for index, value in ipairs(more) do
+      rows[2 * have + index] = value
+    end
+    counter.whole = #more < 2 * have
+  end
+  local time = rows[2 * rank + 2]
+  return time and tonumber(time)
+end
+
+local function total_at(counter, rank)
+  return tonumber(counter.rows[2 * rank + 1])
+end
+
+-- The rank of the oldest entry that is younger than `period`.
+local function first_within(counter, period)
+  local rank, edge = 2, counter.now - period
+  while (time_at(counter, rank) or math.huge) <= edge do
+    rank = rank + 1
+  end
+  return rank
+end
+
+-- Rounded up, so that most charges need no expiry command.
+local function expiry(newest, horizon)
+  local step = math.ceil(horizon / SLICES)
+  return newest - newest % step + step + horizon
+end
+
+-- Moves one entry's permits to the next, so they come back late and never early.
+local function fold_closest_pair(counter)
+  local closest, smallest, rank = nil, math.huge, counter.kept
+  while time_at(counter, rank + 1) do
+    local gap = time_at(counter, rank + 1) - time_at(counter, rank)
+    -- Folding across the window's edge would bring expired permits back into it.
+    if gap < smallest and rank + 1 ~= counter.first then
+      closest, smallest = rank, gap
+    end
+    rank = rank + 1
+  end
+  call('ZREM', counter.key, table.remove(counter.rows, 2 * closest + 1))
+  table.remove(counter.rows, 2 * closest + 1)
+  if closest < counter.first then
+    counter.first = counter.first - 1
+  end
+end
+
+-- All charges of one call share an entry. Decides where it goes, and what is dropped.
+local function place_entry(counter)
+  local quota, now, newest = counter.quota, counter.now, counter.newest
+  -- History must stay far from the wrap, whatever the horizon asks for.
+  if counter.horizon > quota.period and (counter.total - total_at(counter, 1)) % WRAP <= WRAP / 2 then
+    counter.kept = first_within(counter, counter.horizon)
+  else
+    counter.kept = counter.first
+  end
+  local resolution = quota.limit <= SLICES and 1 or math.ceil(quota.period / SLICES)
+  counter.merges = counter.used > 0 and newest >= now - now % resolution
+  if not counter.merges then
+    local members = counter.whole and #counter.rows / 2 or call('ZCARD', counter.key)
+    if members - (counter.kept - 2) >= MAX_MEMBERS then
+      fold_closest_pair(counter)
+    end
+  end
+end
+
+local sliding_window = {}
+
+function sliding_window.open(key, quota, now)
+  local period = quota.period
+  local rows = call('ZRANGE', key, '0', '3', 'WITHSCORES')
+  local fresh, whole = not rows[1], not rows[8]
+  if fresh then
+    rows = { -period, -(now + 2 * period), 0, now - 1 }
+  end
+  local tail = whole and rows or call('ZRANGE', key, '-1', '-1', 'WITHSCORES')
+  local newest = tonumber(tail[#tail])
+  if now <= newest then
+    -- Stored time never moves backwards, and no entry is as old as the baseline.
+    now = rows[5] and newest or newest + 1
+  end
+
+  local horizon, lapses = -rows[1], -rows[2]
+  local renewed = period > horizon or now >= lapses or (period == horizon and lapses < now + period)
+  local counter = {
+    key = key,
+    quota = quota,
+    now = now,
+    rows = rows,
+    whole = whole,
+    fresh = fresh,
+    newest = newest,
+    member = tail[#tail - 1],
+    total = tonumber(tail[#tail - 1]),
+    horizon = renewed and period or horizon,
+    renewed = renewed,
+    added = 0,
+    first = 0,
+    used = 0,
+    kept = 2,
+    merges = false,
+  }
+  counter.first = first_within(counter, period)
+  counter.used = (counter.total - total_at(counter, counter.first - 1)) % WRAP
+  return counter
+end
+
+function sliding_window.falls_to(counter, level)
+  local rank, time = counter.first, time_at(counter, counter.first)
+  -- An entry is enough once no more than `level` was spent after it.
+  while time and (counter.total - total_at(counter, rank)) % WRAP + counter.added > level do
+    rank = rank + 1
+    time = time_at(counter, rank)
+  end
+  if not time or (counter.merges and time == counter.newest) then
+    time = counter.now
+  end
+  return time + counter.quota.period
+end
+
+function sliding_window.charge(counter, cost)
+  if counter.added == 0 then
+    place_entry(counter)
+  end
+  counter.added, counter.used = counter.added + cost, counter.used + cost
+  return counter.now
+end
+
+function sliding_window.save(counter)
+  local key, now, horizon, charged = counter.key, counter.now, counter.horizon, counter.added > 0
+  if not charged and not counter.renewed then
+    return
+  end
+
+  -- Removals come first, so that the set never passes MAX_MEMBERS.
+  if counter.kept > 2 then
+    call('ZREMRANGEBYRANK', key, '1', format('%d', counter.kept - 2))
+  end
+  if counter.merges then
+    call('ZREM', key, counter.member)
+  end
+  if counter.fresh then
+    call('ZADD', key, format('%d', -(now + 2 * horizon)), format('%d', -horizon), format('%d', now - 1), '0')
+  elseif counter.renewed then
+    call('ZREM', key, counter.rows[1])
+    call('ZADD', key, format('%d', -(now + 2 * horizon)), format('%d', -horizon))
+  end
+  if charged then
+    call('ZADD', key, format('%d', now), format('%d', (counter.total + counter.added) % WRAP))
+  end
+
+  local expires = expiry(charged and now or counter.newest, horizon)
+  if counter.fresh or counter.renewed or expires ~= expiry(counter.newest, horizon) then
+    call('PEXPIREAT', key, format('%d', expires))
+  end
+end
+
+-- Lowers every total from the charge's entry on. The entry goes if nothing else is in it.
+function sliding_window.refund(key, quota, now, cost, time)
+  local since = format('%d', time)
+  local before = call('ZRANGE', key, '(' .. since, '0', 'BYSCORE', 'REV', 'LIMIT', '0', '1', 'WITHSCORES')
+  local rows = call('ZRANGE', key, since, '+inf', 'BYSCORE', 'WITHSCORES')
+  if not before[1] or not rows[1] or time + quota.period <= math.max(now, tonumber(rows[#rows])) then
+    return
+  end
+  local spent = (rows[1] - before[1]) % WRAP
+  if spent < cost then
+    return
+  end
+
+  local lowered, newest = {}, before[2]
+  for index = spent == cost and 3 or 1, #rows, 2 do
+    newest = rows[index + 1]
+    lowered[#lowered + 1] = newest
+    lowered[#lowered + 1] = format('%d', (rows[index] - cost) % WRAP)
+  end
+  call('ZREMRANGEBYSCORE', key, since, '+inf')
+  if lowered[1] then
+    call('ZADD', key, unpack(lowered))
+  else
+    local horizon = -call('ZRANGE', key, '0', '0')[1]
+    call('PEXPIREAT', key, format('%d', expiry(tonumber(newest), horizon)))
+  end
+end
+
+return sliding_window

@@ -1,0 +1,89 @@
+//! A level that drains at a constant rate, in exact integers. Twin of `lua/bucket.lua`.
+
+use super::{Millis, Quota};
+
+/// Counts and times stop here (317 years), which keeps them exact as Lua's doubles.
+const CEILING: u64 = 10_000_000_000_000;
+
+/// `(a * b + extra) / divisor`, and the remainder.
+pub fn multiply_divide(a: u64, b: u64, extra: u64, divisor: u64) -> (u64, u64) {
+    let product = u128::from(a) * u128::from(b) + u128::from(extra);
+    let divisor = u128::from(divisor.max(1));
+    ((product / divisor).min(CEILING.into()) as u64, (product % divisor) as u64)
+}
+
+/// The true level is `used - drained / period`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bucket {
+    pub time: Millis,
+    pub used: u64,
+    pub drained: u64,
+    pub limit: u64,
+    pub period: Millis,
+    /// Since when the bucket has drained at this rate.
+    pub since: Millis,
+}
+
+impl Bucket {
+    pub fn new(quota: &Quota, now: Millis) -> Self {
+        Self {
+            time: now,
+            used: 0,
+            drained: 0,
+            limit: quota.limit,
+            period: quota.period,
+            since: now,
+        }
+    }
+
+    pub fn from_numbers(numbers: &mut impl Iterator<Item = u64>) -> Option<Self> {
+        Some(Self {
+            time: numbers.next()?,
+            used: numbers.next()?,
+            drained: numbers.next()?,
+            limit: numbers.next()?,
+            period: numbers.next()?,
+            since: numbers.next()?,
+        })
+    }
+
+    pub fn numbers(&self) -> [u64; 6] {
+        [self.time, self.used, self.drained, self.limit, self.period, self.since]
+    }
+
+    /// The bucket as it is at `now`.
+    pub fn at(mut self, now: Millis) -> Self {
+        if now > self.time {
+            let (whole, part) =
+                multiply_divide(now - self.time, self.limit, self.drained, self.period);
+            self.time = now;
+            self.drained = part;
+            self.lower(whole);
+        }
+        self
+    }
+
+    pub fn lower(&mut self, amount: u64) {
+        self.used = self.used.saturating_sub(amount);
+        if self.used == 0 {
+            self.drained = 0;
+        }
+    }
+
+    /// Time that has passed drains at the old rate, and time to come at the new one.
+    pub fn adopt(&mut self, quota: &Quota, now: Millis) {
+        if (self.limit, self.period) != (quota.limit, quota.period) {
+            let old = self.at(now);
+            let drained = if old.period == quota.period { old.drained } else { 0 };
+            *self = Self { used: old.used, drained, ..Self::new(quota, old.time) };
+        }
+    }
+
+    pub fn falls_to(&self, level: u64) -> Millis {
+        if self.used <= level {
+            return self.time;
+        }
+        let rounding = (self.period + self.limit).saturating_sub(self.drained + 1);
+        self.time + multiply_divide(self.used - level - 1, self.period, rounding, self.limit).0
+    }
+}

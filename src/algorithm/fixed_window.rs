@@ -1,0 +1,66 @@
+//! The fixed window, on a period or on the calendar. Twin of `lua/fixed_window.lua`.
+
+use super::{Algorithm, Meter, Millis, Quota, Receipt};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FixedWindow {
+    /// When the window's first request came.
+    opened: Millis,
+    closes: Millis,
+    used: u64,
+}
+
+fn closing_time(quota: &Quota, opened: Millis) -> Millis {
+    match quota.algorithm {
+        Algorithm::Calendar(unit) => unit.next_boundary(opened),
+        _ => opened + quota.period,
+    }
+}
+
+impl FixedWindow {
+    pub fn from_numbers(mut numbers: impl Iterator<Item = u64>) -> Option<Self> {
+        Some(Self { opened: numbers.next()?, closes: numbers.next()?, used: numbers.next()? })
+    }
+}
+
+impl Meter for FixedWindow {
+    fn adopt(&mut self, quota: &Quota, now: Millis) {
+        if self.closes > 0 {
+            self.closes = closing_time(quota, self.opened);
+        }
+        // A shorter period may have closed the window, and a longer one does not reopen it.
+        if now >= self.closes {
+            *self = Self::default();
+        }
+    }
+
+    fn used(&self, _: &Quota, now: Millis) -> u64 {
+        if now < self.closes { self.used } else { 0 }
+    }
+
+    fn falls_to(&self, _: &Quota, _: Millis, _: u64) -> Millis {
+        self.closes
+    }
+
+    fn charge(&mut self, quota: &Quota, now: Millis, cost: u64) -> Receipt {
+        if now >= self.closes {
+            *self = Self { opened: now, closes: closing_time(quota, now), used: 0 };
+        }
+        self.used += cost;
+        Receipt { at: self.opened, mark: 0 }
+    }
+
+    fn refund(&mut self, _: &Quota, _: Millis, cost: u64, receipt: Receipt) {
+        if receipt.at == self.opened {
+            self.used = self.used.saturating_sub(cost);
+        }
+    }
+
+    fn expires_at(&self) -> Millis {
+        self.closes
+    }
+
+    fn to_numbers(&self, put: &mut dyn FnMut(u64)) {
+        [self.opened, self.closes, self.used].into_iter().for_each(put);
+    }
+}

@@ -1,0 +1,62 @@
+//! The leaky bucket. Twin of `lua/leaky_bucket.lua`.
+
+use super::bucket::Bucket;
+use super::{Meter, Millis, Quota, Receipt};
+
+const WRAP: u64 = 1 << 52;
+
+/// Holds the backlog. A request's turn comes when all that was ahead of it has drained.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeakyBucket {
+    backlog: Bucket,
+    /// The running total of cost, which tells whether a charge is still the last.
+    tail: u64,
+}
+
+impl LeakyBucket {
+    pub fn new(quota: &Quota, now: Millis) -> Self {
+        Self { backlog: Bucket::new(quota, now), tail: 0 }
+    }
+
+    pub fn from_numbers(mut numbers: impl Iterator<Item = u64>) -> Option<Self> {
+        Some(Self { backlog: Bucket::from_numbers(&mut numbers)?, tail: numbers.next()? })
+    }
+}
+
+impl Meter for LeakyBucket {
+    fn adopt(&mut self, quota: &Quota, now: Millis) {
+        self.backlog.adopt(quota, now);
+    }
+
+    fn used(&self, _: &Quota, now: Millis) -> u64 {
+        self.backlog.at(now).used
+    }
+
+    fn falls_to(&self, _: &Quota, now: Millis, level: u64) -> Millis {
+        self.backlog.at(now).falls_to(level)
+    }
+
+    fn charge(&mut self, _: &Quota, now: Millis, cost: u64) -> Receipt {
+        self.backlog = self.backlog.at(now);
+        self.backlog.used += cost;
+        self.tail = (self.tail + cost) % WRAP;
+        Receipt { at: self.backlog.time, mark: self.tail }
+    }
+
+    /// Requests behind this one have their turns already, so only the last place can be freed.
+    fn refund(&mut self, _: &Quota, now: Millis, cost: u64, receipt: Receipt) {
+        if receipt.mark == self.tail && receipt.at >= self.backlog.since {
+            self.backlog = self.backlog.at(now);
+            self.backlog.lower(cost);
+            self.tail = (self.tail + WRAP - cost) % WRAP;
+        }
+    }
+
+    fn expires_at(&self) -> Millis {
+        self.backlog.falls_to(0)
+    }
+
+    fn to_numbers(&self, put: &mut dyn FnMut(u64)) {
+        self.backlog.numbers().into_iter().chain([self.tail]).for_each(put);
+    }
+}

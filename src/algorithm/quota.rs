@@ -1,0 +1,63 @@
+//! What a counter allows.
+
+use super::{Calendar, Millis};
+
+/// The largest limit, burst, queue or constant cost. The Lua arithmetic is exact up to here.
+pub const MAX_COUNT: u64 = 1_000_000_000_000;
+/// The longest period: 366 days.
+pub const MAX_PERIOD: Millis = 366 * 86_400_000;
+/// The longest that a leaky bucket holds a request.
+pub const MAX_DELAY: Millis = 60_000;
+
+/// How a counter gives permits back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    /// Each permit returns one period after it was taken.
+    SlidingWindow,
+    /// All permits return one period after the first was taken.
+    FixedWindow,
+    /// All permits return at the next boundary of the calendar.
+    Calendar(Calendar),
+    /// Permits return at a constant rate, and up to `burst` can be saved.
+    TokenBucket { burst: u64 },
+    /// Requests leave at a constant rate, and up to `queue` can wait.
+    LeakyBucket { queue: u64 },
+}
+
+/// A limit with all of its dynamic parts resolved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quota {
+    pub algorithm: Algorithm,
+    pub limit: u64,
+    /// On a calendar, the longest that its unit can be.
+    pub period: Millis,
+}
+
+impl Quota {
+    /// The most that the counter can hold.
+    pub fn capacity(&self) -> u64 {
+        match self.algorithm {
+            _ if self.limit == 0 => 0,
+            Algorithm::TokenBucket { burst } => burst,
+            // The request whose turn it is does not wait.
+            Algorithm::LeakyBucket { queue } => queue + 1,
+            Algorithm::SlidingWindow | Algorithm::FixedWindow | Algorithm::Calendar(_) => {
+                self.limit
+            }
+        }
+    }
+
+    /// How many more requests of cost 1 fit while `used` is spent.
+    pub fn remaining(&self, used: u64) -> u64 {
+        let mut room = self.capacity();
+        if self.holds_requests() {
+            room = room.min(MAX_DELAY * self.limit / self.period.max(1) + 1);
+        }
+        room.saturating_sub(used)
+    }
+
+    /// Whether an admitted request may have to wait for its turn.
+    pub fn holds_requests(&self) -> bool {
+        matches!(self.algorithm, Algorithm::LeakyBucket { .. })
+    }
+}

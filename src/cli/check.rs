@@ -1,0 +1,106 @@
+//! `slidegate check`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::load::load;
+use super::output::{Format, calendar_unit, count, table};
+use crate::config::{Amount, Config, Dynamic, Password, Rule, Shape, warnings};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  slidegate check policy.yaml
+  slidegate check policy.yaml --json | jq .warnings")]
+pub struct Args {
+    /// The policy file, in YAML or JSON
+    file: PathBuf,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Checked {
+    rules: Vec<ShownRule>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ShownRule {
+    name: String,
+    segment: Vec<String>,
+    algorithm: &'static str,
+    limit: String,
+    period: String,
+    cost: String,
+    shadow: bool,
+}
+
+pub fn execute(args: &Args) -> Result<String> {
+    let config = load(&args.file)?.config;
+    let rules =
+        config.rules.iter().enumerate().map(|(id, rule)| show(&config, rule, config.is_shadow(id)));
+    let mut warnings = warnings(&config);
+    warnings.extend(password_newline(&config));
+    args.format.show(&Checked { rules: rules.collect(), warnings }, |checked| {
+        checked.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        let row = |rule: &ShownRule| {
+            let name = [rule.name.as_str(), if rule.shadow { " (shadow)" } else { "" }].concat();
+            let segment = format!("[{}]", rule.segment.join(", "));
+            [
+                name,
+                segment,
+                rule.algorithm.to_owned(),
+                rule.limit.clone(),
+                rule.period.clone(),
+                rule.cost.clone(),
+            ]
+        };
+        let head = ["RULE", "SEGMENT", "ALGORITHM", "LIMIT", "PERIOD", "COST"];
+        format!(
+            "{}{} is valid: {}, {}\n",
+            table(head, checked.rules.iter().map(row)),
+            args.file.display(),
+            count(checked.rules.len(), "rule", "rules"),
+            count(checked.warnings.len(), "warning", "warnings"),
+        )
+    })
+}
+
+fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
+    let (algorithm, period) = match &rule.shape {
+        Shape::SlidingWindow { period } => ("sliding_window", amount(config, period)),
+        Shape::FixedWindow { period } => ("fixed_window", period.to_string()),
+        Shape::Calendar(unit) => ("fixed_window", calendar_unit(*unit)),
+        Shape::TokenBucket { period, .. } => ("token_bucket", period.to_string()),
+        Shape::LeakyBucket { period, .. } => ("leaky_bucket", period.to_string()),
+    };
+    ShownRule {
+        name: rule.name.clone(),
+        segment: rule.segment.iter().map(|id| config.attributes.name(*id).to_owned()).collect(),
+        algorithm,
+        limit: amount(config, &rule.limit),
+        period,
+        cost: amount(config, &rule.cost),
+        shadow,
+    }
+}
+
+fn amount<T: Amount>(config: &Config, dynamic: &Dynamic<T>) -> String {
+    let (word, attribute, default) = match dynamic {
+        Dynamic::Constant(constant) => return constant.to_string(),
+        Dynamic::From { attribute, default } => ("from", attribute, default),
+        Dynamic::By { attribute, default, .. } => ("by", attribute, default),
+    };
+    format!("{word} {}, else {}", config.attributes.name(*attribute), amount(config, default))
+}
+
+fn password_newline(config: &Config) -> Option<String> {
+    let Password::File(path) = config.redis.as_ref()?.connection.password.as_ref()? else {
+        return None;
+    };
+    let text =
+        "redis.password: the file ends with a newline, which Envoy sends as part of the password";
+    std::fs::read(path).ok()?.ends_with(b"\n").then(|| text.to_owned())
+}

@@ -1,0 +1,126 @@
+//! One connection to one Redis server, with the credentials and TLS settings that Envoy gets.
+//!
+//! The `redis` crate cannot verify a certificate against another name than the address that it
+//! dials, which `tls.server_name` and every Cluster behind one certificate need.
+
+use std::io::{Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+use crate::config::{Endpoint, Password, Redis, Tls};
+use crate::redis::Failure;
+use crate::redis::resp::{self, ParseError, Reply};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+trait Stream: Read + Write {}
+impl<T: Read + Write> Stream for T {}
+
+pub struct Connection(Box<dyn Stream>);
+
+impl Connection {
+    pub fn open(redis: &Redis, server: &Endpoint) -> Result<Self> {
+        let settings = &redis.connection;
+        let mut connection = Self(match &settings.tls {
+            None => Box::new(dial(server)?),
+            Some(tls) => secure(server, tls, &tls.names(&settings.servers))?,
+        });
+        if let Some(password) = &settings.password {
+            let password = match password {
+                Password::Env(name) => (std::env::var(name).ok().map(String::into_bytes))
+                    .with_context(|| format!("set {name}, which redis.password names"))?,
+                Password::File(path) => {
+                    std::fs::read(path).with_context(|| format!("redis.password: {path}"))?
+                }
+            };
+            let user = settings.username.as_deref().unwrap_or("default");
+            let reply = connection.send(&command(&[b"AUTH", user.as_bytes(), &password]))?;
+            if let (Reply::Error(text), _) = resp::parse(&reply)? {
+                bail!(Failure::of_error(text, redis.mode));
+            }
+        }
+        Ok(connection)
+    }
+
+    /// Returns the bytes of one whole reply.
+    pub fn send(&mut self, command: &[u8]) -> Result<Vec<u8>> {
+        const NO_REPLY: &str = "no reply; check that this is Redis, and the redis.tls setting";
+        self.0.write_all(command).context(NO_REPLY)?;
+        let (mut reply, mut piece) = (Vec::new(), [0; 4096]);
+        while matches!(resp::parse(&reply), Err(ParseError::Incomplete)) {
+            let length = self.0.read(&mut piece).context(NO_REPLY)?;
+            ensure!(length > 0, NO_REPLY);
+            reply.extend(piece.iter().take(length));
+        }
+        Ok(reply)
+    }
+}
+
+pub fn command(arguments: &[&[u8]]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    resp::write_command(&mut bytes, arguments);
+    bytes
+}
+
+/// The first attempt that succeeds, or the last error.
+pub fn first_success<T>(attempts: impl Iterator<Item = Result<T>>) -> Result<T> {
+    let mut last = anyhow!("nothing to try");
+    for attempt in attempts {
+        match attempt {
+            Ok(success) => return Ok(success),
+            Err(error) => last = error,
+        }
+    }
+    Err(last)
+}
+
+fn dial(server: &Endpoint) -> Result<TcpStream> {
+    const ADVICE: &str = "cannot connect; check redis.servers, and that Redis is up";
+    let addresses = (server.host.as_str(), server.port).to_socket_addrs().context(ADVICE)?;
+    let stream = first_success(
+        addresses.map(|it| TcpStream::connect_timeout(&it, TIMEOUT).context(ADVICE)),
+    )?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    Ok(stream)
+}
+
+/// As in Envoy, the certificate must have one of `names`.
+fn secure(server: &Endpoint, tls: &Tls, names: &[&str]) -> Result<Box<dyn Stream>> {
+    let config = Arc::new(client_config(tls)?);
+    first_success(names.iter().map(|name| {
+        let mut session =
+            ClientConnection::new(config.clone(), ServerName::try_from(name.to_string())?)?;
+        let mut stream = dial(server)?;
+        session.complete_io(&mut stream).context("TLS failed; check redis.tls")?;
+        Ok(Box::new(StreamOwned::new(session, stream)) as Box<dyn Stream>)
+    }))
+}
+
+fn client_config(tls: &Tls) -> Result<ClientConfig> {
+    let certificates = |path: &String| {
+        let all =
+            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        all.with_context(|| format!("redis.tls: {path}"))
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match &tls.ca {
+        Some(path) => certificates(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
+    let builder =
+        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+    let (Some(cert), Some(key)) = (&tls.cert, &tls.key) else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("redis.tls: {key}"))?;
+    Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
+}

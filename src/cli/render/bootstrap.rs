@@ -1,0 +1,88 @@
+//! A whole bootstrap, or the parts for somebody else's.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::clusters::{merge, socket_address, upstream_cluster};
+use super::filter::{limiter_filter, type_url};
+use super::parts::Parts;
+use super::yaml::note;
+use crate::config::Endpoint;
+
+pub struct Addresses<'a> {
+    pub listen: &'a Endpoint,
+    pub upstream: &'a Endpoint,
+    pub admin: Option<&'a Endpoint>,
+}
+
+fn bound_address(address: &Endpoint) -> Result<Value> {
+    let host = if address.host == "localhost" { "127.0.0.1" } else { &address.host };
+    let address = Endpoint { host: host.to_owned(), port: address.port };
+    ensure!(
+        !address.is_named(),
+        "Envoy listens on IP addresses, such as 127.0.0.1 or 0.0.0.0; found {address}"
+    );
+    Ok(socket_address(&address))
+}
+
+pub fn bootstrap(parts: &Parts, addresses: &Addresses) -> Result<Value> {
+    let ingress = json!({
+        "name": "ingress",
+        "address": bound_address(addresses.listen)?,
+        "filter_chains": [{ "filters": [connection_manager(parts)] }],
+    });
+    let mut bootstrap = json!({
+        note(""): "Made by `slidegate render`. To add slidegate to an Envoy of your own, copy the \
+                   parts that have comments; `slidegate render --for snippets` prints just those.",
+        "static_resources": {
+            "listeners": ([vec![ingress], parts.listeners.clone()].concat()),
+            "clusters": ([vec![upstream_cluster(addresses.upstream)], parts.clusters.clone()].concat()),
+        },
+    });
+    merge(&mut bootstrap, parts.bootstrap_fields());
+    if let Some(admin) = addresses.admin {
+        merge(&mut bootstrap, json!({ "admin": { "address": bound_address(admin)? } }));
+    }
+    Ok(bootstrap)
+}
+
+fn connection_manager(parts: &Parts) -> Value {
+    let manager =
+        "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+    let route = json!({ "name": "upstream", "match": { "prefix": "/" }, "route": { "cluster": "upstream" } });
+    json!({
+        "name": "envoy.filters.network.http_connection_manager",
+        "typed_config": {
+            "@type": type_url(manager),
+            "stat_prefix": "ingress",
+            note("use_remote_address"): "Without this, a client can choose its own `ip`.",
+            "use_remote_address": true,
+            "route_config": { "virtual_hosts": [{ "name": "all", "domains": ["*"], "routes": [route] }] },
+            "http_filters": [
+                limiter_filter(&parts.policy, &parts.module),
+                {
+                    "name": "envoy.filters.http.router",
+                    "typed_config": { "@type": type_url("envoy.extensions.filters.http.router.v3.Router") },
+                },
+            ],
+        },
+    })
+}
+
+pub fn snippets(parts: &Parts) -> Value {
+    let mut snippets = json!({
+        note("http_filters"): "Add to the http_filters of your connection manager. At the edge, \
+                               set its use_remote_address, or a client can choose its own `ip`.",
+        "http_filters": [limiter_filter(&parts.policy, &parts.module)],
+    });
+    if parts.has_bridge() {
+        let resources = json!({
+            note("static_resources"): "Add this and the rest to the fields of the same names at the \
+                                       top of your bootstrap.",
+            "static_resources": { "listeners": parts.listeners, "clusters": parts.clusters },
+        });
+        merge(&mut snippets, resources);
+    }
+    merge(&mut snippets, parts.bootstrap_fields());
+    snippets
+}

@@ -1,0 +1,63 @@
+//! The module as Envoy loads it, and the policy as the filter gets it.
+
+use serde_json::{Value, json};
+
+use super::yaml::note;
+
+use crate::cli::load::PolicyFile;
+use crate::config::{Connection, without_secrets};
+
+/// Above this size the policy is written on one line, so that indenting cannot pass the limit.
+const MAX_INDENTED: usize = 16 * 1024;
+
+pub fn type_url(name: &str) -> String {
+    format!("type.googleapis.com/{name}")
+}
+
+/// The policy without what only the command line uses, and without secrets.
+pub fn filter_policy(file: &PolicyFile) -> Value {
+    let mut tree = without_secrets(&file.tree);
+    if let Some(redis) = tree.get_mut("redis").and_then(Value::as_object_mut) {
+        redis.retain(|field, _| !Connection::FIELDS.contains(&field.as_str()));
+    }
+
+    tree
+}
+
+fn plugin(name: &str, module: &str, configuration: String) -> Value {
+    json!({
+        "name": name,
+        note("vm_config"): "The limiter and the bridge must have different vm_ids.",
+        "vm_config": {
+            "vm_id": name,
+            "runtime": "envoy.wasm.runtime.v8",
+            "code": { "local": { "filename": module } },
+        },
+        "failure_policy": "FAIL_RELOAD",
+        "reload_config": { "backoff": { "base_interval": "0.1s" } },
+        "configuration": { "@type": type_url("google.protobuf.StringValue"), "value": configuration },
+    })
+}
+
+pub fn limiter_filter(policy: &Value, module: &str) -> Value {
+    let compact = policy.to_string();
+    let text = if compact.len() > MAX_INDENTED { compact } else { format!("{policy:#}\n") };
+    json!({
+        note("name"): "The limiter. It goes after cors and jwt_authn, and before the router.",
+        "name": "slidegate",
+        "typed_config": {
+            "@type": type_url("envoy.extensions.filters.http.wasm.v3.Wasm"),
+            "config": plugin("slidegate", module, text),
+        },
+    })
+}
+
+pub fn bridge_filter(module: &str) -> Value {
+    json!({
+        "name": "slidegate_bridge",
+        "typed_config": {
+            "@type": type_url("envoy.extensions.filters.network.wasm.v3.Wasm"),
+            "config": plugin("slidegate_bridge", module, json!({ "role": "bridge" }).to_string()),
+        },
+    })
+}

@@ -1,0 +1,78 @@
+//! All that slidegate adds to an Envoy, for each kind of output to arrange.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::bridge::{bridge_cluster, bridge_listener};
+use super::clusters::{merge, redis_cluster};
+use super::filter::{filter_policy, type_url};
+use super::yaml::note;
+use crate::cli::load::PolicyFile;
+
+pub struct Parts {
+    pub module: String,
+    pub policy: Value,
+    /// Both are empty without Redis.
+    pub listeners: Vec<Value>,
+    pub clusters: Vec<Value>,
+}
+
+impl Parts {
+    pub fn new(file: &PolicyFile, module: String) -> Result<Self> {
+        let (listeners, clusters) = match &file.config.redis {
+            Some(redis) => (
+                vec![bridge_listener(redis, &module)],
+                vec![bridge_cluster(redis), redis_cluster(redis)?],
+            ),
+            None => Default::default(),
+        };
+        Ok(Self { module, policy: filter_policy(file), listeners, clusters })
+    }
+
+    pub fn has_bridge(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    /// The fields that only a bootstrap can have.
+    pub fn bootstrap_fields(&self) -> Value {
+        let mut fields = json!({});
+        if self.has_bridge() {
+            merge(&mut fields, bridge_support());
+        }
+        merge(&mut fields, stats_config());
+        fields
+    }
+}
+
+fn bridge_support() -> Value {
+    json!({
+        note("bootstrap_extensions"): "Allows internal listeners, which the bridge is.",
+        "bootstrap_extensions": [{
+            "name": "envoy.bootstrap.internal_listener",
+            "typed_config": { "@type": type_url("envoy.extensions.bootstrap.internal_listener.v3.InternalListener") },
+        }],
+        note("layered_runtime"): "Keeps the bridge's connections open while Envoy drains.",
+        "layered_runtime": { "layers": [
+            { "name": "slidegate", "static_layer": { "redis.drain_close_enabled": 0 } },
+        ]},
+    })
+}
+
+fn stats_config() -> Value {
+    let tag = |name: &str, rest: &str| json!({ "tag_name": name, "regex": format!("^wasmcustom[.]slidegate_{rest}") });
+    let buckets = |name: &str, bounds: &[u32]| json!({ "match": { "prefix": format!("wasmcustom.slidegate_{name}") }, "buckets": bounds });
+    json!({
+        note("stats_config"): "Turns the ends of the metrics' names into Prometheus labels.",
+        "stats_config": {
+            "stats_tags": [
+                tag("outcome", "decisions_total([.]outcome[.]([^.]+))"),
+                tag("rule", "decisions_total[.]outcome[.][^.]+([.]rule[.](.+))$"),
+                tag("cause", "redis_errors_total([.]cause[.](.+))$"),
+            ],
+            "histogram_bucket_settings": [
+                buckets("redis_latency", &[250, 500, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 1_000_000]),
+                buckets("batch_size", &[2, 4, 8, 16, 32, 64, 128]),
+            ],
+        },
+    })
+}

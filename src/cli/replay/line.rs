@@ -1,0 +1,116 @@
+//! One line of an access log as a request.
+
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use regex::bytes::Regex;
+
+use super::json_line::json_fields;
+use crate::algorithm::Millis;
+use crate::config::Config;
+use crate::request::GivenRequest;
+
+// Groups are named as the fields of a JSON line are. Istio's extra fields are passed over.
+const ENVOY: &str = r#"(?x-u) ^\[(?<time>[^\]]+)\]
+    \ "(?<method>[^\ ]+)\ (?<path>.+?)\ [^\ ]+"\ (?<status>\d+)\ .*?\d+\ \d+\ (?:\d+|-)\ (?:\d+|-)
+    \ "(?<x_forwarded_for>[^"]*)"\ "(?<user_agent>.*?)"\ "(?<x_request_id>[^"]*)"\ "(?<authority>[^"]*)"\ "[^"]*""#;
+const COMBINED: &str = r#"(?x-u) ^(?:(?<authority>[^\ ]+)\ )??(?<remote_addr>[^\ ]+)\ [^\ ]+\ (?<remote_user>[^\ ]+)
+    \ \[(?<time>[^\]]+)\]\ "(?<method>[A-Za-z]+)\ (?<path>[^\ ]+)(?:\ [^"]*)?"\ (?<status>\d+)\ [\d-]+
+    (?:\ "(?<referer>(?:[^"\\]|\\.)*)"\ "(?<user_agent>(?:[^"\\]|\\.)*)"(?:\ "(?<x_forwarded_for>[^"]*)")?)?"#;
+
+pub struct Logged {
+    pub time: Millis,
+    pub status: Option<u16>,
+    pub request: GivenRequest,
+    /// The length of the line.
+    pub size: usize,
+}
+
+pub type Fields = Vec<(String, Vec<u8>)>;
+
+pub struct LineReader {
+    config: Rc<Config>,
+    formats: [Regex; 2],
+}
+
+impl LineReader {
+    pub fn new(config: Rc<Config>) -> Result<Self, regex::Error> {
+        Ok(Self { config, formats: [Regex::new(ENVOY)?, Regex::new(COMBINED)?] })
+    }
+
+    pub fn read(&self, line: &[u8]) -> Result<Logged, &'static str> {
+        let fields = match line.first() {
+            Some(b'{') => json_fields(line).ok_or("is not valid JSON")?,
+            _ => self
+                .formats
+                .iter()
+                .find_map(|it| captured(it, line))
+                .ok_or("is in no known format")?,
+        };
+        let (mut time, mut status, mut request) = (None, None, GivenRequest::default());
+        for (name, value) in fields.into_iter().filter(|(_, value)| !matches!(&**value, b"" | b"-"))
+        {
+            let text = || str::from_utf8(&value).ok();
+            match name.to_ascii_lowercase().replace('-', "_").as_str() {
+                "time" | "start_time" | "timestamp" | "@timestamp" | "time_local"
+                | "time_iso8601" => {
+                    time = time.or(text().and_then(parse_time));
+                }
+                "status" | "response_code" => status = text().and_then(|text| text.parse().ok()),
+                known => self.add_field(&mut request, known, &name, value),
+            }
+        }
+        if request.peer.is_none() {
+            // Envoy's default format has the peer only as the entry that Envoy appended.
+            let forwarded = request.headers.iter().rfind(|(name, _)| name == "x-forwarded-for");
+            let last = forwarded.and_then(|(_, value)| value.rsplit(|byte| *byte == b',').next());
+            request.peer = last.map(<[u8]>::to_vec);
+            request.is_from_envoy = true;
+        }
+        Ok(Logged {
+            time: time.ok_or("has no time that can be read")?,
+            status,
+            request,
+            size: line.len(),
+        })
+    }
+
+    /// Any other field is the attribute of that name, or else the header.
+    fn add_field(&self, request: &mut GivenRequest, known: &str, written: &str, value: Vec<u8>) {
+        let attribute = match known {
+            "method" | "request_method" => return request.add_header(":method", value),
+            "path" | "uri" | "request_uri" | "x_envoy_origin_path" => {
+                return request.add_header(":path", value);
+            }
+            "authority" | ":authority" | "host" => return request.add_header(":authority", value),
+            "downstream_remote_address" | "remote_addr" | "client_ip" => {
+                request.is_from_envoy = known == "downstream_remote_address";
+                return request.peer = Some(value);
+            }
+            "route_name" => "route",
+            "remote_user" => "user",
+            _ => written,
+        };
+        match self.config.attributes.iter().find(|(_, it)| it.name == attribute) {
+            Some((id, _)) => request.values.push((id, value)),
+            None => request.add_header(&known.trim_start_matches("http_").replace('_', "-"), value),
+        }
+    }
+}
+
+fn captured(format: &Regex, line: &[u8]) -> Option<Fields> {
+    let captures = format.captures(line)?;
+    let field = |name: &str| Some((name.to_owned(), captures.name(name)?.as_bytes().to_vec()));
+    Some(format.capture_names().flatten().filter_map(field).collect())
+}
+
+/// RFC 3339, the combined format's own, or seconds or milliseconds since the epoch.
+fn parse_time(text: &str) -> Option<Millis> {
+    let written = text.parse().or_else(|_| Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text));
+    let millis = match (written, text.parse::<f64>()) {
+        (Ok(time), _) => time.as_millisecond(),
+        (_, Ok(seconds)) if seconds < 1e11 => (seconds * 1000.0).round() as i64,
+        (_, number) => Timestamp::from_millisecond(number.ok()? as i64).ok()?.as_millisecond(),
+    };
+    millis.try_into().ok().filter(|millis| *millis > 0)
+}

@@ -1,0 +1,111 @@
+//! What a replay found.
+
+use serde::Serialize;
+
+use super::timeline::{TimelineRow, draw};
+use super::top_clients::ClientRow;
+use crate::canonical::split_once;
+use crate::cli::output::{count, lines, table};
+
+const MAX_SAMPLES: usize = 5;
+const MAX_SAMPLE_BYTES: usize = 120;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub requests: u64,
+    /// With 429, 401 or 400. Shadow policies refuse nothing.
+    pub refused: u64,
+    pub rules: Vec<RuleTally>,
+    pub clients: Vec<ClientRow>,
+    pub timeline: Vec<TimelineRow>,
+    pub late_lines: u64,
+    pub unreadable: Unreadable,
+}
+
+#[derive(Default, Serialize)]
+pub struct RuleTally {
+    pub rule: String,
+    pub shadow: bool,
+    pub requests: u64,
+    pub refused: u64,
+    /// With 401 or 400.
+    pub rejected: u64,
+    /// The attributes that the rule reads and that no line has.
+    pub lacks: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Unreadable {
+    count: usize,
+    samples: Vec<Sample>,
+}
+
+#[derive(Serialize)]
+struct Sample {
+    line: u64,
+    reason: &'static str,
+    start: String,
+}
+
+impl Unreadable {
+    pub fn add(&mut self, line: u64, reason: &'static str, text: &[u8]) {
+        self.count += 1;
+        if self.samples.len() < MAX_SAMPLES {
+            // A query may hold a secret.
+            let text = split_once(text, b'?').0;
+            let start = String::from_utf8_lossy(text.get(..MAX_SAMPLE_BYTES).unwrap_or(text));
+            self.samples.push(Sample {
+                line,
+                reason,
+                start: start.replace(char::is_control, "\u{fffd}"),
+            });
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let head = format!("{} could not be read:", count(self.count, "line", "lines"));
+        let sample =
+            |Sample { line, reason, start }: &Sample| format!("  line {line} {reason}: {start}");
+        lines((self.count > 0).then_some(head).into_iter().chain(self.samples.iter().map(sample)))
+    }
+}
+
+impl Report {
+    pub fn text(&self) -> String {
+        let share = 100.0 * self.refused as f64 / self.requests as f64;
+        let headline = format!(
+            "{} of {} requests would have been refused ({share:.1}%)\n",
+            self.refused, self.requests
+        );
+        let rule = |it: &RuleTally| {
+            let name = [it.rule.as_str(), if it.shadow { " (shadow)" } else { "" }].concat();
+            [name, it.requests.to_string(), it.refused.to_string(), it.rejected.to_string()]
+        };
+        let client = |it: &ClientRow| [it.client.clone(), it.rule.clone(), it.refused.to_string()];
+        let sections = [
+            headline,
+            table(["RULE", "REQUESTS", "REFUSED", "401 OR 400"], self.rules.iter().map(rule)),
+            table(["CLIENT", "RULE", "REFUSED"], self.clients.iter().map(client)),
+            draw(&self.timeline),
+            self.notes(),
+            self.unreadable.text(),
+        ];
+        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+
+    fn notes(&self) -> String {
+        let lacking = self.rules.iter().filter(|it| !it.lacks.is_empty()).map(
+            |RuleTally { rule, lacks, .. }| {
+                format!(
+                    "note: the log lacks {}, so {rule} ran as if no request had it",
+                    lacks.join(" and ")
+                )
+            },
+        );
+        let late = count(self.late_lines as usize, "line was", "lines were");
+        let late = format!(
+            "note: {late} too far out of order, and ran late; sort the log or raise --reorder"
+        );
+        lines(lacking.chain((self.late_lines > 0).then_some(late)))
+    }
+}

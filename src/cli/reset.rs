@@ -1,0 +1,90 @@
+//! `slidegate reset`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::client_counters::{Skipped, client_attributes, counter_key, ensure_some, skipped_lines};
+use super::connection::command;
+use super::given_values::{name_and_value, request_with};
+use super::load::load;
+use super::output::{Format, lines};
+use super::servers::Servers;
+use crate::redis::resp::Reply;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Clears the rules whose segment is fully given. Every Envoy follows within a second.
+
+Examples:
+  slidegate reset policy.yaml user=alice
+  slidegate reset policy.yaml ip=203.0.113.7 --rule login.ip
+  slidegate reset policy.yaml --rule api.all    # a counter that everybody shares"
+)]
+pub struct Args {
+    /// The policy file
+    file: PathBuf,
+    /// The client's attributes
+    #[arg(value_name = "NAME=VALUE", value_parser = name_and_value, required_unless_present = "rule")]
+    values: Vec<(String, String)>,
+    /// Clear only this rule. One with `segment: []` is cleared only this way
+    #[arg(long, value_name = "NAME")]
+    rule: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Default, Serialize)]
+struct Reset {
+    counters: Vec<Cleared>,
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Serialize)]
+struct Cleared {
+    rule: String,
+    key: String,
+    existed: bool,
+}
+
+pub fn execute(args: &Args) -> Result<String> {
+    let config = load(&args.file)?.config;
+    let is_wanted = |name: &String| args.rule.as_ref().is_none_or(|wanted| wanted == name);
+    let rules: Vec<_> = config.rules.iter().filter(|rule| is_wanted(&rule.name)).collect();
+    ensure!(
+        !rules.is_empty(),
+        "no such rule; `slidegate check {}` lists them",
+        args.file.display()
+    );
+    let request = request_with(&config, &args.values)?;
+    let mut servers = Servers::new(&config)?;
+    let attributes = client_attributes(&config, &request, &mut servers)?;
+
+    let mut reset = Reset::default();
+    for rule in rules {
+        let name = rule.name.clone();
+        match counter_key(rule, &attributes) {
+            Err(skipped) => reset.skipped.push(skipped),
+            Ok(key) if key.is_for_everybody() && args.rule.is_none() => {
+                let reason = format!("is shared by many clients; clear it with --rule {name}");
+                reset.skipped.push(Skipped { rule: name, reason });
+            }
+            Ok(key) => {
+                let key = key.as_str().to_owned();
+                let deleted = |reply: Reply| Some(reply != Reply::Integer(0));
+                let existed =
+                    servers.ask(&command(&[b"DEL", key.as_bytes()]), deleted)?.contains(&true);
+                reset.counters.push(Cleared { rule: name, key, existed });
+            }
+        }
+    }
+    ensure_some(reset.counters.len(), &reset.skipped)?;
+    args.format.show(&reset, |Reset { counters, skipped }| {
+        let line = |Cleared { rule, existed, .. }: &Cleared| match existed {
+            true => format!("cleared {rule}"),
+            false => format!("nothing to clear in {rule}"),
+        };
+        lines(counters.iter().map(line)) + &skipped_lines(skipped)
+    })
+}

@@ -1,0 +1,118 @@
+//! `slidegate status`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::client_counters::{Skipped, client_attributes, counter_key, ensure_some, skipped_lines};
+use super::given_values::{name_and_value, request_with};
+use super::load::load;
+use super::output::{Format, ShownQuota, lines, table};
+use super::servers::Servers;
+use crate::algorithm::Reading;
+use crate::policy::{Check, resolve_quota};
+use crate::redis::resp::Reply;
+use crate::redis::{Operation, Readings, Script, ScriptCall};
+
+#[derive(clap::Args)]
+#[command(after_help = "Shows the rules whose segment is fully given.
+
+Examples:
+  slidegate status policy.yaml user=alice
+  slidegate status policy.yaml user= ip=203.0.113.7    # requests without a user")]
+pub struct Args {
+    /// The policy file
+    file: PathBuf,
+    /// The client's attributes
+    #[arg(value_name = "NAME=VALUE", value_parser = name_and_value)]
+    values: Vec<(String, String)>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Default, Serialize)]
+struct Status {
+    counters: Vec<ShownCounter>,
+    skipped: Vec<Skipped>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ShownCounter {
+    rule: String,
+    key: String,
+    #[serde(flatten)]
+    quota: ShownQuota,
+    used: u64,
+    remaining: u64,
+    reset_seconds: u64,
+}
+
+pub fn execute(args: &Args) -> Result<String> {
+    let config = load(&args.file)?.config;
+    let request = request_with(&config, &args.values)?;
+    let mut servers = Servers::new(&config)?;
+    let attributes = client_attributes(&config, &request, &mut servers)?;
+
+    let (mut status, mut found, script) = (Status::default(), 0, Script::default());
+    for (id, rule) in config.rules.iter().enumerate() {
+        let name = rule.name.clone();
+        let Ok(key) = counter_key(rule, &attributes).map_err(|it| status.skipped.push(it)) else {
+            continue;
+        };
+        found += 1;
+        for absent in rule.quota_attributes().into_iter().filter(|id| !attributes.is_given(*id)) {
+            let absent = config.attributes.name(absent);
+            status.notes.push(format!(
+                "{name} shows its default; give {absent}=VALUE for the client's own"
+            ));
+        }
+        let Some(quota) = resolve_quota(rule, &attributes, &mut Vec::new()) else {
+            status
+                .skipped
+                .push(Skipped { rule: name, reason: "is unlimited for this client".to_owned() });
+            continue;
+        };
+        let check = Check { rule: id, key, quota, cost: 1, shadow: false };
+        let Reading { used, reset, .. } = inspect(&mut servers, &script, &check)?;
+        status.counters.push(ShownCounter {
+            rule: name,
+            key: check.key.as_str().to_owned(),
+            quota: quota.into(),
+            used,
+            remaining: quota.remaining(used),
+            reset_seconds: reset.div_ceil(1000),
+        });
+    }
+    ensure_some(found, &status.skipped)?;
+    args.format.show(&status, text)
+}
+
+fn inspect(servers: &mut Servers, script: &Script, check: &Check) -> Result<Reading> {
+    if check.quota.limit == 0 {
+        return Ok(Reading::NEVER);
+    }
+    let checks = std::slice::from_ref(check);
+    let (mut call, mut request) = (ScriptCall::new(Operation::Inspect, 1), Vec::new());
+    call.add_request(checks, false);
+    call.write(&mut request, script, true);
+    let read = |reply: Reply| Readings::new(&reply)?.next_request(checks)?.pop();
+    servers.ask(&request, read)?.into_iter().max_by_key(|reading| reading.used).context("no server")
+}
+
+fn text(Status { counters, skipped, notes }: &Status) -> String {
+    let row = |it: &ShownCounter| {
+        let reset = if it.used == 0 { "-".to_owned() } else { format!("{}s", it.reset_seconds) };
+        [
+            it.rule.clone(),
+            it.quota.to_string(),
+            it.used.to_string(),
+            it.remaining.to_string(),
+            reset,
+        ]
+    };
+    table(["RULE", "LIMIT", "USED", "REMAINING", "RESET"], counters.iter().map(row))
+        + &skipped_lines(skipped)
+        + &lines(notes.iter().map(|note| format!("note: {note}")))
+}

@@ -1,0 +1,149 @@
+//! Limits, counts, costs and periods, read from a policy, a request or Redis.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use super::shapes::Text;
+use crate::algorithm::{MAX_COUNT, MAX_PERIOD, Millis};
+
+/// A value that a rule can take from an attribute.
+pub trait Amount: Copy + Display {
+    /// What applies when `default` is left out, if it may be.
+    const DEFAULT: Option<Self> = None;
+
+    fn parse(text: &str) -> Result<Self, String>;
+}
+
+/// Digits only. A number too large to hold becomes the largest.
+pub fn digits(text: &[u8]) -> Option<u64> {
+    let add = |sum: u64, digit: &u8| sum.saturating_mul(10).saturating_add(u64::from(digit - b'0'));
+    (!text.is_empty() && text.iter().all(u8::is_ascii_digit)).then(|| text.iter().fold(0, add))
+}
+
+pub fn whole_number(text: &str, least: u64, most: u64) -> Result<u64, String> {
+    digits(text.as_bytes())
+        .filter(|number| (least..=most).contains(number))
+        .ok_or_else(|| format!("expected a whole number from {least} to {most}, found `{text}`"))
+}
+
+/// `500ms`, `1h 30m` or a number of seconds.
+pub fn duration(text: &str, least: Millis, most: Millis) -> Result<Millis, String> {
+    if ["M", "mo", "y"].iter().any(|unit| text.contains(unit)) {
+        return Err(format!(
+            "months and years vary in length, found `{text}`; use days, or `calendar` in a rule \
+             (minutes are `m`)"
+        ));
+    }
+    let length = match digits(text.as_bytes()) {
+        Some(seconds) => Some(Duration::from_secs(seconds)),
+        // humantime panics on some sums near 2^64 seconds.
+        None if text.bytes().filter(u8::is_ascii_digit).count() > 12 => None,
+        None => humantime::parse_duration(text).ok(),
+    };
+    length
+        .filter(|length| length.subsec_nanos() % 1_000_000 == 0)
+        .and_then(|length| Millis::try_from(length.as_millis()).ok())
+        .filter(|millis| (least..=most).contains(millis))
+        .ok_or_else(|| {
+            let (least, most) = (Period(least), Period(most));
+            format!("expected a duration such as `10s`, from {least} to {most}, found `{text}`")
+        })
+}
+
+/// Reads a field that may be left out.
+pub fn parse_or<T>(
+    field: Option<Text>,
+    default: T,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, String> {
+    field.map_or(Ok(default), |Text(text)| parse(&text))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Of(u64),
+    Unlimited,
+}
+
+impl Amount for Limit {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text == "unlimited" {
+            return Ok(Self::Unlimited);
+        }
+        whole_number(text, 0, MAX_COUNT).map(Self::Of).map_err(|_| {
+            format!("expected a whole number from 0 to 10^12, or `unlimited`, found `{text}`")
+        })
+    }
+}
+
+impl Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Of(limit) => limit.fmt(out),
+            Self::Unlimited => out.write_str("unlimited"),
+        }
+    }
+}
+
+/// A burst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count(pub u64);
+
+impl Amount for Count {
+    fn parse(text: &str) -> Result<Self, String> {
+        whole_number(text, 1, MAX_COUNT).map(Self)
+    }
+}
+
+impl Display for Count {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost(pub u64);
+
+impl Cost {
+    /// More than any counter holds, and still exact in Lua.
+    const NEVER_FITS: u64 = 2 * MAX_COUNT;
+
+    /// A client can neither make a request free nor overflow a counter.
+    pub fn from_client(text: &[u8]) -> Option<Self> {
+        digits(text).map(|cost| Self(cost.clamp(1, Self::NEVER_FITS)))
+    }
+}
+
+impl Amount for Cost {
+    const DEFAULT: Option<Self> = Some(Self(1));
+
+    fn parse(text: &str) -> Result<Self, String> {
+        whole_number(text, 0, MAX_COUNT).map(Self)
+    }
+}
+
+impl Display for Cost {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Period(pub Millis);
+
+impl Amount for Period {
+    fn parse(text: &str) -> Result<Self, String> {
+        duration(text, 1, MAX_PERIOD).map(Self)
+    }
+}
+
+/// In the largest unit that divides it.
+impl Display for Period {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+        let exact =
+            units.into_iter().find(|(length, _)| self.0 > 0 && self.0.is_multiple_of(*length));
+        let (length, unit) = exact.unwrap_or((1, "ms"));
+        write!(out, "{}{unit}", self.0 / length)
+    }
+}

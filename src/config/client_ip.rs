@@ -1,0 +1,93 @@
+//! Whose word is taken for the client's address.
+
+use ipnet::{IpNet, Ipv4Net};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::amounts::{parse_or, whole_number};
+use super::attribute::header_name;
+use super::error::{Result, Within, ensure};
+use super::shapes::{OneOrMany, Text};
+
+const FORWARDED_FOR: &str = "x-forwarded-for";
+
+/// How the client's address is found.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map")]
+#[schemars(rename = "ClientIp")]
+pub struct ClientIpSection {
+    /// CIDRs of the proxies in front of Envoy.
+    trusted_proxies: Option<OneOrMany<String>>,
+    /// The number of proxies in front of Envoy, in place of trusted_proxies.
+    trusted_hops: Option<Text>,
+    /// The header to which those proxies add. Default: x-forwarded-for.
+    header: Option<String>,
+    /// Set this if Envoy's connection manager has skip_xff_append.
+    #[serde(default)]
+    skip_xff_append: bool,
+    /// IPv6 clients that share this many bits share a counter. Default: 64.
+    ipv6_prefix: Option<Text>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Trust {
+    Nobody,
+    Proxies(Vec<IpNet>),
+    Hops(usize),
+}
+
+#[derive(Debug)]
+pub struct ClientIp {
+    pub trust: Trust,
+    pub header: String,
+    /// Whether Envoy adds an entry of its own to the header before the filter sees it.
+    pub envoy_appends: bool,
+    pub ipv6_prefix: u8,
+}
+
+impl ClientIp {
+    pub fn has_usual_header(&self) -> bool {
+        self.header == FORWARDED_FOR
+    }
+}
+
+/// A CIDR, or an address as a network of one. IPv4-mapped networks become IPv4, as clients do.
+pub fn network(written: &str) -> std::result::Result<IpNet, String> {
+    let network = (written.parse().ok())
+        .or_else(|| written.parse::<std::net::IpAddr>().ok().map(IpNet::from))
+        .ok_or_else(|| format!("expected an IP address or a CIDR, found `{written}`"))?;
+    if let IpNet::V6(ipv6) = network
+        && let Some(address) = ipv6.addr().to_ipv4_mapped()
+        && let Some(Ok(ipv4)) =
+            ipv6.prefix_len().checked_sub(96).map(|bits| Ipv4Net::new(address, bits))
+    {
+        return Ok(ipv4.into());
+    }
+    Ok(network)
+}
+
+impl ClientIpSection {
+    pub fn validate(self) -> Result<ClientIp> {
+        let proxies = self.trusted_proxies.unwrap_or_default();
+        let proxies =
+            proxies.convert(|text| network(&text).within("")).within("trusted_proxies")?;
+        let hops = parse_or(self.trusted_hops, 0, |text| whole_number(text, 0, 64));
+        let trust = match hops.within("trusted_hops")? {
+            0 if proxies.is_empty() => Trust::Nobody,
+            0 => Trust::Proxies(proxies),
+            hops => {
+                ensure(proxies.is_empty(), "", "has trusted_proxies or trusted_hops, not both")?;
+                Trust::Hops(hops as usize)
+            }
+        };
+        let header =
+            header_name(self.header.as_deref().unwrap_or(FORWARDED_FOR)).within("header")?;
+        let prefix = parse_or(self.ipv6_prefix, 64, |text| whole_number(text, 1, 128));
+        Ok(ClientIp {
+            trust,
+            envoy_appends: header == FORWARDED_FOR && !self.skip_xff_append,
+            header,
+            ipv6_prefix: prefix.within("ipv6_prefix")? as u8,
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! The whole document.
+
+use std::collections::BTreeMap;
+
+use bytesize::{ByteSize, GIB, KIB, MIB};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::amounts::parse_or;
+use super::attribute::{AttributeSection, AttributeTable};
+use super::client_ip::{ClientIp, ClientIpSection};
+use super::error::{ConfigError, Result, Within, ensure};
+use super::matcher::{Matcher, MatcherSection};
+use super::policy::{Policy, PolicySection};
+use super::redis::{Redis, RedisSection};
+use super::response::{Response, ResponseSection};
+use super::rule::{Rule, RuleId};
+use super::secrets::without_secrets;
+use super::shapes::Text;
+use super::tree::check_nodes;
+
+const MAX_RULES: usize = 2000;
+
+/// Rate limits for the slidegate Envoy filter.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map with `policies`")]
+#[schemars(title = "slidegate policy file")]
+struct Document {
+    /// For editors.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    redis: Option<RedisSection>,
+    memory: Option<MemorySection>,
+    client_ip: Option<ClientIpSection>,
+    /// Named values, beside the built-in ip, method, host, path and route.
+    attributes: Option<BTreeMap<String, AttributeSection>>,
+    /// Requests that are exempt from every policy.
+    except: Option<MatcherSection>,
+    policies: Vec<PolicySection>,
+    response: Option<ResponseSection>,
+}
+
+/// The store that counts without Redis, and while Redis fails.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as { size: 32MiB }")]
+#[schemars(rename = "Memory")]
+struct MemorySection {
+    /// 64KiB to 4GiB. Default: 32MiB.
+    size: Option<Text>,
+}
+
+/// A validated document.
+#[derive(Debug)]
+pub struct Config {
+    pub redis: Option<Redis>,
+    pub memory_bytes: u64,
+    pub client_ip: ClientIp,
+    pub attributes: AttributeTable,
+    pub except: Matcher,
+    pub policies: Vec<Policy>,
+    /// The rules of all policies, in order.
+    pub rules: Vec<Rule>,
+}
+
+fn memory_size(text: &str) -> std::result::Result<u64, String> {
+    (text.parse().ok().map(|size: ByteSize| size.as_u64()))
+        .filter(|bytes| (64 * KIB..=4 * GIB).contains(bytes))
+        .ok_or_else(|| format!("expected a size from 64KiB to 4GiB, found `{text}`"))
+}
+
+impl Config {
+    /// The one loader, for Envoy and the command line alike.
+    pub fn from_tree(tree: &Value) -> Result<Self> {
+        let tree = &without_secrets(tree);
+        check_nodes(tree, 0)?;
+        ensure(tree.is_object(), "", "expected a map with `policies`")?;
+        let document: Document = serde_path_to_error::deserialize(tree).map_err(|error| {
+            let path = error.path().to_string();
+            ConfigError::at(if path == "." { "" } else { &path }, error.inner())
+        })?;
+        let rules: usize = document.policies.iter().map(|policy| policy.rules.len()).sum();
+        let too_many = format_args!("{rules} rules are more than the limit of {MAX_RULES}");
+        ensure(rules <= MAX_RULES, "policies", too_many)?;
+
+        let attributes =
+            AttributeTable::new(document.attributes.unwrap_or_default()).within("attributes")?;
+        let size = document.memory.and_then(|memory| memory.size);
+        let response = document.response.unwrap_or_default();
+        let response = response.validate(&Response::default()).within("response")?;
+        let mut config = Self {
+            redis: document.redis.map(RedisSection::validate).transpose().within("redis")?,
+            memory_bytes: parse_or(size, 32 * MIB, memory_size).within("memory.size")?,
+            client_ip: document.client_ip.unwrap_or_default().validate().within("client_ip")?,
+            except: Matcher::for_except(document.except, &attributes).within("except")?,
+            attributes,
+            policies: Vec::new(),
+            rules: Vec::new(),
+        };
+        for (index, policy) in document.policies.into_iter().enumerate() {
+            policy.add_to(&mut config, &response).within(format_args!("policies[{index}]"))?;
+        }
+        Ok(config)
+    }
+
+    pub fn key_prefix(&self) -> &str {
+        self.redis.as_ref().map_or(RedisSection::DEFAULT_PREFIX, |redis| &redis.key_prefix)
+    }
+
+    pub fn rule_name(&self, rule: RuleId) -> &str {
+        self.rules.get(rule).map_or("", |rule| &rule.name)
+    }
+
+    pub fn policy_of(&self, rule: RuleId) -> Option<&Policy> {
+        self.policies.get(self.rules.get(rule)?.policy)
+    }
+
+    pub fn is_shadow(&self, rule: RuleId) -> bool {
+        self.policy_of(rule).is_some_and(|policy| policy.shadow)
+    }
+
+    pub fn rules_of(&self, policy: &Policy) -> impl Iterator<Item = (RuleId, &Rule)> {
+        policy.rules.clone().zip(self.rules.get(policy.rules.clone()).unwrap_or_default())
+    }
+}
+
+/// The document's JSON Schema, in draft 7, which editors know best.
+pub fn schema() -> Value {
+    let mut schema =
+        SchemaSettings::draft07().into_generator().into_root_schema_for::<Document>().to_value();
+    forbid_nulls(&mut schema);
+    schema
+}
+
+/// A field may be left out, but the loader refuses `null`.
+fn forbid_nulls(node: &mut Value) {
+    match node {
+        Value::Array(items) => {
+            items.retain(|item| {
+                item != "null" && item.get("type").is_none_or(|kind| kind != "null")
+            });
+            items.iter_mut().for_each(forbid_nulls);
+        }
+        Value::Object(fields) => fields.values_mut().for_each(forbid_nulls),
+        _ => {}
+    }
+}

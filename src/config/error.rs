@@ -1,0 +1,56 @@
+//! What is wrong with a document, and where.
+
+use std::fmt::{self, Display};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct ConfigError {
+    path: String,
+    message: String,
+}
+
+impl ConfigError {
+    /// `path` is relative to the part being validated, and empty for that part itself.
+    pub fn at(path: impl Display, message: impl Display) -> Self {
+        Self { path: path.to_string(), message: message.to_string() }
+    }
+}
+
+impl Display for ConfigError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.path.is_empty() { "" } else { ": " };
+        // Field names and values come from the user, and the message must stay one log line.
+        format!("{}{separator}{}", self.path, self.message).chars().try_for_each(|letter| {
+            if letter.is_control() {
+                write!(out, "{}", letter.escape_debug())
+            } else {
+                write!(out, "{letter}")
+            }
+        })
+    }
+}
+
+pub type Result<T> = std::result::Result<T, ConfigError>;
+
+/// Adds the enclosing field to an error's path.
+pub trait Within<T> {
+    fn within(self, field: impl Display) -> Result<T>;
+}
+
+impl<T> Within<T> for Result<T> {
+    fn within(self, field: impl Display) -> Result<T> {
+        self.map_err(|ConfigError { path, message }| {
+            let dot = if path.is_empty() || path.starts_with('[') { "" } else { "." };
+            ConfigError { path: format!("{field}{dot}{path}"), message }
+        })
+    }
+}
+
+impl<T> Within<T> for std::result::Result<T, String> {
+    fn within(self, field: impl Display) -> Result<T> {
+        self.map_err(|message| ConfigError::at(field, message))
+    }
+}
+
+pub fn ensure(holds: bool, path: impl Display, message: impl Display) -> Result<()> {
+    if holds { Ok(()) } else { Err(ConfigError::at(path, message)) }
+}

@@ -1,0 +1,82 @@
+//! `match` and `except`.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+
+use super::attribute::{AttributeId, AttributeTable};
+use super::client_ip::network;
+use super::error::{Result, Within, ensure};
+use super::patterns::Patterns;
+use super::shapes::{OneOrMany, Text};
+
+pub type MatcherSection = OneOrMany<BTreeMap<String, OneOrMany<Text>>>;
+
+/// Holds when all the conditions of one alternative do.
+#[derive(Debug, Default)]
+pub struct Matcher {
+    pub alternatives: Vec<Vec<Condition>>,
+}
+
+#[derive(Debug)]
+pub struct Condition {
+    pub attribute: AttributeId,
+    pub test: Test,
+}
+
+#[derive(Debug)]
+pub enum Test {
+    Networks(Vec<IpNet>),
+    Text(Patterns),
+}
+
+impl Matcher {
+    /// An absent `match` holds for every request.
+    pub(super) fn for_match(
+        section: Option<MatcherSection>,
+        table: &AttributeTable,
+    ) -> Result<Self> {
+        let Some(section) = section else { return Ok(Self { alternatives: vec![Vec::new()] }) };
+        let matcher = Self::new(section, table)?;
+        ensure(!matcher.alternatives.is_empty(), "", "is empty, so it would never hold")?;
+        Ok(matcher)
+    }
+
+    /// An absent `except` holds for no request.
+    pub(super) fn for_except(
+        section: Option<MatcherSection>,
+        table: &AttributeTable,
+    ) -> Result<Self> {
+        let matcher = Self::new(section.unwrap_or_default(), table)?;
+        let exempts_all = matcher.alternatives.iter().any(Vec::is_empty);
+        ensure(!exempts_all, "", "names no attribute, so it would exempt every request")?;
+        Ok(matcher)
+    }
+
+    fn new(section: MatcherSection, table: &AttributeTable) -> Result<Self> {
+        let condition =
+            |(name, values): (String, _)| Condition::new(&name, values, table).within(&name);
+        let alternatives = section.convert(|map| map.into_iter().map(condition).collect())?;
+        Ok(Self { alternatives })
+    }
+
+    pub fn attributes(&self) -> impl Iterator<Item = AttributeId> {
+        self.alternatives.iter().flatten().map(|condition| condition.attribute)
+    }
+}
+
+impl Condition {
+    fn new(name: &str, values: OneOrMany<Text>, table: &AttributeTable) -> Result<Self> {
+        let attribute = table.find(name).within("")?;
+        let is_empty = matches!(&values, OneOrMany::Many(values) if values.is_empty());
+        ensure(!is_empty, "", "lists no value, so it would never hold")?;
+        let test = if attribute == AttributeId::IP {
+            Test::Networks(values.convert(|Text(text)| network(&text).within(""))?)
+        } else {
+            let mut patterns = Patterns::default();
+            values.convert(|Text(text)| patterns.add(&text, attribute, table).within(""))?;
+            Test::Text(patterns)
+        };
+        Ok(Self { attribute, test })
+    }
+}

@@ -1,0 +1,37 @@
+//! The policy document as written, turned into validated policies or an error with its path.
+//!
+//! Each file holds one part of the document: a `…Section` as serde reads it, and the type that it
+//! becomes. The doc comments on the sections are the descriptions in the JSON Schema.
+
+mod amounts;
+mod attribute;
+mod client_ip;
+mod document;
+mod dynamic;
+mod error;
+mod matcher;
+mod patterns;
+mod policy;
+mod redis;
+mod response;
+mod rule;
+mod secrets;
+mod shapes;
+mod tree;
+mod warnings;
+
+pub use amounts::{Amount, Cost, Count, Limit, Period};
+pub use attribute::{Attribute, AttributeId, AttributeTable, Origin, RedisValue, Source};
+pub use client_ip::{ClientIp, Trust};
+pub use document::{Config, schema};
+pub use dynamic::Dynamic;
+pub use error::ConfigError;
+pub use matcher::{Condition, Matcher, Test};
+pub use patterns::Patterns;
+pub use policy::Policy;
+pub use redis::{Connection, Endpoint, Mode, OnError, Password, Redis, Tls};
+pub use response::{HeaderSet, Reset, Response};
+pub use rule::{OnMissing, Rule, RuleId, Shape};
+pub use secrets::without_secrets;
+pub use tree::{MAX_DOCUMENT_BYTES, check_size, parse_json};
+pub use warnings::warnings;

@@ -1,0 +1,118 @@
+//! Host calls that the SDK lacks, or wraps in a way that can panic.
+
+#![expect(unsafe_code, reason = "these are calls across the wasm boundary")]
+
+use crate::reply::LocalReply;
+
+#[link(wasm_import_module = "env")]
+unsafe extern "C" {
+    fn proxy_get_header_map_pairs(map: u32, data: *mut *mut u8, size: *mut usize) -> u32;
+    fn proxy_get_property(
+        path: *const u8,
+        path_size: usize,
+        data: *mut *mut u8,
+        size: *mut usize,
+    ) -> u32;
+    fn proxy_set_property(path: *const u8, path_size: usize, data: *const u8, size: usize) -> u32;
+    fn proxy_send_local_response(
+        status: u32,
+        details: *const u8,
+        details_size: usize,
+        body: *const u8,
+        body_size: usize,
+        headers: *const u8,
+        headers_size: usize,
+        grpc_status: i32,
+    ) -> u32;
+    safe fn proxy_done() -> u32;
+}
+
+#[link(wasm_import_module = "wasi_snapshot_preview1")]
+unsafe extern "C" {
+    fn random_get(buffer: *mut u8, size: usize) -> u32;
+}
+
+const OK: u32 = 0;
+const REQUEST_HEADERS: u32 = 0;
+
+fn returned_bytes(call: impl FnOnce(*mut *mut u8, *mut usize) -> u32) -> Option<Vec<u8>> {
+    let (mut data, mut size) = (std::ptr::null_mut(), 0);
+    let is_returned = call(&raw mut data, &raw mut size) == OK && !data.is_null();
+    // SAFETY: the host got exactly `size` bytes from the module's allocator, and gives them up.
+    is_returned.then(|| unsafe { Vec::from_raw_parts(data, size, size) })
+}
+
+/// The SDK's own version unwraps each name as UTF-8.
+pub fn request_header_lines(wanted: &str) -> Option<Vec<Vec<u8>>> {
+    // SAFETY: both pointers are valid for the call.
+    let map = returned_bytes(|data, size| unsafe {
+        proxy_get_header_map_pairs(REQUEST_HEADERS, data, size)
+    })?;
+    // A count, the sizes of each name and value, then the names and values, each ending in NUL.
+    let (count, rest) = map.split_first_chunk()?;
+    let (sizes, mut texts) = rest.split_at_checked(usize::from_le_bytes(*count).checked_mul(8)?)?;
+    let mut fields = sizes.as_chunks().0.iter().map_while(|size| {
+        let (text, rest) = texts.split_at_checked(usize::from_le_bytes(*size))?;
+        texts = rest.get(1..)?;
+        Some(text)
+    });
+    let mut lines = Vec::new();
+    while let (Some(name), Some(value)) = (fields.next(), fields.next()) {
+        if name == wanted.as_bytes() {
+            lines.push(value.to_vec());
+        }
+    }
+    Some(lines)
+}
+
+/// The parts of `path` are separated by NUL.
+pub fn property(path: &str) -> Option<Vec<u8>> {
+    // SAFETY: all pointers are valid for the call.
+    returned_bytes(|data, size| unsafe {
+        proxy_get_property(path.as_ptr(), path.len(), data, size)
+    })
+}
+
+/// Access logs read it as `%FILTER_STATE(wasm.NAME:PLAIN)%`.
+pub fn set_filter_state(name: &str, value: &str) {
+    // SAFETY: both slices are valid for the call.
+    unsafe { proxy_set_property(name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
+}
+
+/// The SDK's own version takes either an HTTP or a gRPC status. With both, Envoy picks.
+pub fn send_local_reply(reply: &LocalReply) {
+    const DETAILS: &str = "slidegate";
+    let fields = || reply.headers.iter().flat_map(|(name, value)| [*name, value]);
+    let mut map = Vec::with_capacity(256);
+    map.extend(reply.headers.len().to_le_bytes());
+    fields().for_each(|field| map.extend(field.len().to_le_bytes()));
+    for field in fields() {
+        map.extend_from_slice(field.as_bytes());
+        map.push(0);
+    }
+    // SAFETY: all slices are valid for the call.
+    unsafe {
+        proxy_send_local_response(
+            reply.status.into(),
+            DETAILS.as_ptr(),
+            DETAILS.len(),
+            reply.body.as_ptr(),
+            reply.body.len(),
+            map.as_ptr(),
+            map.len(),
+            reply.grpc_status as i32,
+        );
+    }
+}
+
+/// Lets Envoy delete a root that had asked it to wait.
+pub fn done() {
+    proxy_done();
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    // SAFETY: the buffer is valid for N bytes.
+    unsafe { random_get(bytes.as_mut_ptr(), N) };
+    bytes
+}

@@ -1,0 +1,83 @@
+//! The root context. Its configuration says which of the module's two roles it plays.
+
+use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
+use proxy_wasm::types::ContextType;
+
+use super::bridge::BridgeFilter;
+use super::exchange::HttpFilter;
+use super::worker::{SharedWorker, Worker};
+use crate::config::{Config, ConfigError, check_size, parse_json};
+
+pub struct Root {
+    id: u32,
+    /// Unset in the bridge.
+    worker: Option<SharedWorker>,
+}
+
+impl Root {
+    pub fn new(id: u32) -> Self {
+        Self { id, worker: None }
+    }
+
+    fn configure(&mut self, size: usize) -> Result<(), ConfigError> {
+        check_size(size)?;
+        let text = (size > 0).then(|| self.get_plugin_configuration()).flatten();
+        let tree = parse_json(text.as_deref().unwrap_or(b"null"))?;
+        if tree == serde_json::json!({ "role": "bridge" }) {
+            return Ok(());
+        }
+        let config = Config::from_tree(&tree)?;
+        if config.redis.as_ref().is_some_and(|redis| redis.connection.is_given()) {
+            log::warn!(
+                "slidegate: the filter ignores redis.servers, username, password and tls; \
+                 `slidegate render` turns them into Envoy clusters"
+            );
+        }
+        self.worker = Some(SharedWorker::new(self.id, config));
+        Ok(())
+    }
+
+    fn with_worker<T>(&self, act: impl FnOnce(&mut Worker) -> T) -> Option<T> {
+        self.worker.as_ref()?.with(act)
+    }
+}
+
+impl Context for Root {
+    fn on_http_call_response(&mut self, token: u32, headers: usize, body_size: usize, _: usize) {
+        self.with_worker(|worker| worker.on_call_response(token, headers, body_size));
+    }
+
+    fn on_done(&mut self) -> bool {
+        self.with_worker(Worker::retire).unwrap_or(true)
+    }
+}
+
+impl RootContext for Root {
+    fn on_configure(&mut self, size: usize) -> bool {
+        self.configure(size).inspect_err(|error| log::error!("slidegate: {error}")).is_ok()
+    }
+
+    fn on_queue_ready(&mut self, queue: u32) {
+        self.with_worker(|worker| worker.on_wake(queue));
+    }
+
+    fn on_tick(&mut self) {
+        self.with_worker(Worker::on_timer);
+    }
+
+    fn get_type(&self) -> Option<ContextType> {
+        Some(if self.worker.is_some() {
+            ContextType::HttpContext
+        } else {
+            ContextType::StreamContext
+        })
+    }
+
+    fn create_http_context(&self, context_id: u32) -> Option<Box<dyn HttpContext>> {
+        Some(Box::new(HttpFilter::new(self.worker.clone()?, context_id)))
+    }
+
+    fn create_stream_context(&self, _: u32) -> Option<Box<dyn StreamContext>> {
+        Some(Box::new(BridgeFilter::default()))
+    }
+}

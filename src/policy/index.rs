@@ -1,0 +1,101 @@
+//! Finds the few policies that may match, without trying each of hundreds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::matching::has_encoded_slash;
+use crate::canonical::path_as_sent;
+use crate::config::{AttributeId, Condition, Config, Test};
+use crate::request::Attributes;
+
+/// Enough to tell policies apart, and it bounds the trie's depth.
+const MAX_PREFIX: usize = 96;
+
+/// Policies by the start of a value.
+#[derive(Default)]
+struct Trie {
+    policies: Vec<usize>,
+    children: Vec<(u8, Trie)>,
+}
+
+impl Trie {
+    fn insert(&mut self, prefix: &[u8], policy: usize) {
+        let Some((first, rest)) = prefix.split_first() else { return self.policies.push(policy) };
+        if let Some((_, child)) = self.children.iter_mut().find(|(byte, _)| byte == first) {
+            return child.insert(rest, policy);
+        }
+        let mut child = Self::default();
+        child.insert(rest, policy);
+        self.children.reserve_exact(1);
+        self.children.push((*first, child));
+    }
+
+    fn collect(&self, value: &[u8], found: &mut Vec<usize>) {
+        let (mut node, mut bytes) = (Some(self), value.iter());
+        while let Some(Self { policies, children }) = node {
+            found.extend(policies);
+            let child =
+                bytes.next().and_then(|next| children.iter().find(|(byte, _)| byte == next));
+            node = child.map(|(_, child)| child);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Index {
+    unindexed: Vec<usize>,
+    tries: BTreeMap<AttributeId, Trie>,
+}
+
+impl Index {
+    /// Files each alternative of each `match` under the attribute whose values vary most.
+    pub fn new(config: &Config) -> Self {
+        let prefixes = |condition: &Condition| match &condition.test {
+            // Candidates are needed before Redis is asked for any value.
+            Test::Text(patterns)
+                if config.attributes.redis_value(condition.attribute).is_none() =>
+            {
+                Some((condition.attribute, patterns.prefixes()))
+            }
+            _ => None,
+        };
+        let mut variety = BTreeMap::<_, BTreeSet<_>>::new();
+        let alternatives = config.policies.iter().flat_map(|policy| &policy.matches.alternatives);
+        for (attribute, prefixes) in alternatives.flatten().filter_map(prefixes) {
+            variety.entry(attribute).or_default().extend(prefixes);
+        }
+
+        let mut index = Self::default();
+        for (number, policy) in config.policies.iter().enumerate() {
+            for conditions in &policy.matches.alternatives {
+                let choices = conditions.iter().filter_map(prefixes);
+                match choices.max_by_key(|(attribute, _)| variety.get(attribute).map(BTreeSet::len))
+                {
+                    None => index.unindexed.push(number),
+                    Some((attribute, prefixes)) => {
+                        let trie = index.tries.entry(attribute).or_default();
+                        for prefix in prefixes {
+                            trie.insert(prefix.get(..MAX_PREFIX).unwrap_or(&prefix), number);
+                        }
+                    }
+                }
+            }
+        }
+        index
+    }
+
+    /// The numbers of all policies that match, and maybe of some that do not, in order.
+    pub fn candidates(&self, attributes: &Attributes) -> Vec<usize> {
+        let mut found = self.unindexed.clone();
+        for (attribute, trie) in &self.tries {
+            if let Some(value) = attributes.value(*attribute) {
+                trie.collect(value, &mut found);
+            }
+            if *attribute == AttributeId::PATH && has_encoded_slash(attributes) {
+                trie.collect(&path_as_sent(attributes.target()), &mut found);
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+}

@@ -1,0 +1,134 @@
+//! The names of counters. `docs/redis-keys.md` describes the format.
+
+use std::fmt::Write;
+use std::net::IpAddr;
+
+use ipnet::Ipv6Net;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use crate::canonical::digest;
+use crate::config::{AttributeId, OnMissing, Rule, Shape};
+use crate::request::Attributes;
+
+const FORMAT_VERSION: &str = "v1";
+/// Escaping leaves `, ! ~ # { }` to the format itself.
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b':').remove(b'/').remove(b'@').remove(b'-');
+const EVERYBODY: &str = "!";
+const MAX_PLAIN_PART: usize = 64;
+const MAX_PLAIN_TAG: usize = 128;
+const DIGEST_DIGITS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CounterKey {
+    text: String,
+    tag_start: usize,
+    tag_end: usize,
+}
+
+impl CounterKey {
+    /// Fails with the attribute that has no value, unless `on_missing` stands in for it.
+    pub fn new(rule: &Rule, attributes: &Attributes) -> Result<Self, AttributeId> {
+        let prefix = attributes.config.key_prefix();
+        let mut text = String::with_capacity(prefix.len() + rule.name.len() + 56);
+        text.push_str(prefix);
+        text.push('{');
+        let tag_start = text.len();
+        for id in &rule.segment {
+            if text.len() > tag_start {
+                text.push(',');
+            }
+            push_part(&mut text, *id, rule.on_missing, attributes)?;
+        }
+        if rule.segment.is_empty() {
+            text.push_str(EVERYBODY);
+        }
+        hash_if_longer(&mut text, tag_start, MAX_PLAIN_TAG);
+        let tag_end = text.len();
+        let algorithm = match rule.shape {
+            Shape::SlidingWindow { .. } => "sw",
+            Shape::FixedWindow { .. } | Shape::Calendar(_) => "fw",
+            Shape::TokenBucket { .. } => "tb",
+            Shape::LeakyBucket { .. } => "lb",
+        };
+        text.extend(["}:", FORMAT_VERSION, ":", &rule.name, ":", algorithm]);
+        Ok(Self { text, tag_start, tag_end })
+    }
+
+    /// A key outside the format, for a counter that no rule owns.
+    pub fn untagged(text: &str) -> Self {
+        Self { text: text.to_owned(), tag_start: 0, tag_end: text.len() }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// The hash tag, which also says whose counter this is.
+    pub fn tag(&self) -> &str {
+        self.text.get(self.tag_start..self.tag_end).unwrap_or_default()
+    }
+
+    pub fn is_for_everybody(&self) -> bool {
+        self.tag() == EVERYBODY
+    }
+}
+
+fn push_part(
+    text: &mut String,
+    id: AttributeId,
+    on_missing: OnMissing,
+    attributes: &Attributes,
+) -> Result<(), AttributeId> {
+    let ipv6_prefix = attributes.config.client_ip.ipv6_prefix;
+    if id == AttributeId::IP {
+        if let Some(ip) = attributes.ip() {
+            push_ip(text, ip, ipv6_prefix);
+            return Ok(());
+        }
+    } else if let Some(value) = attributes.value(id) {
+        if attributes.config.attributes.is_secret(id) || value.len() > MAX_PLAIN_PART {
+            push_digest(text, value);
+        } else {
+            text.extend(percent_encode(value, ESCAPED));
+        }
+        return Ok(());
+    }
+    match on_missing {
+        OnMissing::Skip | OnMissing::Unauthorized => return Err(id),
+        OnMissing::Shared => text.push_str(EVERYBODY),
+        OnMissing::Ip => {
+            text.push('~');
+            if let Some(ip) = attributes.ip() {
+                push_ip(text, ip, ipv6_prefix);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn push_ip(text: &mut String, ip: IpAddr, ipv6_prefix: u8) {
+    let network = match ip {
+        IpAddr::V6(ipv6) => Ipv6Net::new(ipv6, ipv6_prefix).ok(),
+        IpAddr::V4(_) => None,
+    };
+    // Writing to a string cannot fail.
+    let _ = match network {
+        Some(network) => write!(text, "{}", network.trunc()),
+        None => write!(text, "{ip}"),
+    };
+}
+
+fn push_digest(text: &mut String, value: &[u8]) {
+    text.push('#');
+    text.extend(digest(value).chars().take(DIGEST_DIGITS));
+}
+
+/// The mark is doubled, so that a hashed tag never equals a tag of one hashed value.
+fn hash_if_longer(text: &mut String, start: usize, most: usize) {
+    if text.len() - start > most {
+        let long = text.split_off(start);
+        text.push('#');
+        push_digest(text, long.as_bytes());
+    }
+}

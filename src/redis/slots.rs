@@ -1,0 +1,55 @@
+//! Which node of a Redis Cluster has which key.
+
+use std::ops::RangeInclusive;
+
+use super::resp::Reply;
+use crate::canonical::split_once;
+use crate::config::Endpoint;
+
+#[derive(Debug, Default)]
+pub struct SlotMap(Vec<(RangeInclusive<i64>, Endpoint)>);
+
+impl SlotMap {
+    /// Reads the reply to `CLUSTER SLOTS`.
+    pub fn new(reply: &Reply) -> Option<Self> {
+        let Reply::Array(rows) = reply else { return None };
+        let mut ranges: Vec<_> = rows.iter().map(range).collect::<Option<_>>()?;
+        ranges.sort_by_key(|(slots, _)| *slots.start());
+        Some(Self(ranges))
+    }
+
+    pub fn primary_of(&self, key: &str) -> Option<&Endpoint> {
+        let slot = slot(key.as_bytes());
+        let (slots, primary) =
+            self.0.get(self.0.partition_point(|(slots, _)| *slots.end() < slot))?;
+        slots.contains(&slot).then_some(primary)
+    }
+
+    pub fn has(&self, node: &Endpoint) -> bool {
+        self.0.iter().any(|(_, primary)| primary == node)
+    }
+}
+
+fn range(row: &Reply) -> Option<(RangeInclusive<i64>, Endpoint)> {
+    let Reply::Array(row) = row else { return None };
+    let [Reply::Integer(first), Reply::Integer(last), Reply::Array(primary), ..] = row.as_slice()
+    else {
+        return None;
+    };
+    let (host, port) = match primary.as_slice() {
+        [Reply::Bytes(host), Reply::Integer(port), ..] => {
+            (String::from_utf8_lossy(host).into_owned(), port)
+        }
+        [Reply::Nil, Reply::Integer(port), ..] => (String::new(), port),
+        _ => return None,
+    };
+    Some((*first..=*last, Endpoint { host, port: (*port).try_into().ok()? }))
+}
+
+fn slot(key: &[u8]) -> i64 {
+    let hashed = match split_once(key, b'{').1.map(|rest| split_once(rest, b'}')) {
+        Some((tag, Some(_))) if !tag.is_empty() => tag,
+        _ => key,
+    };
+    (crc16::State::<crc16::XMODEM>::calculate(hashed) % 16384).into()
+}

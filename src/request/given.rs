@@ -1,0 +1,57 @@
+//! A request that a command line or an access log describes.
+
+use super::{Attributes, Request};
+use crate::config::{AttributeId, Config};
+
+#[derive(Default)]
+pub struct GivenRequest {
+    /// Names are in lower case.
+    pub headers: Vec<(String, Vec<u8>)>,
+    pub peer: Option<Vec<u8>>,
+    /// Whether the headers are as Envoy left them, and not as the client sent them.
+    pub is_from_envoy: bool,
+    /// Values that take the place of an attribute's sources.
+    pub values: Vec<(AttributeId, Vec<u8>)>,
+}
+
+impl GivenRequest {
+    pub fn add_header(&mut self, name: &str, value: impl Into<Vec<u8>>) {
+        self.headers.push((name.to_ascii_lowercase(), value.into()));
+    }
+
+    pub fn attributes<'a>(&'a self, config: &'a Config) -> Attributes<'a> {
+        let mut attributes = Attributes::new(config, self);
+        self.values.iter().for_each(|(id, value)| attributes.give(*id, value));
+        attributes
+    }
+
+    fn lines(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
+        self.headers.iter().filter(move |(it, _)| it == name).map(|(_, value)| value.clone())
+    }
+}
+
+impl Request for GivenRequest {
+    fn header(&self, name: &str) -> Option<Vec<u8>> {
+        self.lines(name).next()
+    }
+
+    fn header_lines(&self, name: &str) -> Vec<Vec<u8>> {
+        self.lines(name).collect()
+    }
+
+    fn peer(&self) -> Option<Vec<u8>> {
+        self.peer.clone()
+    }
+
+    fn route(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn property(&self, _: &[String]) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn is_inside_envoy(&self) -> bool {
+        self.is_from_envoy
+    }
+}

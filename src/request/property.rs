@@ -1,0 +1,40 @@
+//! Envoy's properties as text.
+//!
+//! They carry no type: a number is 8 raw bytes, and a boolean is one. Text is told apart by being
+//! printable, which the bytes of a realistic number are not.
+
+/// Whole numbers up to here are exact in a double, and as integers they look like no real double.
+const EXACT: u64 = 1 << 53;
+
+pub fn as_text(raw: Vec<u8>) -> Vec<u8> {
+    let is_text = str::from_utf8(&raw).is_ok_and(|text| !text.chars().any(char::is_control));
+    let text = match (raw.as_slice(), <[u8; 8]>::try_from(raw.as_slice())) {
+        ([flag @ (0 | 1)], _) => (*flag == 1).to_string(),
+        (_, Ok(bytes)) if !is_text => match i64::from_le_bytes(bytes) {
+            integer if integer.unsigned_abs() < EXACT => integer.to_string(),
+            _ => f64::from_le_bytes(bytes).to_string(),
+        },
+        _ => return raw,
+    };
+    text.into_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_booleans_and_text_read_as_they_were_written() {
+        for (raw, text) in [
+            (42f64.to_le_bytes().to_vec(), "42"),
+            (123_456_789_012f64.to_le_bytes().to_vec(), "123456789012"),
+            (2.5f64.to_le_bytes().to_vec(), "2.5"),
+            (8080i64.to_le_bytes().to_vec(), "8080"),
+            (vec![1], "true"),
+            (b"eightchr".to_vec(), "eightchr"),
+            ("müllers".into(), "müllers"),
+        ] {
+            assert_eq!(as_text(raw), text.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! What operators are told: the outcomes that metrics count, and the log lines.
+
+mod log_lines;
+mod outcome;
+mod throttle;
+
+pub use log_lines::describe_client;
+pub use outcome::{Report, rule_outcomes, summary};
+pub use throttle::Throttle;

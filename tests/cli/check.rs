@@ -1,0 +1,109 @@
+//! Valid files: what `check` lists and warns of, and the ways in which people save them.
+
+use crate::support::*;
+
+const CLEAN: &str = "attributes:
+  user: { header: x-user-id }
+policies:
+  - id: api
+    match: { path: [/api] }
+    rules:
+      - { id: a, segment: [user], limit: 1000, period: 10s }
+      - { id: b, segment: [user], limit: { by: method, cases: { GET: 5 }, default: 1 }, period: 10s }
+";
+
+#[test]
+fn rules_are_listed() {
+    let file = PolicyFile::new(CLEAN);
+    let expected = "\
+RULE   SEGMENT  ALGORITHM       LIMIT              PERIOD  COST
+api.a  [user]   sliding_window  1000               10s     1
+api.b  [user]   sliding_window  by method, else 1  10s     1
+";
+    assert_eq!(
+        file.run("check").ok(),
+        format!("{expected}{} is valid: 2 rules, 0 warnings\n", file.path())
+    );
+}
+
+#[test]
+fn files_as_people_save_them_load_the_same() {
+    let expected = PolicyFile::new(CLEAN).run("check --json").ok();
+    let utf16 =
+        format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let anchored = CLEAN
+        .replace("- { id: a", "- &base { id: a")
+        .replace("id: b, segment: [user]", "<<: *base, id: b");
+    let json = yaml(CLEAN).to_string();
+    for file in [
+        PolicyFile::new(format!("\u{feff}{CLEAN}")),
+        PolicyFile::new(CLEAN.replace('\n', "\r\n")),
+        PolicyFile::new(utf16),
+        PolicyFile::new(format!("---\n# Über\n{}", CLEAN.replace('\n', "  # note\n\n"))),
+        PolicyFile::new(CLEAN.replace("1000", "'1000'").replace("10s", "10")),
+        PolicyFile::new(
+            CLEAN.replace("1000", "1_000").replace("10s", "10 seconds").replace("[user]", "user"),
+        ),
+        PolicyFile::new(anchored),
+        PolicyFile::new(&json),
+        PolicyFile::named(".json", format!("\u{feff}{}", json.replace("1000", "1e3"))),
+    ] {
+        assert_eq!(file.run("check --json").ok(), expected);
+    }
+}
+
+#[test]
+fn likely_mistakes_are_warned_of() {
+    let password = PolicyFile::new("secret\n");
+    let with_newline = format!("redis: {{ password: {{ file: {} }} }}", password.path());
+    for (section, rule, expected) in [
+        (
+            "redis: {}",
+            "limit: 1, calendar: month",
+            "under `on_error: local` this long quota starts afresh in each Envoy",
+        ),
+        ("", "limit: 1, period: 1d", "starts afresh whenever Envoy restarts"),
+        (
+            "attributes: { u: { jwt_claim: sub, header: u } }",
+            "limit: 0",
+            "falls back from a verified source",
+        ),
+        ("attributes: { u: { header: authorization } }", "limit: 0", "add `secret: true`"),
+        ("attributes: { u: { redis_key: u } }", "limit: 0", "there is no `redis` section"),
+        (
+            "attributes: { u: { query: u } }",
+            "limit: { from: u, default: 1 }, period: 1s",
+            "clients can send it",
+        ),
+        (
+            "client_ip: { trusted_proxies: 0.0.0.0/0 }",
+            "limit: 0",
+            "any client can choose its own IP",
+        ),
+        ("client_ip: { header: x-real-ip }", "limit: 0", "`header` is not read"),
+        ("", "limit: 5, period: 1s, cost: 6", "a cost of 6 can never fit in 5"),
+        ("", "limit: 10, period: 5m, algorithm: leaky_bucket", "at most 2 can wait"),
+        (&with_newline, "limit: 0", "the file ends with a newline"),
+    ] {
+        let file = PolicyFile::new(format!(
+            "{section}\npolicies: [{{ id: api, rules: [{{ segment: [ip], {rule} }}] }}]"
+        ));
+        let output = file.run("check");
+        assert_contains(&output.stderr, expected);
+        assert_contains(&output.ok(), "1 rule, 1 warning\n");
+    }
+}
+
+#[test]
+fn the_committed_schema_is_current_and_accepts_what_check_accepts() {
+    let printed = Output::of(slidegate().arg("schema")).ok();
+    assert!(printed == read("envoy/policy.schema.json"), "run `make generated`");
+    let schema = jsonschema::validator_for(&serde_json::from_str(&printed).unwrap()).unwrap();
+    for path in files("envoy/policies", "yaml") {
+        Output::of(slidegate().arg("check").arg(&path)).ok();
+        schema.validate(&yaml(&std::fs::read_to_string(&path).unwrap())).unwrap();
+    }
+    for bad in ["limt", "algorithm: x, limit", "cost: ~, limit"] {
+        assert!(!schema.is_valid(&yaml(&CLEAN.replacen("limit", bad, 1))), "{bad}");
+    }
+}

@@ -1,0 +1,58 @@
+//! The manual's examples and links.
+
+use regex::Regex;
+
+use crate::support::*;
+
+fn pages() -> impl Iterator<Item = (std::path::PathBuf, String)> {
+    let paths = [files("", "md"), files("docs", "md")].concat();
+    paths.into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
+}
+
+/// Envoy's own configuration is the only other YAML in the manual, and its first line says so.
+#[test]
+fn every_policy_example_passes_check_and_the_schema() {
+    let schema = jsonschema::validator_for(
+        &serde_json::from_str(&read("envoy/policy.schema.json")).unwrap(),
+    )
+    .unwrap();
+    let (block, mut checked) = (Regex::new("(?s)```yaml\n(.*?)```").unwrap(), 0);
+    for (_, text) in pages() {
+        for (_, [example]) in block.captures_iter(&text).map(|it| it.extract()) {
+            if !example.starts_with("# Envoy") {
+                let whole = if example.contains("policies:") {
+                    example.to_owned()
+                } else {
+                    format!("{example}policies: []")
+                };
+                PolicyFile::new(&whole).run("check").ok();
+                schema.validate(&yaml(&whole)).unwrap();
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked >= 6, "only {checked} examples");
+}
+
+#[test]
+fn every_link_within_the_project_leads_somewhere() {
+    let link = Regex::new(r"\]\(([^):#]+)(?:#([^)]+))?\)").unwrap();
+    for (page, text) in pages() {
+        for found in link.captures_iter(&text) {
+            let target = page.parent().unwrap().join(&found[1]);
+            assert!(target.exists(), "{page:?} links to {}", &found[1]);
+            if let Some(anchor) = found.get(2) {
+                let headings = std::fs::read_to_string(target)
+                    .unwrap()
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .replace('\'', "");
+                assert!(
+                    headings.contains(&format!("#-{}\n", anchor.as_str())),
+                    "{page:?} links to {}",
+                    &found[0]
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The command line, and the policy loader behind it.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_policies;
+mod check;
+mod docs;
+mod explain;
+mod render;
+mod replay;
+mod usage;

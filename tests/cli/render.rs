@@ -1,0 +1,85 @@
+//! `slidegate render`. `tests/e2e` loads its output into Envoy.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const ADDRESSES: &str = "render --listen 127.0.0.1:1 --upstream app:2";
+
+fn filter_configuration(bootstrap: &str) -> serde_json::Value {
+    let text =
+        http_filters(&mut yaml(bootstrap))[0]["typed_config"]["config"]["configuration"]["value"]
+            .take();
+    serde_json::from_str(text.as_str().unwrap()).unwrap()
+}
+
+#[test]
+fn the_committed_bootstrap_is_current() {
+    let arguments = "render envoy/policies/compose.yaml --listen 0.0.0.0:8080 --upstream upstream:8080 --wasm /etc/envoy/slidegate.wasm";
+    let rendered = Output::of(slidegate().args(arguments.split(' '))).ok();
+    assert!(rendered == read("envoy/bootstrap.yaml"), "run `make generated`");
+}
+
+#[test]
+fn the_users_text_stays_text() {
+    for text in [
+        "no",
+        "1e3",
+        "a: b # c",
+        "- x\n- y\n",
+        " \"'\\\n\n",
+        "\u{7f}\u{85}\u{2028}\u{feff}é😀",
+        "*a",
+        "{}",
+    ] {
+        let cases = json!({ "by": "route", "cases": { text: 1 }, "default": 1 });
+        let policy = json!({ "response": { "body": text }, "policies": [{ "id": "a", "rules": [{ "segment": [], "limit": cases, "period": 1 }] }] });
+        let file = PolicyFile::named(".json", policy.to_string());
+        assert_eq!(filter_configuration(&file.run(ADDRESSES).ok()), policy, "{text:?}");
+        let manifest = yaml(&file.run("render --for istio --target a=b --image c").ok());
+        assert_eq!(manifest["spec"]["pluginConfig"], policy, "{text:?}");
+    }
+}
+
+#[test]
+fn the_filter_gets_no_connection_settings_and_no_secret_values() {
+    let file = PolicyFile::new(
+        "redis: { servers: ['a:1'], timeout: 1s, username: u, password: { env: P }, tls: true }
+attributes: { key: { header: k, secret: true } }
+except: [{ key: [s3cret-one, 'test_*'] }]
+policies: [{ id: a, rules: [{ segment: [], period: 1s, limit: { by: key, cases: { s3cret-two: 7 }, default: 1 } }] }]",
+    );
+    let rendered = file.run(ADDRESSES).ok();
+    assert!(!rendered.contains("s3cret"));
+    let configuration = filter_configuration(&rendered);
+    assert_eq!(configuration["redis"], json!({ "timeout": "1s" }));
+    let rendered = PolicyFile::new(configuration.to_string());
+    for key in ["s3cret-one", "s3cret-two", "test_1", "other"] {
+        let words = format!("explain / -H k:{key}");
+        assert_eq!(rendered.run(&words).ok(), file.run(&words).ok());
+    }
+    assert_contains(&rendered.run("explain / -H k:s3cret-two").ok(), "7 per 1s");
+}
+
+#[test]
+fn missing_and_stray_flags_say_what_to_do() {
+    let file = PolicyFile::new("redis: { servers: ['a:1'] }\npolicies: []");
+    for (words, expected) in [
+        ("render", "needs --listen and --upstream"),
+        ("render --listen example.com:1 --upstream a:1", "Envoy listens on IP addresses"),
+        ("render --listen 8080 --upstream a:1", "expected host:port"),
+        ("render --for istio", "need --target and --image"),
+        ("render --for snippets --listen 127.0.0.1:1", "apply only to a whole bootstrap"),
+        (
+            "render --for envoy-gateway --target a --image b --wasm /a.wasm",
+            "must end in /plugin.wasm",
+        ),
+        ("render --for snippets --image a", "need --for istio"),
+    ] {
+        assert_contains(&file.run(words).error(), expected);
+    }
+    assert_contains(
+        &PolicyFile::new("redis: {}\npolicies: []").run(ADDRESSES).error(),
+        "redis.servers: is required",
+    );
+}

@@ -1,0 +1,138 @@
+//! `slidegate replay`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const POLICY: &str = "policies: [{ id: api, match: { path: '/api/*' }, rules: [{ segment: [ip], limit: 2, period: 10s }] }]";
+/// Second, and the last byte of the address.
+const REQUESTS: [(u8, u8); 7] = [(0, 1), (1, 1), (2, 1), (3, 2), (9, 1), (10, 1), (10, 1)];
+
+fn envoy_line((second, client): (u8, u8)) -> String {
+    format!(
+        r#"[2026-03-01T12:00:{second:02}.000Z] "GET /api/x?a=b HTTP/1.1" 200 - 0 12 3 2 "6.6.6.6,10.0.0.{client}" "curl/8" "id" "example.com" "10.1.1.1:80""#
+    )
+}
+
+fn log(line: impl Fn((u8, u8)) -> String) -> String {
+    REQUESTS.map(|request| line(request) + "\n").concat()
+}
+
+fn replay(policy: &str, log: impl AsRef<[u8]>, flags: &str) -> Output {
+    let log = PolicyFile::new(log);
+    PolicyFile::new(policy).run(format!("replay {} {flags}", log.path()).trim_end())
+}
+
+fn report(log: impl AsRef<[u8]>) -> Value {
+    replay(POLICY, log, "--json").json()
+}
+
+#[test]
+fn refusals_are_shown_by_rule_by_client_and_over_time() {
+    let text = replay(POLICY, log(envoy_line), "").ok();
+    let head = "3 of 7 requests would have been refused (42.9%)
+
+RULE    REQUESTS  REFUSED  401 OR 400
+api.ip  7         3        0
+
+CLIENT    RULE    REFUSED
+10.0.0.1  api.ip  3
+";
+    assert!(text.starts_with(head), "{text}");
+    assert_contains(
+        &text,
+        &format!("2026-03-01T12:00:10Z  1         1        {}{}\n", "░".repeat(20), "█".repeat(20)),
+    );
+}
+
+#[test]
+fn every_format_and_way_of_saving_gives_the_same_report() {
+    let clean = log(envoy_line);
+    let mut shuffled: Vec<_> = clean.lines().collect();
+    shuffled.swap(0, 4);
+    let same: [Vec<u8>; 9] = [
+        clean.replace('\n', "\r").into(),
+        log(|(second, client)| format!(r#"10.0.0.{client} - - [01/Mar/2026:13:00:{second:02} +0100] "GET /api/x HTTP/1.1" 200 5 "-" "a \"b\"""#)).into(),
+        log(|(second, client)| {
+            json!({ "start_time": format!("2026-03-01T12:00:{second:02}Z"), "path": "/api/x", "downstream_remote_address": format!("10.0.0.{client}:5") }).to_string()
+        })
+        .into(),
+        log(|(second, client)| json!({ "time": 1_772_366_400 + u64::from(second), "uri": "/api", "remote_addr": format!("10.0.0.{client}") }).to_string()).into(),
+        clean.replace("200 - 0", r#"200 - via_upstream - "-" 0"#).replace(":80\"", ":80\" outbound|80||a - default").into(),
+        format!("\u{feff}{}", clean.replace('\n', "\r\n\r\n")).into(),
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        clean.replace("curl/8", "\u{1}").bytes().map(|byte| if byte == 1 { 0xff } else { byte }).collect(),
+        shuffled.join("\n").into(),
+    ];
+    let expected = report(&clean);
+    for log in same {
+        assert_eq!(report(&log), expected, "{}", log.escape_ascii());
+    }
+}
+
+#[test]
+fn unreadable_and_late_lines_are_counted_and_shown() {
+    let late = envoy_line((0, 3)).replace("12:00", "11:00");
+    let log = format!(
+        "garbage \u{1b}[0m?key=s3cret\n{}{{\"path\":\"/\"}}\n{}\n{late}\n",
+        log(envoy_line),
+        "x".repeat(300_000)
+    );
+    let text = replay(POLICY, &log, "--reorder 1s").ok();
+    assert_contains(
+        &text,
+        "3 lines could not be read:\n  line 1 is in no known format: garbage \u{fffd}[0m\n",
+    );
+    assert_contains(&text, "line 9 has no time that can be read");
+    assert_contains(&text, "line 10 has no line feed within 256 KiB");
+    assert_contains(&text, "1 line was too far out of order");
+    assert_contains(
+        &replay(POLICY, "garbage\n", "").error(),
+        "has no line in Envoy's default format",
+    );
+    assert_contains(&replay(POLICY, b"\x1f\x8b\x08", "").error(), "is compressed");
+}
+
+#[test]
+fn attributes_come_from_fields_and_missing_ones_are_named() {
+    let policy = "attributes: { user: { header: x-user-id }, org: { jwt_claim: org }, tier: { redis_key: tier } }
+policies:
+  - { id: login, rules: [{ segment: [user, org], limit: 1, period: 1h, refund_on: 2xx }] }
+  - { id: trial, shadow: true, rules: [{ segment: [tier], limit: 2, period: 1h }] }";
+    let line = |status| {
+        json!({ "time": 1_772_366_400_000_u64, "x-user-id": "alice", "org": "acme", "status": status }).to_string() + "\n"
+    };
+    let report = replay(policy, [200, 200, 401, 200].map(line).concat(), "--json").json();
+    assert_eq!([&report["refused"], &report["rules"][1]["refused"]], [1, 1]);
+    assert_eq!(
+        report["clients"][0],
+        json!({ "client": "alice,acme", "rule": "login.user+org", "refused": 1 })
+    );
+    assert_eq!(
+        [&report["rules"][0]["lacks"], &report["rules"][1]["lacks"]],
+        [&json!([]), &json!(["tier"])]
+    );
+    assert_contains(
+        &replay(policy, log(envoy_line), "").ok(),
+        "the log lacks org and user, so login.user+org ran",
+    );
+}
+
+#[test]
+fn a_long_log_has_a_short_timeline() {
+    let line =
+        |hour: u64| format!("{{\"time\":{},\"path\":\"/api\"}}\n", 1_772_366_400 + hour * 3600);
+    let report = report((0..2000).map(line).collect::<String>());
+    assert_eq!(report["requests"], 2000);
+    assert!((8..=24).contains(&report["timeline"].as_array().unwrap().len()));
+}
+
+#[test]
+fn a_progress_bar_is_drawn_only_on_a_terminal() {
+    let (policy, log) = (PolicyFile::new(POLICY), PolicyFile::new(log(envoy_line).repeat(3000)));
+    let mut on_terminal = std::process::Command::new("python3");
+    on_terminal.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]).env("TERM", "xterm");
+    on_terminal.args([env!("CARGO_BIN_EXE_slidegate"), "replay", policy.path(), log.path()]);
+    assert_contains(&Output::of(&mut on_terminal).ok(), " MiB ");
+    assert_eq!(policy.run(&format!("replay {}", log.path())).stderr, "");
+}

@@ -1,0 +1,53 @@
+//! Help, and errors that say what to do next.
+
+use crate::support::*;
+
+fn run(words: &str) -> Output {
+    Output::of(slidegate().args(words.split(' ')))
+}
+
+#[test]
+fn every_command_has_help_with_an_example_and_completions() {
+    let completions =
+        ["bash", "zsh", "fish"].map(|shell| run(&format!("completions {shell}")).ok());
+    for command in
+        ["check", "render", "run", "explain", "status", "reset", "replay", "schema", "completions"]
+    {
+        let help = run(&format!("{command} --help")).ok();
+        assert_contains(help.split_once("Example").unwrap().1, &format!("slidegate {command}"));
+        completions.iter().for_each(|script| assert_contains(script, command));
+    }
+    assert_eq!(run("--version").ok(), format!("slidegate {}\n", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn run_says_where_to_get_the_module_and_envoy() {
+    let start = "run envoy/policies/demo.yaml --listen 127.0.0.1:1 --upstream 127.0.0.1:2";
+    assert_contains(&run(start).error(), "run `make build` in a clone");
+    assert_contains(
+        &run(&format!("{start} --wasm Cargo.toml --envoy no-such-envoy")).error(),
+        "install Envoy 1.36",
+    );
+}
+
+#[test]
+fn status_and_reset_say_what_is_missing() {
+    let redis = Redis::start();
+    let rules = "attributes: { user: { header: u } }\npolicies: [{ id: a, rules: [{ segment: [user, ip], limit: 1, period: 1s }] }]";
+    for (section, words, expected) in [
+        (String::new(), "status user=a", "has no `redis` section"),
+        (section([free_port()], ""), "status user=a", "check redis.servers"),
+        (
+            redis.section("password: { env: NO_SUCH_VARIABLE }"),
+            "status user=a",
+            "set NO_SUCH_VARIABLE",
+        ),
+        (redis.section(""), "status user=a", "skipped a.user+ip: needs ip=VALUE"),
+        (redis.section(""), "status ip=nowhere", "expected an IP address"),
+        (redis.section(""), "status alice", "expected NAME=VALUE"),
+        (redis.section(""), "reset usr=a", "unknown attribute `usr`"),
+        (redis.section(""), "reset --rule b", "no such rule"),
+    ] {
+        assert_contains(&PolicyFile::new(section + rules).run(words).error(), expected);
+    }
+}

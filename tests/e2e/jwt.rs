@@ -1,0 +1,51 @@
+//! Claims, behind Envoy's real `jwt_authn` filter.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use ring::hmac;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const SECRET: &[u8] = b"a key that signs tokens in these tests";
+
+pub fn bearer(claims: Value) -> String {
+    let signed =
+        [json!({ "alg": "HS256" }), claims].map(|part| BASE64.encode(part.to_string())).join(".");
+    let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, SECRET), signed.as_bytes());
+    format!("Authorization: Bearer {signed}.{}", BASE64.encode(signature))
+}
+
+pub fn behind_jwt_authn(policy: &str, metadata_key: &str) -> Envoy {
+    let keys = json!({ "keys": [{ "kty": "oct", "alg": "HS256", "k": BASE64.encode(SECRET) }] });
+    let filter = json!({ "name": "envoy.filters.http.jwt_authn", "typed_config": {
+        "@type": "type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication",
+        "providers": { "test": { "local_jwks": { "inline_string": keys.to_string() }, "payload_in_metadata": metadata_key } },
+        "rules": [{ "match": { "prefix": "/" }, "requires": { "requires_any": { "requirements": [
+            { "provider_name": "test" }, { "allow_missing_or_failed": {} },
+        ]}}}],
+    }});
+    EnvoyBuilder::new(policy).edit(|bootstrap| http_filters(bootstrap).insert(0, filter)).start()
+}
+
+#[test]
+fn verified_claims_of_any_type_tell_clients_apart_and_forged_ones_do_not() {
+    let redis = Redis::start();
+    let policy = "attributes:
+  org: { jwt_claim: org, jwt_metadata_key: token }
+  quota: { jwt_claim: [plan, quota], jwt_metadata_key: token }
+policies: [{ id: api, rules: [{ segment: [org], limit: { from: quota, default: 5 }, period: 1h }] }]";
+    let envoy = behind_jwt_authn(&(redis.section(EXACT) + policy), "token");
+    let forged = bearer(json!({ "org": "acme" })) + "AA";
+    for (header, tag, limit) in [
+        (bearer(json!({ "org": "acme", "plan": { "quota": 250 } })), "acme", 250),
+        (bearer(json!({ "org": "eightchr", "plan": { "quota": "9" } })), "eightchr", 9),
+        (bearer(json!({ "org": 12345 })), "12345", 5),
+        (bearer(json!({ "org": true, "plan": 1 })), "true", 5),
+        (bearer(json!({ "org": null })), "~127.0.0.1", 5),
+        (forged, "~127.0.0.1", 5),
+    ] {
+        assert_eq!(envoy.with_header(&header).limit(), limit, "{tag}");
+        assert_eq!(redis.keys(), [format!("ratelimit:{{{tag}}}:v1:api.org:sw")]);
+        redis.run("FLUSHALL");
+    }
+}

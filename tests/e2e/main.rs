@@ -1,0 +1,45 @@
+//! The built module inside real Envoy, on real Redis.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod algorithms;
+mod attributes;
+mod client_ip;
+mod configuration;
+mod costs;
+mod examples;
+mod hostile_traffic;
+mod jwt;
+mod limits;
+mod lookups;
+mod matching;
+mod memory_store;
+mod monitoring;
+mod operator_commands;
+mod outages;
+mod replies;
+mod security;
+mod shadow;
+mod telemetry;
+mod topologies;
+
+use support::{EXACT, Envoy, Redis};
+
+/// One Redis, and one Envoy with the rest of the policy file.
+fn start(document: &str) -> (Redis, Envoy) {
+    let redis = Redis::start();
+    let envoy = Envoy::start(&(redis.section(EXACT) + document));
+    (redis, envoy)
+}
+
+/// The rest of a policy file in which `user` is a header, and the policy `api` has these rules.
+fn rules(rules: &str) -> String {
+    format!(
+        "attributes: {{ user: {{ header: x-user-id }} }}\npolicies: [{{ id: api, rules: [{rules}] }}]\n"
+    )
+}
+
+fn per_user(limit: u64, period: &str) -> String {
+    rules(&format!("{{ segment: [user], limit: {limit}, period: {period} }}"))
+}

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Installs slidegate in each way that users do, outside the checkout, and gets a 429 from it.
+# The clone and `cargo install` see only what is committed.
+set -euo pipefail
+tarball=$(realpath "$1")
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=scripts/servers.sh
+source "$checkout/scripts/servers.sh"
+unset SLIDEGATE_WASM
+export PORT=18580 UPSTREAM_PORT=18581 REDIS_PORT=18582
+# Saves building every dependency twice more.
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
+cd "$scratch"
+
+fail() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
+
+# limits WHAT COMMAND EXAMPLES
+limits() {
+  local statuses
+  serve_demo "$2" "$3"
+  statuses=$(curl --silent --noproxy '*' --output /dev/null --write-out '%{http_code} ' "$url/[1-6]")
+  stop_servers
+  [ "$statuses" = "200 200 200 200 200 429 " ] || fail "$1 answered $statuses"
+  echo "ok: $1 finds its module and gives a 429"
+}
+
+(cd "${tarball%/*}" && sha256sum --check --quiet "$tarball.sha256")
+mkdir unpacked
+tar -xzf "$tarball" -C unpacked --strip-components 1
+(cd unpacked && sha256sum --check --quiet SHA256SUMS && test -s envoy/policy.schema.json)
+limits "the tarball" unpacked/slidegate unpacked/envoy
+
+git clone --quiet "file://$checkout" clone
+mkdir bare
+ln -s "$(command -v bash)" "$(command -v dirname)" bare
+message=$(PATH=$scratch/bare clone/scripts/tools.sh redis-server 2>&1) && fail "found Redis on a bare machine"
+[ "$message" = "error: install redis-server, so that it is on PATH" ] || fail "tools.sh said: $message"
+echo "ok: a tool that cannot be fetched is named in one line"
+
+make --silent --directory clone install PREFIX="$scratch/prefix"
+limits "make install" prefix/bin/slidegate clone/envoy
+
+# Job control gives the demo a process group of its own, which is what Ctrl-C signals.
+set -m
+make --silent --directory clone demo >demo.log 2>&1 &
+demo=$!
+set +m
+until grep -q '^Serving' demo.log; do
+  kill -0 $demo 2>/dev/null || fail "make demo ended: $(cat demo.log)"
+  sleep 0.5
+done
+kill -INT -- -$demo
+wait $demo || true
+[ "$(grep -o '^HTTP/1.1 [0-9]*' demo.log | cut -d' ' -f2 | xargs)" = "200 200 200 200 200 429" ] ||
+  fail "make demo printed: $(cat demo.log)"
+for port in $PORT $UPSTREAM_PORT $REDIS_PORT; do
+  ! is_listening "$port" || fail "make demo left a server on port $port"
+done
+echo "ok: make demo gives a 429 in a fresh clone, and Ctrl-C leaves nothing running"
+
+cargo install --quiet --locked --git "file://$checkout" --root cargo slidegate
+message=$(cargo/bin/slidegate run clone/envoy/policies/demo.yaml --listen 127.0.0.1:1 --upstream 127.0.0.1:2 2>&1) &&
+  fail "run started without a module"
+[[ $message == *"take the module from the release tarball"* ]] || fail "run said: $message"
+echo "ok: cargo install builds the command, which says where to get the module"

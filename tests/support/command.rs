@@ -1,0 +1,79 @@
+//! The `slidegate` command, run as a user would.
+
+use std::process::Command;
+
+use tempfile::NamedTempFile;
+
+pub struct Output {
+    pub succeeded: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            succeeded: output.status.success(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.succeeded, "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn error(self) -> String {
+        assert!(
+            !self.succeeded && self.stdout.is_empty(),
+            "expected a failure, got:\n{}",
+            self.stdout
+        );
+        self.stderr
+    }
+}
+
+pub fn slidegate() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_slidegate"));
+    command.env_remove("SLIDEGATE_WASM").current_dir(super::project(""));
+    command
+}
+
+pub struct PolicyFile(NamedTempFile);
+
+impl PolicyFile {
+    pub fn new(content: impl AsRef<[u8]>) -> Self {
+        Self::named(".yaml", content)
+    }
+
+    pub fn named(suffix: &str, content: impl AsRef<[u8]>) -> Self {
+        let file = NamedTempFile::with_suffix(suffix).unwrap();
+        std::fs::write(&file, content).unwrap();
+        Self(file)
+    }
+
+    pub fn path(&self) -> &str {
+        self.0.path().to_str().unwrap()
+    }
+
+    /// The first of the space-separated words is the subcommand, and this file follows it.
+    pub fn command(&self, words: &str) -> Command {
+        let (mut command, mut words) = (slidegate(), words.split(' '));
+        command.arg(words.next().unwrap()).arg(self.path()).args(words);
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Output {
+        Output::of(&mut self.command(words))
+    }
+}

@@ -1,0 +1,167 @@
+//! A real Envoy with the built module, configured by `slidegate render`.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    Client, PolicyFile, Process, Response, Upstream, curl, eventually, free_port, program, project,
+    yaml,
+};
+
+/// The connection manager of a rendered bootstrap.
+pub fn manager(bootstrap: &mut Value) -> &mut Value {
+    &mut bootstrap["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
+}
+
+pub fn http_filters(bootstrap: &mut Value) -> &mut Vec<Value> {
+    manager(bootstrap)["http_filters"].as_array_mut().unwrap()
+}
+
+pub struct EnvoyBuilder {
+    pub port: u16,
+    pub admin_port: u16,
+    pub upstream: Arc<Upstream>,
+    pub policy: PolicyFile,
+    pub bootstrap: PolicyFile,
+    pub workers: usize,
+    pub variables: Vec<(&'static str, &'static str)>,
+}
+
+impl EnvoyBuilder {
+    pub fn new(policy: &str) -> Self {
+        let (port, admin_port, upstream) = (free_port(), free_port(), Upstream::start());
+        let (policy, module) = (PolicyFile::new(policy), project("dist/slidegate.wasm"));
+        assert!(module.exists(), "the module is not built; run `make test`");
+        let mut render = policy.command(&format!(
+            "render --listen 127.0.0.1:{port} --admin 127.0.0.1:{admin_port} --upstream 127.0.0.1:{} --wasm",
+            upstream.port
+        ));
+        let bootstrap = PolicyFile::new(super::Output::of(render.arg(module)).ok());
+        Self { port, admin_port, upstream, policy, bootstrap, workers: 1, variables: Vec::new() }
+    }
+
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    pub fn variable(mut self, name: &'static str, value: &'static str) -> Self {
+        self.variables.push((name, value));
+        self
+    }
+
+    pub fn tree(&self) -> Value {
+        yaml(&std::fs::read_to_string(self.bootstrap.path()).unwrap())
+    }
+
+    pub fn edit(self, change: impl FnOnce(&mut Value)) -> Self {
+        let mut tree = self.tree();
+        change(&mut tree);
+        Self { bootstrap: PolicyFile::named(".json", tree.to_string()), ..self }
+    }
+
+    pub fn command(&self) -> std::process::Command {
+        let mut command = program("ENVOY", "envoy");
+        command.args(["--config-path", self.bootstrap.path(), "--disable-hot-restart"]);
+        command.args(["--file-flush-interval-msec", "20", "--drain-strategy", "immediate"]);
+        command.args(["--concurrency", &self.workers.to_string()]).envs(self.variables.clone());
+        command
+    }
+
+    pub fn start(self) -> Envoy {
+        let process = Process::listening(&mut self.command(), self.admin_port);
+        let Self { port, admin_port, upstream, policy, .. } = self;
+        let envoy = Envoy { port, admin_port, upstream, policy, process };
+        eventually("Envoy's workers run", || {
+            envoy.admin("/stats?filter=workers_started").ends_with(": 1\n")
+        });
+        envoy
+    }
+}
+
+pub struct Envoy {
+    pub port: u16,
+    admin_port: u16,
+    pub upstream: Arc<Upstream>,
+    pub policy: PolicyFile,
+    pub process: Process,
+}
+
+impl Envoy {
+    pub fn start(policy: &str) -> Self {
+        EnvoyBuilder::new(policy).start()
+    }
+
+    pub fn curl(&self, path: &str, arguments: &[&str]) -> Response {
+        curl(&format!("http://127.0.0.1:{}{path}", self.port), arguments)
+    }
+
+    pub fn get(&self, path: &str) -> Response {
+        self.curl(path, &[])
+    }
+
+    pub fn with_header(&self, header: &str) -> Response {
+        self.curl("/", &["-H", header])
+    }
+
+    pub fn user(&self, user: &str) -> Response {
+        self.with_header(&format!("X-User-Id: {user}"))
+    }
+
+    pub fn statuses<const N: usize>(&self, user: &str) -> [u16; N] {
+        [(); N].map(|()| self.user(user).status)
+    }
+
+    /// Cluster discovery and health checks take a moment after the start.
+    pub fn await_redis(self) -> Self {
+        eventually("Envoy has found Redis", || {
+            let stats = self.admin("/stats?filter=slidegate_redis.*(membership_(healthy|total)$)");
+            let counts: Vec<_> =
+                stats.lines().map(|line| line.rsplit(' ').next().unwrap()).collect();
+            counts[0] != "0" && counts[0] == counts[1]
+        });
+        super::sleep(100);
+        self
+    }
+
+    pub fn admin(&self, path: &str) -> String {
+        let method = if path.starts_with("/stats") { "GET" } else { "POST" };
+        Client::new(self.admin_port).request(&format!("{method} {path}"), b"").body
+    }
+
+    /// The sum of the Prometheus series whose name and labels hold all of `parts`.
+    pub fn metric(&self, parts: &[&str]) -> u64 {
+        let series = self.admin("/stats/prometheus?filter=slidegate_");
+        let found = series
+            .lines()
+            .filter(|line| !line.starts_with('#') && parts.iter().all(|it| line.contains(it)));
+        found.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as u64).sum()
+    }
+
+    pub fn decisions(&self, outcome: &str) -> u64 {
+        self.metric(&["slidegate_decisions_total{", &format!("outcome=\"{outcome}\"")])
+    }
+
+    pub fn errors(&self, cause: &str) -> u64 {
+        self.metric(&["slidegate_redis_errors_total{", &format!("cause=\"{cause}\"")])
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, part: &str) {
+        super::within(10, &format!("the log has {part:?}"), || self.process.log().contains(part));
+    }
+}
+
+/// A trapped VM is reloaded, so a test could miss it. Every test fails on one.
+impl Drop for Envoy {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert!(self.process.is_running(), "Envoy ended");
+            let log = self.process.log();
+            let is_fatal = |line: &&str| {
+                ["panicked", "Uncaught", "[critical]"].iter().any(|it| line.contains(it))
+            };
+            assert_eq!(log.lines().find(is_fatal), None);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A server process that ends with the test.
+
+use std::fs::File;
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use tempfile::NamedTempFile;
+
+use super::eventually;
+
+/// From below the ephemeral range, so that no outgoing connection takes it in the meantime.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let port = 20_000
+            + ((std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 12_000) as u16;
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
+}
+
+/// The program that `variable` names, else `name` from PATH or from the fetched tools.
+pub fn program(variable: &str, name: &str) -> Command {
+    let mut command = Command::new(std::env::var(variable).unwrap_or(name.to_owned()));
+    command.env("PATH", search_path());
+    command
+}
+
+pub fn search_path() -> String {
+    format!("{}:{}", std::env::var("PATH").unwrap(), super::project(".tools/bin").display())
+}
+
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let output = || File::options().append(true).open(log.path()).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
+        let name = command.get_program();
+        Self {
+            child: child
+                .unwrap_or_else(|error| panic!("{name:?}: {error}; `make test` fetches it")),
+            log,
+        }
+    }
+
+    pub fn listening(command: &mut Command, port: u16) -> Self {
+        let mut process = Self::start(command);
+        eventually("the server listens", || {
+            assert!(process.is_running(), "{command:?} ended");
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        process
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    pub fn signal(&self, name: &str) {
+        let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status();
+        assert!(sent.unwrap().success());
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// Of all its threads.
+    pub fn cpu_micros(&self) -> f64 {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
+        let stats = threads
+            .filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("schedstat")).ok());
+        stats.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
+    }
+
+    pub fn resident_kib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmRSS")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let last: Vec<_> = log.lines().rev().take(12).collect();
+            last.iter().rev().for_each(|line| eprintln!("[{}] {line:.400}", self.id()));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! A real Redis.
+
+use ::redis::{Connection, FromRedisValue, RedisResult};
+use tempfile::TempDir;
+
+use super::{Process, eventually, free_port, program};
+
+/// For tests that count: on a busy machine no request times out, and a failure cannot pass as 200.
+pub const EXACT: &str = "timeout: 20s, on_error: deny";
+
+/// The policy's `redis` section.
+pub fn section(ports: impl IntoIterator<Item = u16>, settings: &str) -> String {
+    let servers: Vec<_> = ports.into_iter().map(|port| format!("127.0.0.1:{port}")).collect();
+    format!("redis: {{ servers: {servers:?}, {settings} }}\n")
+}
+
+pub struct Redis {
+    pub port: u16,
+    pub process: Process,
+    arguments: String,
+    folder: TempDir,
+}
+
+fn launch(port: u16, arguments: &str, folder: &TempDir) -> Process {
+    let mut command = program("REDIS_SERVER", "redis-server");
+    command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+    Process::listening(command.args(arguments.split_whitespace()).current_dir(folder), port)
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        Self::with("")
+    }
+
+    pub fn with(arguments: &str) -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        Self {
+            port,
+            process: launch(port, arguments, &folder),
+            arguments: arguments.to_owned(),
+            folder,
+        }
+    }
+
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = launch(self.port, &self.arguments, &self.folder);
+        eventually("Redis has loaded", || self.try_run::<String>("PING").is_ok());
+    }
+
+    pub fn section(&self, settings: &str) -> String {
+        section([self.port], settings)
+    }
+
+    pub fn connect(&self) -> Connection {
+        ::redis::Client::open(("127.0.0.1", self.port)).unwrap().get_connection().unwrap()
+    }
+
+    /// The command's words are separated by spaces.
+    pub fn try_run<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
+        ::redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut self.connect())
+    }
+
+    #[track_caller]
+    pub fn get<T: FromRedisValue>(&self, command: &str) -> T {
+        self.try_run(command).unwrap()
+    }
+
+    #[track_caller]
+    pub fn run(&self, command: &str) {
+        self.get::<::redis::Value>(command);
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        let mut keys: Vec<String> = self.get("KEYS *");
+        keys.sort();
+        keys
+    }
+
+    /// How often a command has run, from scripts too.
+    pub fn calls(&self, command: &str) -> u64 {
+        let stats: String = self.get("INFO commandstats");
+        let after = stats.split_once(&format!("cmdstat_{command}:calls="));
+        after.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
+    }
+}
