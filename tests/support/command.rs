@@ -4,6 +4,8 @@ use std::process::Command;
 
 use tempfile::NamedTempFile;
 
+use super::Build;
+
 pub struct Output {
     pub succeeded: bool,
     pub stdout: String,
@@ -44,9 +46,7 @@ impl Output {
 }
 
 pub fn slidegate() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_slidegate"));
-    command.env_remove("SLIDEGATE_WASM").current_dir(super::project(""));
-    command
+    Build::Current.command()
 }
 
 pub struct PolicyFile(NamedTempFile);
@@ -68,7 +68,11 @@ impl PolicyFile {
 
     /// The first of the space-separated words is the subcommand, and this file follows it.
     pub fn command(&self, words: &str) -> Command {
-        let (mut command, mut words) = (slidegate(), words.split(' '));
+        self.command_of(Build::Current, words)
+    }
+
+    pub fn command_of(&self, build: Build, words: &str) -> Command {
+        let (mut command, mut words) = (build.command(), words.split(' '));
         command.arg(words.next().unwrap()).arg(self.path()).args(words);
         command
     }

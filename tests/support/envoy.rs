@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Client, PolicyFile, Process, Response, Upstream, curl, eventually, free_port, program, project,
+    Build, Client, PolicyFile, Process, Response, Upstream, curl, eventually, free_port, program,
     yaml,
 };
 
@@ -30,10 +30,14 @@ pub struct EnvoyBuilder {
 
 impl EnvoyBuilder {
     pub fn new(policy: &str) -> Self {
+        Self::mixed(Build::Current, Build::Current, policy)
+    }
+
+    /// One build renders the bootstrap, and one gives the module.
+    pub fn mixed(renderer: Build, module: Build, policy: &str) -> Self {
         let (port, admin_port, upstream) = (free_port(), free_port(), Upstream::start());
-        let (policy, module) = (PolicyFile::new(policy), project("dist/slidegate.wasm"));
-        assert!(module.exists(), "the module is not built; run `make test`");
-        let mut render = policy.command(&format!(
+        let (policy, module) = (PolicyFile::new(policy), module.module());
+        let mut render = policy.command_of(renderer, &format!(
             "render --listen 127.0.0.1:{port} --admin 127.0.0.1:{admin_port} --upstream 127.0.0.1:{} --wasm",
             upstream.port
         ));
@@ -152,14 +156,17 @@ impl Envoy {
     }
 }
 
-/// A trapped VM is reloaded, so a test could miss it. Every test fails on one.
+/// A trapped VM is reloaded, and a broken invariant is only logged, so a test could miss them.
+/// Every test fails on either.
 impl Drop for Envoy {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             assert!(self.process.is_running(), "Envoy ended");
             let log = self.process.log();
             let is_fatal = |line: &&str| {
-                ["panicked", "Uncaught", "[critical]"].iter().any(|it| line.contains(it))
+                ["panicked", "Uncaught", "[critical]", "internal error"]
+                    .iter()
+                    .any(|it| line.contains(it))
             };
             assert_eq!(log.lines().find(is_fatal), None);
         }
