@@ -52,10 +52,10 @@ test-compatibility: servers module release
 test-matrix: servers module
 	@scripts/tools.sh promtool envoy@1.36.4 envoy@1.40.2 redis-server@7.0 redis-server@8 valkey-server@9
 	ENVOY=$(TOOLS)/envoy@1.36.4/bin/envoy REDIS_SERVER=$(TOOLS)/redis-server@7.0/bin/redis-server \
-		$(CARGO_TEST) --test e2e --test script
+		$(CARGO_TEST) --test e2e --lib
 	ENVOY=$(TOOLS)/envoy@1.40.2/bin/envoy REDIS_SERVER=$(TOOLS)/valkey-server@9/bin/valkey-server \
-		$(CARGO_TEST) --test e2e --test script
-	REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --test script
+		$(CARGO_TEST) --test e2e --lib
+	REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib
 
 test-compose: servers module
 	tests/compose.sh
@@ -69,7 +69,8 @@ test-manifests:
 lint:
 	@scripts/tools.sh wasm-target shellcheck selene actionlint cargo-deny
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test compatibility --test faults --test manifests -- -D warnings
+	cargo clippy --locked --all-targets --features benchmark --test compatibility --test faults --test manifests -- -D warnings
+	cargo clippy --locked --lib -- -D warnings
 	cargo clippy --locked --lib --target $(WASM) -- -D warnings
 	shellcheck --external-sources .ci/run scripts/*.sh tests/*.sh
 	cd lua && selene .
@@ -78,7 +79,7 @@ lint:
 
 bench: servers build release
 	@scripts/tools.sh wrk nginx
-	cargo bench --locked --bench load -- $(ARGS)
+	cargo bench --locked --features benchmark --bench load -- $(ARGS)
 
 generated: command
 	dist/slidegate schema >envoy/policy.schema.json

@@ -1,42 +1,64 @@
 //! Shared rate limits in Redis for stock Envoys.
 //!
 //! Built for `wasm32`, this crate is the Envoy filter. Built natively, it is the `slidegate`
-//! command and [`RateLimiter`], a limiter for use inside one process. The other modules are public
-//! for the project's own tests, and may change.
+//! command and [`RateLimiter`], a limiter for use inside one process.
 
 // A panic in the module takes every request of an Envoy worker with it.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 #![deny(clippy::unreachable, clippy::string_slice, unsafe_code)]
 
-#[doc(hidden)]
-pub mod algorithm;
-#[doc(hidden)]
-pub mod bridge;
 mod canonical;
-#[doc(hidden)]
-pub mod config;
-#[doc(hidden)]
-pub mod limiter;
-#[doc(hidden)]
-pub mod memory;
-#[doc(hidden)]
-pub mod policy;
-#[doc(hidden)]
-pub mod redis;
-#[doc(hidden)]
-pub mod reply;
-#[doc(hidden)]
-pub mod request;
-#[doc(hidden)]
-pub mod telemetry;
+mod id;
+mod invariant;
+mod time;
+mod verdict;
 
-#[cfg(not(target_arch = "wasm32"))]
-#[doc(hidden)]
-pub mod cli;
+// The compiler finds dead code in the build that uses all of a module: for these, the command.
+#[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
+mod config;
+#[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
+mod policy;
+#[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
+mod request;
+
+// For these, the filter.
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
+mod algorithm;
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
+mod bridge;
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, unused_imports))]
+mod engine;
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
+mod reply;
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, unused_imports))]
+mod store;
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, unused_imports))]
+mod telemetry;
+
 #[cfg(target_arch = "wasm32")]
 mod host;
-#[cfg(not(target_arch = "wasm32"))]
-mod rate_limiter;
 
 #[cfg(not(target_arch = "wasm32"))]
+mod cli;
+#[cfg(not(target_arch = "wasm32"))]
+mod rate_limiter;
+#[cfg(test)]
+mod testing;
+
+#[cfg(not(target_arch = "wasm32"))]
+#[doc(hidden)]
+pub use cli::main;
+#[cfg(not(target_arch = "wasm32"))]
 pub use rate_limiter::RateLimiter;
+
+/// What the benchmark needs to time the script by itself.
+#[cfg(feature = "benchmark")]
+#[doc(hidden)]
+pub mod benchmark {
+    pub use crate::algorithm::{Algorithm, Quota};
+    pub use crate::config::RuleId;
+    pub use crate::policy::{Check, CounterKey};
+    pub use crate::store::redis::resp::write_command;
+    pub use crate::store::redis::{Operation, Script, ScriptCall};
+    pub use crate::time::Millis;
+}

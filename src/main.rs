@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    slidegate::cli::main()
+    slidegate::main()
 }

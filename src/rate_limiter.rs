@@ -3,8 +3,9 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::algorithm::{Algorithm, MAX_COUNT, MAX_PERIOD, Millis, Quota};
-use crate::memory::Table;
+use crate::algorithm::{Algorithm, MAX_COUNT, MAX_PERIOD, Quota};
+use crate::store::memory::Table;
+use crate::time::{Millis, Timestamp};
 
 /// Allows each user at most `max_requests` in any span of `window`.
 ///
@@ -31,8 +32,9 @@ impl RateLimiter {
     /// above 10^12 counts as that.
     #[expect(clippy::disallowed_methods, reason = "this is where the library reads the time")]
     pub fn new(max_requests: u64, window: Duration) -> Self {
-        let period =
-            window.as_nanos().div_ceil(1_000_000).clamp(1, (1000 * MAX_PERIOD).into()) as Millis;
+        let period = Millis(
+            window.as_nanos().div_ceil(1_000_000).clamp(1, (MAX_PERIOD * 1000).0.into()) as u64,
+        );
         let quota = Quota {
             algorithm: Algorithm::SlidingWindow,
             limit: max_requests.min(MAX_COUNT),
@@ -43,15 +45,18 @@ impl RateLimiter {
 
     /// Counts a request and returns `true` if the user has room for it. A refusal counts nothing.
     pub fn is_allowed(&self, user_id: impl AsRef<str>) -> bool {
-        // A counter's history starts a millisecond before its first request.
-        self.is_allowed_at(user_id.as_ref(), 1 + self.started.elapsed().as_millis() as Millis)
+        // A counter's history starts a millisecond before its first request, so 0 is too early.
+        self.is_allowed_at(
+            user_id.as_ref(),
+            Timestamp(1 + self.started.elapsed().as_millis() as u64),
+        )
     }
 
-    fn is_allowed_at(&self, user: &str, now: Millis) -> bool {
+    fn is_allowed_at(&self, user: &str, now: Timestamp) -> bool {
         let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
-        !table
-            .update_key(user, &self.quota, now, |it| it.decide(&self.quota, 1, true, now))
-            .refuses()
+        let (reading, _) =
+            table.update_key(user, &self.quota, now, &|it| it.decide(&self.quota, 1, true, now));
+        !reading.refuses()
     }
 }
 
@@ -72,7 +77,7 @@ mod tests {
     #[test]
     fn a_permit_returns_one_window_later() {
         let limiter = RateLimiter::new(1, Duration::from_secs(10));
-        let answers = [1, 10_000, 10_001].map(|now| limiter.is_allowed_at("alice", now));
+        let answers = [1, 10_000, 10_001].map(|now| limiter.is_allowed_at("alice", Timestamp(now)));
         assert_eq!(answers, [true, false, true]);
     }
 
@@ -85,7 +90,7 @@ mod tests {
     fn idle_users_are_forgotten() {
         let limiter = RateLimiter::new(5, Duration::from_millis(100));
         for now in 1..50_000 {
-            limiter.is_allowed_at(&format!("user {now}"), now);
+            limiter.is_allowed_at(&format!("user {now}"), Timestamp(now));
             assert!(limiter.table.lock().unwrap().counters() < 250);
         }
     }

@@ -1,6 +1,21 @@
 //! What is measured: a set-up under a load.
 
-use crate::setups::Setup;
+use crate::support::Build;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Setup {
+    NoFilter,
+    NoMatch,
+    OneRule,
+    ThreeRules,
+    LowLimit,
+    Policies(usize),
+    Cluster,
+    Memory,
+    DistantRedis,
+    Limitador,
+    LimitadorLowLimit,
+}
 
 pub struct Traffic {
     pub clients: usize,
@@ -12,6 +27,7 @@ pub struct Traffic {
 
 pub struct Case {
     pub name: &'static str,
+    pub build: Build,
     pub setup: Setup,
     pub traffic: Traffic,
 }
@@ -23,10 +39,14 @@ const SERIAL: Traffic = Traffic { connections: 1, ..USUAL };
 const MODERATE: Traffic = Traffic { connections: 16, pause_millis: 20, ..USUAL };
 
 const fn case(name: &'static str, setup: Setup, traffic: Traffic) -> Case {
-    Case { name, setup, traffic }
+    Case { name, build: Build::Current, setup, traffic }
 }
 
-pub const CASES: [Case; 18] = [
+const fn released(name: &'static str, setup: Setup, traffic: Traffic) -> Case {
+    Case { name, build: Build::Release, setup, traffic }
+}
+
+pub const CASES: [Case; 23] = [
     case("no filter", Setup::NoFilter, USUAL),
     case("no matching policy", Setup::NoMatch, USUAL),
     case("slidegate, one rule", Setup::OneRule, USUAL),
@@ -45,4 +65,9 @@ pub const CASES: [Case; 18] = [
     case("one connection: Limitador", Setup::Limitador, SERIAL),
     case("moderate: no filter", Setup::NoFilter, MODERATE),
     case("moderate: slidegate, distant Redis", Setup::DistantRedis, MODERATE),
+    released("release, no matching policy", Setup::NoMatch, USUAL),
+    released("release, one rule", Setup::OneRule, USUAL),
+    released("release, three rules", Setup::ThreeRules, USUAL),
+    released("release, memory store", Setup::Memory, USUAL),
+    released("flood: release", Setup::LowLimit, FLOOD),
 ];

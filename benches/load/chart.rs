@@ -1,13 +1,16 @@
 //! Throughput as a bar chart, for `docs/throughput.svg`.
 
 use crate::cases::CASES;
-use crate::report::{Samples, throughput};
+use crate::report::throughput;
+use crate::samples::Samples;
+use crate::support::Build;
 
 const UNIT_WIDTH: f64 = 220.0;
 const ROW_HEIGHT: usize = 24;
 
 pub fn write(samples: &Samples) {
-    let saturating = CASES.iter().filter(|case| case.traffic.connections == 64);
+    let saturating =
+        CASES.iter().filter(|case| case.traffic.connections == 64 && case.build == Build::Current);
     let bars = saturating
         .filter_map(|case| Some((case.name, throughput(samples, case.name, "no filter")?.median)));
     let mut body = vec![

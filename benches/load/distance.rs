@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use crate::report::Spread;
+use crate::samples::Spread;
 use crate::support::now;
 
 /// Waking the relay's threads adds the rest.

@@ -9,6 +9,7 @@ mod cases;
 mod chart;
 mod distance;
 mod report;
+mod samples;
 mod script_cost;
 mod setups;
 mod wrk;
@@ -32,7 +33,7 @@ fn main() {
 
     let mut stage = Stage::new();
     let mut cases: Vec<&Case> =
-        CASES.iter().filter(|it| is_wanted(it.name) && stage.prepare(it.setup)).collect();
+        CASES.iter().filter(|it| is_wanted(it.name) && stage.prepare(it)).collect();
     let mut samples = BTreeMap::<_, Vec<_>>::new();
     let mut rng = fastrand::Rng::with_seed(1);
     // Round 0 warms everything up, and does not count.

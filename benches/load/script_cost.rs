@@ -5,14 +5,12 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
-use slidegate::algorithm::{Algorithm, Millis, Quota};
-use slidegate::policy::{Check, CounterKey};
-use slidegate::redis::{Operation, Script, ScriptCall, resp};
+use slidegate::benchmark::*;
 
-use crate::report::Spread;
+use crate::samples::Spread;
 use crate::support::Redis;
 
-const PERIOD: Millis = 600_000;
+const PERIOD: u64 = 600_000;
 const COUNTERS: usize = 64;
 const BATCH: usize = 16;
 const STEPS: usize = 250;
@@ -29,7 +27,7 @@ struct Subject {
     stream: BufReader<TcpStream>,
     script: Script,
     checks: Vec<Check>,
-    now: Millis,
+    now: u64,
 }
 
 impl Subject {
@@ -38,11 +36,10 @@ impl Subject {
             (Redis::start(), Script::with_clock("return tonumber(redis.call('GET', 'now'))"));
         redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut redis.connect()).unwrap();
         let check = |number| Check {
-            rule: 0,
+            rule: RuleId::FIRST,
             key: CounterKey::untagged(&format!("ratelimit:{{user{number:04}}}:v1:api.user:sw")),
-            quota: Quota { algorithm, limit, period: PERIOD },
+            quota: Quota { algorithm, limit, period: Millis(PERIOD) },
             cost: 1,
-            shadow: false,
         };
         let stream = BufReader::new(TcpStream::connect(("127.0.0.1", redis.port)).unwrap());
         // Far ahead of Redis's own clock, on which keys expire.
@@ -64,13 +61,13 @@ impl Subject {
             // A little under the limit's rate, since permits may come back a resolution late.
             self.now += (PERIOD + PERIOD / 100).div_ceil(self.checks[0].quota.limit);
             let mut commands = Vec::new();
-            resp::write_command(&mut commands, &[b"SET", b"now", self.now.to_string().as_bytes()]);
+            write_command(&mut commands, &[b"SET", b"now", self.now.to_string().as_bytes()]);
             for batch in self.checks.chunks(BATCH) {
                 let mut call = ScriptCall::new(Operation::Decide, BATCH);
                 batch.chunks(1).for_each(|request| call.add_request(request, true));
                 call.write(&mut commands, &self.script, false);
             }
-            resp::write_command(&mut commands, &[b"ECHO", b"finished"]);
+            write_command(&mut commands, &[b"ECHO", b"finished"]);
             self.stream.get_mut().write_all(&commands).unwrap();
             let mut replies = Vec::new();
             while !replies.ends_with(b"finished\r\n") {

@@ -6,30 +6,15 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::cases::Case;
+use crate::cases::{Case, Setup};
 use crate::distance::Distance;
-use crate::report::{Sample, Spread};
+use crate::samples::{Sample, Spread};
 use crate::support::*;
 use crate::wrk;
 
 const SETTINGS: &str = "timeout: 2s, on_error: deny";
 const HIGH: u64 = 1_000_000_000;
 const LOW: u64 = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Setup {
-    NoFilter,
-    NoMatch,
-    OneRule,
-    ThreeRules,
-    LowLimit,
-    Policies(usize),
-    Cluster,
-    Memory,
-    DistantRedis,
-    Limitador,
-    LimitadorLowLimit,
-}
 
 struct Running {
     envoy: Envoy,
@@ -38,7 +23,7 @@ struct Running {
 }
 
 pub struct Stage {
-    running: BTreeMap<Setup, Running>,
+    running: BTreeMap<(Build, Setup), Running>,
     distance: Option<Distance>,
     upstream_port: u16,
     _upstream: Process,
@@ -110,20 +95,20 @@ impl Stage {
     }
 
     /// False if the set-up cannot run here.
-    pub fn prepare(&mut self, setup: Setup) -> bool {
+    pub fn prepare(&mut self, &Case { build, setup, .. }: &Case) -> bool {
         let is_limitador = matches!(setup, Setup::Limitador | Setup::LimitadorLowLimit);
         if is_limitador && Command::new("limitador-server").arg("--version").output().is_err() {
             println!("limitador-server is not on PATH, so a case with {setup:?} is left out.");
             return false;
         }
-        if !self.running.contains_key(&setup) {
-            let running = self.start(setup, is_limitador);
-            self.running.insert(setup, running);
+        if !self.running.contains_key(&(build, setup)) {
+            let running = self.start(build, setup, is_limitador);
+            self.running.insert((build, setup), running);
         }
         true
     }
 
-    fn start(&mut self, setup: Setup, is_limitador: bool) -> Running {
+    fn start(&mut self, build: Build, setup: Setup, is_limitador: bool) -> Running {
         let redis =
             if setup == Setup::Cluster { Cluster::start().nodes } else { vec![Redis::start()] };
         let store = match setup {
@@ -138,15 +123,16 @@ impl Stage {
         };
         let service_port = free_port();
         let service = is_limitador.then(|| self.limitador(setup, service_port, redis[0].port));
-        let builder = EnvoyBuilder::new(&(store + &policies(setup))).edit(|bootstrap| {
-            *endpoint_port(&mut bootstrap["static_resources"]["clusters"][0]) =
-                self.upstream_port.into();
-            if setup == Setup::NoFilter {
-                http_filters(bootstrap).remove(0);
-            } else if is_limitador {
-                use_rate_limit_service(bootstrap, service_port);
-            }
-        });
+        let builder =
+            EnvoyBuilder::mixed(build, build, &(store + &policies(setup))).edit(|bootstrap| {
+                *endpoint_port(&mut bootstrap["static_resources"]["clusters"][0]) =
+                    self.upstream_port.into();
+                if setup == Setup::NoFilter {
+                    http_filters(bootstrap).remove(0);
+                } else if is_limitador {
+                    use_rate_limit_service(bootstrap, service_port);
+                }
+            });
         let envoy =
             if setup == Setup::Cluster { builder.start().await_redis() } else { builder.start() };
         let reply = envoy.curl(wrk::PATH, &["-H", "X-User-Id: first"]);
@@ -171,7 +157,7 @@ impl Stage {
     }
 
     pub fn measure(&self, case: &Case, seconds: usize) -> Sample {
-        let Running { envoy, redis, service } = &self.running[&case.setup];
+        let Running { envoy, redis, service } = &self.running[&(case.build, case.setup)];
         let read = || {
             let statuses = envoy.admin("/stats?filter=^http.ingress.downstream_rq_[245]xx");
             let statuses: Vec<f64> = statuses

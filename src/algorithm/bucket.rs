@@ -1,6 +1,7 @@
 //! A level that drains at a constant rate, in exact integers. Twin of `lua/bucket.lua`.
 
-use super::{Millis, Quota};
+use super::quota::Quota;
+use crate::time::{Millis, Timestamp};
 
 /// Counts and times stop here (317 years), which keeps them exact as Lua's doubles.
 const CEILING: u64 = 10_000_000_000_000;
@@ -12,20 +13,21 @@ pub fn multiply_divide(a: u64, b: u64, extra: u64, divisor: u64) -> (u64, u64) {
     ((product / divisor).min(CEILING.into()) as u64, (product % divisor) as u64)
 }
 
-/// The true level is `used - drained / period`.
+/// The true level at `time` is `used - drained / period`. Keeping the fraction as an integer means
+/// that no rounding adds up, however often the bucket is read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bucket {
-    pub time: Millis,
+    pub time: Timestamp,
     pub used: u64,
     pub drained: u64,
     pub limit: u64,
     pub period: Millis,
     /// Since when the bucket has drained at this rate.
-    pub since: Millis,
+    pub since: Timestamp,
 }
 
 impl Bucket {
-    pub fn new(quota: &Quota, now: Millis) -> Self {
+    pub fn new(quota: &Quota, now: Timestamp) -> Self {
         Self {
             time: now,
             used: 0,
@@ -38,24 +40,24 @@ impl Bucket {
 
     pub fn from_numbers(numbers: &mut impl Iterator<Item = u64>) -> Option<Self> {
         Some(Self {
-            time: numbers.next()?,
+            time: Timestamp(numbers.next()?),
             used: numbers.next()?,
             drained: numbers.next()?,
             limit: numbers.next()?,
-            period: numbers.next()?,
-            since: numbers.next()?,
+            period: Millis(numbers.next()?),
+            since: Timestamp(numbers.next()?),
         })
     }
 
     pub fn numbers(&self) -> [u64; 6] {
-        [self.time, self.used, self.drained, self.limit, self.period, self.since]
+        [self.time.0, self.used, self.drained, self.limit, self.period.0, self.since.0]
     }
 
     /// The bucket as it is at `now`.
-    pub fn at(mut self, now: Millis) -> Self {
+    pub fn at(mut self, now: Timestamp) -> Self {
         if now > self.time {
             let (whole, part) =
-                multiply_divide(now - self.time, self.limit, self.drained, self.period);
+                multiply_divide(now.since(self.time).0, self.limit, self.drained, self.period.0);
             self.time = now;
             self.drained = part;
             self.lower(whole);
@@ -71,7 +73,7 @@ impl Bucket {
     }
 
     /// Time that has passed drains at the old rate, and time to come at the new one.
-    pub fn adopt(&mut self, quota: &Quota, now: Millis) {
+    pub fn adopt(&mut self, quota: &Quota, now: Timestamp) {
         if (self.limit, self.period) != (quota.limit, quota.period) {
             let old = self.at(now);
             let drained = if old.period == quota.period { old.drained } else { 0 };
@@ -79,11 +81,12 @@ impl Bucket {
         }
     }
 
-    pub fn falls_to(&self, level: u64) -> Millis {
+    pub fn falls_to(&self, level: u64) -> Timestamp {
         if self.used <= level {
             return self.time;
         }
-        let rounding = (self.period + self.limit).saturating_sub(self.drained + 1);
-        self.time + multiply_divide(self.used - level - 1, self.period, rounding, self.limit).0
+        let rounding = (self.period.0 + self.limit).saturating_sub(self.drained + 1);
+        let (wait, _) = multiply_divide(self.used - level - 1, self.period.0, rounding, self.limit);
+        self.time + Millis(wait)
     }
 }

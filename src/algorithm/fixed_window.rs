@@ -1,16 +1,19 @@
 //! The fixed window, on a period or on the calendar. Twin of `lua/fixed_window.lua`.
 
-use super::{Algorithm, Meter, Millis, Quota, Receipt};
+use super::meter::Meter;
+use super::quota::{Algorithm, Quota};
+use super::reading::Receipt;
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FixedWindow {
     /// When the window's first request came.
-    opened: Millis,
-    closes: Millis,
+    opened: Timestamp,
+    closes: Timestamp,
     used: u64,
 }
 
-fn closing_time(quota: &Quota, opened: Millis) -> Millis {
+fn closing_time(quota: &Quota, opened: Timestamp) -> Timestamp {
     match quota.algorithm {
         Algorithm::Calendar(unit) => unit.next_boundary(opened),
         _ => opened + quota.period,
@@ -19,13 +22,17 @@ fn closing_time(quota: &Quota, opened: Millis) -> Millis {
 
 impl FixedWindow {
     pub fn from_numbers(mut numbers: impl Iterator<Item = u64>) -> Option<Self> {
-        Some(Self { opened: numbers.next()?, closes: numbers.next()?, used: numbers.next()? })
+        Some(Self {
+            opened: Timestamp(numbers.next()?),
+            closes: Timestamp(numbers.next()?),
+            used: numbers.next()?,
+        })
     }
 }
 
 impl Meter for FixedWindow {
-    fn adopt(&mut self, quota: &Quota, now: Millis) {
-        if self.closes > 0 {
+    fn adopt(&mut self, quota: &Quota, now: Timestamp) {
+        if self.closes > Timestamp::EPOCH {
             self.closes = closing_time(quota, self.opened);
         }
         // A shorter period may have closed the window, and a longer one does not reopen it.
@@ -34,15 +41,15 @@ impl Meter for FixedWindow {
         }
     }
 
-    fn used(&self, _: &Quota, now: Millis) -> u64 {
+    fn used(&self, _: &Quota, now: Timestamp) -> u64 {
         if now < self.closes { self.used } else { 0 }
     }
 
-    fn falls_to(&self, _: &Quota, _: Millis, _: u64) -> Millis {
+    fn falls_to(&self, _: &Quota, _: Timestamp, _: u64) -> Timestamp {
         self.closes
     }
 
-    fn charge(&mut self, quota: &Quota, now: Millis, cost: u64) -> Receipt {
+    fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt {
         if now >= self.closes {
             *self = Self { opened: now, closes: closing_time(quota, now), used: 0 };
         }
@@ -50,17 +57,17 @@ impl Meter for FixedWindow {
         Receipt { at: self.opened, mark: 0 }
     }
 
-    fn refund(&mut self, _: &Quota, _: Millis, cost: u64, receipt: Receipt) {
+    fn refund(&mut self, _: &Quota, _: Timestamp, cost: u64, receipt: Receipt) {
         if receipt.at == self.opened {
             self.used = self.used.saturating_sub(cost);
         }
     }
 
-    fn expires_at(&self) -> Millis {
+    fn expires_at(&self) -> Timestamp {
         self.closes
     }
 
     fn to_numbers(&self, put: &mut dyn FnMut(u64)) {
-        [self.opened, self.closes, self.used].into_iter().for_each(put);
+        [self.opened.0, self.closes.0, self.used].into_iter().for_each(put);
     }
 }

@@ -1,8 +1,12 @@
 //! The leaky bucket. Twin of `lua/leaky_bucket.lua`.
 
 use super::bucket::Bucket;
-use super::{Meter, Millis, Quota, Receipt};
+use super::meter::Meter;
+use super::quota::Quota;
+use super::reading::Receipt;
+use crate::time::Timestamp;
 
+/// Running totals wrap here, which keeps them exact as Lua's doubles.
 const WRAP: u64 = 1 << 52;
 
 /// Holds the backlog. A request's turn comes when all that was ahead of it has drained.
@@ -14,7 +18,7 @@ pub struct LeakyBucket {
 }
 
 impl LeakyBucket {
-    pub fn new(quota: &Quota, now: Millis) -> Self {
+    pub fn new(quota: &Quota, now: Timestamp) -> Self {
         Self { backlog: Bucket::new(quota, now), tail: 0 }
     }
 
@@ -24,19 +28,19 @@ impl LeakyBucket {
 }
 
 impl Meter for LeakyBucket {
-    fn adopt(&mut self, quota: &Quota, now: Millis) {
+    fn adopt(&mut self, quota: &Quota, now: Timestamp) {
         self.backlog.adopt(quota, now);
     }
 
-    fn used(&self, _: &Quota, now: Millis) -> u64 {
+    fn used(&self, _: &Quota, now: Timestamp) -> u64 {
         self.backlog.at(now).used
     }
 
-    fn falls_to(&self, _: &Quota, now: Millis, level: u64) -> Millis {
+    fn falls_to(&self, _: &Quota, now: Timestamp, level: u64) -> Timestamp {
         self.backlog.at(now).falls_to(level)
     }
 
-    fn charge(&mut self, _: &Quota, now: Millis, cost: u64) -> Receipt {
+    fn charge(&mut self, _: &Quota, now: Timestamp, cost: u64) -> Receipt {
         self.backlog = self.backlog.at(now);
         self.backlog.used += cost;
         self.tail = (self.tail + cost) % WRAP;
@@ -44,7 +48,7 @@ impl Meter for LeakyBucket {
     }
 
     /// Requests behind this one have their turns already, so only the last place can be freed.
-    fn refund(&mut self, _: &Quota, now: Millis, cost: u64, receipt: Receipt) {
+    fn refund(&mut self, _: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
         if receipt.mark == self.tail && receipt.at >= self.backlog.since {
             self.backlog = self.backlog.at(now);
             self.backlog.lower(cost);
@@ -52,7 +56,7 @@ impl Meter for LeakyBucket {
         }
     }
 
-    fn expires_at(&self) -> Millis {
+    fn expires_at(&self) -> Timestamp {
         self.backlog.falls_to(0)
     }
 

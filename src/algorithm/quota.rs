@@ -1,13 +1,14 @@
 //! What a counter allows.
 
-use super::{Calendar, Millis};
+use super::calendar::Calendar;
+use crate::time::Millis;
 
 /// The largest limit, burst, queue or constant cost. The Lua arithmetic is exact up to here.
 pub const MAX_COUNT: u64 = 1_000_000_000_000;
 /// The longest period: 366 days.
-pub const MAX_PERIOD: Millis = 366 * 86_400_000;
+pub const MAX_PERIOD: Millis = Millis(366 * Millis::DAY.0);
 /// The longest that a leaky bucket holds a request.
-pub const MAX_DELAY: Millis = 60_000;
+pub const MAX_DELAY: Millis = Millis::seconds(60);
 
 /// How a counter gives permits back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,7 +52,8 @@ impl Quota {
     pub fn remaining(&self, used: u64) -> u64 {
         let mut room = self.capacity();
         if self.holds_requests() {
-            room = room.min(MAX_DELAY * self.limit / self.period.max(1) + 1);
+            // A place whose turn is further off than the longest delay cannot be taken.
+            room = room.min(MAX_DELAY.0 * self.limit / self.period.0.max(1) + 1);
         }
         room.saturating_sub(used)
     }

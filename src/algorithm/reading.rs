@@ -1,33 +1,36 @@
 //! What a counter answers.
 
-use super::Millis;
+use crate::time::{Millis, Timestamp};
 
-/// Identifies a charge, so that it can be refunded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Lets a counter find a charge again, so that it can be refunded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Receipt {
     /// The time of the charge; for a fixed window, the time that the window opened.
-    pub at: Millis,
+    pub at: Timestamp,
     /// The charge's place in a leaky bucket's queue.
     pub mark: u64,
 }
 
-/// What became of one cost on one counter.
+/// Whether a counter has room for a cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// Spent. The request may go after `delay`.
-    Charged { receipt: Receipt, delay: Millis },
-    /// There is room, but nothing was spent.
-    Room,
-    /// There will be room after this long.
-    Wait(Millis),
+pub enum Fit {
+    /// It has. A request that was charged in a leaky bucket may go on after `delay`.
+    Now { delay: Millis },
+    /// It will have after this long.
+    After(Millis),
     /// The cost is more than the counter can ever hold.
     Never,
+}
+
+impl Fit {
+    pub const AT_ONCE: Self = Self::Now { delay: Millis::ZERO };
 }
 
 /// A counter's state after a decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
-    pub outcome: Outcome,
+    pub fit: Fit,
+    /// With the cost, if that was charged.
     pub used: u64,
     /// How long until the counter has more room. Zero if it is empty.
     pub reset: Millis,
@@ -35,31 +38,24 @@ pub struct Reading {
 
 impl Reading {
     /// The refusal that needs no counter.
-    pub const NEVER: Self = Self { outcome: Outcome::Never, used: 0, reset: 0 };
+    pub const NEVER: Self = Self { fit: Fit::Never, used: 0, reset: Millis::ZERO };
 
     pub fn refuses(&self) -> bool {
-        matches!(self.outcome, Outcome::Wait(_) | Outcome::Never)
-    }
-
-    pub fn receipt(&self) -> Option<Receipt> {
-        match self.outcome {
-            Outcome::Charged { receipt, .. } => Some(receipt),
-            _ => None,
-        }
+        !matches!(self.fit, Fit::Now { .. })
     }
 
     /// This reading without the charge that it reports.
     pub fn refunded(self, cost: u64) -> Self {
         let used = self.used.saturating_sub(cost);
-        Self { outcome: Outcome::Room, used, reset: if used == 0 { 0 } else { self.reset } }
+        Self { fit: Fit::AT_ONCE, used, reset: if used == 0 { Millis::ZERO } else { self.reset } }
     }
 
     /// This reading as it stands `elapsed` later.
     pub fn aged(self, elapsed: Millis) -> Self {
-        let outcome = match self.outcome {
-            Outcome::Wait(wait) => Outcome::Wait(wait.saturating_sub(elapsed)),
+        let fit = match self.fit {
+            Fit::After(wait) => Fit::After(wait.saturating_sub(elapsed)),
             other => other,
         };
-        Self { outcome, reset: self.reset.saturating_sub(elapsed), ..self }
+        Self { fit, reset: self.reset.saturating_sub(elapsed), ..self }
     }
 }

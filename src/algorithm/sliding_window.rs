@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::{Meter, Millis, Quota, Receipt};
+use super::meter::Meter;
+use super::quota::Quota;
+use super::reading::Receipt;
+use crate::time::{Millis, Timestamp};
 
 /// A period is cut into at most this many entries.
 const SLICES: u64 = 120;
@@ -11,64 +14,71 @@ const MAX_ENTRIES: usize = 125;
 /// Running totals in Redis wrap at 2^52, so the history kept must stay well below that.
 const MAX_HISTORY: u64 = 1 << 51;
 
+fn slice_of(period: Millis) -> Millis {
+    Millis(period.0.div_ceil(SLICES).max(1))
+}
+
+/// The cost of the requests of one slice, dated at the last of them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Entry {
-    time: Millis,
+    time: Timestamp,
     cost: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlidingWindow {
-    /// The longest period in recent use. History is kept this long.
+    /// A rule's period can differ from one request to the next. History is kept for the longest
+    /// period in recent use, so that a request with a short one does not erase what the others see.
     horizon: Millis,
-    horizon_lapses: Millis,
+    /// When the horizon shrinks to the current period, unless a request renews it first.
+    horizon_lapses: Timestamp,
     /// Nothing is known of this time or earlier.
-    baseline: Millis,
+    baseline: Timestamp,
     entries: VecDeque<Entry>,
     /// The sum of all entries.
     total: u64,
 }
 
 impl SlidingWindow {
-    pub fn new(quota: &Quota, now: Millis) -> Self {
+    pub fn new(quota: &Quota, now: Timestamp) -> Self {
         Self {
             horizon: quota.period,
-            horizon_lapses: now + 2 * quota.period,
-            baseline: now.saturating_sub(1),
+            horizon_lapses: now + quota.period * 2,
+            baseline: Timestamp(now.0.saturating_sub(1)),
             entries: VecDeque::new(),
             total: 0,
         }
     }
 
     pub fn from_numbers(mut numbers: impl Iterator<Item = u64>) -> Option<Self> {
-        let (horizon, horizon_lapses) = (numbers.next()?, numbers.next()?);
-        let baseline = numbers.next()?;
+        let (horizon, horizon_lapses) = (Millis(numbers.next()?), Timestamp(numbers.next()?));
+        let baseline = Timestamp(numbers.next()?);
         let (mut entries, mut time, mut total) = (VecDeque::new(), baseline, 0);
         while let Some(gap) = numbers.next() {
             let cost = numbers.next()?;
-            time += gap;
+            time = time + Millis(gap);
             total += cost;
             entries.push_back(Entry { time, cost });
         }
         Some(Self { horizon, horizon_lapses, baseline, entries, total })
     }
 
-    fn newest(&self) -> Millis {
+    fn newest(&self) -> Timestamp {
         self.entries.back().map_or(self.baseline, |entry| entry.time)
     }
 
     /// Stored time never moves backwards.
-    fn clamp(&self, now: Millis) -> Millis {
-        now.max(self.newest()).max(self.baseline + 1)
+    fn clamp(&self, now: Timestamp) -> Timestamp {
+        now.max(self.newest()).max(self.baseline + Millis(1))
     }
 
     /// How many of the oldest entries have left the window.
-    fn expired(&self, period: Millis, now: Millis) -> usize {
+    fn expired(&self, period: Millis, now: Timestamp) -> usize {
         let now = self.clamp(now);
         self.entries.iter().take_while(|entry| entry.time + period <= now).count()
     }
 
-    fn trim(&mut self, quota: &Quota, now: Millis) {
+    fn trim(&mut self, quota: &Quota, now: Timestamp) {
         let keep = if self.total > MAX_HISTORY { quota.period } else { self.horizon };
         for entry in self.entries.drain(..self.expired(keep, now)) {
             self.baseline = entry.time;
@@ -77,12 +87,12 @@ impl SlidingWindow {
     }
 
     /// Moves one entry's permits to the next, so they come back late and never early.
-    fn fold_closest_pair(&mut self, quota: &Quota, now: Millis) {
+    fn fold_closest_pair(&mut self, quota: &Quota, now: Timestamp) {
         // Folding across the window's edge would bring expired permits back into it.
         let edge = self.expired(quota.period, now);
         let closest = (self.entries.iter().zip(self.entries.iter().skip(1)).enumerate())
             .filter(|(index, _)| index + 1 != edge)
-            .min_by_key(|(_, (earlier, later))| later.time - earlier.time)
+            .min_by_key(|(_, (earlier, later))| later.time.since(earlier.time))
             .map(|(index, _)| index);
         if let Some(index) = closest
             && let Some(earlier) = self.entries.remove(index)
@@ -94,36 +104,35 @@ impl SlidingWindow {
 }
 
 impl Meter for SlidingWindow {
-    fn adopt(&mut self, quota: &Quota, now: Millis) {
+    fn adopt(&mut self, quota: &Quota, now: Timestamp) {
         let now = self.clamp(now);
         let renews = quota.period == self.horizon && self.horizon_lapses < now + quota.period;
         if renews || quota.period > self.horizon || now >= self.horizon_lapses {
             self.horizon = quota.period;
-            self.horizon_lapses = now + 2 * quota.period;
+            self.horizon_lapses = now + quota.period * 2;
         }
     }
 
-    fn used(&self, quota: &Quota, now: Millis) -> u64 {
+    fn used(&self, quota: &Quota, now: Timestamp) -> u64 {
         let expired = self.entries.iter().take(self.expired(quota.period, now));
         self.total - expired.map(|entry| entry.cost).sum::<u64>()
     }
 
-    fn falls_to(&self, quota: &Quota, _: Millis, level: u64) -> Millis {
+    fn falls_to(&self, quota: &Quota, _: Timestamp, level: u64) -> Timestamp {
         let mut left = self.total;
         let enough = self.entries.iter().find(|entry| {
             left -= entry.cost;
             left <= level
         });
-        enough.map_or(0, |entry| entry.time + quota.period)
+        enough.map_or(Timestamp::EPOCH, |entry| entry.time + quota.period)
     }
 
-    fn charge(&mut self, quota: &Quota, now: Millis, cost: u64) -> Receipt {
+    fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt {
         let now = self.clamp(now);
-        let resolution =
-            if quota.limit <= SLICES { 1 } else { quota.period.div_ceil(SLICES).max(1) };
+        let resolution = if quota.limit <= SLICES { Millis(1) } else { slice_of(quota.period) };
         self.trim(quota, now);
         match self.entries.back_mut() {
-            Some(newest) if newest.time / resolution == now / resolution => {
+            Some(newest) if newest.time >= now.rounded_down(resolution) => {
                 *newest = Entry { time: now, cost: newest.cost + cost };
             }
             _ => {
@@ -137,7 +146,7 @@ impl Meter for SlidingWindow {
         Receipt { at: now, mark: 0 }
     }
 
-    fn refund(&mut self, quota: &Quota, now: Millis, cost: u64, receipt: Receipt) {
+    fn refund(&mut self, quota: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
         if receipt.at <= self.baseline || receipt.at + quota.period <= self.clamp(now) {
             return;
         }
@@ -152,17 +161,17 @@ impl Meter for SlidingWindow {
         }
     }
 
-    fn expires_at(&self) -> Millis {
+    fn expires_at(&self) -> Timestamp {
         // Rounded up, so that Redis is spared an expiry command for most charges.
-        let step = self.horizon.div_ceil(SLICES).max(1);
-        (self.newest() / step + 1) * step + self.horizon
+        let step = slice_of(self.horizon);
+        self.newest().rounded_down(step) + step + self.horizon
     }
 
     fn to_numbers(&self, put: &mut dyn FnMut(u64)) {
-        [self.horizon, self.horizon_lapses, self.baseline].into_iter().for_each(&mut *put);
+        [self.horizon.0, self.horizon_lapses.0, self.baseline.0].into_iter().for_each(&mut *put);
         let mut previous = self.baseline;
         for entry in &self.entries {
-            put(entry.time - previous);
+            put(entry.time.since(previous).0);
             put(entry.cost);
             previous = entry.time;
         }

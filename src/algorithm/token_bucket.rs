@@ -1,44 +1,48 @@
 //! The token bucket. Twin of `lua/token_bucket.lua`.
 
 use super::bucket::{Bucket, multiply_divide};
-use super::{Meter, Millis, Quota, Receipt};
+use super::meter::Meter;
+use super::quota::Quota;
+use super::reading::Receipt;
+use crate::time::Timestamp;
 
 /// Holds the tokens that are missing, so that a changed burst keeps the count.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TokenBucket(pub Bucket);
 
 impl Meter for TokenBucket {
-    fn adopt(&mut self, quota: &Quota, now: Millis) {
+    fn adopt(&mut self, quota: &Quota, now: Timestamp) {
         self.0.adopt(quota, now);
     }
 
-    fn used(&self, _: &Quota, now: Millis) -> u64 {
+    fn used(&self, _: &Quota, now: Timestamp) -> u64 {
         self.0.at(now).used
     }
 
-    fn falls_to(&self, _: &Quota, now: Millis, level: u64) -> Millis {
+    fn falls_to(&self, _: &Quota, now: Timestamp, level: u64) -> Timestamp {
         self.0.at(now).falls_to(level)
     }
 
-    fn charge(&mut self, _: &Quota, now: Millis, cost: u64) -> Receipt {
+    fn charge(&mut self, _: &Quota, now: Timestamp, cost: u64) -> Receipt {
         self.0 = self.0.at(now);
         self.0.used += cost;
         Receipt { at: self.0.time, mark: 0 }
     }
 
-    /// What has refilled since may be this very charge, so only the rest comes back.
-    fn refund(&mut self, _: &Quota, now: Millis, cost: u64, receipt: Receipt) {
+    /// The tokens that have come back since the charge may be the very ones that it took. Giving
+    /// those back again would let the bucket admit too much, so only the rest is refunded.
+    fn refund(&mut self, _: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
         let mut bucket = self.0.at(now);
         if !(bucket.since..=bucket.time).contains(&receipt.at) {
             return;
         }
         let (mut refilled, part) =
-            multiply_divide(bucket.time - receipt.at, bucket.limit, 0, bucket.period);
+            multiply_divide(bucket.time.since(receipt.at).0, bucket.limit, 0, bucket.period.0);
         if refilled >= cost {
             return;
         }
         if part > bucket.drained {
-            bucket.drained += bucket.period;
+            bucket.drained += bucket.period.0;
             refilled += 1;
         }
         bucket.drained -= part;
@@ -46,7 +50,7 @@ impl Meter for TokenBucket {
         self.0 = bucket;
     }
 
-    fn expires_at(&self) -> Millis {
+    fn expires_at(&self) -> Timestamp {
         self.0.falls_to(0)
     }
 

@@ -4,7 +4,10 @@
 //! that many replies. Bytes that pass through stay in Envoy's buffers: the bridge only says what to
 //! cut from the front of a piece, or to put there.
 
-use crate::redis::resp::{self, ParseError};
+#[cfg(test)]
+mod tests;
+
+use crate::store::redis::resp::{self, ParseError};
 
 /// A request's head is never longer, so no more of a piece needs to be read.
 pub const MAX_HEAD: usize = 4096;

@@ -39,8 +39,7 @@ struct ShownRule {
 
 pub fn execute(args: &Args) -> Result<String> {
     let config = load(&args.file)?.config;
-    let rules =
-        config.rules.iter().enumerate().map(|(id, rule)| show(&config, rule, config.is_shadow(id)));
+    let rules = config.rules().map(|(id, rule)| show(&config, rule, config.is_shadow(id)));
     let mut warnings = warnings(&config);
     warnings.extend(password_newline(&config));
     args.format.show(&Checked { rules: rules.collect(), warnings }, |checked| {

@@ -8,8 +8,8 @@ use super::output::lines;
 use super::servers::Servers;
 use crate::config::{AttributeId, Config, OnMissing, Rule};
 use crate::policy::{CounterKey, Lookup};
-use crate::redis::resp::Reply;
 use crate::request::{Attributes, GivenRequest};
+use crate::store::redis::resp::Reply;
 
 #[derive(Serialize)]
 pub struct Skipped {
@@ -33,7 +33,7 @@ pub fn client_attributes<'a>(
     request: &'a GivenRequest,
     servers: &mut Servers,
 ) -> Result<Attributes<'a>> {
-    let mut attributes = request.attributes(config);
+    let mut attributes = Attributes::new(config, request);
     for (id, _) in config.attributes.iter() {
         let Some(lookup) = Lookup::new(id, &attributes).filter(|_| !attributes.is_given(id)) else {
             continue;
@@ -42,7 +42,7 @@ pub fn client_attributes<'a>(
             Reply::Bytes(value) if value.len() <= Lookup::MAX_BYTES => Some(value.to_vec()),
             _ => Some(Vec::new()),
         };
-        let values = servers.ask(&command(&lookup.command(config)), read)?;
+        let values = servers.ask(&command(&lookup.command()), read)?;
         attributes
             .give(id, values.iter().find(|value| !value.is_empty()).map_or(&[], |value| value));
     }

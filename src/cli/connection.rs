@@ -14,8 +14,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use crate::config::{Endpoint, Password, Redis, Tls};
-use crate::redis::Failure;
-use crate::redis::resp::{self, ParseError, Reply};
+use crate::store::redis::Failure;
+use crate::store::redis::resp::{self, ParseError, Reply};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

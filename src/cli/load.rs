@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -13,7 +12,7 @@ use crate::config::{Config, MAX_DOCUMENT_BYTES, check_size, parse_json, without_
 
 pub struct PolicyFile {
     pub tree: Value,
-    pub config: Rc<Config>,
+    pub config: Config,
 }
 
 /// Reads UTF-8, or the encoding that a byte-order mark names.
@@ -34,7 +33,7 @@ fn read(path: &Path) -> Result<PolicyFile> {
     let tree = if is_json { parse_json(text.as_bytes())? } else { parse_yaml(&text)? };
     // Anchors and digests can make the document that Envoy gets larger than the file.
     check_size(without_secrets(&tree).to_string().len())?;
-    Ok(PolicyFile { config: Rc::new(Config::from_tree(&tree)?), tree })
+    Ok(PolicyFile { config: Config::from_tree(&tree)?, tree })
 }
 
 fn parse_yaml(text: &str) -> Result<Value> {

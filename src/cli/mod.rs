@@ -18,8 +18,10 @@ mod status;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::invariant;
 
 /// Shared rate limits in Redis for stock Envoys.
 #[derive(Parser)]
@@ -83,7 +85,8 @@ pub fn main() -> ExitCode {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     };
-    match execute(Cli::parse().command).and_then(print) {
+    let result = execute(Cli::parse().command).and_then(print);
+    match invariant::take_broken().map_or(result, |broken| Err(anyhow!("{broken}"))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

@@ -11,7 +11,7 @@ use super::given_values::{name_and_value, request_with};
 use super::load::load;
 use super::output::{Format, lines};
 use super::servers::Servers;
-use crate::redis::resp::Reply;
+use crate::store::redis::resp::Reply;
 
 #[derive(clap::Args)]
 #[command(
@@ -51,7 +51,8 @@ struct Cleared {
 pub fn execute(args: &Args) -> Result<String> {
     let config = load(&args.file)?.config;
     let is_wanted = |name: &String| args.rule.as_ref().is_none_or(|wanted| wanted == name);
-    let rules: Vec<_> = config.rules.iter().filter(|rule| is_wanted(&rule.name)).collect();
+    let rules: Vec<_> =
+        config.rules().map(|(_, rule)| rule).filter(|rule| is_wanted(&rule.name)).collect();
     ensure!(
         !rules.is_empty(),
         "no such rule; `slidegate check {}` lists them",

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 
 use super::connection::{Connection, command, first_success};
 use crate::config::{Config, Endpoint, Mode, Redis};
-use crate::redis::Failure;
-use crate::redis::resp::{self, Reply};
+use crate::store::redis::Failure;
+use crate::store::redis::resp::{self, Reply};
 
 const MAX_REDIRECTS: usize = 5;
 

@@ -11,9 +11,9 @@ use super::load::load;
 use super::output::{Format, ShownQuota, lines, table};
 use super::servers::Servers;
 use crate::algorithm::Reading;
-use crate::policy::{Check, resolve_quota};
-use crate::redis::resp::Reply;
-use crate::redis::{Operation, Readings, Script, ScriptCall};
+use crate::policy::{Check, Trace, resolve_quota};
+use crate::store::redis::resp::Reply;
+use crate::store::redis::{Operation, Script, ScriptCall, ScriptReply};
 
 #[derive(clap::Args)]
 #[command(after_help = "Shows the rules whose segment is fully given.
@@ -56,7 +56,7 @@ pub fn execute(args: &Args) -> Result<String> {
     let attributes = client_attributes(&config, &request, &mut servers)?;
 
     let (mut status, mut found, script) = (Status::default(), 0, Script::default());
-    for (id, rule) in config.rules.iter().enumerate() {
+    for (id, rule) in config.rules() {
         let name = rule.name.clone();
         let Ok(key) = counter_key(rule, &attributes).map_err(|it| status.skipped.push(it)) else {
             continue;
@@ -68,13 +68,13 @@ pub fn execute(args: &Args) -> Result<String> {
                 "{name} shows its default; give {absent}=VALUE for the client's own"
             ));
         }
-        let Some(quota) = resolve_quota(rule, &attributes, &mut Vec::new()) else {
+        let Some(quota) = resolve_quota(rule, &attributes, &mut Trace::default()) else {
             status
                 .skipped
                 .push(Skipped { rule: name, reason: "is unlimited for this client".to_owned() });
             continue;
         };
-        let check = Check { rule: id, key, quota, cost: 1, shadow: false };
+        let check = Check { rule: id, key, quota, cost: 1 };
         let Reading { used, reset, .. } = inspect(&mut servers, &script, &check)?;
         status.counters.push(ShownCounter {
             rule: name,
@@ -82,7 +82,7 @@ pub fn execute(args: &Args) -> Result<String> {
             quota: quota.into(),
             used,
             remaining: quota.remaining(used),
-            reset_seconds: reset.div_ceil(1000),
+            reset_seconds: reset.whole_seconds(),
         });
     }
     ensure_some(found, &status.skipped)?;
@@ -97,7 +97,7 @@ fn inspect(servers: &mut Servers, script: &Script, check: &Check) -> Result<Read
     let (mut call, mut request) = (ScriptCall::new(Operation::Inspect, 1), Vec::new());
     call.add_request(checks, false);
     call.write(&mut request, script, true);
-    let read = |reply: Reply| Readings::new(&reply)?.next_request(checks)?.pop();
+    let read = |reply: Reply| Some(ScriptReply::new(&reply)?.next_request(checks)?.pop()?.0);
     servers.ask(&request, read)?.into_iter().max_by_key(|reading| reading.used).context("no server")
 }
 

@@ -4,7 +4,8 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::shapes::Text;
-use crate::algorithm::{MAX_COUNT, MAX_PERIOD, Millis};
+use crate::algorithm::{MAX_COUNT, MAX_PERIOD};
+use crate::time::Millis;
 
 /// A value that a rule can take from an attribute.
 pub trait Amount: Copy + Display {
@@ -42,7 +43,7 @@ pub fn duration(text: &str, least: Millis, most: Millis) -> Result<Millis, Strin
     };
     length
         .filter(|length| length.subsec_nanos() % 1_000_000 == 0)
-        .and_then(|length| Millis::try_from(length.as_millis()).ok())
+        .and_then(|length| length.as_millis().try_into().ok().map(Millis))
         .filter(|millis| (least..=most).contains(millis))
         .ok_or_else(|| {
             let (least, most) = (Period(least), Period(most));
@@ -133,7 +134,7 @@ pub struct Period(pub Millis);
 
 impl Amount for Period {
     fn parse(text: &str) -> Result<Self, String> {
-        duration(text, 1, MAX_PERIOD).map(Self)
+        duration(text, Millis(1), MAX_PERIOD).map(Self)
     }
 }
 
@@ -141,9 +142,10 @@ impl Amount for Period {
 impl Display for Period {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+        let Self(Millis(millis)) = *self;
         let exact =
-            units.into_iter().find(|(length, _)| self.0 > 0 && self.0.is_multiple_of(*length));
+            units.into_iter().find(|(length, _)| millis > 0 && millis.is_multiple_of(*length));
         let (length, unit) = exact.unwrap_or((1, "ms"));
-        write!(out, "{}{unit}", self.0 / length)
+        write!(out, "{}{unit}", millis / length)
     }
 }

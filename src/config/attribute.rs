@@ -1,6 +1,7 @@
 //! Named values, and where they come from.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,7 +9,9 @@ use serde::Deserialize;
 use super::amounts::{duration, parse_or};
 use super::error::{ConfigError, Result, Within, ensure};
 use super::shapes::{OneOrMany, Text};
-use crate::algorithm::{MAX_PERIOD, Millis};
+use crate::algorithm::MAX_PERIOD;
+use crate::invariant::Required;
+use crate::time::Millis;
 
 const MAX_ATTRIBUTES: usize = 256;
 const JWT_FILTER: &str = "envoy.filters.http.jwt_authn";
@@ -46,13 +49,18 @@ pub struct AttributeSection {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AttributeId(pub usize);
+pub struct AttributeId(usize);
 
 impl AttributeId {
     pub const IP: Self = Self(0);
     pub const METHOD: Self = Self(1);
     pub const HOST: Self = Self(2);
     pub const PATH: Self = Self(3);
+
+    /// The attribute's place in [`AttributeTable::iter`].
+    pub fn index(self) -> usize {
+        self.0
+    }
 }
 
 #[derive(Debug)]
@@ -92,7 +100,7 @@ impl Source {
 
 #[derive(Debug)]
 pub struct RedisValue {
-    pub key: String,
+    pub key: Rc<str>,
     /// Set for a hash.
     pub field_from: Option<AttributeId>,
     pub cache: Millis,
@@ -134,15 +142,15 @@ impl AttributeTable {
     }
 
     pub fn get(&self, id: AttributeId) -> Option<&Attribute> {
-        self.0.get(id.0)
+        self.0.get(id.0).required("an attribute's id is in the table")
     }
 
     pub fn name(&self, id: AttributeId) -> &str {
-        self.get(id).map_or("", |attribute| &attribute.name)
+        self.get(id).map_or("unknown", |attribute| &attribute.name)
     }
 
     pub fn is_secret(&self, id: AttributeId) -> bool {
-        self.get(id).is_some_and(|attribute| attribute.secret)
+        self.get(id).is_none_or(|attribute| attribute.secret)
     }
 
     pub fn redis_value(&self, id: AttributeId) -> Option<&RedisValue> {
@@ -263,7 +271,9 @@ impl AttributeSection {
             }
             _ => return Err(ConfigError::at("", "has either redis_key or redis_hash, not both")),
         };
-        let cache = parse_or(self.cache.take(), 5000, |text| duration(text, 1, MAX_PERIOD));
-        Ok(RedisValue { key, field_from, cache: cache.within("cache")? })
+        let cache = parse_or(self.cache.take(), Millis::seconds(5), |text| {
+            duration(text, Millis(1), MAX_PERIOD)
+        });
+        Ok(RedisValue { key: key.into(), field_from, cache: cache.within("cache")? })
     }
 }

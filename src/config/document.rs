@@ -1,4 +1,4 @@
-//! The whole document.
+//! The whole document as it is written, and its schema.
 
 use std::collections::BTreeMap;
 
@@ -10,16 +10,16 @@ use serde_json::Value;
 
 use super::amounts::parse_or;
 use super::attribute::{AttributeSection, AttributeTable};
-use super::client_ip::{ClientIp, ClientIpSection};
+use super::client_ip::ClientIpSection;
 use super::error::{ConfigError, Result, Within, ensure};
 use super::matcher::{Matcher, MatcherSection};
-use super::policy::{Policy, PolicySection};
-use super::redis::{Redis, RedisSection};
+use super::policy::{Inherited, PolicySection};
+use super::redis::RedisSection;
 use super::response::{Response, ResponseSection};
-use super::rule::{Rule, RuleId};
 use super::secrets::without_secrets;
 use super::shapes::Text;
 use super::tree::check_nodes;
+use super::validated::Config;
 
 const MAX_RULES: usize = 2000;
 
@@ -51,19 +51,6 @@ struct MemorySection {
     size: Option<Text>,
 }
 
-/// A validated document.
-#[derive(Debug)]
-pub struct Config {
-    pub redis: Option<Redis>,
-    pub memory_bytes: u64,
-    pub client_ip: ClientIp,
-    pub attributes: AttributeTable,
-    pub except: Matcher,
-    pub policies: Vec<Policy>,
-    /// The rules of all policies, in order.
-    pub rules: Vec<Rule>,
-}
-
 fn memory_size(text: &str) -> std::result::Result<u64, String> {
     (text.parse().ok().map(|size: ByteSize| size.as_u64()))
         .filter(|bytes| (64 * KIB..=4 * GIB).contains(bytes))
@@ -89,39 +76,23 @@ impl Config {
         let size = document.memory.and_then(|memory| memory.size);
         let response = document.response.unwrap_or_default();
         let response = response.validate(&Response::default()).within("response")?;
-        let mut config = Self {
-            redis: document.redis.map(RedisSection::validate).transpose().within("redis")?,
-            memory_bytes: parse_or(size, 32 * MIB, memory_size).within("memory.size")?,
-            client_ip: document.client_ip.unwrap_or_default().validate().within("client_ip")?,
-            except: Matcher::for_except(document.except, &attributes).within("except")?,
-            attributes,
-            policies: Vec::new(),
-            rules: Vec::new(),
+        let redis = document.redis.map(RedisSection::validate).transpose().within("redis")?;
+        let memory_bytes = parse_or(size, 32 * MIB, memory_size).within("memory.size")?;
+        let client_ip = document.client_ip.unwrap_or_default().validate().within("client_ip")?;
+        let except = Matcher::for_except(document.except, &attributes).within("except")?;
+
+        let top = Inherited {
+            attributes: &attributes,
+            except: &except,
+            redis: redis.as_ref(),
+            response: &response,
         };
-        for (index, policy) in document.policies.into_iter().enumerate() {
-            policy.add_to(&mut config, &response).within(format_args!("policies[{index}]"))?;
+        let (mut policies, mut rules) = (Vec::new(), Vec::new());
+        for (index, section) in document.policies.into_iter().enumerate() {
+            let policy = section.validate(&top, &policies, &mut rules);
+            policies.push(policy.within(format_args!("policies[{index}]"))?);
         }
-        Ok(config)
-    }
-
-    pub fn key_prefix(&self) -> &str {
-        self.redis.as_ref().map_or(RedisSection::DEFAULT_PREFIX, |redis| &redis.key_prefix)
-    }
-
-    pub fn rule_name(&self, rule: RuleId) -> &str {
-        self.rules.get(rule).map_or("", |rule| &rule.name)
-    }
-
-    pub fn policy_of(&self, rule: RuleId) -> Option<&Policy> {
-        self.policies.get(self.rules.get(rule)?.policy)
-    }
-
-    pub fn is_shadow(&self, rule: RuleId) -> bool {
-        self.policy_of(rule).is_some_and(|policy| policy.shadow)
-    }
-
-    pub fn rules_of(&self, policy: &Policy) -> impl Iterator<Item = (RuleId, &Rule)> {
-        policy.rules.clone().zip(self.rules.get(policy.rules.clone()).unwrap_or_default())
+        Ok(Self { redis, memory_bytes, client_ip, attributes, except, policies, rules })
     }
 }
 

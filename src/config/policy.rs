@@ -5,13 +5,13 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::attribute::AttributeId;
-use super::document::Config;
+use super::attribute::{AttributeId, AttributeTable};
 use super::error::{Result, Within, ensure};
+use super::ids::PolicyId;
 use super::matcher::{Matcher, MatcherSection};
-use super::redis::OnError;
+use super::redis::{OnError, Redis};
 use super::response::{Response, ResponseSection};
-use super::rule::{RuleId, RuleSection, check_id};
+use super::rule::{Rule, RuleSection, check_id};
 use super::shapes::Text;
 
 /// Rules, and the requests that they apply to. Every policy that matches applies.
@@ -36,38 +36,65 @@ pub struct PolicySection {
     pub(super) rules: Vec<RuleSection>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Enforcement {
+    Enforced,
+    /// Counted, logged and reported, but never a cause to refuse, delay or set a header.
+    Shadow,
+}
+
 #[derive(Debug)]
 pub struct Policy {
     pub id: String,
     pub matches: Matcher,
     pub except: Matcher,
-    pub shadow: bool,
+    pub enforcement: Enforcement,
     pub on_error: OnError,
     pub response: Response,
-    pub rules: Range<RuleId>,
+    /// Its places among the rules of all policies.
+    pub(super) rules: Range<usize>,
     /// The values from Redis that the policy and the top-level `except` read.
     pub lookups: Vec<AttributeId>,
 }
 
+impl Policy {
+    pub fn is_shadow(&self) -> bool {
+        self.enforcement == Enforcement::Shadow
+    }
+}
+
+/// What a policy takes from the top of the document.
+pub struct Inherited<'a> {
+    pub attributes: &'a AttributeTable,
+    pub except: &'a Matcher,
+    pub redis: Option<&'a Redis>,
+    pub response: &'a Response,
+}
+
 impl PolicySection {
-    /// Adds the policy and its rules to `config`.
-    pub fn add_to(self, config: &mut Config, response: &Response) -> Result<()> {
+    /// Adds the policy's rules to `rules`, which has those of the `earlier` policies.
+    pub fn validate(
+        self,
+        top: &Inherited,
+        earlier: &[Policy],
+        rules: &mut Vec<Rule>,
+    ) -> Result<Policy> {
         let Text(id) = self.id;
         check_id(&id)?;
-        let is_new = config.policies.iter().all(|earlier| earlier.id != id);
+        let is_new = earlier.iter().all(|earlier| earlier.id != id);
         ensure(is_new, "id", format_args!("an earlier policy is also called `{id}`"))?;
-        let table = &config.attributes;
+        let table = top.attributes;
         let matches = Matcher::for_match(self.matches, table).within("match")?;
         let except = Matcher::for_except(self.except, table).within("except")?;
 
         ensure(!self.rules.is_empty(), "rules", "expected at least one rule")?;
         let mut lookups: Vec<_> =
-            [&matches, &except, &config.except].into_iter().flat_map(Matcher::attributes).collect();
-        let first = config.rules.len();
+            [&matches, &except, top.except].into_iter().flat_map(Matcher::attributes).collect();
+        let first = rules.len();
         for (index, section) in self.rules.into_iter().enumerate() {
             let path = format_args!("rules[{index}]");
-            let rule = section.validate(config.policies.len(), &id, table).within(path)?;
-            let is_new = config.rules.iter().all(|earlier| earlier.name != rule.name);
+            let rule = section.validate(PolicyId(earlier.len()), &id, table).within(path)?;
+            let is_new = rules.iter().all(|earlier| earlier.name != rule.name);
             let name = &rule.name;
             ensure(
                 is_new,
@@ -75,24 +102,26 @@ impl PolicySection {
                 format_args!("an earlier rule is also called `{name}`; give each an `id`"),
             )?;
             lookups.extend(rule.attributes());
-            config.rules.push(rule);
+            rules.push(rule);
         }
         lookups.retain(|attribute| table.redis_value(*attribute).is_some());
         lookups.sort_unstable();
         lookups.dedup();
 
-        config.policies.push(Policy {
+        Ok(Policy {
             id,
             matches,
             except,
-            shadow: self.shadow,
+            enforcement: if self.shadow { Enforcement::Shadow } else { Enforcement::Enforced },
             // Without Redis, the memory store decides everything.
-            on_error: (config.redis.as_ref())
-                .map_or(OnError::Local, |redis| self.on_error.unwrap_or(redis.on_error)),
-            response: self.response.unwrap_or_default().validate(response).within("response")?,
-            rules: first..config.rules.len(),
+            on_error: top.redis.map_or(OnError::Local, |it| self.on_error.unwrap_or(it.on_error)),
+            response: self
+                .response
+                .unwrap_or_default()
+                .validate(top.response)
+                .within("response")?,
+            rules: first..rules.len(),
             lookups,
-        });
-        Ok(())
+        })
     }
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::amounts::{duration, parse_or, whole_number};
 use super::error::{ConfigError, Result, Within, ensure};
 use super::shapes::{OneOrMany, PlainOr, Text};
-use crate::algorithm::Millis;
+use crate::time::Millis;
 
 /// The Redis that holds the counters. Leave it out to count in one Envoy's memory.
 #[derive(Deserialize, JsonSchema)]
@@ -136,6 +136,7 @@ pub struct Connection {
 impl Connection {
     pub const FIELDS: [&str; 4] = ["servers", "username", "password", "tls"];
 
+    #[cfg(target_arch = "wasm32")]
     pub fn is_given(&self) -> bool {
         !self.servers.is_empty() || self.password.is_some() || self.tls.is_some()
     }
@@ -210,8 +211,10 @@ impl RedisSection {
         let bridge_cluster = self.bridge_cluster.unwrap_or_else(|| "slidegate_bridge".to_owned());
         ensure(!bridge_cluster.is_empty(), "bridge_cluster", "expected an Envoy cluster's name")?;
         // Half of it is redis_proxy's timeout, and Envoy takes less than 1 ms as none.
-        let timeout =
-            parse_or(self.timeout, 100, |text| duration(text, 2, 60_000)).within("timeout")?;
+        let timeout = parse_or(self.timeout, Millis(100), |text| {
+            duration(text, Millis(2), Millis::seconds(60))
+        })
+        .within("timeout")?;
         let on_error = self.on_error.unwrap_or(OnError::Local);
         Ok(Redis { mode, key_prefix, timeout, on_error, bridge_cluster, connection })
     }

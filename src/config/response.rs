@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::amounts::{duration, parse_or, whole_number};
 use super::error::{Result, Within, ensure};
 use super::shapes::{OneOrMany, Text};
-use crate::algorithm::Millis;
+use crate::time::Millis;
 
 const MAX_BODY: usize = 64 * 1024;
 
@@ -62,7 +62,7 @@ impl Default for Response {
         Self {
             headers: vec![HeaderSet::XRateLimit],
             reset: Reset::Seconds,
-            retry_jitter: 0,
+            retry_jitter: Millis::ZERO,
             status: 429,
             body: None,
             content_type: "text/plain; charset=utf-8".to_owned(),
@@ -85,8 +85,9 @@ impl ResponseSection {
         let is_type = content_type.contains('/') && content_type.len() <= 256;
         ensure(is_one_line && is_type, "content_type", "expected a media type such as text/html")?;
 
-        let jitter =
-            parse_or(self.retry_jitter, base.retry_jitter, |text| duration(text, 0, 86_400_000));
+        let jitter = parse_or(self.retry_jitter, base.retry_jitter, |text| {
+            duration(text, Millis::ZERO, Millis::DAY)
+        });
         let status = parse_or(self.status, base.status.into(), |text| whole_number(text, 200, 599));
         Ok(Response {
             headers,

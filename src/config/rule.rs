@@ -9,8 +9,10 @@ use super::amounts::{Cost, Count, Limit, Period, whole_number};
 use super::attribute::{AttributeId, AttributeTable};
 use super::dynamic::{Dynamic, DynamicSection};
 use super::error::{ConfigError, Result, Within, ensure};
+use super::ids::PolicyId;
 use super::shapes::{OneOrMany, Text};
 use crate::algorithm::{Calendar, MAX_COUNT};
+use crate::time::Millis;
 
 const MAX_NAME: usize = 128;
 
@@ -66,9 +68,6 @@ pub enum OnMissing {
     Unauthorized,
 }
 
-/// An index into `Config::rules`.
-pub type RuleId = usize;
-
 /// An algorithm with the fields that only it takes.
 #[derive(Debug)]
 pub enum Shape {
@@ -82,8 +81,7 @@ pub enum Shape {
 #[derive(Debug)]
 pub struct Rule {
     pub name: String,
-    /// An index into `Config::policies`.
-    pub policy: usize,
+    pub policy: PolicyId,
     pub segment: Vec<AttributeId>,
     pub on_missing: OnMissing,
     pub limit: Dynamic<Limit>,
@@ -135,7 +133,7 @@ fn statuses(text: &str) -> std::result::Result<RangeInclusive<u16>, String> {
 impl RuleSection {
     pub fn validate(
         mut self,
-        policy: usize,
+        policy: PolicyId,
         policy_id: &str,
         table: &AttributeTable,
     ) -> Result<Rule> {
@@ -206,7 +204,9 @@ impl RuleSection {
         };
         let period = match self.period.take() {
             Some(period) => Dynamic::new(period, table).within("period")?,
-            None if !limit.parts().into_iter().any(counts) => Dynamic::Constant(Period(1000)),
+            None if !limit.parts().into_iter().any(counts) => {
+                Dynamic::Constant(Period(Millis::seconds(1)))
+            }
             None => {
                 return Err(ConfigError::at("period", "is required, unless there is a `calendar`"));
             }

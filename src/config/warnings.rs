@@ -3,14 +3,15 @@
 use super::amounts::{Amount, Cost, Limit, Period};
 use super::attribute::{AttributeId, Origin, Source};
 use super::client_ip::Trust;
-use super::document::Config;
 use super::dynamic::Dynamic;
 use super::redis::OnError;
 use super::rule::{Rule, Shape};
-use crate::algorithm::{MAX_DELAY, Millis};
+use super::validated::Config;
+use crate::algorithm::MAX_DELAY;
+use crate::time::Millis;
 
 /// Above this period, starting afresh in each Envoy gives away a noticeable amount.
-const LONG_PERIOD: Millis = 3_600_000;
+const LONG_PERIOD: Millis = Millis::seconds(3600);
 
 pub fn warnings(config: &Config) -> Vec<String> {
     let mut found = Vec::new();
@@ -74,8 +75,8 @@ fn long_quota(config: &Config, rule: &Rule) -> Option<String> {
         | Shape::TokenBucket { period, .. }
         | Shape::LeakyBucket { period, .. } => period.0,
     };
-    let policy = config.policies.get(rule.policy)?;
-    if longest < LONG_PERIOD || policy.on_error != OnError::Local || policy.shadow {
+    let policy = config.policy(rule.policy)?;
+    if longest < LONG_PERIOD || policy.on_error != OnError::Local || policy.is_shadow() {
         return None;
     }
     Some(match config.redis {
@@ -107,7 +108,7 @@ fn unusable(rule: &Rule) -> Option<String> {
     let capacity = match &rule.shape {
         Shape::TokenBucket { burst: Some(burst), .. } => burst.constant()?.0,
         Shape::LeakyBucket { period, queue } => {
-            let (queue, reachable) = (queue.unwrap_or(limit), MAX_DELAY * limit / period.0);
+            let (queue, reachable) = (queue.unwrap_or(limit), MAX_DELAY.0 * limit / period.0.0);
             if queue > reachable {
                 return Some(format!(
                     "no request is held above 60s, so at most {reachable} can wait"

@@ -1,12 +1,43 @@
-//! The request of the stream that is Envoy's effective context.
+//! Requests as Envoy has them.
+//!
+//! Host calls name no stream. They act on the effective context, which is that of the current
+//! callback until the module sets another.
+
+use std::cell::Cell;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MapType;
 
 use super::abi;
+use crate::engine::PausedRequests;
+use crate::id::StreamId;
 use crate::request::Request;
 
-/// Only for use before the stream is resumed: after that, reading a header panics in the SDK.
+/// The effective context during one callback. Setting it is a host call, so it is remembered.
+pub struct EffectiveContext(Cell<u32>);
+
+impl EffectiveContext {
+    pub fn new(context_id: u32) -> Self {
+        Self(context_id.into())
+    }
+
+    /// False if the context is gone.
+    pub fn enter(&self, context_id: u32) -> bool {
+        if self.0.get() != context_id && hostcalls::set_effective_context(context_id).is_ok() {
+            self.0.set(context_id);
+        }
+        self.0.get() == context_id
+    }
+}
+
+impl PausedRequests for EffectiveContext {
+    fn get(&self, stream: StreamId) -> Option<&dyn Request> {
+        self.enter(stream.0).then_some(&EnvoyRequest)
+    }
+}
+
+/// The request of the effective context. Only for use before the stream is resumed: after that,
+/// reading a header panics in the SDK.
 pub struct EnvoyRequest;
 
 impl Request for EnvoyRequest {

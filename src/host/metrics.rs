@@ -1,5 +1,6 @@
 //! Envoy stats. They have no labels, so the names carry them for `stats_tags` to extract.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,96 +9,108 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 
 use crate::config::{Config, RuleId};
-use crate::redis::Cause;
-use crate::telemetry::Report;
+use crate::invariant::Required;
+use crate::store::redis::Cause;
+use crate::telemetry::{Outcome, rule_outcomes};
+use crate::verdict::Verdict;
 
-fn define(kind: MetricType, name: &str) -> u32 {
-    hostcalls::define_metric(kind, name).unwrap_or_default()
+#[derive(Clone, Copy)]
+struct Metric(Option<u32>);
+
+impl Metric {
+    fn define(kind: MetricType, name: &str) -> Self {
+        Self(hostcalls::define_metric(kind, name).ok().required("a metric can be defined"))
+    }
+
+    fn add(self, count: u64) {
+        let _ = self.0.map(|id| hostcalls::increment_metric(id, count as i64));
+    }
+
+    fn record(self, value: u64) {
+        let _ = self.0.map(|id| hostcalls::record_metric(id, value));
+    }
 }
 
 pub struct Metrics {
     config: Rc<Config>,
-    decisions: BTreeMap<(RuleId, Report), u32>,
+    decisions: RefCell<BTreeMap<(RuleId, Outcome), Metric>>,
     /// Summed up between flushes, which saves a host call for most requests.
-    unflushed: Vec<((RuleId, Report), i64)>,
-    errors: BTreeMap<Cause, u32>,
-    latency: u32,
-    batch_size: u32,
-    degraded: u32,
-    was_degraded: bool,
+    unflushed: RefCell<Vec<((RuleId, Outcome), u64)>>,
+    failures: BTreeMap<Cause, Metric>,
+    internal_errors: Metric,
+    latency: Metric,
+    batch_size: Metric,
+    degraded: Metric,
 }
 
 impl Metrics {
     pub fn new(config: Rc<Config>) -> Self {
-        let error = |cause: Cause| {
-            (
-                cause,
-                define(
-                    MetricType::Counter,
-                    &format!("slidegate_redis_errors_total.cause.{}", cause.label()),
-                ),
-            )
+        let failure = |cause: Cause| {
+            let name = format!("slidegate_redis_errors_total.cause.{}", cause.label());
+            (cause, Metric::define(MetricType::Counter, &name))
         };
-        let mut metrics = Self {
-            decisions: BTreeMap::new(),
-            unflushed: Vec::new(),
-            errors: Cause::ALL.map(error).into(),
-            latency: define(MetricType::Histogram, "slidegate_redis_latency_microseconds"),
-            batch_size: define(MetricType::Histogram, "slidegate_batch_size"),
-            degraded: define(MetricType::Gauge, "slidegate_degraded"),
-            was_degraded: true,
+        let metrics = Self {
+            decisions: RefCell::default(),
+            unflushed: RefCell::default(),
+            failures: Cause::ALL.map(failure).into(),
+            internal_errors: Metric::define(MetricType::Counter, "slidegate_internal_errors_total"),
+            latency: Metric::define(MetricType::Histogram, "slidegate_redis_latency_microseconds"),
+            batch_size: Metric::define(MetricType::Histogram, "slidegate_batch_size"),
+            degraded: Metric::define(MetricType::Gauge, "slidegate_degraded"),
             config,
         };
         // Prometheus misses the first rise of a counter that it has not seen at zero.
-        for rule in 0..metrics.config.rules.len() {
-            metrics.decision_counter(rule, Report::Allowed);
-            metrics.decision_counter(rule, Report::Refused);
+        for (rule, _) in metrics.config.rules() {
+            metrics.decision_counter(rule, Outcome::Allowed);
+            metrics.decision_counter(rule, Outcome::Refused);
         }
         metrics.set_degraded(false);
         metrics
     }
 
-    fn decision_counter(&mut self, rule: RuleId, report: Report) -> u32 {
-        *self.decisions.entry((rule, report)).or_insert_with(|| {
-            let is_shadow = self.config.is_shadow(rule);
-            let (outcome, rule) = (report.full_label(is_shadow), self.config.rule_name(rule));
-            define(
-                MetricType::Counter,
-                &format!("slidegate_decisions_total.outcome.{outcome}.rule.{rule}"),
-            )
+    fn decision_counter(&self, rule: RuleId, outcome: Outcome) -> Metric {
+        *self.decisions.borrow_mut().entry((rule, outcome)).or_insert_with(|| {
+            let (outcome, rule) =
+                (outcome.label_for(rule, &self.config), self.config.rule_name(rule));
+            let name = format!("slidegate_decisions_total.outcome.{outcome}.rule.{rule}");
+            Metric::define(MetricType::Counter, &name)
         })
     }
 
-    pub fn count_decision(&mut self, rule: RuleId, report: Report) {
-        match self.unflushed.iter_mut().find(|(counter, _)| *counter == (rule, report)) {
-            Some((_, count)) => *count += 1,
-            None => self.unflushed.push(((rule, report), 1)),
+    pub fn count_verdict(&self, verdict: &Verdict) {
+        let mut unflushed = self.unflushed.borrow_mut();
+        for counted in rule_outcomes(verdict) {
+            match unflushed.iter_mut().find(|(counter, _)| *counter == counted) {
+                Some((_, count)) => *count += 1,
+                None => unflushed.push((counted, 1)),
+            }
         }
     }
 
-    pub fn flush(&mut self) {
-        while let Some(((rule, report), count)) = self.unflushed.pop() {
-            let _ = hostcalls::increment_metric(self.decision_counter(rule, report), count);
+    pub fn flush(&self) {
+        for ((rule, outcome), count) in self.unflushed.take() {
+            self.decision_counter(rule, outcome).add(count);
         }
     }
 
-    pub fn count_error(&self, cause: Cause) {
-        if let Some(counter) = self.errors.get(&cause) {
-            let _ = hostcalls::increment_metric(*counter, 1);
+    pub fn count_failure(&self, cause: Cause) {
+        if let Some(counter) = self.failures.get(&cause).required("every cause has a counter") {
+            counter.add(1);
         }
     }
 
-    pub fn record_call(&self, requests: usize, latency: Duration) {
-        let _ = hostcalls::record_metric(self.latency, latency.as_micros() as u64);
-        if requests > 0 {
-            let _ = hostcalls::record_metric(self.batch_size, requests as u64);
+    pub fn count_internal_errors(&self, count: u64) {
+        self.internal_errors.add(count);
+    }
+
+    pub fn record_call(&self, queries: usize, latency: Duration) {
+        self.latency.record(latency.as_micros() as u64);
+        if queries > 0 {
+            self.batch_size.record(queries as u64);
         }
     }
 
-    /// The workers share the gauge. One that recovers clears it, and one that has not sets it again.
-    pub fn set_degraded(&mut self, is_degraded: bool) {
-        if std::mem::replace(&mut self.was_degraded, is_degraded) || is_degraded {
-            let _ = hostcalls::record_metric(self.degraded, is_degraded.into());
-        }
+    pub fn set_degraded(&self, is_degraded: bool) {
+        self.degraded.record(is_degraded.into());
     }
 }

@@ -1,13 +1,13 @@
-//! The only code that knows proxy-wasm.
+//! The only code that knows proxy-wasm. It turns callbacks into the engine's events, and the
+//! engine's effects into host calls, and decides nothing.
 
 mod abi;
 mod bridge;
+mod calls;
 mod clock;
 mod envoy_request;
-mod exchange;
-mod gate;
+mod http_filter;
 mod metrics;
-mod reporter;
 mod root;
 mod shared_data;
 mod worker;

@@ -1,17 +1,19 @@
 //! The root context. Its configuration says which of the module's two roles it plays.
 
+use std::rc::Rc;
+
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::ContextType;
 
 use super::bridge::BridgeFilter;
-use super::exchange::HttpFilter;
-use super::worker::{SharedWorker, Worker};
+use super::http_filter::HttpFilter;
+use super::worker::Worker;
 use crate::config::{Config, ConfigError, check_size, parse_json};
 
 pub struct Root {
     id: u32,
     /// Unset in the bridge.
-    worker: Option<SharedWorker>,
+    worker: Option<Rc<Worker>>,
 }
 
 impl Root {
@@ -33,22 +35,20 @@ impl Root {
                  `slidegate render` turns them into Envoy clusters"
             );
         }
-        self.worker = Some(SharedWorker::new(self.id, config));
+        self.worker = Some(Rc::new(Worker::new(self.id, Rc::new(config))));
         Ok(())
-    }
-
-    fn with_worker<T>(&self, act: impl FnOnce(&mut Worker) -> T) -> Option<T> {
-        self.worker.as_ref()?.with(act)
     }
 }
 
 impl Context for Root {
     fn on_http_call_response(&mut self, token: u32, headers: usize, body_size: usize, _: usize) {
-        self.with_worker(|worker| worker.on_call_response(token, headers, body_size));
+        if let Some(worker) = &self.worker {
+            worker.on_call_response(token, headers, body_size);
+        }
     }
 
     fn on_done(&mut self) -> bool {
-        self.with_worker(Worker::retire).unwrap_or(true)
+        self.worker.as_ref().is_none_or(|worker| worker.retire())
     }
 }
 
@@ -58,11 +58,15 @@ impl RootContext for Root {
     }
 
     fn on_queue_ready(&mut self, queue: u32) {
-        self.with_worker(|worker| worker.on_wake(queue));
+        if let Some(worker) = &self.worker {
+            worker.on_wake(queue);
+        }
     }
 
     fn on_tick(&mut self) {
-        self.with_worker(Worker::on_timer);
+        if let Some(worker) = &self.worker {
+            worker.on_tick();
+        }
     }
 
     fn get_type(&self) -> Option<ContextType> {

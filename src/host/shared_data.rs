@@ -4,7 +4,8 @@ use proxy_wasm::hostcalls;
 
 use super::abi;
 use crate::config::{Config, OnError};
-use crate::memory::{SharedData, SharedStore, Version};
+use crate::invariant::Required;
+use crate::store::memory::{SharedCounters, SharedData, Version};
 
 /// The number is the layout's. Shared data outlives the module when that is replaced in place.
 const PREFIX: &str = "slidegate/1/";
@@ -12,7 +13,8 @@ const PREFIX: &str = "slidegate/1/";
 pub struct EnvoySharedData;
 
 fn read(name: &str) -> (Vec<u8>, Version) {
-    let (bytes, version) = hostcalls::get_shared_data(&[PREFIX, name].concat()).unwrap_or_default();
+    let found = hostcalls::get_shared_data(&[PREFIX, name].concat()).ok();
+    let (bytes, version) = found.required("shared data can be read").unwrap_or_default();
     (bytes.unwrap_or_default(), version)
 }
 
@@ -31,15 +33,15 @@ impl SharedData for EnvoySharedData {
 }
 
 /// Envoy configures the main thread before the workers, so that one creates what they share.
-pub fn open_store(config: &Config) -> SharedStore<EnvoySharedData> {
+pub fn open_counters(config: &Config) -> SharedCounters<EnvoySharedData> {
     let seed = read("seed").0.try_into().unwrap_or_else(|_| {
         let seed = abi::random();
         write("seed", &seed, None);
         seed
     });
-    let store = SharedStore::new(EnvoySharedData, config.memory_bytes, seed);
-    if config.policies.iter().any(|policy| policy.on_error == OnError::Local) {
-        store.create_buckets();
+    let counters = SharedCounters::new(EnvoySharedData, config.memory_bytes, seed);
+    if config.policies().any(|(_, policy)| policy.on_error == OnError::Local) {
+        counters.create_buckets();
     }
-    store
+    counters
 }

@@ -1,31 +1,34 @@
 //! The limit, period, burst or cost for one request.
 
+use super::trace::{BadValue, Choice, Step, Trace};
 use crate::config::{Amount, AttributeId, Cost, Dynamic};
 use crate::request::Attributes;
 
-/// A value in Redis that is not what a rule needs. The default was used instead.
-#[derive(Debug, PartialEq)]
-pub struct BadValue {
-    pub attribute: AttributeId,
-    pub problem: String,
-}
-
 /// Follows `by` and `from`. `read` gives an attribute's amount, or nothing for the default.
 fn follow<T: Amount, E>(
+    field: &'static str,
     mut amount: &Dynamic<T>,
     attributes: &Attributes,
-    mut read: impl FnMut(AttributeId) -> Result<Option<T>, E>,
+    trace: &mut Trace,
+    read: impl Fn(AttributeId, &mut Vec<BadValue>) -> Result<Option<T>, E>,
 ) -> Result<T, E> {
     loop {
         amount = match amount {
             Dynamic::Constant(constant) => return Ok(*constant),
-            Dynamic::From { attribute, default } => match read(*attribute)? {
-                Some(found) => return Ok(found),
-                None => default,
-            },
+            Dynamic::From { attribute, default } => {
+                match read(*attribute, &mut trace.bad_values)? {
+                    Some(found) => return Ok(found),
+                    None => default,
+                }
+            }
             Dynamic::By { attribute, cases, default } => {
                 let value = attributes.public_value(*attribute);
-                value.and_then(|value| cases.get(&*value)).unwrap_or(default)
+                let taken = value.and_then(|value| cases.get_key_value(&*value));
+                trace.add(|| {
+                    let case = taken.map(|(key, _)| key.clone());
+                    Step::Chose(Choice { field, attribute: *attribute, case })
+                });
+                taken.map_or(default, |(_, amount)| amount)
             }
         };
     }
@@ -45,12 +48,13 @@ fn parse<T: Amount>(
 }
 
 pub fn resolve<T: Amount>(
+    field: &'static str,
     amount: &Dynamic<T>,
     attributes: &Attributes,
-    bad: &mut Vec<BadValue>,
+    trace: &mut Trace,
 ) -> T {
-    let read = |id| Ok::<_, std::convert::Infallible>(parse(id, attributes, bad));
-    let Ok(found) = follow(amount, attributes, read);
+    let read = |id, bad: &mut _| Ok::<_, std::convert::Infallible>(parse(id, attributes, bad));
+    let Ok(found) = follow(field, amount, attributes, trace, read);
     found
 }
 
@@ -58,9 +62,9 @@ pub fn resolve<T: Amount>(
 pub fn resolve_cost(
     cost: &Dynamic<Cost>,
     attributes: &Attributes,
-    bad: &mut Vec<BadValue>,
+    trace: &mut Trace,
 ) -> Result<Cost, AttributeId> {
-    follow(cost, attributes, |id| {
+    follow("cost", cost, attributes, trace, |id, bad| {
         if attributes.config.attributes.redis_value(id).is_some() {
             return Ok(parse(id, attributes, bad));
         }

@@ -1,10 +1,8 @@
 //! What one rule asks of one request.
 
-use super::amount::{BadValue, resolve, resolve_cost};
 use super::key::CounterKey;
-use crate::algorithm::{Algorithm, Quota};
-use crate::config::{AttributeId, Cost, Limit, OnMissing, Rule, RuleId, Shape};
-use crate::request::Attributes;
+use crate::algorithm::Quota;
+use crate::config::{AttributeId, RuleId};
 
 /// A cost to be spent from a counter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -13,7 +11,6 @@ pub struct Check {
     pub key: CounterKey,
     pub quota: Quota,
     pub cost: u64,
-    pub shadow: bool,
 }
 
 impl Check {
@@ -38,7 +35,10 @@ impl Rejection {
     }
 }
 
-#[derive(Debug, PartialEq)]
+/// Checks that are charged all together or not at all, unless a rule turns the request away first.
+pub type Demand = Result<Vec<Check>, Rejection>;
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum RuleResult {
     Check(Check),
     Reject(Rejection),
@@ -46,48 +46,4 @@ pub enum RuleResult {
     Skip(AttributeId),
     /// The limit is `unlimited`, or the cost is 0.
     Uncounted,
-}
-
-pub fn apply_rule(
-    id: RuleId,
-    rule: &Rule,
-    attributes: &Attributes,
-    bad: &mut Vec<BadValue>,
-) -> RuleResult {
-    let key = match CounterKey::new(rule, attributes) {
-        Ok(key) => key,
-        Err(missing) if rule.on_missing == OnMissing::Skip => return RuleResult::Skip(missing),
-        Err(missing) => return RuleResult::Reject(Rejection::Unauthorized(id, missing)),
-    };
-    let Some(quota) = resolve_quota(rule, attributes, bad) else { return RuleResult::Uncounted };
-    let cost = match resolve_cost(&rule.cost, attributes, bad) {
-        Ok(Cost(0)) if quota.limit > 0 => return RuleResult::Uncounted,
-        Ok(Cost(cost)) => cost.max(1),
-        Err(attribute) => return RuleResult::Reject(Rejection::BadCost(id, attribute)),
-    };
-    RuleResult::Check(Check { rule: id, key, quota, cost, shadow: attributes.config.is_shadow(id) })
-}
-
-/// Nothing if the limit is `unlimited`.
-pub fn resolve_quota(
-    rule: &Rule,
-    attributes: &Attributes,
-    bad: &mut Vec<BadValue>,
-) -> Option<Quota> {
-    let Limit::Of(limit) = resolve(&rule.limit, attributes, bad) else { return None };
-    let (algorithm, period) = match &rule.shape {
-        Shape::SlidingWindow { period } => {
-            (Algorithm::SlidingWindow, resolve(period, attributes, bad).0)
-        }
-        Shape::FixedWindow { period } => (Algorithm::FixedWindow, period.0),
-        Shape::Calendar(unit) => (Algorithm::Calendar(*unit), unit.longest()),
-        Shape::TokenBucket { period, burst } => {
-            let burst = burst.as_ref().map_or(limit, |burst| resolve(burst, attributes, bad).0);
-            (Algorithm::TokenBucket { burst }, period.0)
-        }
-        Shape::LeakyBucket { period, queue } => {
-            (Algorithm::LeakyBucket { queue: queue.unwrap_or(limit) }, period.0)
-        }
-    };
-    Some(Quota { algorithm, limit, period })
 }

@@ -2,22 +2,33 @@
 
 use std::rc::Rc;
 
-use super::amount::BadValue;
-use super::check::{Check, Rejection, RuleResult, apply_rule};
+use super::check::{Demand, Rejection, RuleResult};
 use super::index::Index;
 use super::lookup::Lookup;
-use super::matching::{applies, exception};
-use crate::config::{Config, Policy};
+use super::matching::{exception, failures};
+use super::rule::apply_rule;
+use super::trace::{Miss, Step, Trace};
+use crate::config::{AttributeId, Condition, Config, Enforcement, Policy, PolicyId, RuleId};
 use crate::request::Attributes;
 
 /// What the policies ask of a request.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Plan {
-    /// The checks of all enforced policies, to be decided together.
-    pub enforced: Result<Vec<Check>, Rejection>,
-    /// The same for each shadow policy by itself.
-    pub shadows: Vec<Result<Vec<Check>, Rejection>>,
-    pub bad_values: Vec<BadValue>,
+    /// Of all enforced policies, to be decided together.
+    pub enforced: Demand,
+    /// Of each shadow policy that applies, to be decided by itself.
+    pub shadows: Vec<Demand>,
+}
+
+impl Plan {
+    /// The rejection that keeps a rule from counting the request: that of any enforced policy, or
+    /// that of the rule's own shadow policy.
+    pub fn rejection_for(&self, rule: RuleId, config: &Config) -> Option<Rejection> {
+        let policy_of = |rule| config.rule(rule).map(|rule| rule.policy);
+        let of_shadows = self.shadows.iter().filter_map(|demand| demand.as_ref().err());
+        let mut own = of_shadows.filter(|it| policy_of(it.rule()) == policy_of(rule));
+        self.enforced.as_ref().err().or_else(|| own.next()).copied()
+    }
 }
 
 pub struct Evaluator {
@@ -28,55 +39,104 @@ pub struct Evaluator {
 
 impl Evaluator {
     pub fn new(config: Rc<Config>) -> Self {
-        let has_lookups = config.policies.iter().any(|policy| !policy.lookups.is_empty());
+        let has_lookups = config.policies().any(|(_, policy)| !policy.lookups.is_empty());
         Self { index: Index::new(&config), has_lookups, config }
     }
 
-    fn candidates(&self, attributes: &Attributes) -> impl Iterator<Item = &Policy> + use<'_> {
-        let is_exempt = exception(&self.config.except, attributes).is_some();
-        let numbers = if is_exempt { Vec::new() } else { self.index.candidates(attributes) };
-        numbers.into_iter().filter_map(|number| self.config.policies.get(number))
-    }
-
-    /// The values that [`Evaluator::checks`] may read, and whether an enforced policy reads each.
-    pub fn lookups(&self, attributes: &Attributes) -> Vec<(Lookup, bool)> {
-        if !self.has_lookups {
+    /// The values that [`Evaluator::plan`] may read and that `attributes` lacks. A value that both
+    /// kinds of policy read counts as enforced.
+    pub fn lookups(&self, attributes: &Attributes) -> Vec<(Lookup, Enforcement)> {
+        if !self.has_lookups || exception(&self.config.except, attributes).is_some() {
             return Vec::new();
         }
         let is_unknown = |id| self.config.attributes.redis_value(id).is_some();
+        let may_apply =
+            |id, policy| applies(id, policy, attributes, is_unknown, &mut Trace::default());
         let mut wanted: Vec<_> = (self.candidates(attributes))
-            .filter(|policy| !policy.lookups.is_empty() && applies(policy, attributes, is_unknown))
-            .flat_map(|policy| policy.lookups.iter().map(|id| (*id, policy.shadow)))
+            .filter(|(id, policy)| !policy.lookups.is_empty() && may_apply(*id, policy))
+            .flat_map(|(_, policy)| policy.lookups.iter().map(|id| (*id, policy.enforcement)))
+            .filter(|(id, _)| !attributes.is_given(*id))
             .collect();
         wanted.sort_unstable();
         wanted.dedup_by_key(|(id, _)| *id);
-        let lookup = |(id, shadow): (_, bool)| Some((Lookup::new(id, attributes)?, !shadow));
+        let lookup = |(id, enforcement)| Some((Lookup::new(id, attributes)?, enforcement));
         wanted.into_iter().filter_map(lookup).collect()
     }
 
-    /// The values of the lookups must have been given to `attributes`.
-    pub fn checks(&self, attributes: &Attributes) -> Plan {
-        let (mut enforced, mut shadows, mut bad_values) = (Vec::new(), Vec::new(), Vec::new());
-        let mut add_checks = |policy: &Policy, checks: &mut Vec<Check>| {
-            self.config.rules_of(policy).try_for_each(|(id, rule)| {
-                match apply_rule(id, rule, attributes, &mut bad_values) {
-                    RuleResult::Check(check) => checks.push(check),
-                    RuleResult::Reject(rejection) => return Err(rejection),
-                    RuleResult::Skip(_) | RuleResult::Uncounted => {}
-                }
-                Ok(())
-            })
+    /// The values of the lookups must have been given to `attributes`. A trace that keeps steps
+    /// gets one for every policy, even those that the index would have ruled out.
+    pub fn plan(&self, attributes: &Attributes, trace: &mut Trace) -> Plan {
+        let mut plan = Plan { enforced: Ok(Vec::new()), shadows: Vec::new() };
+        let exemption = exception(&self.config.except, attributes);
+        let is_traced = trace.steps.is_some();
+        let mut visit = |(id, policy): (PolicyId, &Policy)| match exemption {
+            Some(conditions) => trace.add(|| Step::Skipped(id, Miss::Exempt(named(conditions)))),
+            None if applies(id, policy, attributes, |_| false, trace) => {
+                let demand = match policy.enforcement {
+                    Enforcement::Enforced => &mut plan.enforced,
+                    Enforcement::Shadow => plan.shadows.push_mut(Ok(Vec::new())),
+                };
+                self.apply_rules(policy, attributes, demand, trace);
+            }
+            None => {}
         };
-        let outcome = (self.candidates(attributes))
-            .filter(|policy| applies(policy, attributes, |_| false))
-            .try_for_each(|policy| {
-                if !policy.shadow {
-                    return add_checks(policy, &mut enforced);
-                }
-                let mut checks = Vec::new();
-                shadows.push(add_checks(policy, &mut checks).map(|()| checks));
-                Ok(())
-            });
-        Plan { enforced: outcome.map(|()| enforced), shadows, bad_values }
+        match exemption {
+            _ if is_traced => self.config.policies().for_each(&mut visit),
+            None => self.candidates(attributes).for_each(&mut visit),
+            Some(_) => {}
+        }
+        plan
     }
+
+    fn candidates(
+        &self,
+        attributes: &Attributes,
+    ) -> impl Iterator<Item = (PolicyId, &Policy)> + use<'_> {
+        let ids = self.index.candidates(attributes).into_iter();
+        ids.filter_map(|id| Some((id, self.config.policy(id)?)))
+    }
+
+    /// The first rejection takes the place of all checks.
+    fn apply_rules(
+        &self,
+        policy: &Policy,
+        attributes: &Attributes,
+        demand: &mut Demand,
+        trace: &mut Trace,
+    ) {
+        for (id, rule) in self.config.rules_of(policy) {
+            let result = apply_rule(id, rule, attributes, trace);
+            trace.add(|| Step::Resolved(id, result.clone()));
+            match (result, &mut *demand) {
+                (RuleResult::Check(check), Ok(checks)) => checks.push(check),
+                (RuleResult::Reject(rejection), Ok(_)) => *demand = Err(rejection),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Whether the policy matches and has no exception. Its `match` takes `assumed` attributes to fit.
+fn applies(
+    id: PolicyId,
+    policy: &Policy,
+    attributes: &Attributes,
+    assumed: impl Fn(AttributeId) -> bool,
+    trace: &mut Trace,
+) -> bool {
+    let failed = || failures(&policy.matches, attributes, &assumed);
+    if failed().all(|failure| failure.is_some()) {
+        trace.add(|| Step::Skipped(id, Miss::Unmatched(failed().flatten().collect())));
+        return false;
+    }
+    let exception = exception(&policy.except, attributes);
+    trace.add(|| match exception {
+        Some(conditions) => Step::Skipped(id, Miss::Excepted(named(conditions))),
+        None => Step::Applied(id),
+    });
+    exception.is_none()
+}
+
+fn named(conditions: &[Condition]) -> Vec<AttributeId> {
+    conditions.iter().map(|condition| condition.attribute).collect()
 }

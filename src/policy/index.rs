@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::matching::has_encoded_slash;
 use crate::canonical::path_as_sent;
-use crate::config::{AttributeId, Condition, Config, Test};
+use crate::config::{AttributeId, Condition, Config, PolicyId, Test};
 use crate::request::Attributes;
 
 /// Enough to tell policies apart, and it bounds the trie's depth.
@@ -13,12 +13,12 @@ const MAX_PREFIX: usize = 96;
 /// Policies by the start of a value.
 #[derive(Default)]
 struct Trie {
-    policies: Vec<usize>,
+    policies: Vec<PolicyId>,
     children: Vec<(u8, Trie)>,
 }
 
 impl Trie {
-    fn insert(&mut self, prefix: &[u8], policy: usize) {
+    fn insert(&mut self, prefix: &[u8], policy: PolicyId) {
         let Some((first, rest)) = prefix.split_first() else { return self.policies.push(policy) };
         if let Some((_, child)) = self.children.iter_mut().find(|(byte, _)| byte == first) {
             return child.insert(rest, policy);
@@ -29,7 +29,7 @@ impl Trie {
         self.children.push((*first, child));
     }
 
-    fn collect(&self, value: &[u8], found: &mut Vec<usize>) {
+    fn collect(&self, value: &[u8], found: &mut Vec<PolicyId>) {
         let (mut node, mut bytes) = (Some(self), value.iter());
         while let Some(Self { policies, children }) = node {
             found.extend(policies);
@@ -42,7 +42,7 @@ impl Trie {
 
 #[derive(Default)]
 pub struct Index {
-    unindexed: Vec<usize>,
+    unindexed: Vec<PolicyId>,
     tries: BTreeMap<AttributeId, Trie>,
 }
 
@@ -59,22 +59,22 @@ impl Index {
             _ => None,
         };
         let mut variety = BTreeMap::<_, BTreeSet<_>>::new();
-        let alternatives = config.policies.iter().flat_map(|policy| &policy.matches.alternatives);
+        let alternatives = config.policies().flat_map(|(_, policy)| &policy.matches.alternatives);
         for (attribute, prefixes) in alternatives.flatten().filter_map(prefixes) {
             variety.entry(attribute).or_default().extend(prefixes);
         }
 
         let mut index = Self::default();
-        for (number, policy) in config.policies.iter().enumerate() {
+        for (id, policy) in config.policies() {
             for conditions in &policy.matches.alternatives {
                 let choices = conditions.iter().filter_map(prefixes);
                 match choices.max_by_key(|(attribute, _)| variety.get(attribute).map(BTreeSet::len))
                 {
-                    None => index.unindexed.push(number),
+                    None => index.unindexed.push(id),
                     Some((attribute, prefixes)) => {
                         let trie = index.tries.entry(attribute).or_default();
                         for prefix in prefixes {
-                            trie.insert(prefix.get(..MAX_PREFIX).unwrap_or(&prefix), number);
+                            trie.insert(prefix.get(..MAX_PREFIX).unwrap_or(&prefix), id);
                         }
                     }
                 }
@@ -83,8 +83,8 @@ impl Index {
         index
     }
 
-    /// The numbers of all policies that match, and maybe of some that do not, in order.
-    pub fn candidates(&self, attributes: &Attributes) -> Vec<usize> {
+    /// All policies that match, and maybe of some that do not, in order.
+    pub fn candidates(&self, attributes: &Attributes) -> Vec<PolicyId> {
         let mut found = self.unindexed.clone();
         for (attribute, trie) in &self.tries {
             if let Some(value) = attributes.value(*attribute) {

@@ -2,12 +2,14 @@
 
 use std::fmt::Write;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use ipnet::Ipv6Net;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::canonical::digest;
 use crate::config::{AttributeId, OnMissing, Rule, Shape};
+use crate::invariant::Required;
 use crate::request::Attributes;
 
 const FORMAT_VERSION: &str = "v1";
@@ -21,7 +23,8 @@ const DIGEST_DIGITS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CounterKey {
-    text: String,
+    /// Shared, since a check is copied into its grant.
+    text: Rc<str>,
     tag_start: usize,
     tag_end: usize,
 }
@@ -52,12 +55,13 @@ impl CounterKey {
             Shape::LeakyBucket { .. } => "lb",
         };
         text.extend(["}:", FORMAT_VERSION, ":", &rule.name, ":", algorithm]);
-        Ok(Self { text, tag_start, tag_end })
+        Ok(Self { text: text.into(), tag_start, tag_end })
     }
 
     /// A key outside the format, for a counter that no rule owns.
+    #[cfg(any(test, feature = "benchmark"))]
     pub fn untagged(text: &str) -> Self {
-        Self { text: text.to_owned(), tag_start: 0, tag_end: text.len() }
+        Self { text: text.into(), tag_start: 0, tag_end: text.len() }
     }
 
     pub fn as_str(&self) -> &str {
@@ -66,7 +70,10 @@ impl CounterKey {
 
     /// The hash tag, which also says whose counter this is.
     pub fn tag(&self) -> &str {
-        self.text.get(self.tag_start..self.tag_end).unwrap_or_default()
+        self.text
+            .get(self.tag_start..self.tag_end)
+            .required("a key holds its tag")
+            .unwrap_or(&self.text)
     }
 
     pub fn is_for_everybody(&self) -> bool {

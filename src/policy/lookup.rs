@@ -1,14 +1,19 @@
 //! A value wanted from Redis.
 
-use crate::algorithm::Millis;
-use crate::config::{AttributeId, Config};
+use std::rc::Rc;
+
+use crate::config::AttributeId;
 use crate::request::Attributes;
+use crate::time::Millis;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lookup {
     pub attribute: AttributeId,
+    pub key: Rc<str>,
     /// Set for a hash.
     pub field: Option<Vec<u8>>,
+    /// How long the value may be cached.
+    pub life: Millis,
 }
 
 impl Lookup {
@@ -17,27 +22,19 @@ impl Lookup {
 
     /// Nothing if the request lacks the attribute that names the field.
     pub fn new(attribute: AttributeId, attributes: &Attributes) -> Option<Self> {
-        let field = match attributes.config.attributes.redis_value(attribute)?.field_from {
+        let source = attributes.config.attributes.redis_value(attribute)?;
+        let field = match source.field_from {
             Some(from) => {
                 let field = attributes.public_value(from)?;
                 Some((field.len() <= Self::MAX_BYTES).then(|| field.into_owned())?)
             }
             None => None,
         };
-        Some(Self { attribute, field })
+        Some(Self { attribute, key: source.key.clone(), field, life: source.cache })
     }
 
-    pub fn key<'a>(&self, config: &'a Config) -> &'a str {
-        config.attributes.redis_value(self.attribute).map_or("", |value| &value.key)
-    }
-
-    pub fn command<'a>(&'a self, config: &'a Config) -> Vec<&'a [u8]> {
-        let key = self.key(config).as_bytes();
+    pub fn command(&self) -> Vec<&[u8]> {
+        let key = self.key.as_bytes();
         self.field.as_deref().map_or_else(|| vec![b"GET", key], |field| vec![b"HGET", key, field])
-    }
-
-    /// How long the value may be cached.
-    pub fn life(&self, config: &Config) -> Millis {
-        config.attributes.redis_value(self.attribute).map_or(0, |value| value.cache)
     }
 }

@@ -1,19 +1,8 @@
 //! Whether a policy applies to a request.
 
 use crate::canonical::path_as_sent;
-use crate::config::{AttributeId, Condition, Matcher, Policy, Test};
+use crate::config::{AttributeId, Condition, Matcher, Test};
 use crate::request::Attributes;
-
-/// Why a policy does not apply.
-#[derive(Debug, PartialEq)]
-pub enum Miss {
-    /// For each alternative of `match`, an attribute that has none of the listed values.
-    Unmatched(Vec<AttributeId>),
-    /// The attributes of the policy's exception that holds.
-    Excepted(Vec<AttributeId>),
-    /// The attributes of the top-level exception that holds.
-    Exempt(Vec<AttributeId>),
-}
 
 fn holds(condition: &Condition, attributes: &Attributes) -> bool {
     match &condition.test {
@@ -48,39 +37,23 @@ fn matches(condition: &Condition, attributes: &Attributes) -> bool {
             && holds_as_sent(condition, attributes) == Some(true))
 }
 
-/// The first alternative of an `except` that holds.
-pub fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a Vec<Condition>> {
+/// The first alternative of an `except` that holds. A path must hold both as it was sent and in its
+/// clean form, or `/admin/../healthz` would borrow the exemption of `/healthz`.
+pub fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a [Condition]> {
     let excepts =
         |it: &Condition| holds(it, attributes) && holds_as_sent(it, attributes) != Some(false);
-    except.alternatives.iter().find(|conditions| conditions.iter().all(excepts))
+    except.alternatives.iter().find(|conditions| conditions.iter().all(excepts)).map(Vec::as_slice)
 }
 
-/// Whether the policy matches and has no exception, with `assumed` conditions of `match` holding.
-pub fn applies(
-    policy: &Policy,
+/// For each alternative of a `match`, the attribute of its first condition that fails, or nothing if
+/// that alternative holds. Conditions on `assumed` attributes hold.
+pub fn failures(
+    matcher: &Matcher,
     attributes: &Attributes,
     assumed: impl Fn(AttributeId) -> bool,
-) -> bool {
-    let passes = |it: &Condition| assumed(it.attribute) || matches(it, attributes);
-    policy.matches.alternatives.iter().any(|conditions| conditions.iter().all(passes))
-        && exception(&policy.except, attributes).is_none()
-}
-
-/// The reason that a policy does not apply, if it does not.
-pub fn miss(policy: &Policy, attributes: &Attributes) -> Option<Miss> {
-    let named = |conditions: &Vec<Condition>| conditions.iter().map(|it| it.attribute).collect();
-    let failing = |conditions: &Vec<Condition>| {
-        conditions.iter().find(|it| !matches(it, attributes)).map(|it| it.attribute)
-    };
-    (exception(&attributes.config.except, attributes).map(named).map(Miss::Exempt))
-        .or_else(|| {
-            policy
-                .matches
-                .alternatives
-                .iter()
-                .map(failing)
-                .collect::<Option<_>>()
-                .map(Miss::Unmatched)
-        })
-        .or_else(|| exception(&policy.except, attributes).map(named).map(Miss::Excepted))
+) -> impl Iterator<Item = Option<AttributeId>> {
+    matcher.alternatives.iter().map(move |conditions| {
+        let fails = |it: &&Condition| !assumed(it.attribute) && !matches(it, attributes);
+        conditions.iter().find(fails).map(|it| it.attribute)
+    })
 }

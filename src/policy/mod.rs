@@ -7,10 +7,14 @@ mod index;
 mod key;
 mod lookup;
 mod matching;
+mod rule;
+#[cfg(test)]
+mod tests;
+mod trace;
 
-pub use amount::BadValue;
-pub use check::{Check, Rejection, RuleResult, apply_rule, resolve_quota};
+pub use check::{Check, Demand, Rejection, RuleResult};
 pub use evaluator::{Evaluator, Plan};
 pub use key::CounterKey;
 pub use lookup::Lookup;
-pub use matching::{Miss, miss};
+pub use rule::resolve_quota;
+pub use trace::{BadValue, Choice, Miss, Step, Trace};

@@ -1,16 +1,13 @@
 //! `X-RateLimit-*`, and the IETF drafts' `RateLimit` and `RateLimit-Policy`.
 
-use crate::algorithm::{Algorithm, Calendar, Millis, Quota, Reading};
+use crate::algorithm::{Algorithm, Calendar, Quota, Reading};
 use crate::config::{Config, HeaderSet, Reset};
-use crate::limiter::{Decision, Verdict};
 use crate::policy::Check;
+use crate::time::Timestamp;
+use crate::verdict::{Decision, Verdict};
 
 /// Keeps the IETF headers far below any proxy's limit on header size.
 const MAX_ITEMS: usize = 16;
-
-pub fn whole_seconds(millis: Millis) -> u64 {
-    millis.div_ceil(1000)
-}
 
 pub fn rate_limit_headers(
     config: &Config,
@@ -28,11 +25,14 @@ pub fn rate_limit_headers(
     // When the rule that refused is silent, the room in the others would mislead.
     let Some(response) = response(check).filter(|it| !it.headers.is_empty()) else { return };
     if response.headers.contains(&HeaderSet::XRateLimit) {
-        let origin = if response.reset == Reset::Epoch { verdict.at } else { 0 };
+        let reset = match response.reset {
+            Reset::Seconds => reading.reset,
+            Reset::Epoch => (verdict.at + reading.reset).since(Timestamp::EPOCH),
+        };
         let mut digits = itoa::Buffer::new();
         set("x-ratelimit-limit", digits.format(check.quota.limit));
         set("x-ratelimit-remaining", digits.format(check.quota.remaining(reading.used)));
-        set("x-ratelimit-reset", digits.format(whole_seconds(origin + reading.reset)));
+        set("x-ratelimit-reset", digits.format(reset.whole_seconds()));
     }
     ietf_headers(config, verdict, set);
 }
@@ -55,7 +55,7 @@ fn ietf_headers(config: &Config, verdict: &Verdict, mut set: impl FnMut(&'static
         let name = config.rule_name(*rule);
         let window = window(quota).map(|seconds| format!(";w={seconds}")).unwrap_or_default();
         policies.push(format!("\"{name}\";q={}{window}", quota.limit));
-        let (remaining, reset) = (quota.remaining(reading.used), whole_seconds(reading.reset));
+        let (remaining, reset) = (quota.remaining(reading.used), reading.reset.whole_seconds());
         states.push(format!("\"{name}\";{room}={remaining};{time}={reset}"));
     }
     set("ratelimit-policy", &policies.join(", "));
@@ -73,6 +73,6 @@ fn parameter_names(config: &Config, check: &Check) -> Option<(char, char)> {
 /// The parameter is optional and takes whole seconds, so it is left out where it would be false.
 fn window(quota: &Quota) -> Option<u64> {
     let varies = matches!(quota.algorithm, Algorithm::Calendar(Calendar::Month | Calendar::Year));
-    let is_exact = !varies && quota.limit > 0 && quota.period.is_multiple_of(1000);
-    is_exact.then_some(quota.period / 1000)
+    let is_exact = !varies && quota.limit > 0 && quota.period.0.is_multiple_of(1000);
+    is_exact.then_some(quota.period.whole_seconds())
 }

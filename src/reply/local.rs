@@ -1,10 +1,14 @@
 //! Answers that the filter gives in place of the upstream.
 
-use super::headers::{rate_limit_headers, whole_seconds};
-use crate::algorithm::Outcome;
+use fastrand::Rng;
+
+use super::headers::rate_limit_headers;
+use crate::algorithm::Fit;
 use crate::config::Config;
-use crate::limiter::{Decision, Verdict};
+use crate::invariant::Required;
 use crate::policy::Rejection;
+use crate::time::Millis;
+use crate::verdict::{Decision, Verdict};
 
 const PROBLEM_JSON: &str = "application/problem+json";
 const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
@@ -29,22 +33,20 @@ pub struct LocalReply {
 // The documents are formatted as text, since refusing is the hot path of a flood. That is safe
 // because the loader allows no character in a rule's or an attribute's name that JSON escapes.
 impl LocalReply {
-    /// Nothing for an admitted request. `random` is called only for `retry_jitter`.
-    pub fn for_verdict(
-        config: &Config,
-        verdict: &Verdict,
-        random: impl FnOnce() -> u64,
-    ) -> Option<Self> {
+    /// Nothing for an admitted request. `rng` is for `retry_jitter`.
+    pub fn for_verdict(config: &Config, verdict: &Verdict, rng: &mut Rng) -> Option<Self> {
         match verdict.decision {
             Decision::Admit => None,
             Decision::Refuse => {
-                Some(Self::refusal(config, verdict, random).unwrap_or_else(Self::unavailable))
+                let refusal = Self::refusal(config, verdict, rng).required("a refusal has a rule");
+                Some(refusal.unwrap_or_else(Self::unavailable))
             }
+            Decision::Reject(rejection) => Some(Self::rejection(config, rejection)),
             Decision::Unavailable => Some(Self::unavailable()),
         }
     }
 
-    pub fn for_rejection(config: &Config, rejection: Rejection) -> Self {
+    fn rejection(config: &Config, rejection: Rejection) -> Self {
         match rejection {
             Rejection::Unauthorized(_, attribute) => {
                 let detail = format!("The request has no {}.", config.attributes.name(attribute));
@@ -72,19 +74,15 @@ impl LocalReply {
         Self { status, grpc_status, headers: vec![("content-type", PROBLEM_JSON.to_owned())], body }
     }
 
-    fn refusal(config: &Config, verdict: &Verdict, random: impl FnOnce() -> u64) -> Option<Self> {
+    fn refusal(config: &Config, verdict: &Verdict, rng: &mut Rng) -> Option<Self> {
         let (check, reading) = verdict.tightest(|_| true)?;
         let response = &config.policy_of(check.rule)?.response;
         let mut headers = Vec::with_capacity(7);
         rate_limit_headers(config, verdict, |name, value| headers.push((name, value.to_owned())));
-        let detail = match reading.outcome {
-            Outcome::Wait(wait) => {
-                let jitter = if response.retry_jitter > 0 {
-                    random() % (response.retry_jitter + 1)
-                } else {
-                    0
-                };
-                headers.push(("retry-after", whole_seconds(wait + jitter).max(1).to_string()));
+        let detail = match reading.fit {
+            Fit::After(wait) => {
+                let jitter = Millis(rng.u64(..=response.retry_jitter.0));
+                headers.push(("retry-after", (wait + jitter).whole_seconds().max(1).to_string()));
                 "Try again after the time in Retry-After."
             }
             _ => "The request can never fit in the limit, so trying again will not help.",

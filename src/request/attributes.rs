@@ -5,9 +5,13 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use super::client_ip::client_ip;
-use super::{Request, pairs, property};
+use super::view::Request;
+use super::{pairs, property};
 use crate::canonical;
 use crate::config::{Attribute, AttributeId, Config, Origin, Source};
+use crate::invariant::Required;
+
+const HAS_CELL: &str = "every attribute has a place for its value";
 
 pub struct Attributes<'a> {
     pub config: &'a Config,
@@ -22,7 +26,9 @@ impl<'a> Attributes<'a> {
     pub fn new(config: &'a Config, request: &'a dyn Request) -> Self {
         let values = config.attributes.iter().map(|_| OnceCell::new()).collect();
         let (ip, target) = (OnceCell::new(), OnceCell::new());
-        Self { config, request, values, given: Vec::new(), ip, target }
+        let mut attributes = Self { config, request, values, given: Vec::new(), ip, target };
+        request.given_values().iter().for_each(|(id, value)| attributes.give(*id, value));
+        attributes
     }
 
     /// Sets a value that came from Redis or from an operator. Empty means absent.
@@ -41,7 +47,7 @@ impl<'a> Attributes<'a> {
             }
             _ => self.config.attributes.get(id).and_then(|it| stripped(it, value.to_vec())),
         };
-        if let Some(cell) = self.values.get_mut(id.0) {
+        if let Some(cell) = self.values.get_mut(id.index()).required(HAS_CELL) {
             *cell = value.into();
             self.given.push(id);
         }
@@ -63,7 +69,7 @@ impl<'a> Attributes<'a> {
     /// The value itself, even of a secret. Never empty.
     pub fn value(&self, id: AttributeId) -> Option<&[u8]> {
         let read = || self.read(self.config.attributes.get(id)?).filter(|value| !value.is_empty());
-        self.values.get(id.0)?.get_or_init(read).as_deref()
+        self.values.get(id.index()).required(HAS_CELL)?.get_or_init(read).as_deref()
     }
 
     /// The value in the form that may leave the process: for a secret, its digest.

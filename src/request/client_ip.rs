@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::Request;
+use super::view::Request;
 use crate::canonical::address;
 use crate::config::{ClientIp, Trust};
 

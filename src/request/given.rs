@@ -1,7 +1,7 @@
 //! A request that a command line or an access log describes.
 
-use super::{Attributes, Request};
-use crate::config::{AttributeId, Config};
+use super::view::Request;
+use crate::config::AttributeId;
 
 #[derive(Default)]
 pub struct GivenRequest {
@@ -17,12 +17,6 @@ pub struct GivenRequest {
 impl GivenRequest {
     pub fn add_header(&mut self, name: &str, value: impl Into<Vec<u8>>) {
         self.headers.push((name.to_ascii_lowercase(), value.into()));
-    }
-
-    pub fn attributes<'a>(&'a self, config: &'a Config) -> Attributes<'a> {
-        let mut attributes = Attributes::new(config, self);
-        self.values.iter().for_each(|(id, value)| attributes.give(*id, value));
-        attributes
     }
 
     fn lines(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
@@ -53,5 +47,9 @@ impl Request for GivenRequest {
 
     fn is_inside_envoy(&self) -> bool {
         self.is_from_envoy
+    }
+
+    fn given_values(&self) -> &[(AttributeId, Vec<u8>)] {
+        &self.values
     }
 }

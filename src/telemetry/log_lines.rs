@@ -10,7 +10,7 @@ const MAX_VALUE_BYTES: usize = 128;
 /// The IP, the `user` if there is such an attribute, and the segments of `rules`.
 pub fn describe_client(attributes: &Attributes, rules: impl Iterator<Item = RuleId>) -> String {
     let config = attributes.config;
-    let segments = rules.filter_map(|rule| config.rules.get(rule)).flat_map(|rule| &rule.segment);
+    let segments = rules.filter_map(|rule| config.rule(rule)).flat_map(|rule| &rule.segment);
     let user = config.attributes.iter().find(|(_, attribute)| attribute.name == "user");
     let shown: BTreeSet<_> =
         segments.copied().chain([AttributeId::IP]).chain(user.map(|(id, _)| id)).collect();

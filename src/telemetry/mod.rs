@@ -5,5 +5,5 @@ mod outcome;
 mod throttle;
 
 pub use log_lines::describe_client;
-pub use outcome::{Report, rule_outcomes, summary};
+pub use outcome::{Outcome, rule_outcomes, summary};
 pub use throttle::Throttle;

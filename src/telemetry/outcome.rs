@@ -1,11 +1,12 @@
 //! The `outcome` label of the decisions metric, which is also the verdict in filter state.
 
 use crate::config::{Config, RuleId};
-use crate::limiter::{Decision, Finding, Verdict};
 use crate::policy::Rejection;
+use crate::verdict::{CheckResult, Decision, Verdict};
 
+/// Of the outcomes that one request can have, the more degraded comes later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Report {
+pub enum Outcome {
     Allowed,
     Refused,
     /// By the memory store, while Redis failed.
@@ -18,9 +19,10 @@ pub enum Report {
     BadCost,
 }
 
-impl Report {
-    pub fn full_label(self, is_shadow: bool) -> String {
-        [if is_shadow { "shadow_" } else { "" }, self.label()].concat()
+impl Outcome {
+    /// With the prefix that the outcomes of a shadow policy's rules have.
+    pub fn label_for(self, rule: RuleId, config: &Config) -> String {
+        [if config.is_shadow(rule) { "shadow_" } else { "" }, self.label()].concat()
     }
 
     pub fn label(self) -> &'static str {
@@ -37,34 +39,30 @@ impl Report {
     }
 }
 
-impl From<Rejection> for Report {
-    fn from(rejection: Rejection) -> Self {
-        match rejection {
-            Rejection::Unauthorized(..) => Self::Unauthorized,
-            Rejection::BadCost(..) => Self::BadCost,
-        }
-    }
-}
-
 /// A rule that had room for a request that did not pass has no outcome.
-pub fn rule_outcomes(config: &Config, verdict: &Verdict) -> impl Iterator<Item = (RuleId, Report)> {
-    verdict.each().filter_map(|(check, finding)| {
-        let is_fallback = matches!(finding, Finding::Memory(_)) && config.redis.is_some();
-        let report = match (verdict.decision, finding) {
-            (Decision::Admit, Finding::Unknown) => Report::ErrorAllowed,
-            (Decision::Admit, _) if is_fallback => Report::LocalAllowed,
-            (Decision::Admit, _) => Report::Allowed,
-            (Decision::Refuse, _) if !finding.refuses() => return None,
-            (Decision::Refuse, _) if is_fallback => Report::LocalRefused,
-            (Decision::Refuse, _) => Report::Refused,
-            (Decision::Unavailable, _) => Report::ErrorDenied,
+pub fn rule_outcomes(verdict: &Verdict) -> impl Iterator<Item = (RuleId, Outcome)> {
+    let rejected = match verdict.decision {
+        Decision::Reject(Rejection::Unauthorized(rule, _)) => Some((rule, Outcome::Unauthorized)),
+        Decision::Reject(Rejection::BadCost(rule, _)) => Some((rule, Outcome::BadCost)),
+        _ => None,
+    };
+    let checked = verdict.each().filter_map(|(check, result)| {
+        let outcome = match (verdict.decision, result) {
+            (Decision::Admit, CheckResult::Read(_)) => Outcome::Allowed,
+            (Decision::Admit, CheckResult::Fallback(_)) => Outcome::LocalAllowed,
+            (Decision::Admit, CheckResult::Unknown) => Outcome::ErrorAllowed,
+            (Decision::Unavailable, _) => Outcome::ErrorDenied,
+            _ if !result.refuses() => return None,
+            (_, CheckResult::Fallback(_)) => Outcome::LocalRefused,
+            _ => Outcome::Refused,
         };
-        Some((check.rule, report))
-    })
+        Some((check.rule, outcome))
+    });
+    checked.chain(rejected)
 }
 
 /// The one rule and outcome that stand for a request: the most degraded, then the tightest.
-pub fn summary(config: &Config, verdict: &Verdict) -> Option<(RuleId, Report)> {
+pub fn summary(verdict: &Verdict) -> Option<(RuleId, Outcome)> {
     let tightest = verdict.tightest(|_| true).map(|(check, _)| check.rule);
-    rule_outcomes(config, verdict).max_by_key(|(rule, report)| (*report, Some(*rule) == tightest))
+    rule_outcomes(verdict).max_by_key(|(rule, outcome)| (*outcome, Some(*rule) == tightest))
 }

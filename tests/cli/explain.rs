@@ -1,5 +1,7 @@
 //! `slidegate explain`.
 
+use serde_json::json;
+
 use crate::support::*;
 
 const POLICY: &str = "redis: {}
@@ -33,6 +35,7 @@ fn rules_that_apply_have_keys_and_the_others_have_reasons() {
         r#"api applies
   api.user: 5 per 1m, cost 7, which can never fit
     key ratelimit:{alice}:v1:api.user:sw
+    limit by tier: absent, so the default
   api.ip: 10 per 1s, burst 50, cost 1
     key ratelimit:{203.0.113.7}:v1:api.ip:tb
   api.route: skipped: route is absent
@@ -60,5 +63,71 @@ fn attributes_can_be_given() {
     assert_contains(
         &PolicyFile::new(POLICY).run("explain / --attr plan=pro").error(),
         "unknown attribute `plan`",
+    );
+}
+
+#[test]
+fn each_by_shows_the_case_that_it_took_or_that_it_took_none() {
+    let file = PolicyFile::new(
+        "attributes: { tier: { header: t }, key: { header: k, secret: true } }
+policies:
+  - id: api
+    rules:
+      - segment: []
+        period: 1m
+        limit: { by: tier, cases: { staff: unlimited }, default: { by: key, cases: { s3cret: 7 }, default: 5 } }
+        cost: { by: method, cases: { post: 2 } }",
+    );
+    let digest = "1ec1c26b50d5d3c58d9583181af8076655fe00756bf7285940ba3670f99fcba0";
+    assert_eq!(
+        file.run("explain / -X POST -H t:Staff -H k:s3cret").ok(),
+        format!(
+            r#"api applies
+  api.all: 7 per 1m, cost 2
+    key ratelimit:{{!}}:v1:api.all:sw
+    limit by tier: no case fits "Staff", so the default
+    limit by key: case "{digest}"
+    cost by method: case "POST"
+"#
+        )
+    );
+    assert_contains(
+        &file.run("explain / -H t:staff").ok(),
+        "or the cost is 0\n    limit by tier: case \"staff\"\n",
+    );
+    assert_eq!(
+        file.run("explain / -H t:x --json").json()["policies"][0]["rules"][0]["choices"],
+        json!([
+            { "field": "limit", "by": "tier", "value": "x", "case": null },
+            { "field": "limit", "by": "key", "value": null, "case": null },
+            { "field": "cost", "by": "method", "value": "GET", "case": null },
+        ])
+    );
+}
+
+#[test]
+fn a_rule_that_turns_the_request_away_keeps_the_others_from_counting_as_in_the_filter() {
+    let file = PolicyFile::new(
+        "attributes: { user: { header: u }, key: { header: k }, n: { query: n } }
+policies:
+  - { id: a, rules: [{ segment: [ip], limit: 9, period: 1m }, { segment: [user], on_missing: unauthorized, limit: 9, period: 1m }] }
+  - { id: b, rules: [{ segment: [], limit: 9, period: 1m, cost: { from: n } }] }
+  - { id: c, shadow: true, rules: [{ segment: [ip], limit: 9, period: 1m }, { segment: [key], on_missing: unauthorized, limit: 9, period: 1m }] }",
+    );
+    let reasons = |words: &str| {
+        let policies = file.run(&format!("explain {words} --json")).json()["policies"].take();
+        let rules =
+            policies.as_array().unwrap().iter().flat_map(|it| it["rules"].as_array().unwrap());
+        rules.map(|rule| rule["reason"].as_str().unwrap_or("counts").to_owned()).collect::<Vec<_>>()
+    };
+    let by_user = "not counted: a.user turns the request away";
+    assert_eq!(
+        reasons("/?n=x"),
+        [by_user, "answers 401: user is absent", by_user, by_user, by_user]
+    );
+    let by_key = "not counted: c.key turns the request away";
+    assert_eq!(
+        reasons("/ -H u:a"),
+        ["counts", "counts", "counts", by_key, "answers 401: key is absent"]
     );
 }

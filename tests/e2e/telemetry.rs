@@ -9,13 +9,14 @@ use crate::{per_user, rules, start};
 fn metrics_have_labels_and_no_client_values() {
     let (_redis, envoy) = start(&rules("{ segment: [user, ip], limit: 2, period: 1h }"));
     envoy.statuses::<3>("alice");
-    let series =
-        envoy.admin("/stats/prometheus?filter=slidegate_(decisions|redis_[el]|batch|degraded)");
+    let series = envoy
+        .admin("/stats/prometheus?filter=slidegate_(decisions|redis_[el]|batch|degraded|internal)");
     for line in [
         r#"slidegate_decisions_total{outcome="allowed",rule="api.user+ip"} 2"#,
         r#"slidegate_decisions_total{outcome="refused",rule="api.user+ip"} 1"#,
         r#"slidegate_redis_errors_total{cause="timeout"} 0"#,
         "slidegate_degraded{} 0",
+        "slidegate_internal_errors_total{} 0",
     ] {
         assert_contains(&series, line);
     }

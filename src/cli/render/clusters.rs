@@ -15,7 +15,7 @@ pub fn redis_cluster_name(redis: &Redis) -> String {
 }
 
 pub fn half_timeout(redis: &Redis) -> String {
-    let millis = redis.timeout / 2;
+    let millis = redis.timeout.0 / 2;
     format!("{}.{:03}s", millis / 1000, millis % 1000)
 }
 

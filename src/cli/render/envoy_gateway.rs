@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::Placement;
 use super::clusters::merge;
 use super::filter::type_url;
 use super::parts::Parts;
+use super::placement::Placement;
 use super::yaml::{note, to_yaml};
 
 pub fn manifests(parts: &Parts, placement: &Placement) -> Result<Vec<Value>> {

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::Placement;
 use super::clusters::merge;
 use super::parts::Parts;
+use super::placement::Placement;
 use super::yaml::note;
 
 pub fn manifests(parts: &Parts, placement: &Placement) -> Vec<Value> {

@@ -7,6 +7,7 @@ mod envoy_gateway;
 mod filter;
 mod istio;
 mod parts;
+mod placement;
 mod yaml;
 
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use clap::ValueEnum;
 
 pub use bootstrap::Addresses;
 use parts::Parts;
+use placement::Placement;
 
 use super::load::{PolicyFile, load};
 use super::module::{USUAL_PATH, find_installed};
@@ -69,13 +71,6 @@ enum Kind {
     Istio,
     /// An EnvoyProxy, an EnvoyExtensionPolicy and an EnvoyPatchPolicy
     EnvoyGateway,
-}
-
-/// Where the filter goes in a Kubernetes cluster.
-struct Placement<'a> {
-    namespace: &'a str,
-    target: &'a str,
-    image: &'a str,
 }
 
 pub fn execute(args: &Args) -> Result<String> {

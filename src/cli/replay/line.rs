@@ -2,51 +2,31 @@
 
 use std::rc::Rc;
 
-use jiff::Timestamp;
-use regex::bytes::Regex;
-
-use super::json_line::json_fields;
-use crate::algorithm::Millis;
+use super::fields::Formats;
 use crate::config::Config;
 use crate::request::GivenRequest;
-
-// Groups are named as the fields of a JSON line are. Istio's extra fields are passed over.
-const ENVOY: &str = r#"(?x-u) ^\[(?<time>[^\]]+)\]
-    \ "(?<method>[^\ ]+)\ (?<path>.+?)\ [^\ ]+"\ (?<status>\d+)\ .*?\d+\ \d+\ (?:\d+|-)\ (?:\d+|-)
-    \ "(?<x_forwarded_for>[^"]*)"\ "(?<user_agent>.*?)"\ "(?<x_request_id>[^"]*)"\ "(?<authority>[^"]*)"\ "[^"]*""#;
-const COMBINED: &str = r#"(?x-u) ^(?:(?<authority>[^\ ]+)\ )??(?<remote_addr>[^\ ]+)\ [^\ ]+\ (?<remote_user>[^\ ]+)
-    \ \[(?<time>[^\]]+)\]\ "(?<method>[A-Za-z]+)\ (?<path>[^\ ]+)(?:\ [^"]*)?"\ (?<status>\d+)\ [\d-]+
-    (?:\ "(?<referer>(?:[^"\\]|\\.)*)"\ "(?<user_agent>(?:[^"\\]|\\.)*)"(?:\ "(?<x_forwarded_for>[^"]*)")?)?"#;
+use crate::time::Timestamp;
 
 pub struct Logged {
-    pub time: Millis,
+    pub time: Timestamp,
     pub status: Option<u16>,
     pub request: GivenRequest,
     /// The length of the line.
     pub size: usize,
 }
 
-pub type Fields = Vec<(String, Vec<u8>)>;
-
 pub struct LineReader {
     config: Rc<Config>,
-    formats: [Regex; 2],
+    formats: Formats,
 }
 
 impl LineReader {
     pub fn new(config: Rc<Config>) -> Result<Self, regex::Error> {
-        Ok(Self { config, formats: [Regex::new(ENVOY)?, Regex::new(COMBINED)?] })
+        Ok(Self { config, formats: Formats::new()? })
     }
 
     pub fn read(&self, line: &[u8]) -> Result<Logged, &'static str> {
-        let fields = match line.first() {
-            Some(b'{') => json_fields(line).ok_or("is not valid JSON")?,
-            _ => self
-                .formats
-                .iter()
-                .find_map(|it| captured(it, line))
-                .ok_or("is in no known format")?,
-        };
+        let fields = self.formats.fields(line)?;
         let (mut time, mut status, mut request) = (None, None, GivenRequest::default());
         for (name, value) in fields.into_iter().filter(|(_, value)| !matches!(&**value, b"" | b"-"))
         {
@@ -98,19 +78,15 @@ impl LineReader {
     }
 }
 
-fn captured(format: &Regex, line: &[u8]) -> Option<Fields> {
-    let captures = format.captures(line)?;
-    let field = |name: &str| Some((name.to_owned(), captures.name(name)?.as_bytes().to_vec()));
-    Some(format.capture_names().flatten().filter_map(field).collect())
-}
-
 /// RFC 3339, the combined format's own, or seconds or milliseconds since the epoch.
-fn parse_time(text: &str) -> Option<Millis> {
-    let written = text.parse().or_else(|_| Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text));
+fn parse_time(text: &str) -> Option<Timestamp> {
+    let written = text.parse().or_else(|_| jiff::Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text));
     let millis = match (written, text.parse::<f64>()) {
         (Ok(time), _) => time.as_millisecond(),
         (_, Ok(seconds)) if seconds < 1e11 => (seconds * 1000.0).round() as i64,
-        (_, number) => Timestamp::from_millisecond(number.ok()? as i64).ok()?.as_millisecond(),
+        (_, number) => {
+            jiff::Timestamp::from_millisecond(number.ok()? as i64).ok()?.as_millisecond()
+        }
     };
-    millis.try_into().ok().filter(|millis| *millis > 0)
+    millis.try_into().ok().filter(|millis| *millis > 0).map(Timestamp)
 }

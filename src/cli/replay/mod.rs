@@ -1,24 +1,25 @@
 //! `slidegate replay`.
 
-mod json_line;
+mod fields;
 mod line;
 mod reorder;
+mod replayer;
 mod report;
-mod simulation;
 mod timeline;
 mod top_clients;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use line::LineReader;
 use reorder::Reorder;
+use replayer::Replayer;
 use report::Unreadable;
-use simulation::Simulation;
 
 use super::load::{decoded, load};
 use super::output::Format;
@@ -47,7 +48,10 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<String> {
-    let config = load(&args.file)?.config;
+    let mut config = load(&args.file)?.config;
+    // Counters are kept in memory, and values that would come from Redis come from the log.
+    config.redis = None;
+    let config = Rc::new(config);
     let name = args.log.display();
     let (input, progress) = open(args).with_context(|| name.to_string())?;
     let mut input = BufReader::new(decoded(progress.wrap_read(input)));
@@ -55,7 +59,7 @@ pub fn execute(args: &Args) -> Result<String> {
     ensure!(!is_gzip, "{name} is compressed; run `zcat {name} | slidegate replay FILE -`");
 
     let reader = LineReader::new(config.clone())?;
-    let (mut simulation, mut reorder) = (Simulation::new(config), Reorder::new(args.reorder.0));
+    let (mut replayer, mut reorder) = (Replayer::new(config), Reorder::new(args.reorder.0));
     let (mut unreadable, mut line) = (Unreadable::default(), Vec::new());
     for number in 1.. {
         line.clear();
@@ -76,12 +80,12 @@ pub fn execute(args: &Args) -> Result<String> {
                 Err(reason) => unreadable.add(number, reason, text),
             }
         }
-        std::iter::from_fn(|| reorder.pop_settled()).for_each(|logged| simulation.run(&logged));
+        std::iter::from_fn(|| reorder.pop_settled()).for_each(|logged| replayer.run(&logged));
     }
-    std::iter::from_fn(|| reorder.pop()).for_each(|logged| simulation.run(&logged));
+    std::iter::from_fn(|| reorder.pop()).for_each(|logged| replayer.run(&logged));
     progress.finish_and_clear();
 
-    let report = simulation.into_report(unreadable);
+    let report = replayer.into_report(unreadable);
     ensure!(
         report.requests > 0,
         "{name} has no line in Envoy's default format, JSON or the combined log format\n{}",

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::algorithm::Millis;
 use crate::cli::output::table;
+use crate::time::{Millis, Timestamp};
 
 const MAX_ROWS: u64 = 24;
 const BAR_WIDTH: u64 = 40;
@@ -32,15 +31,19 @@ fn growth(widening: usize) -> u64 {
 
 impl Timeline {
     fn width(&self) -> Millis {
-        1000 * (0..self.widenings).map(growth).product::<u64>()
+        Millis::seconds((0..self.widenings).map(growth).product())
+    }
+
+    fn row_of(&self, time: Timestamp) -> u64 {
+        time.0 / self.width().0
     }
 
     /// `time` never moves backwards.
-    pub fn add(&mut self, time: Millis, is_admitted: bool) {
+    pub fn add(&mut self, time: Timestamp, is_admitted: bool) {
         while self
             .rows
             .first_key_value()
-            .is_some_and(|(first, _)| time / self.width() - first >= MAX_ROWS)
+            .is_some_and(|(first, _)| self.row_of(time) - first >= MAX_ROWS)
         {
             for (index, narrow) in std::mem::take(&mut self.rows) {
                 let wide = self.rows.entry(index / growth(self.widenings)).or_default();
@@ -49,7 +52,7 @@ impl Timeline {
             }
             self.widenings += 1;
         }
-        let row = self.rows.entry(time / self.width()).or_default();
+        let row = self.rows.entry(self.row_of(time)).or_default();
         *if is_admitted { &mut row.admitted } else { &mut row.refused } += 1;
     }
 
@@ -57,8 +60,9 @@ impl Timeline {
         let width = self.width();
         let ends = self.rows.keys().next().copied().zip(self.rows.keys().next_back().copied());
         let row = |index: u64| {
-            let from =
-                Timestamp::from_millisecond((index * width) as i64).unwrap_or_default().to_string();
+            let from = jiff::Timestamp::from_millisecond((width * index).0 as i64)
+                .unwrap_or_default()
+                .to_string();
             TimelineRow { from, ..self.rows.remove(&index).unwrap_or_default() }
         };
         ends.into_iter().flat_map(|(first, last)| first..=last).map(row).collect()

@@ -1,0 +1,44 @@
+//! Measurements, and their medians.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+/// One case in one round. Times are in microseconds, and CPU and calls are for one request.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub per_second: f64,
+    pub p50: f64,
+    pub p99: f64,
+    pub envoy: f64,
+    pub redis: f64,
+    pub service: f64,
+    pub calls: f64,
+}
+
+/// For each case, a sample from each round.
+pub type Samples = BTreeMap<&'static str, Vec<Sample>>;
+
+pub struct Spread {
+    pub median: f64,
+    quartiles: [f64; 2],
+}
+
+impl Spread {
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        let mut values: Vec<_> = values.into_iter().collect();
+        values.sort_by(f64::total_cmp);
+        let (count, quarter) = (values.len(), values.len() / 4);
+        Self {
+            median: values[count / 2],
+            quartiles: [values[quarter], values[count - 1 - quarter]],
+        }
+    }
+}
+
+impl Display for Spread {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (digits, Self { median, quartiles: [low, high] }) =
+            (out.precision().unwrap_or(2), self);
+        write!(out, "{median:.digits$} ({low:.digits$}–{high:.digits$})")
+    }
+}

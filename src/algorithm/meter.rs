@@ -1,0 +1,25 @@
+//! What an algorithm must provide.
+
+use super::quota::Quota;
+use super::reading::Receipt;
+use crate::time::Timestamp;
+
+/// The state of one algorithm. `Counter` derives waits and resets from these few questions.
+pub trait Meter {
+    /// Takes on a limit or period that may have changed, keeping the count. Called first.
+    fn adopt(&mut self, quota: &Quota, now: Timestamp);
+
+    fn used(&self, quota: &Quota, now: Timestamp) -> u64;
+
+    /// When usage will have fallen to `level`, which it is above now.
+    fn falls_to(&self, quota: &Quota, now: Timestamp, level: u64) -> Timestamp;
+
+    fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt;
+
+    fn refund(&mut self, quota: &Quota, now: Timestamp, cost: u64, receipt: Receipt);
+
+    fn expires_at(&self) -> Timestamp;
+
+    /// The state as a list of integers, for the memory store.
+    fn to_numbers(&self, put: &mut dyn FnMut(u64));
+}

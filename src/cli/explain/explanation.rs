@@ -1,0 +1,206 @@
+//! The evaluator's trace in words. Nothing here looks at a policy's conditions or amounts.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::cli::output::{ShownQuota, lines};
+use crate::config::{AttributeId, Config, Policy, RuleId};
+use crate::policy::{
+    BadValue, Choice, Evaluator, Lookup, Miss, Plan, Rejection, RuleResult, Step, Trace,
+};
+use crate::request::Attributes;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    policies: Vec<ShownPolicy>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ShownPolicy {
+    id: String,
+    shadow: bool,
+    applies: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    rules: Vec<ShownRule>,
+}
+
+#[derive(Serialize)]
+struct ShownRule {
+    name: String,
+    /// Without this, the rule has no counter for the request.
+    #[serde(flatten)]
+    check: Option<ShownCheck>,
+    /// Why the request is not counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    choices: Vec<ShownChoice>,
+}
+
+#[derive(Serialize)]
+struct ShownCheck {
+    key: String,
+    #[serde(flatten)]
+    quota: ShownQuota,
+    cost: u64,
+    fits: bool,
+}
+
+#[derive(Serialize)]
+struct ShownChoice {
+    field: &'static str,
+    by: String,
+    value: Option<String>,
+    /// Null if the default was taken.
+    case: Option<String>,
+}
+
+impl Explanation {
+    pub fn new(evaluator: &Evaluator, attributes: &Attributes) -> Self {
+        let config = attributes.config;
+        let mut trace = Trace { steps: Some(Vec::new()), ..Trace::default() };
+        let plan = evaluator.plan(attributes, &mut trace);
+        let (mut policies, mut choices) = (Vec::<ShownPolicy>::new(), Vec::new());
+        for step in trace.steps.into_iter().flatten() {
+            match step {
+                Step::Applied(id) => {
+                    policies.extend(config.policy(id).map(|it| show_policy(it, None)))
+                }
+                Step::Skipped(id, miss) => {
+                    let reason = Some(show_miss(miss, attributes));
+                    policies.extend(config.policy(id).map(|it| show_policy(it, reason)));
+                }
+                Step::Chose(choice) => choices.push(show_choice(choice, attributes)),
+                Step::Resolved(id, result) => {
+                    let rule = show_rule(id, result, &plan, std::mem::take(&mut choices), config);
+                    if let Some(policy) = policies.last_mut() {
+                        policy.rules.push(rule);
+                    }
+                }
+            }
+        }
+
+        let unread =
+            evaluator.lookups(attributes).into_iter().map(|(it, _)| unread_note(&it, config));
+        let bad = trace.bad_values.iter().map(|BadValue { attribute, problem }| {
+            let name = config.attributes.name(*attribute);
+            format!("{name} gives the default: {}", problem.escape_debug())
+        });
+        Self { policies, notes: unread.chain(bad).collect() }
+    }
+
+    pub fn text(&self) -> String {
+        let mut out = Vec::new();
+        for ShownPolicy { id, shadow, reason, rules, .. } in &self.policies {
+            out.push(match reason {
+                Some(reason) => format!("{id} does not apply, because {reason}"),
+                None => format!("{id} applies{}", if *shadow { " as a shadow" } else { "" }),
+            });
+            out.extend(rules.iter().flat_map(ShownRule::lines));
+        }
+        lines(out.into_iter().chain(self.notes.iter().map(|note| format!("note: {note}"))))
+    }
+}
+
+impl ShownRule {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(ShownCheck { key, quota, cost, fits }) = &self.check {
+            let never = if *fits { "" } else { ", which can never fit" };
+            lines.push(format!("{quota}, cost {cost}{never}"));
+            lines.push(format!("key {}", key.escape_debug()));
+        }
+        lines.extend(self.reason.clone());
+        lines.extend(self.choices.iter().map(|ShownChoice { field, by, value, case }| {
+            match (case, value) {
+                (Some(case), _) => format!("{field} by {by}: case \"{case}\""),
+                (None, Some(value)) => {
+                    format!("{field} by {by}: no case fits \"{value}\", so the default")
+                }
+                (None, None) => format!("{field} by {by}: absent, so the default"),
+            }
+        }));
+        let indents =
+            [format!("  {}: ", self.name)].into_iter().chain(std::iter::repeat("    ".to_owned()));
+        indents.zip(lines).map(|(indent, line)| indent + &line).collect()
+    }
+}
+
+fn show_policy(policy: &Policy, reason: Option<String>) -> ShownPolicy {
+    let (id, shadow) = (policy.id.clone(), policy.is_shadow());
+    ShownPolicy { id, shadow, applies: reason.is_none(), reason, rules: Vec::new() }
+}
+
+fn show_value(id: AttributeId, attributes: &Attributes) -> Option<String> {
+    attributes.public_value(id).map(|value| value.escape_ascii().to_string())
+}
+
+fn show_miss(miss: Miss, attributes: &Attributes) -> String {
+    let (cause, ids) = match miss {
+        Miss::Unmatched(ids) => ("`match` does not hold", ids),
+        Miss::Excepted(ids) => ("its `except` holds", ids),
+        Miss::Exempt(ids) => ("the top-level `except` holds", ids),
+    };
+    let fact = |id| {
+        let value =
+            show_value(id, attributes).map_or("absent".to_owned(), |it| format!("\"{it}\""));
+        format!("{} is {value}", attributes.config.attributes.name(id))
+    };
+    let facts: Vec<_> = BTreeSet::from_iter(ids).into_iter().map(fact).collect();
+    format!("{cause}: {}", facts.join(" and "))
+}
+
+fn show_choice(Choice { field, attribute, case }: Choice, attributes: &Attributes) -> ShownChoice {
+    ShownChoice {
+        field,
+        by: attributes.config.attributes.name(attribute).to_owned(),
+        value: show_value(attribute, attributes),
+        case: case.map(|case| case.escape_ascii().to_string()),
+    }
+}
+
+fn show_rule(
+    id: RuleId,
+    result: RuleResult,
+    plan: &Plan,
+    choices: Vec<ShownChoice>,
+    config: &Config,
+) -> ShownRule {
+    let name = |id| config.attributes.name(id);
+    let overruled = plan
+        .rejection_for(id, config)
+        .filter(|it| it.rule() != id)
+        .map(|it| format!("not counted: {} turns the request away", config.rule_name(it.rule())));
+    let (check, reason) = match result {
+        RuleResult::Check(check) => {
+            let (key, fits) = (check.key.as_str().to_owned(), !check.can_never_fit());
+            (Some(ShownCheck { key, quota: check.quota.into(), cost: check.cost, fits }), overruled)
+        }
+        RuleResult::Reject(_) if overruled.is_some() => (None, overruled),
+        RuleResult::Reject(Rejection::Unauthorized(_, id)) => {
+            (None, Some(format!("answers 401: {} is absent", name(id))))
+        }
+        RuleResult::Reject(Rejection::BadCost(_, id)) => {
+            (None, Some(format!("answers 400: {} is not a whole number", name(id))))
+        }
+        RuleResult::Skip(id) => (None, Some(format!("skipped: {} is absent", name(id)))),
+        RuleResult::Uncounted => {
+            (None, Some("not counted: the limit is unlimited, or the cost is 0".to_owned()))
+        }
+    };
+    ShownRule { name: config.rule_name(id).to_owned(), check, reason, choices }
+}
+
+fn unread_note(Lookup { attribute, key, field, .. }: &Lookup, config: &Config) -> String {
+    let name = config.attributes.name(*attribute);
+    let command = match field {
+        Some(field) => format!("HGET {key:?} \"{}\"", field.escape_ascii()),
+        None => format!("GET {key:?}"),
+    };
+    format!(
+        "{name} is taken as absent. Envoy reads it with {command}; give it with --attr {name}=VALUE"
+    )
+}

@@ -1,0 +1,7 @@
+//! Where the filter goes in a Kubernetes cluster.
+
+pub struct Placement<'a> {
+    pub namespace: &'a str,
+    pub target: &'a str,
+    pub image: &'a str,
+}

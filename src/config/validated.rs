@@ -1,0 +1,67 @@
+//! A document that has passed every check, and how the rest of the code finds things in it.
+
+use super::attribute::AttributeTable;
+use super::client_ip::ClientIp;
+use super::ids::{PolicyId, RuleId};
+use super::matcher::Matcher;
+use super::policy::Policy;
+use super::redis::{OnError, Redis, RedisSection};
+use super::rule::Rule;
+use crate::invariant::Required;
+
+#[derive(Debug)]
+pub struct Config {
+    pub redis: Option<Redis>,
+    #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, reason = "only Envoy has a cap"))]
+    pub memory_bytes: u64,
+    pub client_ip: ClientIp,
+    pub attributes: AttributeTable,
+    pub except: Matcher,
+    pub(super) policies: Vec<Policy>,
+    /// The rules of all policies, in order.
+    pub(super) rules: Vec<Rule>,
+}
+
+impl Config {
+    pub fn key_prefix(&self) -> &str {
+        self.redis.as_ref().map_or(RedisSection::DEFAULT_PREFIX, |redis| &redis.key_prefix)
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = (PolicyId, &Policy)> {
+        self.policies.iter().enumerate().map(|(index, policy)| (PolicyId(index), policy))
+    }
+
+    pub fn policy(&self, id: PolicyId) -> Option<&Policy> {
+        self.policies.get(id.0).required("a policy's id is in the configuration")
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (RuleId, &Rule)> {
+        self.rules.iter().enumerate().map(|(index, rule)| (RuleId(index), rule))
+    }
+
+    pub fn rules_of(&self, policy: &Policy) -> impl Iterator<Item = (RuleId, &Rule)> {
+        policy.rules.clone().map(RuleId).filter_map(|id| Some((id, self.rule(id)?)))
+    }
+
+    pub fn rule(&self, id: RuleId) -> Option<&Rule> {
+        self.rules.get(id.0).required("a rule's id is in the configuration")
+    }
+
+    pub fn rule_name(&self, id: RuleId) -> &str {
+        self.rule(id).map_or("unknown", |rule| &rule.name)
+    }
+
+    pub fn policy_of(&self, id: RuleId) -> Option<&Policy> {
+        self.policy(self.rule(id)?.policy)
+    }
+
+    pub fn is_shadow(&self, id: RuleId) -> bool {
+        self.policy_of(id).is_some_and(Policy::is_shadow)
+    }
+
+    /// When the checks of several policies fail together, the strictest decides them all.
+    pub fn strictest_on_error(&self, rules: impl Iterator<Item = RuleId>) -> OnError {
+        let on_error = |id| self.policy_of(id).map_or(OnError::Deny, |policy| policy.on_error);
+        rules.map(on_error).max().unwrap_or(OnError::Allow)
+    }
+}

@@ -1,0 +1,19 @@
+//! How much one engine holds at most. `docs/operations.md` says what happens past each cap.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Caps {
+    /// Requests that wait for Redis. Shadow policies get a quarter of this.
+    pub waiting: usize,
+    /// Requests that wait for their turn in a leaky bucket.
+    pub delayed: usize,
+    /// Remembered refusals.
+    pub refusals: usize,
+    /// Cached values from Redis.
+    pub lookups: usize,
+}
+
+impl Default for Caps {
+    fn default() -> Self {
+        Self { waiting: 20_000, delayed: 20_000, refusals: 10_000, lookups: 50_000 }
+    }
+}

@@ -1,0 +1,232 @@
+//! The engine's face to a host: events in, effects out.
+
+use std::rc::Rc;
+
+use super::caps::Caps;
+use super::effect::{Effect, Flow};
+use super::event::{Event, PausedRequests};
+use super::stream::Phase;
+use super::streams::Streams;
+use super::timer::Timer;
+use crate::config::Config;
+use crate::id::{CallId, StreamId};
+use crate::invariant::{self, Required};
+use crate::reply::rate_limit_headers;
+use crate::request::Request;
+use crate::store::Stores;
+use crate::store::memory::{Counters, MemoryStore};
+use crate::store::redis::{Failure, RedisClient};
+use crate::time::{Instant, Now};
+
+/// Envoy nests each local reply inside the one before, and about 400 overflow the stack.
+const MAX_ANSWERS_PER_RUN: usize = 100;
+/// Each of these may be resumed in the same run as those answers.
+const MAX_ARRIVALS: usize = 50;
+
+/// The rate limiter of one thread: an Envoy worker, `slidegate replay`, or a test.
+///
+/// It owns every request from its arrival to its last byte, and every charge until that is settled.
+/// It does no I/O and reads no clock. A host tells it what happens, and does what it asks.
+///
+/// # Events
+///
+/// | When | The host calls |
+/// | --- | --- |
+/// | A request's headers arrive | [`Engine::on_request`], and pauses the request if told to |
+/// | Its response's headers arrive | [`Engine::handle`] with [`Event::Status`] if [`Engine::wants_status`], then [`Engine::response_headers`] |
+/// | It ends, in any way and any phase | [`Engine::handle`] with [`Event::End`] |
+/// | A call is answered, or fails | [`Engine::handle`] with [`Event::Reply`] |
+/// | The timer fires | [`Engine::handle`] with [`Event::Timer`] |
+/// | Another engine takes the new requests | [`Engine::retire`] |
+///
+/// # Effects
+///
+/// Events only leave work. [`Engine::run`] does it, and returns [`Effect`]s: resume or answer a
+/// request, make a call, set the timer, count and log. The host carries them out in order.
+///
+/// # The order of calls
+///
+/// 1. Pass on each event as it happens.
+/// 2. After any event and any run, if [`Engine::has_work`], arrange for a run. Let the events of
+///    the same turn of the event loop come first: the requests between two runs share a call to
+///    Redis. A run does a bounded amount of work, so it can leave some for the next.
+/// 3. Carry out all effects of one run before starting the next.
+/// 4. Drop the engine only after [`Effect::Retired`], or when all streams have ended and all calls
+///    have their replies. Otherwise grants go unsettled.
+///
+/// A run at any other time does no harm. [`Phase`] lists what a stream goes through on the way.
+pub struct Engine {
+    config: Rc<Config>,
+    has_refunds: bool,
+    streams: Streams,
+    /// Set from a request that had to pause until the run that follows.
+    batch_began: Option<Instant>,
+    /// Requests that are evaluated in that run.
+    arrivals: Vec<StreamId>,
+    replies: Vec<(CallId, Result<Vec<u8>, Failure>)>,
+    timer: Timer,
+    duty: Duty,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Duty {
+    Serving,
+    Retiring,
+    /// A probe's reply or a wake-up can still come, and must start nothing new.
+    Retired,
+}
+
+impl Engine {
+    /// `counters` holds the memory store, and `seed` starts the randomness of `retry_jitter`.
+    pub fn new(config: Rc<Config>, counters: Box<dyn Counters>, caps: Caps, seed: u64) -> Self {
+        let redis = config.redis.as_ref().map(RedisClient::new);
+        let stores = Stores { redis, memory: MemoryStore::new(counters) };
+        let has_refunds = config.rules().any(|(_, rule)| !rule.refund_on.is_empty());
+        Self {
+            has_refunds,
+            streams: Streams::new(config.clone(), stores, caps, seed),
+            batch_began: None,
+            arrivals: Vec::new(),
+            replies: Vec::new(),
+            timer: Timer::default(),
+            duty: Duty::Serving,
+            config,
+        }
+    }
+
+    /// The time comes as a function, since a busy engine does without it and reading Envoy's clock
+    /// is a host call.
+    pub fn on_request(
+        &mut self,
+        id: StreamId,
+        request: &dyn Request,
+        now: impl FnOnce() -> Now,
+    ) -> Flow {
+        // Once a batch is forming, the turn's other requests are evaluated with it, which is faster
+        // than one by one. Their deadline counts from the first one's arrival.
+        if let Some(arrived) = self.batch_began.filter(|_| self.arrivals.len() < MAX_ARRIVALS) {
+            self.streams.insert(id, arrived);
+            self.arrivals.push(id);
+            return Flow::Pause;
+        }
+        let now = now();
+        self.streams.insert(id, now.steady);
+        let flow = self.streams.evaluate(id, request, now);
+        self.batch_began = (flow == Flow::Pause && self.has_work()).then_some(now.steady);
+        flow
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        match event {
+            Event::Status(id, status) => self.streams.on_status(id, status),
+            Event::End(id) => self.streams.on_end(id),
+            Event::Reply(call, body) => self.replies.push((call, body)),
+            Event::Timer => self.timer = Timer::Fired,
+        }
+    }
+
+    /// Whether the response's status can change a charge. Reading it is a host call.
+    pub fn wants_status(&self, id: StreamId) -> bool {
+        self.has_refunds && self.streams.get(id).is_some_and(|stream| !stream.admissions.is_empty())
+    }
+
+    /// Gives `set` the headers for the upstream's response. An [`Effect::Reply`] has its own.
+    pub fn response_headers(&self, id: StreamId, set: impl FnMut(&'static str, &str)) {
+        let stream = self.streams.get(id).filter(|it| matches!(it.phase, Phase::Upstream { .. }));
+        if let Some(verdict) = stream.and_then(|stream| stream.verdict()) {
+            rate_limit_headers(&self.config, verdict, set);
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        if self.duty == Duty::Retired {
+            return false;
+        }
+        !self.arrivals.is_empty()
+            || !self.replies.is_empty()
+            || !self.streams.reporter.effects.is_empty()
+            || self.streams.has_ready()
+            || self.streams.admitter.stores.has_work()
+            || self.timer == Timer::Fired
+            || self.next_timer().is_some_and(|time| self.timer.is_too_late_for(time))
+            || (self.duty == Duty::Retiring && self.is_idle())
+            || invariant::is_any_broken()
+    }
+
+    pub fn run(&mut self, requests: &dyn PausedRequests, now: Now) -> Vec<Effect> {
+        if self.duty == Duty::Retired {
+            return Vec::new();
+        }
+        for (call, body) in std::mem::take(&mut self.replies) {
+            if let Some(redis) = self.redis().required("only Redis is called") {
+                redis.on_reply(call, body.as_deref(), now.steady);
+            }
+        }
+        self.streams.collect(now);
+        // Deadlines pass only when the timer says so, and not in every run that is late. Envoy
+        // reads its sockets before it fires timers, so a reply that is already there still counts.
+        if self.timer == Timer::Fired {
+            self.streams.on_timer(now);
+        }
+        self.batch_began = None;
+        for id in self.arrivals.drain(..) {
+            self.streams.evaluate_paused(id, requests, now);
+        }
+        (0..MAX_ANSWERS_PER_RUN).for_each(|_| self.streams.serve_next(requests, now));
+
+        loop {
+            let call = self.redis().and_then(|redis| redis.next_call(now.steady));
+            self.streams.collect(now);
+            let Some(call) = call else { break };
+            self.streams.reporter.effects.push(Effect::Call(call));
+        }
+        self.streams.admitter.stores.memory.make_refunds(now.wall);
+        self.finish_run(now.steady)
+    }
+
+    /// Asks the engine to finish what it has begun. [`Effect::Retired`] says when it has: among the
+    /// effects returned here, or those of a later run.
+    pub fn retire(&mut self, now: Now) -> Vec<Effect> {
+        self.duty = Duty::Retiring;
+        self.finish_run(now.steady)
+    }
+
+    fn finish_run(&mut self, now: Instant) -> Vec<Effect> {
+        let has_open_breaker = self.redis().is_some_and(|redis| redis.has_open_breaker());
+        let is_degraded = self.streams.reporter.is_degraded(now) || has_open_breaker;
+        // The gauge is the successor's by now.
+        self.streams.reporter.set_gauge(is_degraded && self.duty == Duty::Serving);
+        self.streams.reporter.broken_invariants(now);
+
+        let mut effects = std::mem::take(&mut self.streams.reporter.effects);
+        if self.duty == Duty::Retiring && self.is_idle() {
+            self.duty = Duty::Retired;
+            // Envoy's timer would go on even after its root is gone.
+            effects.extend([self.timer.stop(), Effect::Retired]);
+        } else {
+            effects.extend(self.timer.aim_at(self.next_timer(), now));
+        }
+        effects
+    }
+
+    fn redis(&mut self) -> Option<&mut RedisClient> {
+        self.streams.admitter.stores.redis.as_mut()
+    }
+
+    fn next_timer(&self) -> Option<Instant> {
+        let redis = self.streams.admitter.stores.redis.as_ref().and_then(RedisClient::next_timer);
+        [self.streams.next_timer(), self.streams.reporter.next_timer(), redis]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.streams.is_empty() && self.streams.admitter.stores.is_idle()
+    }
+
+    #[cfg(test)]
+    pub(super) fn phase(&self, id: StreamId) -> Option<Phase> {
+        self.streams.get(id).map(|stream| stream.phase)
+    }
+}

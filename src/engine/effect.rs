@@ -1,0 +1,41 @@
+//! What the engine asks a host to do.
+
+use crate::config::RuleId;
+use crate::id::StreamId;
+use crate::reply::LocalReply;
+use crate::store::redis::{Call, Cause};
+use crate::telemetry::Outcome;
+use crate::time::Millis;
+use crate::verdict::Verdict;
+
+/// What to do with a request that has just arrived.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flow {
+    Continue,
+    /// Unless the stream ends first, exactly one [`Effect::Resume`] or [`Effect::Reply`] follows.
+    Pause,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Note the rule and outcome that stand for a paused request, for access logs.
+    Annotate(StreamId, RuleId, Outcome),
+    /// Let a paused request go to the upstream.
+    Resume(StreamId),
+    /// Answer a paused request in place of the upstream.
+    Reply(StreamId, LocalReply),
+    /// Send Redis commands to the bridge.
+    Call(Call),
+    /// Send `Event::Timer` after this long, in place of any that was asked for before.
+    SetTimer(Millis),
+    StopTimer,
+    /// Count what each rule made of a request.
+    CountVerdict(Verdict),
+    CountFailure(Cause),
+    CountBrokenInvariants(u64),
+    /// Set the gauge that shows whether `on_error` decides.
+    SetDegraded(bool),
+    Log(log::Level, String),
+    /// The engine was retired, and dropping it now loses nothing.
+    Retired,
+}

@@ -1,0 +1,32 @@
+//! What a host tells the engine.
+
+use crate::id::{CallId, StreamId};
+use crate::request::Request;
+use crate::store::redis::Failure;
+
+/// Everything that happens, but for a request's arrival, which needs an answer on the spot.
+#[derive(Debug)]
+pub enum Event {
+    /// The status of a stream's response. Needed only if `Engine::wants_status` says so.
+    Status(StreamId, u16),
+    /// The stream is over, whether its response was sent, or cut off, or never began. Every stream
+    /// gets exactly one of these.
+    End(StreamId),
+    /// The body of a call's response. Every call gets exactly one of these.
+    Reply(CallId, Result<Vec<u8>, Failure>),
+    /// The time that `Effect::SetTimer` asked for has passed.
+    Timer,
+}
+
+/// Lets the engine read the requests that it has paused.
+pub trait PausedRequests {
+    /// The view is good until this is called again.
+    fn get(&self, stream: StreamId) -> Option<&dyn Request>;
+}
+
+/// For a host that has only one request to be read.
+impl PausedRequests for (StreamId, &dyn Request) {
+    fn get(&self, stream: StreamId) -> Option<&dyn Request> {
+        (stream == self.0).then_some(self.1)
+    }
+}

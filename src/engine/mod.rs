@@ -1,0 +1,26 @@
+//! The life of every request, from its arrival to its last byte. Start at [`Engine`].
+
+mod admission;
+mod caps;
+mod cell;
+mod delay_queue;
+mod driver;
+mod effect;
+mod event;
+mod gatherer;
+mod lookup_cache;
+mod refusal_cache;
+mod reporter;
+mod rounds;
+mod stream;
+mod streams;
+#[cfg(test)]
+mod tests;
+mod timer;
+
+#[cfg(not(target_arch = "wasm32"))]
+pub use caps::Caps;
+pub use cell::EngineCell;
+pub use driver::Engine;
+pub use effect::{Effect, Flow};
+pub use event::{Event, PausedRequests};

@@ -1,0 +1,63 @@
+//! A refusal stands until a known time, so it is repeated without asking a store again.
+
+use std::rc::Rc;
+
+use lru::LruCache;
+
+use crate::algorithm::{Fit, Reading};
+use crate::policy::Check;
+use crate::time::{Instant, Millis};
+use crate::verdict::Verdict;
+
+/// So that a reset takes effect within a second.
+const MAX_AGE: Millis = Millis::seconds(1);
+/// Bounds the size of one entry.
+const MAX_CHECKS: usize = 16;
+
+struct Refusal {
+    verdict: Verdict,
+    decided: Instant,
+    until: Instant,
+}
+
+pub struct RefusalCache {
+    /// By all of a request's checks: another cost or tier is another question.
+    entries: LruCache<Rc<[Check]>, Refusal>,
+    cap: usize,
+}
+
+impl RefusalCache {
+    pub fn new(cap: usize) -> Self {
+        Self { entries: LruCache::unbounded(), cap }
+    }
+
+    /// We know only that Redis decided between `arrived` and `now`. Expire the entry from
+    /// `arrived`, so that it is never repeated too long, and count `Retry-After` from `now`, so that
+    /// it is never too short.
+    pub fn remember(&mut self, verdict: &Verdict, arrived: Instant, now: Instant) {
+        let wait = |(_, reading): (_, &Reading)| match reading.fit {
+            Fit::After(wait) => Some(wait),
+            _ => None,
+        };
+        let until = arrived + verdict.readings().filter_map(wait).fold(MAX_AGE, Millis::min);
+        if now < until && verdict.checks.len() <= MAX_CHECKS {
+            let refusal = Refusal { verdict: verdict.clone(), decided: now, until };
+            self.entries.put(verdict.checks.clone(), refusal);
+            if self.entries.len() > self.cap {
+                self.entries.pop_lru();
+            }
+        }
+    }
+
+    pub fn recall(&mut self, checks: &[Check], now: Instant) -> Option<Verdict> {
+        // Each call drops an expired entry, so after a flood the cache empties, and admitted
+        // requests no longer pay for hashing their checks.
+        if self.entries.peek_lru()?.1.until <= now {
+            self.entries.pop_lru();
+        }
+        let refusal = self.entries.peek(checks).filter(|refusal| now < refusal.until)?;
+        let mut verdict = refusal.verdict.clone();
+        verdict.age(now.since(refusal.decided));
+        Some(verdict)
+    }
+}

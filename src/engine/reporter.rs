@@ -1,0 +1,112 @@
+//! What operators are told, as effects: counts, throttled log lines and the degraded gauge.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use log::Level;
+
+use super::effect::Effect;
+use crate::config::{Config, RuleId};
+use crate::invariant;
+use crate::policy::BadValue;
+use crate::store::redis::{Cause, Failure};
+use crate::telemetry::{Throttle, summary};
+use crate::time::{Instant, Millis};
+use crate::verdict::{Decision, Verdict};
+
+/// A worker counts as degraded for this long after a failure, so that a scrape can see it.
+const DEGRADED_FOR: Millis = Millis::seconds(2);
+
+/// Each topic has a throttle of its own, so that a flood on one does not hide the others.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Topic {
+    Refusal(RuleId),
+    Failure(Cause),
+    BadValue,
+    BrokenInvariant,
+}
+
+pub struct Reporter {
+    config: Rc<Config>,
+    throttles: BTreeMap<Topic, Throttle>,
+    degraded_until: Option<Instant>,
+    was_degraded: bool,
+    pub effects: Vec<Effect>,
+}
+
+impl Reporter {
+    pub fn new(config: Rc<Config>) -> Self {
+        let (throttles, effects) = Default::default();
+        Self { config, throttles, degraded_until: None, was_degraded: false, effects }
+    }
+
+    /// `client` describes who was turned away. It is called only for a line that is logged.
+    pub fn verdict(&mut self, verdict: &Verdict, now: Instant, client: impl FnOnce() -> String) {
+        self.effects.push(Effect::CountVerdict(verdict.clone()));
+        if matches!(verdict.decision, Decision::Refuse | Decision::Reject(_))
+            && let Some((rule, outcome)) = summary(verdict)
+        {
+            self.log(Topic::Refusal(rule), now, |config| {
+                let (outcome, name) = (outcome.label_for(rule, config), config.rule_name(rule));
+                format!("{outcome} rule={name} {}", client())
+            });
+        }
+    }
+
+    pub fn failure(&mut self, failure: &Failure, now: Instant) {
+        self.effects.push(Effect::CountFailure(failure.cause));
+        self.log(Topic::Failure(failure.cause), now, |_| failure.to_string());
+    }
+
+    pub fn overload(&mut self, now: Instant) {
+        self.degrade(now);
+        self.failure(&Failure::new(Cause::Overload, "a worker's queue is full"), now);
+    }
+
+    pub fn bad_value(&mut self, BadValue { attribute, problem }: &BadValue, now: Instant) {
+        self.log(Topic::BadValue, now, |config| {
+            let name = config.attributes.name(*attribute);
+            format!("`{name}` has a bad value in Redis, so the default applies: {problem:?}")
+        });
+    }
+
+    pub fn broken_invariants(&mut self, now: Instant) {
+        if let Some(broken) = invariant::take_broken() {
+            self.effects.push(Effect::CountBrokenInvariants(broken.count));
+            self.log(Topic::BrokenInvariant, now, |_| broken.to_string());
+        }
+    }
+
+    /// Notes that `on_error` had to decide.
+    pub fn degrade(&mut self, now: Instant) {
+        self.degraded_until = Some(now + DEGRADED_FOR);
+    }
+
+    pub fn is_degraded(&mut self, now: Instant) -> bool {
+        self.degraded_until.take_if(|until| *until <= now);
+        self.degraded_until.is_some()
+    }
+
+    /// All workers of an Envoy share the gauge. One that recovers clears it, so one that has not
+    /// keeps setting it.
+    pub fn set_gauge(&mut self, is_degraded: bool) {
+        if std::mem::replace(&mut self.was_degraded, is_degraded) || is_degraded {
+            self.effects.push(Effect::SetDegraded(is_degraded));
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.degraded_until
+    }
+
+    fn log(&mut self, topic: Topic, now: Instant, line: impl FnOnce(&Config) -> String) {
+        let (level, lines) = match topic {
+            Topic::Refusal(_) => (Level::Info, 10),
+            Topic::Failure(_) | Topic::BadValue => (Level::Warn, 1),
+            Topic::BrokenInvariant => (Level::Error, 1),
+        };
+        let throttle = self.throttles.entry(topic).or_insert_with(|| Throttle::new(lines));
+        let line = throttle.pass(now, || line(&self.config));
+        self.effects.extend(line.map(|line| Effect::Log(level, line)));
+    }
+}

@@ -1,0 +1,151 @@
+//! An admission's progress: which groups of checks to ask when, and what their results add up to.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use crate::algorithm::Reading;
+use crate::config::{Config, OnError};
+use crate::invariant::Required;
+use crate::policy::Check;
+use crate::store::Grouping;
+use crate::time::Timestamp;
+use crate::verdict::{CheckResult, Decision, Verdict};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Unasked,
+    Asked,
+    /// The store gave no result, and `on_error` has yet to be applied.
+    Failed,
+    Done(CheckResult),
+}
+
+impl Progress {
+    fn result(&self) -> Option<CheckResult> {
+        if let Self::Done(result) = self { Some(*result) } else { None }
+    }
+}
+
+pub struct Rounds {
+    /// Sorted by group.
+    pub checks: Rc<[Check]>,
+    /// One for each check.
+    progress: Vec<Progress>,
+    /// Groups whose hash slot is moving. Redis still has their counters, so the fallback must not
+    /// grant a second limit.
+    moving: Vec<Range<usize>>,
+    is_denied: bool,
+}
+
+impl Rounds {
+    pub fn new(checks: Rc<[Check]>) -> Self {
+        // A limit of 0 needs no counter, and makes the other checks pointless.
+        let is_blocked = checks.iter().any(|check| check.quota.limit == 0);
+        let progress =
+            if is_blocked { Progress::Done(CheckResult::Unknown) } else { Progress::Unasked };
+        Self {
+            progress: vec![progress; checks.len()],
+            checks,
+            moving: Vec::new(),
+            is_denied: false,
+        }
+    }
+
+    pub fn has(&self, progress: Progress) -> bool {
+        self.progress.contains(&progress)
+    }
+
+    /// Whether the request is known not to pass. Its other checks are then read, not charged.
+    pub fn is_doomed(&self) -> bool {
+        self.is_denied
+            || self.progress.iter().filter_map(Progress::result).any(|result| result.refuses())
+            || self.checks.iter().any(Check::can_never_fit)
+    }
+
+    /// The next group of this round.
+    ///
+    /// A group is charged before the others' results are known, and refunded if one of them
+    /// refuses. On a counter that everybody shares, one abuser's refused requests could keep it
+    /// full in this way. So that group goes in a second round, once the others have passed.
+    pub fn next_group(&self, grouping: Grouping) -> Option<Range<usize>> {
+        let start = self.progress.iter().position(|progress| *progress == Progress::Unasked)?;
+        let mut groups = self.checks.iter().skip(start).map(|check| grouping.group_of(check));
+        let group = groups.next()?;
+        if group.is_for_everybody && (self.has(Progress::Asked) || self.has(Progress::Failed)) {
+            return None;
+        }
+        Some(start..start + 1 + groups.take_while(|it| *it == group).count())
+    }
+
+    pub fn mark(&mut self, group: Range<usize>, progress: Progress) {
+        self.of_group(group).fill(progress);
+    }
+
+    pub fn record(&mut self, group: Range<usize>, readings: Vec<Reading>) {
+        self.moving.retain(|moving| *moving != group);
+        for (progress, reading) in self.of_group(group).iter_mut().zip(readings) {
+            *progress = Progress::Done(CheckResult::Read(reading));
+        }
+    }
+
+    fn of_group(&mut self, group: Range<usize>) -> &mut [Progress] {
+        self.progress.get_mut(group).required("a group is among its checks").unwrap_or_default()
+    }
+
+    pub fn retry_later(&mut self, group: Range<usize>) {
+        if !self.moving.contains(&group) {
+            self.moving.push(group.clone());
+        }
+        self.mark(group, Progress::Unasked);
+    }
+
+    /// Marks whatever has no result yet.
+    pub fn give_up(&mut self, as_if: Progress) {
+        let open =
+            self.progress.iter_mut().filter(|it| matches!(it, Progress::Unasked | Progress::Asked));
+        open.for_each(|progress| *progress = as_if);
+    }
+
+    /// Lets the strictest `on_error` among the failed checks decide them. `count_locally` gets the
+    /// checks and whether to charge them.
+    pub fn fall_back(
+        &mut self,
+        config: &Config,
+        count_locally: impl FnOnce(&[&Check], bool) -> Vec<Reading>,
+    ) {
+        if !self.has(Progress::Failed) {
+            return;
+        }
+        let failed: Vec<_> = (self.checks.iter().zip(&self.progress))
+            .filter_map(|(check, progress)| (*progress == Progress::Failed).then_some(check))
+            .collect();
+        let on_error = config.strictest_on_error(failed.iter().map(|check| check.rule));
+        self.is_denied |= !self.moving.is_empty() || on_error == OnError::Deny;
+        let counts = on_error == OnError::Local && !self.is_denied;
+        let readings = if counts { count_locally(&failed, !self.is_doomed()) } else { Vec::new() };
+        let mut results = readings.into_iter().map(CheckResult::Fallback);
+        for progress in self.progress.iter_mut().filter(|it| **it == Progress::Failed) {
+            *progress = Progress::Done(results.next().unwrap_or(CheckResult::Unknown));
+        }
+    }
+
+    /// Any refusal wins.
+    pub fn verdict(&self, now: Timestamp) -> Verdict {
+        let result = |(check, progress): (&Check, &Progress)| match progress
+            .result()
+            .required("a verdict follows its last check")
+        {
+            Some(CheckResult::Unknown) if check.can_never_fit() => {
+                CheckResult::Read(Reading::NEVER)
+            }
+            result => result.unwrap_or(CheckResult::Unknown),
+        };
+        let results: Vec<_> = self.checks.iter().zip(&self.progress).map(result).collect();
+        let decision = match self.is_denied {
+            _ if results.iter().any(CheckResult::refuses) => Decision::Refuse,
+            true => Decision::Unavailable,
+            false => Decision::Admit,
+        };
+        Verdict { decision, checks: self.checks.clone(), results, at: now }
+    }
+}

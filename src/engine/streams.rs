@@ -1,0 +1,325 @@
+//! Moves each stream from phase to phase.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use fastrand::Rng;
+use rustc_hash::FxHashMap;
+
+use super::admission::{Admission, Admitter};
+use super::caps::Caps;
+use super::delay_queue::DelayQueue;
+use super::effect::{Effect, Flow};
+use super::event::PausedRequests;
+use super::gatherer::Gatherer;
+use super::reporter::Reporter;
+use super::stream::{Ending, Phase, Stream};
+use crate::config::{Config, Enforcement, OnError};
+use crate::id::{AdmissionId, StreamId};
+use crate::invariant::{self, Required};
+use crate::policy::{Demand, Evaluator, Plan, Rejection, Trace};
+use crate::reply::LocalReply;
+use crate::request::{Attributes, Request};
+use crate::store::{StoreError, Stores};
+use crate::telemetry::{describe_client, summary};
+use crate::time::{Instant, Millis, Now};
+use crate::verdict::{Decision, Verdict};
+
+pub struct Streams {
+    config: Rc<Config>,
+    caps: Caps,
+    evaluator: Evaluator,
+    gatherer: Gatherer,
+    pub admitter: Admitter,
+    pub reporter: Reporter,
+    rng: Rng,
+    // The host chooses the ids, so no client can craft collisions in this fast hash.
+    streams: FxHashMap<StreamId, Stream>,
+    turns: DelayQueue<StreamId>,
+    /// Paused streams whose wait is over. Even a verdict that is known at once is queued: Envoy
+    /// sends a turn's refusals half again as fast in one go as between the reading of requests.
+    ready: VecDeque<StreamId>,
+}
+
+impl Streams {
+    pub fn new(config: Rc<Config>, stores: Stores, caps: Caps, seed: u64) -> Self {
+        Self {
+            caps,
+            evaluator: Evaluator::new(config.clone()),
+            gatherer: Gatherer::new(caps.lookups),
+            admitter: Admitter::new(config.clone(), stores, caps.refusals),
+            reporter: Reporter::new(config.clone()),
+            rng: Rng::with_seed(seed),
+            streams: FxHashMap::default(),
+            turns: DelayQueue::new(),
+            ready: VecDeque::new(),
+            config,
+        }
+    }
+
+    pub fn get(&self, id: StreamId) -> Option<&Stream> {
+        self.streams.get(&id)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.streams.is_empty()
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        let timers =
+            [self.gatherer.next_timer(), self.admitter.next_timer(), self.turns.next_due()];
+        timers.into_iter().flatten().min()
+    }
+
+    fn waiting(&self) -> usize {
+        self.gatherer.waiting() + self.admitter.waiting() + self.ready.len()
+    }
+
+    pub fn insert(&mut self, id: StreamId, arrived: Instant) {
+        if self.streams.insert(id, Stream::new(arrived)).is_some() {
+            invariant::broken("no two streams have one id");
+        }
+    }
+
+    /// Takes a stream out of Gathering, unless it must first wait for values from Redis.
+    pub fn evaluate(&mut self, id: StreamId, request: &dyn Request, now: Now) -> Flow {
+        let has_room = self.waiting() < self.caps.waiting;
+        let Some(stream) = self.streams.get_mut(&id) else { return Flow::Pause };
+        let Phase::Gathering { arrived, waiting } = &mut stream.phase else { return Flow::Pause };
+        let (config, arrived) = (self.config.clone(), *arrived);
+        let mut attributes = Attributes::new(&config, request);
+        let wanted = self.evaluator.lookups(&attributes);
+        // A request waits only once, and then makes do with what there is.
+        if let (Some(redis), None) = (&mut self.admitter.stores.redis, *waiting) {
+            let awaited = self.gatherer.fetch(&wanted, redis, now.steady);
+            if !awaited.is_empty() && has_room {
+                *waiting = Some(self.gatherer.wait(id, awaited, redis, now.steady));
+                return Flow::Pause;
+            }
+        }
+        self.gatherer.give(&wanted, &mut attributes);
+
+        let mut trace = Trace::default();
+        let Plan { enforced, shadows } = self.evaluator.plan(&attributes, &mut trace);
+        trace.bad_values.iter().for_each(|value| self.reporter.bad_value(value, now.steady));
+        if !shadows.is_empty() {
+            let checks = shadows.iter().flatten().flatten().map(|check| check.rule);
+            let rejections = shadows.iter().filter_map(|it| it.as_ref().err().copied());
+            stream.shadow_client =
+                describe_client(&attributes, checks.chain(rejections.map(Rejection::rule)));
+            stream.shadow_demands = shadows;
+        }
+        if enforced.as_ref().is_ok_and(Vec::is_empty) {
+            self.let_through(id, now);
+            return Flow::Continue;
+        }
+        stream.phase = Phase::Admitting;
+        self.admit(id, enforced, Enforcement::Enforced, arrived, now);
+        Flow::Pause
+    }
+
+    fn admit(
+        &mut self,
+        stream: StreamId,
+        demand: Demand,
+        enforcement: Enforcement,
+        began: Instant,
+        now: Now,
+    ) {
+        let cap = self.caps.waiting / if enforcement == Enforcement::Shadow { 4 } else { 1 };
+        let is_full = self.admitter.stores.redis.is_some() && self.waiting() >= cap;
+        let Some(Stream { admissions, .. }) = self.streams.get_mut(&stream) else { return };
+        let id = AdmissionId { stream, index: admissions.len() };
+        let mut admission = self.admitter.open(id, demand, enforcement, began, now);
+        if is_full && admission.verdict().is_none() {
+            Admitter::shed(&mut admission);
+            if enforcement == Enforcement::Enforced {
+                self.reporter.overload(now.steady);
+            }
+        }
+        self.admitter.advance(&mut admission, now);
+        admissions.reserve_exact(1);
+        if admissions.push_mut(admission).verdict().is_some() {
+            self.on_verdict(id, now);
+            self.settle(stream);
+        }
+    }
+
+    /// Applies `step` to an admission that waits, and acts on what comes of it.
+    fn step(
+        &mut self,
+        id: AdmissionId,
+        now: Now,
+        step: impl FnOnce(&mut Admitter, &mut Admission),
+    ) {
+        let admission =
+            self.streams.get_mut(&id.stream).and_then(|it| it.admissions.get_mut(id.index));
+        let Some(admission) = admission.required("a stream outlasts its admissions") else {
+            return;
+        };
+        let had_verdict = admission.verdict().is_some();
+        step(&mut self.admitter, admission);
+        if !had_verdict && admission.verdict().is_some() {
+            self.on_verdict(id, now);
+        }
+        self.settle(id.stream);
+    }
+
+    fn on_verdict(&mut self, id: AdmissionId, now: Now) {
+        let Some(stream) = self.streams.get_mut(&id.stream) else { return };
+        let Some(admission) = stream.admissions.get_mut(id.index) else { return };
+        let enforcement = admission.enforcement;
+        let Some(verdict) = admission.verdict_mut() else { return };
+        if enforcement == Enforcement::Shadow {
+            return self.reporter.verdict(verdict, now.steady, || stream.shadow_client.clone());
+        }
+        if stream.phase != Phase::Admitting {
+            return;
+        }
+        let delay = verdict.delay();
+        if delay > Millis::ZERO && self.turns.len() < self.caps.delayed {
+            verdict.age(delay);
+            stream.phase = Phase::Delayed(self.turns.insert(now.steady + delay, id.stream));
+            return;
+        }
+        if delay > Millis::ZERO {
+            // There is no place to wait, and counting in memory would not give one.
+            self.reporter.overload(now.steady);
+            if self.config.strictest_on_error(verdict.rules()) != OnError::Allow {
+                verdict.decision = Decision::Unavailable;
+            }
+        }
+        self.ready.push_back(id.stream);
+    }
+
+    /// Takes one stream whose wait is over to its next phase.
+    pub fn serve_next(&mut self, requests: &dyn PausedRequests, now: Now) {
+        let Some(id) = self.ready.pop_front() else { return };
+        match self.streams.get(&id).map(|stream| stream.phase) {
+            Some(Phase::Gathering { .. }) => self.evaluate_paused(id, requests, now),
+            Some(Phase::Admitting | Phase::Delayed(_)) => self.answer(id, requests, now),
+            Some(Phase::Upstream { .. }) => invariant::broken("a request is resumed only once"),
+            // It ended while it was in the queue.
+            Some(Phase::Settled(_)) | None => {}
+        }
+    }
+
+    pub fn evaluate_paused(&mut self, id: StreamId, requests: &dyn PausedRequests, now: Now) {
+        if self.streams.contains_key(&id)
+            && let Some(request) = requests.get(id).required("a paused request can be read")
+            && self.evaluate(id, request, now) == Flow::Continue
+        {
+            self.reporter.effects.push(Effect::Resume(id));
+        }
+    }
+
+    fn answer(&mut self, id: StreamId, requests: &dyn PausedRequests, now: Now) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let Some(verdict) = stream.verdict().required("a verdict comes before its answer") else {
+            return;
+        };
+        self.reporter.verdict(verdict, now.steady, || {
+            let request = requests.get(id).required("a paused request can be read");
+            request
+                .map(|it| describe(it, verdict, &self.config, &self.evaluator, &self.gatherer))
+                .unwrap_or_default()
+        });
+        let effects = &mut self.reporter.effects;
+        effects.extend(summary(verdict).map(|(rule, outcome)| Effect::Annotate(id, rule, outcome)));
+        match LocalReply::for_verdict(&self.config, verdict, &mut self.rng) {
+            Some(reply) => {
+                effects.push(Effect::Reply(id, reply));
+                stream.phase = Phase::Settled(Ending::Answered);
+                self.settle(id);
+            }
+            None => {
+                effects.push(Effect::Resume(id));
+                self.let_through(id, now);
+            }
+        }
+    }
+
+    fn let_through(&mut self, id: StreamId, now: Now) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        stream.phase = Phase::Upstream { status: None };
+        for demand in std::mem::take(&mut stream.shadow_demands) {
+            if !demand.as_ref().is_ok_and(Vec::is_empty) {
+                self.admit(id, demand, Enforcement::Shadow, now.steady, now);
+            }
+        }
+    }
+
+    pub fn on_status(&mut self, id: StreamId, status: u16) {
+        if let Some(Stream { phase: Phase::Upstream { status: known }, .. }) =
+            self.streams.get_mut(&id)
+        {
+            *known = Some(status);
+            self.settle(id);
+        }
+    }
+
+    pub fn on_end(&mut self, id: StreamId) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        match stream.phase {
+            Phase::Gathering { waiting: Some(key), .. } => self.gatherer.stop_waiting(key),
+            Phase::Delayed(key) => self.turns.remove(key),
+            _ => {}
+        }
+        stream.phase = Phase::Settled(match stream.phase {
+            Phase::Gathering { .. } | Phase::Admitting | Phase::Delayed(_) => Ending::Abandoned,
+            Phase::Upstream { status } => Ending::Forwarded { status },
+            Phase::Settled(ending) => ending,
+        });
+        self.settle(id);
+    }
+
+    /// Follows every change to a stream's phase or admissions.
+    fn settle(&mut self, id: StreamId) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        stream.settle(&self.config, &mut self.admitter.stores);
+        if stream.is_over() {
+            self.streams.remove(&id);
+        }
+    }
+
+    /// Hands out the results, values and failures that Redis has given.
+    pub fn collect(&mut self, now: Now) {
+        while let Some((query, result)) = self.admitter.stores.primary().take_result() {
+            if matches!(result, Err(StoreError::Unavailable)) {
+                self.reporter.degrade(now.steady);
+            }
+            self.step(query.admission, now, |admitter, admission| {
+                admitter.on_result(admission, query, result, now)
+            });
+        }
+        if let Some(redis) = &mut self.admitter.stores.redis {
+            self.ready.extend(self.gatherer.collect(redis, now.steady));
+            redis.take_failures().iter().for_each(|it| self.reporter.failure(it, now.steady));
+        }
+    }
+
+    pub fn on_timer(&mut self, now: Now) {
+        self.ready.extend(std::iter::from_fn(|| self.gatherer.pop_overdue(now.steady)));
+        while let Some(id) = self.admitter.pop_due(now.steady) {
+            self.step(id, now, |admitter, admission| admitter.advance(admission, now));
+        }
+        self.ready.extend(std::iter::from_fn(|| self.turns.pop_due(now.steady)));
+    }
+}
+
+/// Reads the request again, so that the many refusals that are not logged cost nothing.
+fn describe(
+    request: &dyn Request,
+    verdict: &Verdict,
+    config: &Config,
+    evaluator: &Evaluator,
+    gatherer: &Gatherer,
+) -> String {
+    let mut attributes = Attributes::new(config, request);
+    gatherer.give(&evaluator.lookups(&attributes), &mut attributes);
+    describe_client(&attributes, verdict.rules())
+}

@@ -1,0 +1,138 @@
+//! How requests share calls, what several groups add up to, and the caps.
+
+use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
+use crate::engine::Caps;
+use crate::time::Instant;
+
+#[test]
+fn one_turns_requests_share_a_call_and_a_refusal_is_repeated_for_a_second() {
+    let mut host = Host::new(&document("", ONE_EACH));
+    let streams = ["a", "b", "a"].map(|user| host.arrive(user));
+    host.run();
+    let call = host.call();
+    assert_eq!((call.commands, call.queries, host.calls.len()), (1, 3, 0));
+    host.complete(call);
+    assert_eq!(streams.map(|it| host.answer(it)), [PASSED, PASSED, Some(429)]);
+    host.pass(999);
+    let repeated = host.request("a");
+    assert_eq!((host.answer(repeated), host.calls.len()), (Some(429), 0));
+    host.pass(1);
+    let asked = host.request("a");
+    assert_eq!((host.answer(asked), host.calls.len()), (PAUSED, 1));
+}
+
+#[test]
+fn past_the_cap_the_oldest_refusal_is_forgotten() {
+    let mut host =
+        Host::with_caps(&document("", ONE_EACH), Caps { refusals: 2, ..Caps::default() });
+    for user in ["a", "b", "c"] {
+        assert_eq!([host.status(user), host.status(user)], [200, 429]);
+    }
+    let streams = ["a", "b", "c"].map(|user| host.request(user));
+    assert_eq!(streams.map(|it| host.answer(it)), [PAUSED, Some(429), Some(429)]);
+}
+
+#[test]
+fn only_a_busy_worker_waits_for_a_reply_and_for_five_milliseconds_at_most() {
+    for (first_batch, waits) in [(3, false), (4, true)] {
+        let mut host = Host::new(&document("", ONE_EACH));
+        (0..first_batch).for_each(|_| _ = host.arrive("a"));
+        host.run();
+        host.request("b");
+        assert_eq!(host.calls.len(), if waits { 1 } else { 2 });
+        assert_eq!(host.timer, Some(Instant(if waits { 5 } else { 100 })));
+        host.pass(5);
+        assert_eq!(host.calls.len(), 2);
+    }
+}
+
+#[test]
+fn a_run_answers_too_few_requests_to_overflow_envoys_stack() {
+    let mut host = Host::new(&document("on_error: deny", ONE_EACH));
+    (0..1000).for_each(|_| _ = host.arrive("a"));
+    host.run();
+    host.pass(100);
+    assert_eq!((host.count("error_denied"), host.most_answers_in_a_run), (1000, 100));
+}
+
+#[test]
+fn a_reply_that_a_stalled_worker_reads_before_its_timer_still_counts() {
+    let mut host = Host::new(&document("on_error: deny", ONE_EACH));
+    let streams = ["a", "b"].map(|user| host.request(user));
+    host.stall(300);
+    let (first, second) = (host.call(), host.call());
+    host.complete(first);
+    host.complete(second);
+    assert_eq!(streams.map(|it| host.answer(it)), [PASSED; 2]);
+}
+
+#[test]
+fn a_lost_reply_is_neither_resent_nor_refunded_and_an_overdue_request_is_never_sent() {
+    let mut host = Host::new(&document("on_error: deny", ONE_EACH));
+    let lost = host.request("a");
+    let call = host.call();
+    host.time_out(call);
+    let overdue = host.arrive("b");
+    host.stall(100);
+    host.run();
+    assert_eq!([lost, overdue].map(|it| host.answer(it)), [Some(503); 2]);
+    assert!(host.calls.is_empty());
+}
+
+#[test]
+fn a_doomed_request_never_charges_everybodys_counter() {
+    let rules = format!("{ONE_EACH}, {{ segment: [], limit: 2, period: 1h }}");
+    let mut host = Host::new(&document("mode: ring", &rules));
+    let streams = ["abuser", "abuser", "abuser", "b"].map(|user| host.arrive(user));
+    host.run();
+    host.serve();
+    assert_eq!(streams.map(|it| host.answer(it)), [PASSED, Some(429), Some(429), PASSED]);
+    assert_eq!([host.used("{b}"), host.used("{!}")], [1, 2]);
+    assert_eq!(host.redis.calls("zremrangebyscore"), 0, "nothing needed a refund");
+}
+
+#[test]
+fn a_slot_that_has_finished_moving_does_not_override_on_error() {
+    let rules = format!("{ONE_EACH}, {{ segment: [], limit: 9, period: 1h }}");
+    let mut host = Host::new(&document("mode: cluster, on_error: allow", &rules));
+    let stream = host.request("a");
+    let (_slots, call) = (host.call(), host.call());
+    host.refuse(call, "TRYAGAIN");
+    host.pass(5);
+    let retry = host.call();
+    host.complete(retry);
+    let second_round = host.call();
+    host.refuse(second_round, "upstream failure");
+    assert_eq!(host.answer(stream), PASSED);
+}
+
+#[test]
+fn past_the_cap_on_waiting_requests_on_error_decides_and_shadows_go_first() {
+    let shadow = "  - { id: trial, shadow: true, rules: [{ segment: [], limit: 9, period: 1h }] }";
+    let mut host =
+        Host::with_caps(&(document("", ONE_EACH) + shadow), Caps { waiting: 4, ..Caps::default() });
+    let waiting = ["a", "b", "c", "d"].map(|user| host.request(user));
+    let excess = ["e", "e"].map(|user| host.request(user));
+    assert_eq!(waiting.map(|it| host.answer(it)), [PAUSED; 4]);
+    assert_eq!(excess.map(|it| host.answer(it)), [PASSED, Some(429)]);
+    let counts = ["overload", "local_allowed", "shadow_error_allowed"].map(|it| host.count(it));
+    assert_eq!((counts, host.is_degraded), ([2, 1, 1], true));
+}
+
+#[test]
+fn past_the_cap_on_delayed_requests_there_is_no_wait_unless_their_clients_have_left() {
+    let rule = "{ segment: [], algorithm: leaky_bucket, limit: 1, period: 10s, queue: 5 }";
+    for (on_error, have_left, answer) in
+        [("local", false, Some(503)), ("allow", false, PASSED), ("local", true, PAUSED)]
+    {
+        let document = document(&format!("on_error: {on_error}"), rule);
+        let mut host = Host::with_caps(&document, Caps { delayed: 2, ..Caps::default() });
+        let streams = [(); 3].map(|()| host.served("a"));
+        assert_eq!(streams.map(|it| host.answer(it)), [PASSED, PAUSED, PAUSED]);
+        streams.into_iter().filter(|_| have_left).for_each(|it| host.end(it));
+        let last = host.served("a");
+        assert_eq!((host.answer(last), host.count("overload")), (answer, usize::from(!have_left)));
+        let refunds = host.redis.calls("evalsha") - 4;
+        assert_eq!(refunds, u64::from(answer == Some(503)));
+    }
+}

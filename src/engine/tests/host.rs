@@ -1,0 +1,289 @@
+//! A host that a test moves step by step. Its calls go to real Redis, when the test says so.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::rc::Rc;
+
+use crate::config::Config;
+use crate::engine::stream::Phase;
+use crate::engine::{Caps, Effect, Engine, Event, Flow, PausedRequests};
+use crate::id::StreamId;
+use crate::policy::{Evaluator, Trace};
+use crate::request::{Attributes, GivenRequest, Request};
+use crate::store::Priority;
+use crate::store::memory::Counters;
+use crate::store::redis::{Call, Cause, Failure, Script};
+use crate::telemetry::rule_outcomes;
+use crate::testing::{Redis, SharedBuckets, config, request, send};
+use crate::time::{Instant, Millis, Now, Timestamp};
+
+pub const ONE_EACH: &str = "{ segment: [user], limit: 1, period: 1h }";
+/// What `answer` gives for a request that was let through.
+pub const PASSED: Option<u16> = Some(200);
+pub const PAUSED: Option<u16> = None;
+
+/// With a timeout of 100 ms. In `ring` mode each hash tag is a group, though one Redis has them all.
+pub fn document(settings: &str, rules: &str) -> String {
+    format!(
+        "redis: {{ timeout: 100ms, {settings} }}
+attributes: {{ user: {{ header: u }} }}
+policies:\n  - {{ id: p, rules: [{rules}] }}\n"
+    )
+}
+
+/// Only while they are paused, as in Envoy.
+#[derive(Default)]
+struct Paused(HashMap<StreamId, GivenRequest>);
+
+impl PausedRequests for Paused {
+    fn get(&self, stream: StreamId) -> Option<&dyn Request> {
+        Some(self.0.get(&stream)?)
+    }
+}
+
+pub struct Host {
+    pub redis: Redis,
+    config: Rc<Config>,
+    engine: Engine,
+    buckets: SharedBuckets,
+    now: Now,
+    pub timer: Option<Instant>,
+    streams: u32,
+    paused: Paused,
+    answers: HashMap<StreamId, u16>,
+    /// Calls that were made, and that the test has yet to answer.
+    pub calls: VecDeque<Call>,
+    /// How often each outcome and each cause of failure was counted.
+    counts: BTreeMap<String, usize>,
+    pub log: String,
+    pub is_degraded: bool,
+    pub is_retired: bool,
+    pub most_answers_in_a_run: usize,
+}
+
+impl Host {
+    pub fn new(document: &str) -> Self {
+        Self::with_caps(document, Caps::default())
+    }
+
+    pub fn with_caps(document: &str, caps: Caps) -> Self {
+        let (config, redis, buckets) = (config(document), Redis::start(), SharedBuckets::default());
+        ::redis::cmd("SCRIPT")
+            .arg("LOAD")
+            .arg(Script::default().source)
+            .exec(&mut redis.connect())
+            .unwrap();
+        Self {
+            engine: Engine::new(
+                config.clone(),
+                Box::new(SharedBuckets::counters(buckets.clone())),
+                caps,
+                0,
+            ),
+            config,
+            redis,
+            buckets,
+            now: Now { steady: Instant(0), wall: Timestamp(1_000_000) },
+            timer: None,
+            streams: 0,
+            paused: Paused::default(),
+            answers: HashMap::new(),
+            calls: VecDeque::new(),
+            counts: BTreeMap::new(),
+            log: String::new(),
+            is_degraded: false,
+            is_retired: false,
+            most_answers_in_a_run: 0,
+        }
+    }
+
+    /// A request arrives, and the turn of the event loop goes on.
+    pub fn arrive(&mut self, user: &str) -> StreamId {
+        self.streams += 1;
+        let (id, request) = (StreamId(self.streams), request(&[("u", user.as_bytes())]));
+        match self.engine.on_request(id, &request, || self.now) {
+            Flow::Continue => _ = self.answers.insert(id, 200),
+            Flow::Pause => _ = self.paused.0.insert(id, request),
+        }
+        id
+    }
+
+    /// A request arrives in a turn of its own.
+    pub fn request(&mut self, user: &str) -> StreamId {
+        let id = self.arrive(user);
+        self.run();
+        id
+    }
+
+    /// A request arrives, and Redis answers all that it is asked.
+    pub fn served(&mut self, user: &str) -> StreamId {
+        let id = self.request(user);
+        self.serve();
+        id
+    }
+
+    pub fn answer(&self, id: StreamId) -> Option<u16> {
+        self.answers.get(&id).copied()
+    }
+
+    /// The answer to a request that waits for no time to pass.
+    pub fn status(&mut self, user: &str) -> u16 {
+        let id = self.served(user);
+        self.answer(id).unwrap()
+    }
+
+    pub fn phase(&self, id: StreamId) -> Option<Phase> {
+        self.engine.phase(id)
+    }
+
+    pub fn header(&self, id: StreamId, wanted: &str) -> Option<u64> {
+        let mut found = None;
+        self.engine.response_headers(id, |name, value| {
+            found = found.or(value.parse().ok().filter(|_| name == wanted));
+        });
+        found
+    }
+
+    pub fn respond(&mut self, id: StreamId, status: u16) {
+        if self.engine.wants_status(id) {
+            self.handle(Event::Status(id, status));
+        }
+    }
+
+    /// The stream ends, and the turn of the event loop goes on.
+    pub fn end_in_turn(&mut self, id: StreamId) {
+        self.paused.0.remove(&id);
+        self.engine.handle(Event::End(id));
+    }
+
+    pub fn end(&mut self, id: StreamId) {
+        self.end_in_turn(id);
+        self.run();
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        self.engine.handle(event);
+        self.run();
+    }
+
+    #[track_caller]
+    pub fn call(&mut self) -> Call {
+        self.calls.pop_front().expect("no call was made")
+    }
+
+    pub fn complete(&mut self, call: Call) {
+        let replies = send(&call, &self.redis);
+        self.handle(Event::Reply(call.id, Ok(replies)));
+    }
+
+    /// The bridge answers each command with this error, and Redis runs none.
+    pub fn refuse(&mut self, call: Call, error: &str) {
+        let replies = format!("-{error}\r\n").repeat(call.commands);
+        self.handle(Event::Reply(call.id, Ok(replies.into())));
+    }
+
+    pub fn time_out(&mut self, call: Call) {
+        self.handle(Event::Reply(call.id, Err(Failure::new(Cause::Timeout, ""))));
+    }
+
+    pub fn serve(&mut self) {
+        while let Some(call) = self.calls.pop_front() {
+            self.complete(call);
+        }
+    }
+
+    /// Time passes, and the timer fires whenever it is due.
+    pub fn pass(&mut self, millis: u64) {
+        let until = self.now.steady + Millis(millis);
+        while let Some(time) = self.timer.filter(|time| *time <= until) {
+            self.stall(time.since(self.now.steady).0);
+            self.handle(Event::Timer);
+            assert_ne!(self.timer, Some(time), "a timer that has fired is set again or stopped");
+        }
+        self.stall(until.since(self.now.steady).0);
+    }
+
+    /// Time passes while the worker does nothing.
+    pub fn stall(&mut self, millis: u64) {
+        self.now =
+            Now { steady: self.now.steady + Millis(millis), wall: self.now.wall + Millis(millis) };
+    }
+
+    pub fn retire(&mut self) {
+        let effects = self.engine.retire(self.now);
+        self.apply(effects);
+    }
+
+    pub fn run(&mut self) {
+        while self.engine.has_work() {
+            let effects = self.engine.run(&self.paused, self.now);
+            self.apply(effects);
+        }
+    }
+
+    fn apply(&mut self, effects: Vec<Effect>) {
+        let answered = self.answers.len();
+        for effect in effects {
+            let mut answer = |id, status| {
+                assert!(self.paused.0.remove(&id).is_some(), "{id:?} is not paused");
+                self.answers.insert(id, status);
+            };
+            let mut count = |label: String| *self.counts.entry(label).or_default() += 1;
+            match effect {
+                Effect::Resume(id) => answer(id, 200),
+                Effect::Reply(id, reply) => answer(id, reply.status),
+                Effect::Annotate(id, ..) => assert!(self.paused.0.contains_key(&id)),
+                Effect::Call(call) => self.calls.push_back(call),
+                Effect::SetTimer(delay) => self.timer = Some(self.now.steady + delay),
+                Effect::StopTimer => self.timer = None,
+                Effect::CountVerdict(verdict) => {
+                    rule_outcomes(&verdict)
+                        .for_each(|(rule, it)| count(it.label_for(rule, &self.config)));
+                }
+                Effect::CountFailure(cause) => count(cause.label().to_owned()),
+                Effect::CountBrokenInvariants(_) => panic!("an invariant is broken"),
+                Effect::SetDegraded(is_degraded) => self.is_degraded = is_degraded,
+                Effect::Log(_, line) => self.log += &(line + "\n"),
+                Effect::Retired => self.is_retired = true,
+            }
+        }
+        self.most_answers_in_a_run = self.most_answers_in_a_run.max(self.answers.len() - answered);
+    }
+
+    pub fn count(&self, outcome_or_cause: &str) -> usize {
+        self.counts.get(outcome_or_cause).copied().unwrap_or(0)
+    }
+
+    /// What Redis has counted in the sliding window whose key holds `part`.
+    pub fn used(&self, part: &str) -> u64 {
+        let keys: Vec<String> = self.redis.get(&format!("KEYS *{part}*"));
+        assert!(keys.len() <= 1, "{keys:?}");
+        keys.first().map_or(0, |key| self.redis.get::<Vec<u64>>(&format!("ZRANGE {key} -1 -1"))[0])
+    }
+
+    /// What the memory store has counted for a user, in the first rule.
+    pub fn used_locally(&self, user: &str) -> u64 {
+        let request = request(&[("u", user.as_bytes())]);
+        let attributes = Attributes::new(&self.config, &request);
+        let plan = Evaluator::new(self.config.clone()).plan(&attributes, &mut Trace::default());
+        let mut counters = SharedBuckets::counters(self.buckets.clone());
+        counters.decide(&[&plan.enforced.unwrap()[0]], false, Priority::Normal, self.now.wall)[0]
+            .0
+            .used
+    }
+}
+
+/// Whatever a test leaves open must come to an end, with every grant settled and nothing kept.
+impl Drop for Host {
+    fn drop(&mut self) {
+        if !std::thread::panicking() && !self.is_retired {
+            (1..=self.streams).for_each(|id| self.end_in_turn(StreamId(id)));
+            self.retire();
+            self.run();
+            for _ in 0..3 {
+                self.serve();
+                self.pass(100);
+            }
+            assert!(self.is_retired && self.timer.is_none(), "the engine did not become idle");
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Values from Redis: the cache, and the requests that wait for it.
+
+use super::host::{Host, PASSED, PAUSED};
+use crate::engine::Caps;
+use crate::testing::assert_contains;
+
+const TIERS: &str = "redis: { timeout: 100ms }
+attributes: { user: { header: u }, tier: { redis_hash: tiers, field_from: user, cache: 10s } }
+policies:
+  - { id: p, rules: [{ segment: [user], limit: { by: tier, cases: { pro: 50 }, default: 9 }, period: 1h }] }";
+
+fn host_with_a_pro(document: &str, caps: Caps) -> Host {
+    let host = Host::with_caps(document, caps);
+    host.redis.run("HSET tiers a pro");
+    host
+}
+
+fn limit_of(host: &mut Host, user: &str) -> u64 {
+    let stream = host.served(user);
+    host.header(stream, "x-ratelimit-limit").unwrap()
+}
+
+#[test]
+fn requests_share_one_lookup_and_values_and_misses_are_cached() {
+    let mut host = host_with_a_pro(TIERS, Caps::default());
+    let streams = ["a", "a", "b"].map(|user| host.request(user));
+    assert_eq!((streams.map(|it| host.answer(it)), host.calls.len()), ([PAUSED; 3], 2));
+    host.serve();
+    assert_eq!(streams.map(|it| host.header(it, "x-ratelimit-limit")), [50, 50, 9].map(Some));
+    host.pass(4999);
+    assert_eq!(["a", "b"].map(|user| limit_of(&mut host, user)), [50, 9]);
+    assert_eq!(host.redis.calls("hget"), 2);
+}
+
+#[test]
+fn a_value_is_refreshed_from_half_its_life_without_a_wait_and_waited_for_after_all_of_it() {
+    let mut host = host_with_a_pro(TIERS, Caps::default());
+    assert_eq!(limit_of(&mut host, "a"), 50);
+    host.redis.run("HDEL tiers a");
+    host.pass(5000);
+    assert_eq!([(); 2].map(|()| limit_of(&mut host, "a")), [50, 9]);
+    host.redis.run("HSET tiers a pro");
+    host.pass(10_000);
+    assert_eq!(limit_of(&mut host, "a"), 50);
+    assert_eq!(host.redis.calls("hget"), 3);
+}
+
+#[test]
+fn a_request_waits_half_the_timeout_for_a_value_and_the_rest_for_its_checks() {
+    let mut host = host_with_a_pro(TIERS, Caps::default());
+    let stream = host.request("a");
+    host.pass(49);
+    assert_eq!(host.calls.len(), 1);
+    host.pass(50);
+    assert_eq!((host.calls.len(), host.answer(stream)), (2, PAUSED));
+    host.pass(1);
+    assert_eq!((host.answer(stream), host.header(stream, "x-ratelimit-limit")), (PASSED, Some(9)));
+    host.serve();
+    assert_eq!(limit_of(&mut host, "a"), 50, "the late value serves the next request");
+}
+
+#[test]
+fn after_a_failure_the_last_known_value_serves_for_a_second() {
+    let mut host = host_with_a_pro(TIERS, Caps::default());
+    host.served("a");
+    host.redis.run("HDEL tiers a");
+    host.pass(10_000);
+    let stream = host.request("a");
+    let lookup = host.call();
+    host.time_out(lookup);
+    host.serve();
+    assert_eq!(host.header(stream, "x-ratelimit-limit"), Some(50));
+    host.pass(499);
+    assert_eq!((limit_of(&mut host, "a"), host.redis.calls("hget")), (50, 1));
+    host.pass(501);
+    assert_eq!(limit_of(&mut host, "a"), 9);
+}
+
+#[test]
+fn nothing_waits_for_a_value_while_the_breaker_is_open() {
+    let mut host = host_with_a_pro(TIERS, Caps::default());
+    host.served("a");
+    for _ in 0..3 {
+        host.request("a");
+        let call = host.call();
+        host.time_out(call);
+    }
+    host.pass(10_000);
+    let streams = ["a", "b"].map(|user| host.request(user));
+    assert_eq!(streams.map(|it| host.header(it, "x-ratelimit-limit")), [Some(50), Some(9)]);
+}
+
+#[test]
+fn past_the_cap_the_least_recently_used_value_goes() {
+    let mut host = host_with_a_pro(TIERS, Caps { lookups: 2, ..Caps::default() });
+    let lookups = ["a", "b", "a", "c", "a", "b"].map(|user| {
+        host.served(user);
+        host.redis.calls("hget")
+    });
+    assert_eq!(lookups, [1, 2, 2, 3, 3, 4]);
+}
+
+#[test]
+fn a_value_of_the_wrong_type_or_size_is_absent_and_logged() {
+    for command in ["SET tiers text".to_owned(), format!("HSET tiers a {}", "x".repeat(257))] {
+        let mut host = Host::new(TIERS);
+        host.redis.run(&command);
+        assert_eq!([(); 2].map(|()| limit_of(&mut host, "a")), [9; 2]);
+        assert_eq!((host.count("wrong_type"), host.is_degraded), (1, false));
+    }
+}
+
+#[test]
+fn a_shadow_never_waits_for_a_value() {
+    let mut host =
+        host_with_a_pro(&TIERS.replace("id: p,", "id: p, shadow: true,"), Caps::default());
+    let stream = host.arrive("a");
+    assert_eq!(host.answer(stream), PASSED);
+    host.run();
+    host.serve();
+    assert_eq!(host.redis.calls("hget"), 1);
+}
+
+#[test]
+fn the_log_names_a_refused_client_by_its_values_from_redis() {
+    let mut host =
+        host_with_a_pro(&TIERS.replace("[user]", "[tier]").replace("50", "1"), Caps::default());
+    assert_eq!([host.status("a"), host.status("a")], [200, 429]);
+    assert_contains(&host.log, r#"refused rule=p.tier ip="192.0.2.1" user="a" tier="pro""#);
+}

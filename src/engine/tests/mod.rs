@@ -1,0 +1,8 @@
+//! The engine on a made-up clock, in orders of events that a real network gives only by chance.
+
+mod batching;
+mod breakers;
+mod endings;
+mod host;
+mod lookups;
+mod reentry;

@@ -1,0 +1,88 @@
+//! Callbacks that find the engine in use, and how a broken invariant is reported.
+
+use std::cell::Cell;
+
+use super::host::{ONE_EACH, document};
+use crate::engine::{Effect, Engine, EngineCell, Event, Flow};
+use crate::id::StreamId;
+use crate::invariant;
+use crate::request::Request;
+use crate::testing::{SharedBuckets, assert_contains, config, request};
+use crate::time::{Instant, Now, Timestamp};
+
+const NOW: Now = Now { steady: Instant(1), wall: Timestamp(1) };
+
+struct Worker {
+    engine: EngineCell,
+    streams: Cell<u32>,
+}
+
+impl Worker {
+    fn new(document: &str) -> Self {
+        invariant::survive();
+        let (config, buckets) = (config(document), SharedBuckets::default());
+        let engine = EngineCell::new(move |caps| {
+            Engine::new(config.clone(), Box::new(SharedBuckets::counters(buckets.clone())), caps, 0)
+        });
+        Self { engine, streams: Cell::new(0) }
+    }
+
+    /// The effects that follow a request that arrives while the engine is in use.
+    fn reenter(&self) -> Vec<Effect> {
+        self.streams.update(|count| count + 1);
+        let (id, request) = (StreamId(self.streams.get()), request(&[("u", b"a")]));
+        let flow = self.engine.with(|_| self.engine.on_request(id, &request, || NOW));
+        assert_eq!((flow, self.engine.has_work()), (Some(Flow::Pause), true));
+        self.engine.run(&(id, &request as &dyn Request), NOW)
+    }
+}
+
+fn statuses(effects: &[Effect]) -> Vec<u16> {
+    let status = |effect: &Effect| match effect {
+        Effect::Resume(_) => Some(200),
+        Effect::Reply(_, reply) => Some(reply.status),
+        _ => None,
+    };
+    effects.iter().filter_map(status).collect()
+}
+
+#[test]
+fn on_error_decides_a_request_that_finds_the_engine_in_use() {
+    for (on_error, expected) in [("allow", [200, 200]), ("local", [200, 429]), ("deny", [503, 503])]
+    {
+        let worker = Worker::new(&document(&format!("on_error: {on_error}"), ONE_EACH));
+        let runs = [(); 2].map(|()| worker.reenter());
+        assert_eq!(
+            runs.each_ref().map(|it| statuses(it)),
+            expected.map(|it| vec![it]),
+            "{on_error}"
+        );
+        assert!(!runs.iter().flatten().any(|effect| matches!(effect, Effect::Call(_))));
+    }
+}
+
+#[test]
+fn each_broken_invariant_is_counted_and_the_log_is_throttled() {
+    let worker = Worker::new(&document("", ONE_EACH));
+    let (mut count, mut lines) = (0, Vec::new());
+    for effect in (0..3).flat_map(|_| worker.reenter()) {
+        match effect {
+            Effect::CountBrokenInvariants(more) => count += more,
+            Effect::Log(level, line) => lines.push(format!("{level} {line}")),
+            _ => {}
+        }
+    }
+    assert_eq!((count, lines.len()), (3, 1));
+    assert_contains(&lines[0], "ERROR internal error at src/engine/cell.rs");
+    assert_contains(&lines[0], "expected that the engine is never re-entered");
+}
+
+#[test]
+fn an_event_that_finds_the_engine_in_use_is_not_lost() {
+    let Worker { engine, .. } = Worker::new(document("", ONE_EACH).split_once('\n').unwrap().1);
+    let (id, request) = (StreamId(1), request(&[("u", b"a")]));
+    assert_eq!(engine.on_request(id, &request, || NOW), Flow::Pause);
+    engine.with(|_| engine.handle(Event::End(id)));
+    assert_eq!(statuses(&engine.run(&(id, &request as &dyn Request), NOW)), [0; 0]);
+    assert_eq!(engine.with(|engine| engine.phase(id)), Some(None));
+}

@@ -1,0 +1,61 @@
+//! The callbacks of one HTTP stream.
+
+use std::rc::Rc;
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::{Action, MapType};
+
+use super::envoy_request::EnvoyRequest;
+use super::worker::Worker;
+use crate::engine::{Event, Flow};
+use crate::id::StreamId;
+
+pub struct HttpFilter {
+    worker: Rc<Worker>,
+    stream: StreamId,
+}
+
+impl HttpFilter {
+    pub fn new(worker: Rc<Worker>, context_id: u32) -> Self {
+        Self { worker, stream: StreamId(context_id) }
+    }
+}
+
+fn response_status() -> Option<u16> {
+    let status = hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, ":status").ok()??;
+    str::from_utf8(&status).ok()?.parse().ok()
+}
+
+impl Context for HttpFilter {
+    fn on_done(&mut self) -> bool {
+        self.worker.engine.handle(Event::End(self.stream));
+        self.worker.wake_if_needed();
+        true
+    }
+}
+
+impl HttpContext for HttpFilter {
+    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
+        let Self { worker, stream } = self;
+        let flow = worker.engine.on_request(*stream, &EnvoyRequest, || worker.clock.read());
+        worker.wake_if_needed();
+        match flow {
+            Flow::Continue => Action::Continue,
+            Flow::Pause => Action::Pause,
+        }
+    }
+
+    fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
+        self.worker.engine.with(|engine| {
+            if let Some(status) = engine.wants_status(self.stream).then(response_status).flatten() {
+                engine.handle(Event::Status(self.stream, status));
+            }
+            engine.response_headers(self.stream, |name, value| {
+                let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, name, Some(value));
+            });
+        });
+        self.worker.wake_if_needed();
+        Action::Continue
+    }
+}

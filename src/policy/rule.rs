@@ -1,0 +1,50 @@
+//! One rule against one request.
+
+use super::amount::{resolve, resolve_cost};
+use super::check::{Check, Rejection, RuleResult};
+use super::key::CounterKey;
+use super::trace::Trace;
+use crate::algorithm::{Algorithm, Quota};
+use crate::config::{Cost, Limit, OnMissing, Rule, RuleId, Shape};
+use crate::request::Attributes;
+
+pub fn apply_rule(
+    id: RuleId,
+    rule: &Rule,
+    attributes: &Attributes,
+    trace: &mut Trace,
+) -> RuleResult {
+    let key = match CounterKey::new(rule, attributes) {
+        Ok(key) => key,
+        Err(missing) if rule.on_missing == OnMissing::Skip => return RuleResult::Skip(missing),
+        Err(missing) => return RuleResult::Reject(Rejection::Unauthorized(id, missing)),
+    };
+    let Some(quota) = resolve_quota(rule, attributes, trace) else { return RuleResult::Uncounted };
+    let cost = match resolve_cost(&rule.cost, attributes, trace) {
+        Ok(Cost(0)) if quota.limit > 0 => return RuleResult::Uncounted,
+        Ok(Cost(cost)) => cost.max(1),
+        Err(attribute) => return RuleResult::Reject(Rejection::BadCost(id, attribute)),
+    };
+    RuleResult::Check(Check { rule: id, key, quota, cost })
+}
+
+/// Nothing if the limit is `unlimited`.
+pub fn resolve_quota(rule: &Rule, attributes: &Attributes, trace: &mut Trace) -> Option<Quota> {
+    let Limit::Of(limit) = resolve("limit", &rule.limit, attributes, trace) else { return None };
+    let (algorithm, period) = match &rule.shape {
+        Shape::SlidingWindow { period } => {
+            (Algorithm::SlidingWindow, resolve("period", period, attributes, trace).0)
+        }
+        Shape::FixedWindow { period } => (Algorithm::FixedWindow, period.0),
+        Shape::Calendar(unit) => (Algorithm::Calendar(*unit), unit.longest()),
+        Shape::TokenBucket { period, burst } => {
+            let burst =
+                burst.as_ref().map_or(limit, |burst| resolve("burst", burst, attributes, trace).0);
+            (Algorithm::TokenBucket { burst }, period.0)
+        }
+        Shape::LeakyBucket { period, queue } => {
+            (Algorithm::LeakyBucket { queue: queue.unwrap_or(limit) }, period.0)
+        }
+    };
+    Some(Quota { algorithm, limit, period })
+}

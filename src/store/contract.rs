@@ -1,0 +1,102 @@
+//! What the engine may expect of a store.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::task::Poll;
+
+use super::grant::{Charge, Grant, Priority};
+use crate::algorithm::Reading;
+use crate::id::AdmissionId;
+use crate::invariant::Required;
+use crate::policy::Check;
+use crate::time::{Instant, Now};
+
+/// A place that keeps counters. `store/tests/contract.rs` holds each store to these terms.
+///
+/// 1. **All or nothing.** A query is charged in all of its checks or in none. It is charged if it
+///    says so and every check has room. No other query, on any worker, gets that room too.
+/// 2. **A grant for each charge.** A result has a reading for each check, in order, and a [`Grant`]
+///    for each that was charged. Nothing else is ever spent.
+/// 3. **One result for each query**: at once, or later from [`Store::take_result`]. That may be
+///    after the query's deadline, and the grants in it must still be settled.
+/// 4. **At most once.** What may have run is never run again. After [`StoreError::Unavailable`] a
+///    query may thus have been charged with no grant to show for it, and a refund may be lost. Both
+///    errors leave a counter too full, and never too empty.
+/// 5. **Refunds go first.** A query finds the room of the refunds that were made before it, unless
+///    they are still on their way. A refund gives back only what cannot lead to admitting too much.
+/// 6. **The store's own clock** dates the charges. Readings hold lengths of time, so the caller's
+///    clock need not agree with it.
+/// 7. **[`Priority::Low`] queries** never delay other queries, or displace their counters.
+pub trait Store {
+    /// Which checks may share a query.
+    fn grouping(&self) -> Grouping;
+
+    /// Until when a request that arrived at `arrived` waits for this store.
+    fn deadline(&self, arrived: Instant) -> Instant;
+
+    fn decide(&mut self, query: Query, now: Now) -> Poll<QueryResult>;
+
+    /// The result of a query that was pending.
+    fn take_result(&mut self) -> Option<(Query, QueryResult)>;
+
+    /// Only `Stores::settle` calls this. The store has done it by the end of the engine's next run,
+    /// or sent it by then if it has a call to spare.
+    fn refund(&mut self, charge: Charge);
+}
+
+/// Which counters a store can change in one atomic step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Grouping {
+    All,
+    /// Those with one hash tag, since the others may be on another node.
+    ByHashTag,
+}
+
+/// Equal for checks that may share a query. The group of everybody's counters sorts last.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group<'a> {
+    pub is_for_everybody: bool,
+    tag: &'a str,
+}
+
+impl Grouping {
+    pub fn group_of(self, check: &Check) -> Group<'_> {
+        match self {
+            Self::All => Group::default(),
+            Self::ByHashTag => {
+                Group { is_for_everybody: check.key.is_for_everybody(), tag: check.key.tag() }
+            }
+        }
+    }
+}
+
+/// One group of an admission's checks.
+pub struct Query {
+    /// Who waits for the result.
+    pub admission: AdmissionId,
+    pub all_checks: Rc<[Check]>,
+    pub group: Range<usize>,
+    /// Unset to read the counters without spending anything.
+    pub charge: bool,
+    pub priority: Priority,
+    /// From then on nobody waits for the result, so a query that has not been sent never is.
+    pub deadline: Instant,
+}
+
+impl Query {
+    pub fn checks(&self) -> &[Check] {
+        let checks = self.all_checks.get(self.group.clone());
+        checks.required("a query's group is among its checks").unwrap_or_default()
+    }
+}
+
+pub type Readings = Vec<(Reading, Option<Grant>)>;
+
+pub type QueryResult = Result<Readings, StoreError>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StoreError {
+    /// Nothing ran. The counters are intact, and on their way to another node.
+    TryAgain,
+    Unavailable,
+}

@@ -1,0 +1,80 @@
+//! A charge as a value that somebody owns.
+
+use crate::algorithm::Receipt;
+use crate::config::{Enforcement, RuleId};
+use crate::invariant;
+use crate::policy::Check;
+
+/// What a store gives up first when it is short of time or room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    Normal,
+    /// Never at the expense of `Normal` work.
+    Low,
+}
+
+impl From<Enforcement> for Priority {
+    fn from(enforcement: Enforcement) -> Self {
+        match enforcement {
+            Enforcement::Enforced => Self::Normal,
+            Enforcement::Shadow => Self::Low,
+        }
+    }
+}
+
+/// All that a store needs to undo a charge.
+#[derive(Clone, Debug)]
+pub struct Charge {
+    pub check: Check,
+    pub receipt: Receipt,
+    pub priority: Priority,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Issuer {
+    Redis,
+    Memory,
+}
+
+/// What a charge comes to in the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    Keep,
+    Refund,
+}
+
+/// A charge that a store has made, and that is not yet final.
+///
+/// It is settled exactly once. It cannot be copied and `Stores::settle` consumes it, so there is no
+/// second time; and dropping it in any other way breaks an invariant.
+#[derive(Debug)]
+#[must_use = "every grant must be settled"]
+pub struct Grant {
+    charge: Charge,
+    issuer: Issuer,
+    is_settled: bool,
+}
+
+impl Grant {
+    pub(super) fn new(charge: Charge, issuer: Issuer) -> Self {
+        Self { charge, issuer, is_settled: false }
+    }
+
+    pub fn rule(&self) -> RuleId {
+        self.charge.check.rule
+    }
+
+    /// Gives the charge to undo, and the store that has it, if there is anything to undo.
+    pub(super) fn close(mut self, settlement: Settlement) -> Option<(Charge, Issuer)> {
+        self.is_settled = true;
+        (settlement == Settlement::Refund).then(|| (self.charge.clone(), self.issuer))
+    }
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        if !self.is_settled {
+            invariant::broken("every grant is settled");
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! One Redis command of a call.
+
+use super::breakers::Node;
+use super::resp::write_command;
+use super::script::Script;
+use super::wire::{Operation, ScriptCall};
+use crate::invariant::Required;
+use crate::policy::Lookup;
+use crate::store::contract::Query;
+use crate::store::grant::{Charge, Priority};
+
+/// redis_proxy passes on no `CLUSTER` command, but it does pass on a script.
+const READ_SLOTS: &[u8] = b"return redis.call('CLUSTER','SLOTS')";
+
+pub enum Command {
+    /// Queries of one group, in one run of the script.
+    Decide(Vec<Query>),
+    Refund(Vec<Charge>),
+    Lookup(Lookup),
+    /// Finds out whether a node whose breaker is open answers again.
+    Probe {
+        node: Node,
+        key: String,
+    },
+    /// Finds out which node of a Cluster has which hash slot.
+    Slots {
+        key: String,
+    },
+}
+
+impl Command {
+    /// The key by which redis_proxy routes the command.
+    pub fn key(&self) -> &str {
+        let check = match self {
+            Self::Decide(queries) => queries.first().and_then(|query| query.checks().first()),
+            Self::Refund(charges) => charges.first().map(|charge| &charge.check),
+            Self::Lookup(lookup) => return &lookup.key,
+            Self::Probe { key, .. } | Self::Slots { key } => return key,
+        };
+        check.required("a script has a key").map_or("", |check| check.key.as_str())
+    }
+
+    pub fn queries(&self) -> &[Query] {
+        if let Self::Decide(queries) = self { queries } else { &[] }
+    }
+
+    /// Only such commands pace calls and open breakers, which affect every request.
+    pub fn decides_normal_queries(&self) -> bool {
+        self.queries().iter().any(|query| query.priority == Priority::Normal)
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>, script: &Script, with_source: bool) {
+        match self {
+            Self::Decide(queries) => {
+                let checks = queries.iter().map(|query| query.group.len()).sum();
+                let mut call = ScriptCall::new(Operation::Decide, checks);
+                queries.iter().for_each(|query| call.add_request(query.checks(), query.charge));
+                call.write(out, script, with_source);
+            }
+            Self::Refund(charges) => {
+                let mut call = ScriptCall::new(Operation::Refund, charges.len());
+                charges.iter().for_each(|charge| call.add_refund(&charge.check, charge.receipt));
+                call.write(out, script, with_source);
+            }
+            Self::Lookup(lookup) => write_command(out, &lookup.command()),
+            // Envoy would answer a PING itself.
+            Self::Probe { key, .. } => write_command(out, &[b"PTTL", key.as_bytes()]),
+            Self::Slots { key } => write_command(out, &[b"EVAL", READ_SLOTS, b"1", key.as_bytes()]),
+        }
+    }
+}

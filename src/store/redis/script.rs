@@ -1,0 +1,55 @@
+//! The files of `lua/`, assembled into one script.
+
+macro_rules! modules {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../lua/", $name, ".lua")))),*] };
+}
+
+const MODULES: [(&str, &str); 8] = modules![
+    "decide",
+    "refund",
+    "calendar",
+    "bucket",
+    "sliding_window",
+    "fixed_window",
+    "token_bucket",
+    "leaky_bucket"
+];
+const CLOCK: &str = include_str!("../../../lua/clock.lua");
+const MAIN: &str = include_str!("../../../lua/main.lua");
+
+pub struct Script {
+    pub source: String,
+    pub sha1: String,
+}
+
+impl Default for Script {
+    fn default() -> Self {
+        Self::with_clock(CLOCK)
+    }
+}
+
+impl Script {
+    /// `clock` takes the place of `lua/clock.lua`.
+    pub fn with_clock(clock: &str) -> Self {
+        // The first line has Redis check memory and read-only state before anything is written.
+        let mut source = String::from("#!lua\n");
+        // Redis runs all of a script for each call, so a module is built only when it is needed.
+        source +=
+            "local modules = {}\nlocal function require(name)\nlocal module = modules[name]\n";
+        source += "if module then return module\n";
+        for (name, text) in MODULES.into_iter().chain([("clock", clock)]) {
+            source += &format!("elseif name == '{name}' then module = (function()\n");
+            push_code(&mut source, text);
+            source += "end)()\n";
+        }
+        source += "end\nmodules[name] = module\nreturn module\nend\n";
+        push_code(&mut source, MAIN);
+        Self { sha1: sha1_smol::Sha1::from(&source).digest().to_string(), source }
+    }
+}
+
+fn push_code(source: &mut String, text: &str) {
+    let code =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("--"));
+    source.extend(code.flat_map(|line| [line, "\n"]));
+}

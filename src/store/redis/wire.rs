@@ -1,0 +1,123 @@
+//! The script's arguments and its reply. `lua/main.lua` describes both.
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::resp::{Reply, write_command};
+use super::script::Script;
+use crate::algorithm::{Algorithm, Fit, Quota, Reading, Receipt};
+use crate::policy::Check;
+use crate::time::{Millis, Timestamp};
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Decide = 1,
+    /// Reads counters, and writes nothing.
+    #[cfg(not(target_arch = "wasm32"))]
+    Inspect = 2,
+    Refund = 3,
+}
+
+/// One run of the script. Each distinct key and quota is sent once.
+pub struct ScriptCall<'a> {
+    operation: Operation,
+    // A call is too small for crafted collisions to matter, so the hash is a fast one.
+    keys: IndexSet<&'a str, FxBuildHasher>,
+    quotas: IndexSet<Quota, FxBuildHasher>,
+    work: Vec<u64>,
+}
+
+impl<'a> ScriptCall<'a> {
+    pub fn new(operation: Operation, expected_checks: usize) -> Self {
+        Self {
+            operation,
+            keys: IndexSet::with_capacity_and_hasher(expected_checks, FxBuildHasher),
+            quotas: IndexSet::default(),
+            work: Vec::with_capacity(5 * expected_checks),
+        }
+    }
+
+    pub fn add_request(&mut self, checks: &'a [Check], charge: bool) {
+        self.work.extend([charge.into(), checks.len() as u64]);
+        checks.iter().for_each(|check| self.add_check(check));
+    }
+
+    pub fn add_refund(&mut self, check: &'a Check, receipt: Receipt) {
+        self.add_check(check);
+        self.work.extend([receipt.at.0, receipt.mark]);
+    }
+
+    fn add_check(&mut self, check: &'a Check) {
+        let (key, _) = self.keys.insert_full(check.key.as_str());
+        let (quota, _) = self.quotas.insert_full(check.quota);
+        self.work.extend([key as u64 + 1, quota as u64 + 1, check.cost]);
+    }
+
+    /// Appends `EVALSHA`, or `EVAL` for a Redis that does not have the script.
+    pub fn write(&self, out: &mut Vec<u8>, script: &Script, with_source: bool) {
+        let head = [self.operation as u64, self.quotas.len() as u64];
+        let count = head.len() + 5 * self.quotas.len() + self.work.len();
+        let mut packed = rmp::encode::ByteBuf::with_capacity(2 * count + 16);
+        let _ = rmp::encode::write_array_len(&mut packed, count as u32);
+        let quotas = self.quotas.iter().flat_map(quota_numbers);
+        for number in head.into_iter().chain(quotas).chain(self.work.iter().copied()) {
+            // Writing to memory cannot fail.
+            let _ = rmp::encode::write_uint(&mut packed, number);
+        }
+
+        let (command, body) =
+            if with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.sha1) };
+        let mut key_count = itoa::Buffer::new();
+        let mut arguments = Vec::with_capacity(self.keys.len() + 4);
+        arguments.extend([command, body, key_count.format(self.keys.len())].map(str::as_bytes));
+        arguments.extend(self.keys.iter().map(|key| key.as_bytes()));
+        arguments.push(packed.as_slice());
+        write_command(out, &arguments);
+    }
+}
+
+fn quota_numbers(quota: &Quota) -> [u64; 5] {
+    let (algorithm, calendar) = match quota.algorithm {
+        Algorithm::SlidingWindow => (1, 0),
+        Algorithm::FixedWindow => (2, 0),
+        Algorithm::Calendar(unit) => (2, unit as u64),
+        Algorithm::TokenBucket { .. } => (3, 0),
+        Algorithm::LeakyBucket { .. } => (4, 0),
+    };
+    [algorithm, quota.limit, quota.period.0, quota.capacity(), calendar]
+}
+
+/// The script's reply, read in the order in which the requests were added.
+pub struct ScriptReply<'a>(&'a [u8]);
+
+impl<'a> ScriptReply<'a> {
+    pub fn new(reply: &Reply<'a>) -> Option<Self> {
+        let &Reply::Bytes(mut packed) = reply else { return None };
+        rmp::decode::read_array_len(&mut packed).ok()?;
+        Some(Self(packed))
+    }
+
+    fn number(&mut self) -> Option<u64> {
+        rmp::decode::read_int(&mut self.0).ok()
+    }
+
+    pub fn next_request(&mut self, checks: &[Check]) -> Option<Vec<(Reading, Option<Receipt>)>> {
+        let charged = self.number()? == 1;
+        checks.iter().map(|check| self.next_reading(check, charged)).collect()
+    }
+
+    fn next_reading(&mut self, check: &Check, charged: bool) -> Option<(Reading, Option<Receipt>)> {
+        let (used, reset) = (self.number()?, Millis(self.number()?));
+        let (fit, receipt) = match self.number()? {
+            at if charged => {
+                let holds = check.quota.holds_requests();
+                let (delay, mark) = if holds { (self.number()?, self.number()?) } else { (0, 0) };
+                (Fit::Now { delay: Millis(delay) }, Some(Receipt { at: Timestamp(at), mark }))
+            }
+            _ if check.can_never_fit() => (Fit::Never, None),
+            0 => (Fit::AT_ONCE, None),
+            wait => (Fit::After(Millis(wait)), None),
+        };
+        Some((Reading { fit, used, reset }, receipt))
+    }
+}

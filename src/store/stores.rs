@@ -1,0 +1,46 @@
+//! The stores of one engine, and the one way in which a grant ends.
+
+use super::contract::Store;
+use super::grant::{Grant, Issuer, Settlement};
+use super::memory::MemoryStore;
+use super::redis::RedisClient;
+use crate::invariant::Required;
+
+pub struct Stores {
+    pub redis: Option<RedisClient>,
+    /// The only store without Redis, and the fallback with it.
+    pub memory: MemoryStore,
+}
+
+impl Stores {
+    /// The store that is asked first.
+    pub fn primary(&mut self) -> &mut dyn Store {
+        match &mut self.redis {
+            Some(redis) => redis,
+            None => &mut self.memory,
+        }
+    }
+
+    /// A refund goes to the store that made the charge.
+    pub fn settle(&mut self, grant: Grant, settlement: Settlement) {
+        match grant.close(settlement) {
+            None => {}
+            Some((charge, Issuer::Memory)) => self.memory.refund(charge),
+            Some((charge, Issuer::Redis)) => {
+                if let Some(redis) = self.redis.as_mut().required("a grant's store exists") {
+                    redis.refund(charge);
+                }
+            }
+        }
+    }
+
+    /// Whether there is something to do that waits for no event.
+    pub fn has_work(&self) -> bool {
+        self.memory.has_refunds() || self.redis.as_ref().is_some_and(RedisClient::has_calls)
+    }
+
+    /// Whether stopping now would lose nothing.
+    pub fn is_idle(&self) -> bool {
+        !self.memory.has_refunds() && self.redis.as_ref().is_none_or(RedisClient::is_idle)
+    }
+}

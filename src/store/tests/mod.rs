@@ -1,0 +1,9 @@
+//! The stores against their contract, and the script on real Redis against its twins in Rust.
+
+mod contract;
+mod promises;
+mod shared_data;
+mod storage;
+mod timelines;
+mod twin_bench;
+mod twins;

@@ -1,0 +1,184 @@
+//! The script against plain lists of what was admitted and when.
+
+use fastrand::Rng;
+
+use super::twin_bench::{Bench, wait};
+use crate::algorithm::{Algorithm, Calendar, Fit, Reading, Receipt};
+use crate::policy::Check;
+use crate::testing::check;
+
+const ALGORITHMS: [Algorithm; 5] = [
+    Algorithm::SlidingWindow,
+    Algorithm::FixedWindow,
+    Algorithm::Calendar(Calendar::Minute),
+    Algorithm::TokenBucket { burst: 30 },
+    Algorithm::LeakyBucket { queue: 30 },
+];
+
+#[test]
+fn a_sliding_window_is_never_over_and_late_by_one_resolution_at_most() {
+    let mut bench = Bench::new();
+    for (seed, (limit, period)) in
+        [(1, 50), (7, 1000), (120, 1000), (121, 1200), (900, 60_007)].into_iter().enumerate()
+    {
+        bench.clear();
+        let resolution = if limit <= 120 { 1 } else { u64::div_ceil(period, 120) };
+        let (mut rng, mut admitted, mut refusals) = (Rng::with_seed(seed as u64), Vec::new(), 0);
+        for _ in 0..2500 {
+            bench.now += rng.u64(..=2 * period / limit);
+            let (cost, now) = (rng.u64(1..=limit.min(3)), bench.now);
+            let spent_in = |span: u64| -> u64 {
+                admitted.iter().filter(|(time, _)| time + span > now).map(|(_, cost)| cost).sum()
+            };
+            if bench.charge(&check("k", Algorithm::SlidingWindow, limit, period, cost)).refuses() {
+                assert!(
+                    spent_in(period + resolution - 1) + cost > limit,
+                    "refused with room at {now}"
+                );
+                refusals += 1;
+            } else {
+                assert!(spent_in(period) + cost <= limit, "over the limit at {now}");
+                admitted.push((now, cost));
+            }
+        }
+        assert!(refusals > 100 && admitted.len() > 100);
+    }
+}
+
+#[test]
+fn a_wait_is_exactly_long_enough_with_costs_and_lowered_limits() {
+    let (mut bench, mut rng) = (Bench::new(), Rng::with_seed(2));
+    for algorithm in ALGORITHMS {
+        bench.clear();
+        let mut waits = 0;
+        for _ in 0..150 {
+            for _ in 0..rng.u8(..20) {
+                bench.now += rng.u64(..40);
+                bench.charge(&check("k", algorithm, 200, 60_000, rng.u64(1..10)));
+            }
+            let lowered =
+                check("k", algorithm, rng.choice([20, 200]).unwrap(), 60_000, rng.u64(1..=20));
+            let Some(wait) = wait(bench.charge(&lowered)) else { continue };
+            waits += 1;
+            bench.now += wait - 1;
+            assert!(
+                bench.charge(&lowered).refuses(),
+                "{algorithm:?} had room before its wait was over"
+            );
+            bench.now += 1;
+            assert!(!bench.charge(&lowered).refuses(), "{algorithm:?} had no room after its wait");
+        }
+        assert!(waits > 20, "{algorithm:?} waited only {waits} times");
+    }
+}
+
+struct Admission {
+    /// When the request went on.
+    time: u64,
+    check: Check,
+    receipt: Receipt,
+}
+
+/// Whether admissions from `first` to `last`, which cost `total`, are more than may ever pass.
+fn is_over(first: &Admission, last: &Admission, total: u64) -> bool {
+    let (quota, span) = (first.check.quota, last.time - first.time);
+    let period = quota.period.0;
+    match quota.algorithm {
+        Algorithm::SlidingWindow => span < period && total > quota.limit,
+        Algorithm::FixedWindow | Algorithm::Calendar(_) => {
+            first.receipt == last.receipt && total > quota.limit
+        }
+        Algorithm::TokenBucket { burst } => total * period > burst * period + span * quota.limit,
+        // Turns are rounded up to a millisecond.
+        Algorithm::LeakyBucket { .. } => {
+            (total - last.check.cost) * period > (span + 1) * quota.limit
+        }
+    }
+}
+
+#[test]
+fn refunds_never_let_a_counter_go_over() {
+    let (mut bench, mut rng) = (Bench::new(), Rng::with_seed(3));
+    for algorithm in ALGORITHMS {
+        bench.clear();
+        let mut kept: Vec<Admission> = Vec::new();
+        for _ in 0..2000 {
+            bench.now += if rng.u8(..30) == 0 { rng.u64(..70_000) } else { rng.u64(..1500) };
+            let check = check("k", algorithm, 40, 60_000, rng.u64(1..6));
+            if let (Reading { fit: Fit::Now { delay }, .. }, Some(receipt)) =
+                bench.charge_for_receipt(&check)
+            {
+                kept.push(Admission { time: bench.now + delay.0, check, receipt });
+            }
+            if rng.u8(..5) == 0 && !kept.is_empty() {
+                let undone = kept.remove(rng.usize(kept.len().saturating_sub(8)..kept.len()));
+                bench.refund(&undone.check, undone.receipt);
+            }
+        }
+        assert!(kept.len() > 200);
+        for (index, first) in kept.iter().enumerate() {
+            let mut total = 0;
+            for last in &kept[index..] {
+                total += last.check.cost;
+                assert!(!is_over(first, last, total), "{algorithm:?} is over at {}", last.time);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_prompt_refund_gives_everything_back() {
+    let mut bench = Bench::new();
+    for algorithm in ALGORITHMS {
+        bench.clear();
+        let check = check("k", algorithm, 40, 60_000, 7);
+        bench.charge(&check);
+        let receipt = bench.charge_for_receipt(&check).1.unwrap();
+        bench.refund(&check, receipt);
+        assert_eq!(bench.ask(&check).used, 7, "{algorithm:?}");
+    }
+}
+
+#[test]
+fn a_cost_that_can_never_fit_says_so_and_stores_nothing() {
+    let mut bench = Bench::new();
+    for algorithm in ALGORITHMS {
+        assert_eq!(bench.charge(&check("k", algorithm, 20, 60_000, 32)).fit, Fit::Never);
+    }
+    assert_eq!(bench.redis.keys(), ["now"]);
+}
+
+#[test]
+fn changing_a_limit_keeps_the_count() {
+    let mut bench = Bench::new();
+    for algorithm in ALGORITHMS {
+        bench.clear();
+        bench.charge(&check("k", algorithm, 20, 60_000, 15));
+        for limit in [5000, 10] {
+            assert_eq!(
+                bench.ask(&check("k", algorithm, limit, 60_000, 1)).used,
+                15,
+                "{algorithm:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_refusal_by_one_rule_spends_nothing_in_the_others() {
+    let mut bench = Bench::new();
+    let sliding = |key, limit, period| check(key, Algorithm::SlidingWindow, limit, period, 1);
+    let (minute, hour) = (sliding("minute", 100, 60_000), sliding("hour", 5000, 3_600_000));
+    let mut admitted = 0;
+    for round in 0..59 {
+        // The IP's limit binds in the first minute, the user's minute after that, and then the hour.
+        let ip = sliding("ip", if round == 0 { 70 } else { 1000 }, 60_000);
+        let requests = vec![(vec![minute.clone(), hour.clone(), ip.clone()], true); 120];
+        let passed = bench.batch(&requests).iter().filter(|it| it[0].1.is_some()).count() as u64;
+        assert_eq!(passed, if round == 0 { 70 } else { 100.min(5000 - admitted) });
+        admitted += passed;
+        assert_eq!([&minute, &hour, &ip].map(|it| bench.ask(it).used), [passed, admitted, passed]);
+        bench.now += 60_000;
+    }
+    assert_eq!(admitted, 5000);
+}

@@ -1,0 +1,148 @@
+//! Runs each step through both the script and its Rust twin, and fails if they disagree.
+
+use std::collections::HashMap;
+
+use redis::Commands;
+
+use crate::algorithm::{Counter, Fit, Reading, Receipt};
+use crate::policy::Check;
+use crate::store::Priority;
+use crate::store::memory::{Counters, Update};
+use crate::store::redis::resp::{self, Reply};
+use crate::store::redis::{Operation, Script, ScriptCall, ScriptReply};
+use crate::testing::Redis;
+use crate::time::Timestamp;
+
+/// 1 January 2096. Keys expire on Redis's real clock, so the tests' must be far ahead of it.
+pub const START: u64 = 3_976_214_400_000;
+
+/// In milliseconds, as all times in these tests are.
+pub fn wait(reading: Reading) -> Option<u64> {
+    if let Fit::After(wait) = reading.fit { Some(wait.0) } else { None }
+}
+
+#[derive(Default)]
+struct Twin(HashMap<String, Counter>);
+
+impl Counters for Twin {
+    fn update(
+        &mut self,
+        check: &Check,
+        _: Priority,
+        now: Timestamp,
+        update: Update,
+    ) -> (Reading, Option<Receipt>) {
+        let stored = self.0.remove(check.key.as_str()).map(|counter| {
+            // Through its stored form, as in Envoy.
+            let mut numbers = Vec::new();
+            counter.to_numbers(|number| numbers.push(number));
+            Counter::from_numbers(&check.quota, numbers.into_iter()).unwrap()
+        });
+        let existed = stored.is_some();
+        let mut counter = stored.unwrap_or_else(|| Counter::new(&check.quota, now));
+        let (reading, receipt) = update(&mut counter);
+        if existed || receipt.is_some() {
+            self.0.insert(check.key.as_str().to_owned(), counter);
+        }
+        (reading, receipt)
+    }
+}
+
+pub struct Bench {
+    pub redis: Redis,
+    connection: redis::Connection,
+    script: Script,
+    twin: Twin,
+    pub now: u64,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        let (redis, script) =
+            (Redis::start(), Script::with_clock("return tonumber(redis.call('GET', 'now'))"));
+        let mut connection = redis.connect();
+        redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut connection).unwrap();
+        Self { redis, connection, script, twin: Twin::default(), now: START }
+    }
+
+    pub fn clear(&mut self) {
+        redis::cmd("FLUSHALL").exec(&mut self.connection).unwrap();
+        (self.twin, self.now) = (Twin::default(), START);
+    }
+
+    /// Does what Redis would have done by `now`.
+    fn expire(&mut self) {
+        let (now, connection) = (self.now, &mut self.connection);
+        self.twin.0.retain(|key, counter| {
+            let expires: i64 = redis::cmd("PEXPIRETIME").arg(key).query(connection).unwrap();
+            assert_eq!(
+                expires.max(0),
+                counter.expires_at().0 as i64,
+                "the expiry of {key} at {now}"
+            );
+            let is_alive = now < counter.expires_at().0;
+            if !is_alive {
+                connection.del::<_, ()>(key).unwrap();
+            }
+            is_alive
+        });
+    }
+
+    fn run(&mut self, call: &ScriptCall) -> Vec<u8> {
+        self.expire();
+        self.connection.set::<_, _, ()>("now", self.now).unwrap();
+        let mut command = Vec::new();
+        call.write(&mut command, &self.script, false);
+        let Ok((Reply::Array(words), _)) = resp::parse(&command) else { panic!("not a command") };
+        let mut command = redis::Cmd::new();
+        for word in words {
+            let Reply::Bytes(word) = word else { panic!("not a word") };
+            command.arg(word);
+        }
+        command.query(&mut self.connection).unwrap()
+    }
+
+    /// One script call. Each request has its checks, and whether to charge them.
+    pub fn batch(
+        &mut self,
+        requests: &[(Vec<Check>, bool)],
+    ) -> Vec<Vec<(Reading, Option<Receipt>)>> {
+        let mut call = ScriptCall::new(Operation::Decide, 0);
+        requests.iter().for_each(|(checks, charge)| call.add_request(checks, *charge));
+        let packed = self.run(&call);
+        let mut readings = ScriptReply::new(&Reply::Bytes(&packed)).unwrap();
+        let compare = |(checks, charge): &(Vec<Check>, bool)| {
+            let from_lua = readings.next_request(checks).unwrap();
+            let from_rust = self.twin.decide(
+                &checks.iter().collect::<Vec<_>>(),
+                *charge,
+                Priority::Normal,
+                Timestamp(self.now),
+            );
+            assert_eq!(from_lua, from_rust, "Lua, then Rust, at {} for {checks:?}", self.now);
+            from_lua
+        };
+        requests.iter().map(compare).collect()
+    }
+
+    pub fn charge(&mut self, check: &Check) -> Reading {
+        self.charge_for_receipt(check).0
+    }
+
+    pub fn charge_for_receipt(&mut self, check: &Check) -> (Reading, Option<Receipt>) {
+        self.batch(&[(vec![check.clone()], true)])[0][0]
+    }
+
+    pub fn ask(&mut self, check: &Check) -> Reading {
+        self.batch(&[(vec![check.clone()], false)])[0][0].0
+    }
+
+    pub fn refund(&mut self, check: &Check, receipt: Receipt) {
+        let mut call = ScriptCall::new(Operation::Refund, 0);
+        call.add_refund(check, receipt);
+        self.run(&call);
+        if let Some(counter) = self.twin.0.get_mut(check.key.as_str()) {
+            counter.refund(&check.quota, check.cost, receipt, Timestamp(self.now));
+        }
+    }
+}

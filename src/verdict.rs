@@ -1,0 +1,117 @@
+//! The answer to one admission, from which headers, replies and metrics are made.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use crate::algorithm::{Fit, Reading};
+use crate::config::RuleId;
+use crate::policy::{Check, Rejection};
+use crate::time::{Millis, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Decision {
+    Admit,
+    /// A counter has no room.
+    Refuse,
+    /// No counter was asked, because the request lacks something that a rule needs.
+    Reject(Rejection),
+    /// Nothing refused, but a check could not be made and the request may not pass without it.
+    Unavailable,
+}
+
+/// What became of one check.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CheckResult {
+    Read(Reading),
+    /// From the memory store, because Redis failed.
+    Fallback(Reading),
+    Unknown,
+}
+
+impl CheckResult {
+    pub fn reading(&self) -> Option<&Reading> {
+        match self {
+            Self::Read(reading) | Self::Fallback(reading) => Some(reading),
+            Self::Unknown => None,
+        }
+    }
+
+    fn change(&mut self, change: impl FnOnce(Reading) -> Reading) {
+        if let Self::Read(reading) | Self::Fallback(reading) = self {
+            *reading = change(*reading);
+        }
+    }
+
+    pub fn refuses(&self) -> bool {
+        self.reading().is_some_and(Reading::refuses)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub decision: Decision,
+    pub checks: Rc<[Check]>,
+    /// One for each check.
+    pub results: Vec<CheckResult>,
+    /// The time from which the readings' waits and resets count.
+    pub at: Timestamp,
+}
+
+impl Verdict {
+    pub fn rejecting(rejection: Rejection, at: Timestamp) -> Self {
+        Self { decision: Decision::Reject(rejection), checks: Rc::new([]), results: Vec::new(), at }
+    }
+
+    /// The rules that had a say.
+    pub fn rules(&self) -> impl Iterator<Item = RuleId> {
+        let rejecting = match self.decision {
+            Decision::Reject(rejection) => Some(rejection.rule()),
+            _ => None,
+        };
+        self.checks.iter().map(|check| check.rule).chain(rejecting)
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = (&Check, &CheckResult)> {
+        self.checks.iter().zip(&self.results)
+    }
+
+    pub fn readings(&self) -> impl Iterator<Item = (&Check, &Reading)> {
+        self.each().filter_map(|(check, result)| Some((check, result.reading()?)))
+    }
+
+    /// Of the checks that pass `filter`, the one that refuses for longest, else the one with the
+    /// least remaining, else the one whose room comes back last.
+    pub fn tightest(&self, filter: impl Fn(&Check) -> bool) -> Option<(&Check, &Reading)> {
+        self.readings().filter(|(check, _)| filter(check)).max_by_key(|(check, reading)| {
+            let wait = match reading.fit {
+                Fit::Never => Some(Millis(u64::MAX)),
+                Fit::After(wait) => Some(wait),
+                Fit::Now { .. } => None,
+            };
+            (wait, Reverse(check.quota.remaining(reading.used)), reading.reset, Reverse(check.rule))
+        })
+    }
+
+    /// How long the request must wait for its turn in all of its leaky buckets.
+    pub fn delay(&self) -> Millis {
+        let delay = |(_, reading): (_, &Reading)| match reading.fit {
+            Fit::Now { delay } if self.decision == Decision::Admit => delay,
+            _ => Millis::ZERO,
+        };
+        self.readings().map(delay).max().unwrap_or_default()
+    }
+
+    /// Makes the waits and resets true for a client that is told `elapsed` later.
+    pub fn age(&mut self, elapsed: Millis) {
+        self.at = self.at + elapsed;
+        self.results.iter_mut().for_each(|result| result.change(|it| it.aged(elapsed)));
+    }
+
+    /// Takes a charge that is being refunded out of what the client is told.
+    pub fn discount(&mut self, rule: RuleId) {
+        let mut each = self.checks.iter().zip(&mut self.results);
+        if let Some((check, result)) = each.find(|(check, _)| check.rule == rule) {
+            result.change(|reading| reading.refunded(check.cost));
+        }
+    }
+}
