@@ -1,8 +1,18 @@
 -- A level that drains at a constant rate, in exact integers. Both buckets are built on it.
 --
 -- The key is a string of MessagePack integers: time, used, drained, limit, period, since, tail.
--- The true level at `time` is used - drained / period. The rate has held from `since` on.
+--
+-- A counter has these fields:
+--   key, quota     as given to `open`
+--   time           when the level was last worked out; it never moves backwards
+--   used           the level at that time, rounded up
+--   drained        what the rounding added, in 1/period: the true level is used - drained / period
+--   limit, period  the rate at which it drains
+--   since          since when it has had that rate; an earlier charge cannot be refunded
+--   tail           a leaky bucket's running total of cost; 0 in a token bucket
+--   changed        whether `save` has anything to write
 
+-- Counts and times stop here (317 years), which keeps them exact.
 local CEILING = 1e13
 
 local bucket = {}
@@ -78,10 +88,13 @@ function bucket.falls_to(counter, level)
     + bucket.multiply_divide(counter.used - level - 1, counter.period, rounding, counter.limit)
 end
 
-function bucket.save(c)
-  if c.changed then
-    local value = cmsgpack.pack(c.time, c.used, c.drained, c.limit, c.period, c.since, c.tail)
-    redis.call('SET', c.key, value, 'PXAT', string.format('%d', bucket.falls_to(c, 0)))
+-- An empty bucket is the same as none, so the key expires when it has drained.
+function bucket.save(counter)
+  if counter.changed then
+    local value = cmsgpack.pack(
+      counter.time, counter.used, counter.drained, counter.limit, counter.period, counter.since, counter.tail
+    )
+    redis.call('SET', counter.key, value, 'PXAT', string.format('%d', bucket.falls_to(counter, 0)))
   end
 end
 

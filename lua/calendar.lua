@@ -1,4 +1,8 @@
--- Boundaries of the UTC calendar. Returns a function of a unit and a time: the next boundary.
+-- Boundaries of the UTC calendar.
+--
+-- Arguments: unit  1 minute, 2 hour, 3 day, 4 week (from Monday), 5 month, 6 year
+--            time  milliseconds since the epoch
+-- Returns    the first boundary after that time.
 
 local DAY = 86400000
 local WEEK_UNIT, YEAR_UNIT = 4, 6

@@ -1,4 +1,7 @@
--- Redis's clock, in milliseconds. Tests replace this file, so production cannot set the time.
+-- Returns the time on Redis's clock, in milliseconds since the epoch.
+--
+-- Tests need to set the time. They replace this file, so that the real script has no argument by
+-- which a caller could.
 
 local time = redis.call('TIME')
 return time[1] * 1000 + math.floor(time[2] / 1000)

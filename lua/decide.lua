@@ -1,19 +1,28 @@
 -- Decides requests in order, each all or nothing. Each key is read once and written once.
 --
+-- Arguments: input    main.lua's array
+--            at       the position in it of the first request
+--            quotas   main.lua's quotas
+--            now      the time
+--            writes   false to leave every key as it is
+--
 -- Input, for each request:  1 to charge or 0 to ask, the number of checks,
 --                           and for each check: key, quota, cost
 -- Output, for each request: 1 if it was charged, and for each check: used, reset,
 --                           then the receipt's time (and a leaky bucket's delay and mark)
 --                           or, if it was not charged, the wait
 --
+-- `reset` is the time until the counter has more room, and a `wait` of 0 means that it has enough.
+--
 -- An algorithm provides:
---   open(key, quota, now)     a counter, with the fields `quota` and `used`
+--   open(key, quota, now)     a counter: a table in memory, with the fields `quota` and `used`
 --   falls_to(counter, level)  when usage will have fallen to a level that it is above now
 --   charge(counter, cost)     spends, and returns the receipt's time and mark
 --   save(counter)             writes what changed
 --   refund(key, quota, now, cost, time, mark)
 --   holds_requests            true if a request waits for the counter to empty
 
+-- The longest that a leaky bucket holds a request.
 local MAX_DELAY = 60000
 
 return function(input, at, quotas, now, writes)
@@ -24,7 +33,8 @@ return function(input, at, quotas, now, writes)
     if counter and counter.quota == quota then
       return counter
     end
-    -- A counter is bound to one quota, so another tier in the same call reads it anew.
+    -- Two requests of one call can meet the same key with different quotas, as when a tier has just
+    -- changed. `used` depends on the quota, so the counter is saved and opened again.
     if counter and writes then
       counter.quota.algorithm.save(counter)
     end
@@ -43,7 +53,8 @@ return function(input, at, quotas, now, writes)
   local function wait_for(counter, cost)
     local quota = counter.quota
     if cost > quota.capacity then
-      return 1 -- The caller knows that this means never.
+      -- Any wait will do: the caller sees for itself that this cost can never fit.
+      return 1
     end
     local wait = time_to(counter, quota.capacity - cost)
     if quota.algorithm.holds_requests then

@@ -1,6 +1,15 @@
 -- The fixed window, on a period or on the calendar.
 --
 -- The key is a string of MessagePack integers: opened, closes, used.
+--
+-- A counter has these fields:
+--   key, quota, now  as given to `open`
+--   opened           when the window's first request came; nil if there is no key
+--   closes           when the window ends under this quota, which the stored end may not be
+--   used             the cost charged in the window; 0 once it has closed
+--   changed          whether `save` has anything to write
+--
+-- A receipt's time is `opened`, so a refund never lowers a later window.
 
 local function closing_time(quota, opened)
   if quota.calendar > 0 then
@@ -56,9 +65,9 @@ function fixed_window.save(counter)
   end
 end
 
-function fixed_window.refund(key, _, _, cost, window)
+function fixed_window.refund(key, _, _, cost, receipt_time)
   local opened, closes, used = read(key)
-  if opened == window then
+  if opened == receipt_time then
     write(key, opened, closes, math.max(0, used - cost))
   end
 end

@@ -1,8 +1,11 @@
 -- The leaky bucket. Its level is the backlog, and a request's turn comes when that has drained.
--- `tail` is the running total of cost, which tells whether a charge is still the last.
+--
+-- The key and a counter's fields are bucket.lua's. A receipt has the time of the charge, and as its
+-- mark the `tail` after it. While the two are equal, nobody has queued behind that request.
 
 local bucket = require('bucket')
 
+-- Running totals wrap here, which keeps them exact.
 local WRAP = 2 ^ 52
 
 local leaky_bucket = {

@@ -1,4 +1,9 @@
--- Gives charges back.
+-- Gives charges back, as far as each algorithm can without admitting too much.
+--
+-- Arguments: input    main.lua's array
+--            start    the position in it of the first refund
+--            quotas   main.lua's quotas
+--            now      the time
 --
 -- Input, for each: key, quota, cost, and the receipt's time and mark.
 

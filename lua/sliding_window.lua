@@ -5,10 +5,35 @@
 --   1   the baseline: the newest entry that has been dropped from the history
 --   2+  entries: the member is the running total of cost modulo 2^52, the score is the time
 -- Usage is the difference of two totals, so only the two ends of the set are read.
+--
+-- A rule's period can differ from one request to the next. History is kept for the horizon, so that
+-- a request with a short period does not erase what the others must see.
+--
+-- A counter has these fields. From `open`:
+--   key, quota  as given
+--   now         the time, or that of the newest entry if the clock is behind it
+--   rows        the oldest members that have been read, as member, score, member, score...
+--   whole       whether `rows` reaches the end of the set
+--   fresh       whether the key does not exist; `rows` is then made up
+--   newest      the time of the newest entry, or of the baseline if there is none
+--   member      that entry's member, as the text that ZREM needs
+--   total       the same as a number
+--   horizon     the horizon from now on
+--   renewed     whether that has changed or been extended, and must be written
+--   first       the rank of the oldest entry within the period
+--   used        the cost within the period, `added` included
+-- From `charge`:
+--   added       the cost charged in this call, which `save` writes as one entry
+--   kept        the rank of the oldest entry within the horizon; those before it are dropped
+--   merges      whether the new entry replaces the newest, which is in the same slice of time
+--
+-- A receipt's time is that of the charge. It is in the first entry that is not older.
 
 local WRAP = 2 ^ 52
+-- Above this limit, a period is cut into this many slices, and the charges of one share an entry.
 local SLICES = 120
-local MAX_MEMBERS = 127 -- Above 128, Redis's encoding of the set grows eightfold for good.
+-- Above 128 members, Redis switches to an encoding eight times as large, and never switches back.
+local MAX_MEMBERS = 127
 
 local call, format, tonumber = redis.call, string.format, tonumber
 
@@ -40,13 +65,15 @@ local function first_within(counter, period)
   return rank
 end
 
--- Rounded up, so that most charges need no expiry command.
+-- When the key expires. It is rounded up to a slice, so most charges leave it as it is, and need no
+-- PEXPIREAT.
 local function expiry(newest, horizon)
   local step = math.ceil(horizon / SLICES)
   return newest - newest % step + step + horizon
 end
 
--- Moves one entry's permits to the next, so they come back late and never early.
+-- Makes room in a full set. One entry's permits move to the next, so they come back late and never
+-- early. The two that are closest in time are chosen, which makes that as little late as can be.
 local function fold_closest_pair(counter)
   local closest, smallest, rank = nil, math.huge, counter.kept
   while time_at(counter, rank + 1) do
@@ -67,7 +94,8 @@ end
 -- All charges of one call share an entry. Decides where it goes, and what is dropped.
 local function place_entry(counter)
   local quota, now, newest = counter.quota, counter.now, counter.newest
-  -- History must stay far from the wrap, whatever the horizon asks for.
+  -- Differences of totals are right only while the history holds less than WRAP. Past half of that,
+  -- only one period is kept, whatever the horizon asks for.
   if counter.horizon > quota.period and (counter.total - total_at(counter, 1)) % WRAP <= WRAP / 2 then
     counter.kept = first_within(counter, counter.horizon)
   else

@@ -1,4 +1,6 @@
 -- The token bucket. Its level is the tokens that are missing, so a changed burst keeps the count.
+--
+-- The key and a counter's fields are bucket.lua's. A receipt's time is that of the charge.
 
 local bucket = require('bucket')
 
@@ -9,7 +11,8 @@ function token_bucket.charge(counter, cost)
   return counter.time
 end
 
--- What has refilled since may be this very charge, so only the rest comes back.
+-- The tokens that have come back since the charge may be the very ones that it took. Giving those
+-- back again would let the bucket admit too much, so only the rest is refunded.
 function token_bucket.refund(key, _, now, cost, time)
   local counter = bucket.read(key, now)
   if not counter or time < counter.since or time > counter.time then

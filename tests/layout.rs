@@ -139,7 +139,7 @@ fn no_files_import_each_other_in_a_circle() {
     for (root, least_files) in [("src/lib.rs", 100), ("benches/load/main.rs", 15)] {
         let files = Crate::read(&support::project(root));
         assert!(files.0.len() > least_files);
-        assert_eq!(files.circles(), [Path::new(""); 0]);
+        assert_eq!(files.circles(), Vec::<&Path>::new());
     }
 }
 

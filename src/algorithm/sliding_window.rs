@@ -86,7 +86,8 @@ impl SlidingWindow {
         }
     }
 
-    /// Moves one entry's permits to the next, so they come back late and never early.
+    /// Makes room in a full window. One entry's permits move to the next, so they come back late
+    /// and never early.
     fn fold_closest_pair(&mut self, quota: &Quota, now: Timestamp) {
         // Folding across the window's edge would bring expired permits back into it.
         let edge = self.expired(quota.period, now);
@@ -162,7 +163,7 @@ impl Meter for SlidingWindow {
     }
 
     fn expires_at(&self) -> Timestamp {
-        // Rounded up, so that Redis is spared an expiry command for most charges.
+        // As in the script, which rounds up so that most charges need no expiry command.
         let step = slice_of(self.horizon);
         self.newest().rounded_down(step) + step + self.horizon
     }

@@ -10,7 +10,7 @@ use super::streams::Streams;
 use super::timer::Timer;
 use crate::config::Config;
 use crate::id::{CallId, StreamId};
-use crate::invariant::{self, Required};
+use crate::invariant::Required;
 use crate::reply::rate_limit_headers;
 use crate::request::Request;
 use crate::store::Stores;
@@ -144,13 +144,12 @@ impl Engine {
         }
         !self.arrivals.is_empty()
             || !self.replies.is_empty()
-            || !self.streams.reporter.effects.is_empty()
+            || self.streams.reporter.has_effects()
             || self.streams.has_ready()
-            || self.streams.admitter.stores.has_work()
+            || self.streams.stores().has_work()
             || self.timer == Timer::Fired
             || self.next_timer().is_some_and(|time| self.timer.is_too_late_for(time))
             || (self.duty == Duty::Retiring && self.is_idle())
-            || invariant::is_any_broken()
     }
 
     pub fn run(&mut self, requests: &dyn PausedRequests, now: Now) -> Vec<Effect> {
@@ -168,37 +167,36 @@ impl Engine {
         if self.timer == Timer::Fired {
             self.streams.on_timer(now);
         }
+        let mut effects = Vec::new();
         self.batch_began = None;
         for id in self.arrivals.drain(..) {
-            self.streams.evaluate_paused(id, requests, now);
+            self.streams.evaluate_paused(id, requests, now, &mut effects);
         }
-        (0..MAX_ANSWERS_PER_RUN).for_each(|_| self.streams.serve_next(requests, now));
+        (0..MAX_ANSWERS_PER_RUN).for_each(|_| self.streams.serve_next(requests, now, &mut effects));
 
         loop {
             let call = self.redis().and_then(|redis| redis.next_call(now.steady));
             self.streams.collect(now);
             let Some(call) = call else { break };
-            self.streams.reporter.effects.push(Effect::Call(call));
+            effects.push(Effect::Call(call));
         }
-        self.streams.admitter.stores.memory.make_refunds(now.wall);
-        self.finish_run(now.steady)
+        self.streams.stores_mut().memory.make_refunds(now.wall);
+        self.finish_run(effects, now.steady)
     }
 
     /// Asks the engine to finish what it has begun. [`Effect::Retired`] says when it has: among the
     /// effects returned here, or those of a later run.
     pub fn retire(&mut self, now: Now) -> Vec<Effect> {
         self.duty = Duty::Retiring;
-        self.finish_run(now.steady)
+        self.finish_run(Vec::new(), now.steady)
     }
 
-    fn finish_run(&mut self, now: Instant) -> Vec<Effect> {
+    fn finish_run(&mut self, mut effects: Vec<Effect>, now: Instant) -> Vec<Effect> {
         let has_open_breaker = self.redis().is_some_and(|redis| redis.has_open_breaker());
         let is_degraded = self.streams.reporter.is_degraded(now) || has_open_breaker;
-        // The gauge is the successor's by now.
+        // Once this engine retires, the gauge belongs to the one that replaces it.
         self.streams.reporter.set_gauge(is_degraded && self.duty == Duty::Serving);
-        self.streams.reporter.broken_invariants(now);
-
-        let mut effects = std::mem::take(&mut self.streams.reporter.effects);
+        effects.extend(self.streams.reporter.take_effects(now));
         if self.duty == Duty::Retiring && self.is_idle() {
             self.duty = Duty::Retired;
             // Envoy's timer would go on even after its root is gone.
@@ -210,11 +208,11 @@ impl Engine {
     }
 
     fn redis(&mut self) -> Option<&mut RedisClient> {
-        self.streams.admitter.stores.redis.as_mut()
+        self.streams.stores_mut().redis.as_mut()
     }
 
     fn next_timer(&self) -> Option<Instant> {
-        let redis = self.streams.admitter.stores.redis.as_ref().and_then(RedisClient::next_timer);
+        let redis = self.streams.stores().redis.as_ref().and_then(RedisClient::next_timer);
         [self.streams.next_timer(), self.streams.reporter.next_timer(), redis]
             .into_iter()
             .flatten()
@@ -222,7 +220,7 @@ impl Engine {
     }
 
     fn is_idle(&self) -> bool {
-        self.streams.is_empty() && self.streams.admitter.stores.is_idle()
+        self.streams.is_empty() && self.streams.stores().is_idle()
     }
 
     #[cfg(test)]

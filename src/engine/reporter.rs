@@ -31,7 +31,7 @@ pub struct Reporter {
     throttles: BTreeMap<Topic, Throttle>,
     degraded_until: Option<Instant>,
     was_degraded: bool,
-    pub effects: Vec<Effect>,
+    effects: Vec<Effect>,
 }
 
 impl Reporter {
@@ -70,13 +70,6 @@ impl Reporter {
         });
     }
 
-    pub fn broken_invariants(&mut self, now: Instant) {
-        if let Some(broken) = invariant::take_broken() {
-            self.effects.push(Effect::CountBrokenInvariants(broken.count));
-            self.log(Topic::BrokenInvariant, now, |_| broken.to_string());
-        }
-    }
-
     /// Notes that `on_error` had to decide.
     pub fn degrade(&mut self, now: Instant) {
         self.degraded_until = Some(now + DEGRADED_FOR);
@@ -93,6 +86,18 @@ impl Reporter {
         if std::mem::replace(&mut self.was_degraded, is_degraded) || is_degraded {
             self.effects.push(Effect::SetDegraded(is_degraded));
         }
+    }
+
+    pub fn has_effects(&self) -> bool {
+        !self.effects.is_empty() || invariant::is_any_broken()
+    }
+
+    pub fn take_effects(&mut self, now: Instant) -> impl Iterator<Item = Effect> {
+        if let Some(broken) = invariant::take_broken() {
+            self.effects.push(Effect::CountBrokenInvariants(broken.count));
+            self.log(Topic::BrokenInvariant, now, |_| broken.to_string());
+        }
+        self.effects.drain(..)
     }
 
     pub fn next_timer(&self) -> Option<Instant> {

@@ -60,9 +60,11 @@ impl Stream {
         self.admissions.first().filter(|it| it.enforcement == Enforcement::Enforced)?.verdict()
     }
 
-    /// Settles each grant whose final cost is known by now. No grant is settled anywhere else.
-    pub fn settle(&mut self, config: &Config, stores: &mut Stores) {
-        for admission in &mut self.admissions {
+    /// Settles each grant whose final cost is known by now, in all admissions or in `only` one. No
+    /// grant is settled anywhere else.
+    pub fn settle(&mut self, only: Option<usize>, config: &Config, stores: &mut Stores) {
+        let (first, count) = only.map_or((0, usize::MAX), |index| (index, 1));
+        for admission in self.admissions.iter_mut().skip(first).take(count) {
             let Some(decision) = admission.verdict().map(|it| it.decision) else { continue };
             let settlement = |grant: &Grant| settlement(grant, decision, self.phase, config);
             for due in [Settlement::Refund, Settlement::Keep] {
@@ -74,7 +76,9 @@ impl Stream {
 
     /// Whether it can be forgotten.
     pub fn is_over(&self) -> bool {
-        matches!(self.phase, Phase::Settled(_)) && self.admissions.iter().all(Admission::is_over)
+        // The last is the likeliest to be still open.
+        matches!(self.phase, Phase::Settled(_))
+            && self.admissions.iter().rev().all(Admission::is_over)
     }
 }
 

@@ -25,12 +25,15 @@ use crate::telemetry::{describe_client, summary};
 use crate::time::{Instant, Millis, Now};
 use crate::verdict::{Decision, Verdict};
 
+const IS_KNOWN: &str = "a stream is kept until nothing more can happen to it";
+const IS_READABLE: &str = "a paused request can be read";
+
 pub struct Streams {
     config: Rc<Config>,
     caps: Caps,
     evaluator: Evaluator,
     gatherer: Gatherer,
-    pub admitter: Admitter,
+    admitter: Admitter,
     pub reporter: Reporter,
     rng: Rng,
     // The host chooses the ids, so no client can craft collisions in this fast hash.
@@ -61,6 +64,14 @@ impl Streams {
         self.streams.get(&id)
     }
 
+    pub fn stores(&self) -> &Stores {
+        &self.admitter.stores
+    }
+
+    pub fn stores_mut(&mut self) -> &mut Stores {
+        &mut self.admitter.stores
+    }
+
     pub fn is_empty(&self) -> bool {
         self.streams.is_empty()
     }
@@ -88,8 +99,11 @@ impl Streams {
     /// Takes a stream out of Gathering, unless it must first wait for values from Redis.
     pub fn evaluate(&mut self, id: StreamId, request: &dyn Request, now: Now) -> Flow {
         let has_room = self.waiting() < self.caps.waiting;
-        let Some(stream) = self.streams.get_mut(&id) else { return Flow::Pause };
-        let Phase::Gathering { arrived, waiting } = &mut stream.phase else { return Flow::Pause };
+        let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return Flow::Pause };
+        let Phase::Gathering { arrived, waiting } = &mut stream.phase else {
+            invariant::broken("a request's checks are worked out only once");
+            return Flow::Pause;
+        };
         let (config, arrived) = (self.config.clone(), *arrived);
         let mut attributes = Attributes::new(&config, request);
         let wanted = self.evaluator.lookups(&attributes);
@@ -132,7 +146,10 @@ impl Streams {
     ) {
         let cap = self.caps.waiting / if enforcement == Enforcement::Shadow { 4 } else { 1 };
         let is_full = self.admitter.stores.redis.is_some() && self.waiting() >= cap;
-        let Some(Stream { admissions, .. }) = self.streams.get_mut(&stream) else { return };
+        let Some(Stream { admissions, .. }) = self.streams.get_mut(&stream).required(IS_KNOWN)
+        else {
+            return;
+        };
         let id = AdmissionId { stream, index: admissions.len() };
         let mut admission = self.admitter.open(id, demand, enforcement, began, now);
         if is_full && admission.verdict().is_none() {
@@ -142,10 +159,9 @@ impl Streams {
             }
         }
         self.admitter.advance(&mut admission, now);
-        admissions.reserve_exact(1);
         if admissions.push_mut(admission).verdict().is_some() {
             self.on_verdict(id, now);
-            self.settle(stream);
+            self.settle(stream, Some(id.index));
         }
     }
 
@@ -158,7 +174,7 @@ impl Streams {
     ) {
         let admission =
             self.streams.get_mut(&id.stream).and_then(|it| it.admissions.get_mut(id.index));
-        let Some(admission) = admission.required("a stream outlasts its admissions") else {
+        let Some(admission) = admission.required(IS_KNOWN) else {
             return;
         };
         let had_verdict = admission.verdict().is_some();
@@ -166,18 +182,24 @@ impl Streams {
         if !had_verdict && admission.verdict().is_some() {
             self.on_verdict(id, now);
         }
-        self.settle(id.stream);
+        self.settle(id.stream, Some(id.index));
     }
 
     fn on_verdict(&mut self, id: AdmissionId, now: Now) {
-        let Some(stream) = self.streams.get_mut(&id.stream) else { return };
-        let Some(admission) = stream.admissions.get_mut(id.index) else { return };
-        let enforcement = admission.enforcement;
-        let Some(verdict) = admission.verdict_mut() else { return };
+        let Some(stream) = self.streams.get_mut(&id.stream).required(IS_KNOWN) else { return };
+        let decided = stream
+            .admissions
+            .get_mut(id.index)
+            .and_then(|it| Some((it.enforcement, it.verdict_mut()?)));
+        let Some((enforcement, verdict)) = decided.required("a decided admission has a verdict")
+        else {
+            return;
+        };
         if enforcement == Enforcement::Shadow {
             return self.reporter.verdict(verdict, now.steady, || stream.shadow_client.clone());
         }
         if stream.phase != Phase::Admitting {
+            // The client has hung up.
             return;
         }
         let delay = verdict.delay();
@@ -197,44 +219,60 @@ impl Streams {
     }
 
     /// Takes one stream whose wait is over to its next phase.
-    pub fn serve_next(&mut self, requests: &dyn PausedRequests, now: Now) {
+    pub fn serve_next(
+        &mut self,
+        requests: &dyn PausedRequests,
+        now: Now,
+        effects: &mut Vec<Effect>,
+    ) {
         let Some(id) = self.ready.pop_front() else { return };
         match self.streams.get(&id).map(|stream| stream.phase) {
-            Some(Phase::Gathering { .. }) => self.evaluate_paused(id, requests, now),
-            Some(Phase::Admitting | Phase::Delayed(_)) => self.answer(id, requests, now),
+            Some(Phase::Gathering { .. }) => self.evaluate_paused(id, requests, now, effects),
+            Some(Phase::Admitting | Phase::Delayed(_)) => self.answer(id, requests, now, effects),
             Some(Phase::Upstream { .. }) => invariant::broken("a request is resumed only once"),
             // It ended while it was in the queue.
             Some(Phase::Settled(_)) | None => {}
         }
     }
 
-    pub fn evaluate_paused(&mut self, id: StreamId, requests: &dyn PausedRequests, now: Now) {
+    pub fn evaluate_paused(
+        &mut self,
+        id: StreamId,
+        requests: &dyn PausedRequests,
+        now: Now,
+        effects: &mut Vec<Effect>,
+    ) {
         if self.streams.contains_key(&id)
-            && let Some(request) = requests.get(id).required("a paused request can be read")
+            && let Some(request) = requests.get(id).required(IS_READABLE)
             && self.evaluate(id, request, now) == Flow::Continue
         {
-            self.reporter.effects.push(Effect::Resume(id));
+            effects.push(Effect::Resume(id));
         }
     }
 
-    fn answer(&mut self, id: StreamId, requests: &dyn PausedRequests, now: Now) {
-        let Some(stream) = self.streams.get_mut(&id) else { return };
+    fn answer(
+        &mut self,
+        id: StreamId,
+        requests: &dyn PausedRequests,
+        now: Now,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
         let Some(verdict) = stream.verdict().required("a verdict comes before its answer") else {
             return;
         };
         self.reporter.verdict(verdict, now.steady, || {
-            let request = requests.get(id).required("a paused request can be read");
+            let request = requests.get(id).required(IS_READABLE);
             request
                 .map(|it| describe(it, verdict, &self.config, &self.evaluator, &self.gatherer))
                 .unwrap_or_default()
         });
-        let effects = &mut self.reporter.effects;
         effects.extend(summary(verdict).map(|(rule, outcome)| Effect::Annotate(id, rule, outcome)));
         match LocalReply::for_verdict(&self.config, verdict, &mut self.rng) {
             Some(reply) => {
                 effects.push(Effect::Reply(id, reply));
                 stream.phase = Phase::Settled(Ending::Answered);
-                self.settle(id);
+                self.settle(id, None);
             }
             None => {
                 effects.push(Effect::Resume(id));
@@ -244,7 +282,7 @@ impl Streams {
     }
 
     fn let_through(&mut self, id: StreamId, now: Now) {
-        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
         stream.phase = Phase::Upstream { status: None };
         for demand in std::mem::take(&mut stream.shadow_demands) {
             if !demand.as_ref().is_ok_and(Vec::is_empty) {
@@ -258,11 +296,12 @@ impl Streams {
             self.streams.get_mut(&id)
         {
             *known = Some(status);
-            self.settle(id);
+            self.settle(id, None);
         }
     }
 
     pub fn on_end(&mut self, id: StreamId) {
+        // One that the filter answered is usually forgotten by now.
         let Some(stream) = self.streams.get_mut(&id) else { return };
         match stream.phase {
             Phase::Gathering { waiting: Some(key), .. } => self.gatherer.stop_waiting(key),
@@ -274,13 +313,13 @@ impl Streams {
             Phase::Upstream { status } => Ending::Forwarded { status },
             Phase::Settled(ending) => ending,
         });
-        self.settle(id);
+        self.settle(id, None);
     }
 
-    /// Follows every change to a stream's phase or admissions.
-    fn settle(&mut self, id: StreamId) {
-        let Some(stream) = self.streams.get_mut(&id) else { return };
-        stream.settle(&self.config, &mut self.admitter.stores);
+    /// Follows every change to a stream: to its phase, or to `only` one of its admissions.
+    fn settle(&mut self, id: StreamId, only: Option<usize>) {
+        let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
+        stream.settle(only, &self.config, &mut self.admitter.stores);
         if stream.is_over() {
             self.streams.remove(&id);
         }

@@ -56,3 +56,16 @@ fn every_link_within_the_project_leads_somewhere() {
         }
     }
 }
+
+#[test]
+fn every_source_file_that_the_manual_names_exists() {
+    let (name, mut found) = (Regex::new(r"`([a-z_/]+\.(?:rs|lua))`").unwrap(), 0);
+    for (page, text) in pages() {
+        for (_, [path]) in name.captures_iter(&text).map(|it| it.extract()) {
+            let exists = project(path).exists() || project("src").join(path).exists();
+            assert!(exists, "{page:?} names {path}");
+            found += 1;
+        }
+    }
+    assert!(found > 30, "only {found} names");
+}

@@ -1,4 +1,7 @@
 //! YAML with comments, from a JSON tree. A string stays a string whatever it holds.
+//!
+//! People copy parts of this output by its comments. `serde-saphyr` can write comments too, but only
+//! between a key and its value and on one unwrapped line, so it is used just for reading.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! The files of `lua/`, assembled into one script.
+//! The files of `lua/`, assembled into one script, since Redis gives a script no `require`.
 
 macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../lua/", $name, ".lua")))),*] };
