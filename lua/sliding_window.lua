@@ -27,7 +27,7 @@
 --   kept        the rank of the oldest entry within the horizon; those before it are dropped
 --   merges      whether the new entry replaces the newest, which is in the same slice of time
 --
--- A receipt's time is that of the charge. It is in the first entry that is not older.
+-- A receipt has the time of the charge. A refund finds the cost in the first entry that is not older.
 
 local WRAP = 2 ^ 52
 -- Above this limit, a period is cut into this many slices, and the charges of one share an entry.

@@ -20,6 +20,9 @@ pub enum BridgeError {
     BadRequest,
     #[error("Redis's replies are malformed, too large, or more than were announced")]
     BadReplies,
+    /// The bridge has no engine to report a broken invariant, so this stands for one.
+    #[error("internal error: a buffer is shorter than was counted; please report this")]
+    Internal,
 }
 
 /// One connection.
@@ -39,12 +42,12 @@ impl Bridge {
     pub fn on_request(
         &mut self,
         length: usize,
-        start: impl FnOnce() -> Vec<u8>,
+        start: impl FnOnce() -> Result<Vec<u8>, BridgeError>,
     ) -> Result<usize, BridgeError> {
         let mut cut = 0;
         if self.replies_left == 0 && self.body_left == 0 {
             let earlier = self.partial_head.len();
-            let mut head = start();
+            let mut head = start()?;
             head.splice(..0, self.partial_head.drain(..));
             head.truncate(MAX_HEAD);
             let Some(head_length) = self.read_head(&head)? else {
@@ -91,7 +94,7 @@ impl Bridge {
             self.held.extend_from_slice(&piece);
         }
         while self.replies_left > 0 {
-            match resp::parse(self.held.get(self.counted..).unwrap_or_default()) {
+            match resp::parse(self.held.get(self.counted..).ok_or(BridgeError::Internal)?) {
                 Ok((_, rest)) => self.counted = self.held.len() - rest.len(),
                 Err(ParseError::Incomplete) => return Ok(None),
                 Err(ParseError::Malformed) => return Err(BridgeError::BadReplies),
@@ -104,7 +107,7 @@ impl Bridge {
         }
         let mut length = itoa::Buffer::new();
         let length = length.format(replies.len()).as_bytes();
-        let kept = replies.get(..earlier).unwrap_or_default();
+        let kept = replies.get(..earlier).ok_or(BridgeError::Internal)?;
         Ok(Some([b"HTTP/1.1 200 OK\r\ncontent-length: ", length, b"\r\n\r\n", kept].concat()))
     }
 }

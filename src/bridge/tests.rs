@@ -29,7 +29,8 @@ fn splits(bytes: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
 
 fn pass_request(bridge: &mut Bridge, pieces: &[&[u8]]) -> Result<Vec<u8>, BridgeError> {
     let pass = |piece: &&[u8]| {
-        let cut = bridge.on_request(piece.len(), || piece[..piece.len().min(MAX_HEAD)].to_vec())?;
+        let cut =
+            bridge.on_request(piece.len(), || Ok(piece[..piece.len().min(MAX_HEAD)].to_vec()))?;
         Ok(piece[cut..].to_vec())
     };
     Ok(pieces.iter().map(pass).collect::<Result<Vec<_>, _>>()?.concat())

@@ -38,15 +38,15 @@ enum State {
         rounds: Rounds,
         timer: Option<Key>,
     },
-    Decided(Verdict),
+    Decided(Rc<Verdict>),
 }
 
 impl Admission {
-    pub fn verdict(&self) -> Option<&Verdict> {
+    pub fn verdict(&self) -> Option<&Rc<Verdict>> {
         if let State::Decided(verdict) = &self.state { Some(verdict) } else { None }
     }
 
-    pub fn verdict_mut(&mut self) -> Option<&mut Verdict> {
+    pub fn verdict_mut(&mut self) -> Option<&mut Rc<Verdict>> {
         if let State::Decided(verdict) = &mut self.state { Some(verdict) } else { None }
     }
 
@@ -58,6 +58,7 @@ impl Admission {
 
 /// Moves the grants to their owner.
 fn own(readings: Readings, grants: &mut Vec<Grant>) -> Vec<Reading> {
+    grants.reserve_exact(readings.iter().filter(|(_, grant)| grant.is_some()).count());
     let own = |(reading, grant)| {
         grants.extend(grant);
         reading
@@ -94,7 +95,7 @@ impl Admitter {
         now: Now,
     ) -> Admission {
         let state = match demand {
-            Err(rejection) => State::Decided(Verdict::rejecting(rejection, now.wall)),
+            Err(rejection) => State::Decided(Verdict::rejecting(rejection, now.wall).into()),
             Ok(mut checks) => {
                 let grouping = self.stores.primary().grouping();
                 checks.sort_by(|one, other| grouping.group_of(one).cmp(&grouping.group_of(other)));
@@ -215,6 +216,7 @@ impl Admitter {
         if verdict.decision != Decision::Admit {
             admission.grants.iter().for_each(|grant| verdict.discount(grant.rule()));
         }
+        let verdict = Rc::new(verdict);
         if verdict.decision == Decision::Refuse {
             self.refusals.remember(&verdict, admission.began, now.steady);
         }

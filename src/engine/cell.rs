@@ -1,8 +1,9 @@
 //! An engine that callbacks share, and what happens if one of them finds it in use.
 //!
 //! Envoy is not known to call into the module while the engine runs, and effects are carried out
-//! only after it has returned. But if that ever happens, a panic would take the worker down, and
-//! passing the request would be a way around every limit.
+//! only after it has returned. The SDK also has cells of its own, and traps on most nested callbacks
+//! before they get here. For one that does, a panic would take the worker down, and passing the
+//! request would be a way around every limit.
 
 use std::cell::RefCell;
 
@@ -58,6 +59,7 @@ impl EngineCell {
     }
 
     /// An engine that has no room for a waiting request lets `on_error` decide each one at once.
+    /// It knows no values from Redis, like a worker that starts during an outage.
     fn decide_by_on_error(&self, id: StreamId, request: &dyn Request, now: Now) -> Flow {
         let mut stand_in = (self.new_engine)(Caps { waiting: 0, delayed: 0, ..Caps::default() });
         let flow = stand_in.on_request(id, request, || now);

@@ -20,7 +20,7 @@ use crate::time::{Instant, Now};
 
 /// Envoy nests each local reply inside the one before, and about 400 overflow the stack.
 const MAX_ANSWERS_PER_RUN: usize = 100;
-/// Each of these may be resumed in the same run as those answers.
+/// Requests that a run evaluates may be resumed in it too, which takes from the same stack.
 const MAX_ARRIVALS: usize = 50;
 
 /// The rate limiter of one thread: an Envoy worker, `slidegate replay`, or a test.
@@ -41,8 +41,9 @@ const MAX_ARRIVALS: usize = 50;
 ///
 /// # Effects
 ///
-/// Events only leave work. [`Engine::run`] does it, and returns [`Effect`]s: resume or answer a
-/// request, make a call, set the timer, count and log. The host carries them out in order.
+/// An event changes the engine's state, but asks nothing more of the host. [`Engine::run`] does the
+/// work that events have left, and returns [`Effect`]s: resume or answer a request, make a call, set
+/// the timer, count and log. The host carries them out in order.
 ///
 /// # The order of calls
 ///
@@ -51,8 +52,8 @@ const MAX_ARRIVALS: usize = 50;
 ///    the same turn of the event loop come first: the requests between two runs share a call to
 ///    Redis. A run does a bounded amount of work, so it can leave some for the next.
 /// 3. Carry out all effects of one run before starting the next.
-/// 4. Drop the engine only after [`Effect::Retired`], or when all streams have ended and all calls
-///    have their replies. Otherwise grants go unsettled.
+/// 4. Drop the engine only after [`Effect::Retired`], or when all streams have ended, all calls
+///    have their replies and no work is left. Otherwise grants go unsettled, or refunds unsent.
 ///
 /// A run at any other time does no harm. [`Phase`] lists what a stream goes through on the way.
 pub struct Engine {
@@ -145,7 +146,7 @@ impl Engine {
         !self.arrivals.is_empty()
             || !self.replies.is_empty()
             || self.streams.reporter.has_effects()
-            || self.streams.has_ready()
+            || self.streams.ready() > 0
             || self.streams.stores().has_work()
             || self.timer == Timer::Fired
             || self.next_timer().is_some_and(|time| self.timer.is_too_late_for(time))
@@ -167,12 +168,16 @@ impl Engine {
         if self.timer == Timer::Fired {
             self.streams.on_timer(now);
         }
-        let mut effects = Vec::new();
+        let mut effects = Vec::with_capacity(
+            4 + 3 * (self.arrivals.len() + self.streams.ready()).min(MAX_ANSWERS_PER_RUN),
+        );
         self.batch_began = None;
         for id in self.arrivals.drain(..) {
             self.streams.evaluate_paused(id, requests, now, &mut effects);
         }
-        (0..MAX_ANSWERS_PER_RUN).for_each(|_| self.streams.serve_next(requests, now, &mut effects));
+        for _ in 0..self.streams.ready().min(MAX_ANSWERS_PER_RUN) {
+            self.streams.serve_next(requests, now, &mut effects);
+        }
 
         loop {
             let call = self.redis().and_then(|redis| redis.next_call(now.steady));

@@ -1,5 +1,7 @@
 //! What the engine asks a host to do.
 
+use std::rc::Rc;
+
 use crate::config::RuleId;
 use crate::id::StreamId;
 use crate::reply::LocalReply;
@@ -30,7 +32,7 @@ pub enum Effect {
     SetTimer(Millis),
     StopTimer,
     /// Count what each rule made of a request.
-    CountVerdict(Verdict),
+    CountVerdict(Rc<Verdict>),
     CountFailure(Cause),
     CountBrokenInvariants(u64),
     /// Set the gauge that shows whether `on_error` decides.

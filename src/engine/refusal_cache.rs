@@ -15,8 +15,9 @@ const MAX_AGE: Millis = Millis::seconds(1);
 const MAX_CHECKS: usize = 16;
 
 struct Refusal {
-    verdict: Verdict,
-    decided: Instant,
+    /// As it stood at `as_of`. The requests of one millisecond share it.
+    verdict: Rc<Verdict>,
+    as_of: Instant,
     until: Instant,
 }
 
@@ -34,14 +35,14 @@ impl RefusalCache {
     /// We know only that Redis decided between `arrived` and `now`. Expire the entry from
     /// `arrived`, so that it is never repeated too long, and count `Retry-After` from `now`, so that
     /// it is never too short.
-    pub fn remember(&mut self, verdict: &Verdict, arrived: Instant, now: Instant) {
+    pub fn remember(&mut self, verdict: &Rc<Verdict>, arrived: Instant, now: Instant) {
         let wait = |(_, reading): (_, &Reading)| match reading.fit {
             Fit::After(wait) => Some(wait),
             _ => None,
         };
         let until = arrived + verdict.readings().filter_map(wait).fold(MAX_AGE, Millis::min);
         if now < until && verdict.checks.len() <= MAX_CHECKS {
-            let refusal = Refusal { verdict: verdict.clone(), decided: now, until };
+            let refusal = Refusal { verdict: verdict.clone(), as_of: now, until };
             self.entries.put(verdict.checks.clone(), refusal);
             if self.entries.len() > self.cap {
                 self.entries.pop_lru();
@@ -49,15 +50,17 @@ impl RefusalCache {
         }
     }
 
-    pub fn recall(&mut self, checks: &[Check], now: Instant) -> Option<Verdict> {
+    pub fn recall(&mut self, checks: &[Check], now: Instant) -> Option<Rc<Verdict>> {
         // Each call drops an expired entry, so after a flood the cache empties, and admitted
         // requests no longer pay for hashing their checks.
         if self.entries.peek_lru()?.1.until <= now {
             self.entries.pop_lru();
         }
-        let refusal = self.entries.peek(checks).filter(|refusal| now < refusal.until)?;
-        let mut verdict = refusal.verdict.clone();
-        verdict.age(now.since(refusal.decided));
-        Some(verdict)
+        let refusal = self.entries.peek_mut(checks).filter(|refusal| now < refusal.until)?;
+        if now > refusal.as_of {
+            Rc::make_mut(&mut refusal.verdict).age(now.since(refusal.as_of));
+            refusal.as_of = now;
+        }
+        Some(refusal.verdict.clone())
     }
 }

@@ -10,7 +10,7 @@ use crate::config::{Config, RuleId};
 use crate::invariant;
 use crate::policy::BadValue;
 use crate::store::redis::{Cause, Failure};
-use crate::telemetry::{Throttle, summary};
+use crate::telemetry::{Outcome, Throttle, summary};
 use crate::time::{Instant, Millis};
 use crate::verdict::{Decision, Verdict};
 
@@ -40,17 +40,23 @@ impl Reporter {
         Self { config, throttles, degraded_until: None, was_degraded: false, effects }
     }
 
-    /// `client` describes who was turned away. It is called only for a line that is logged.
-    pub fn verdict(&mut self, verdict: &Verdict, now: Instant, client: impl FnOnce() -> String) {
+    /// Returns the rule and outcome that stand for the verdict. `client` describes who was turned
+    /// away, and is called only for a line that is logged.
+    pub fn verdict(
+        &mut self,
+        verdict: &Rc<Verdict>,
+        now: Instant,
+        client: impl FnOnce() -> String,
+    ) -> Option<(RuleId, Outcome)> {
         self.effects.push(Effect::CountVerdict(verdict.clone()));
-        if matches!(verdict.decision, Decision::Refuse | Decision::Reject(_))
-            && let Some((rule, outcome)) = summary(verdict)
-        {
+        let (rule, outcome) = summary(verdict)?;
+        if matches!(verdict.decision, Decision::Refuse | Decision::Reject(_)) {
             self.log(Topic::Refusal(rule), now, |config| {
                 let (outcome, name) = (outcome.label_for(rule, config), config.rule_name(rule));
                 format!("{outcome} rule={name} {}", client())
             });
         }
+        Some((rule, outcome))
     }
 
     pub fn failure(&mut self, failure: &Failure, now: Instant) {

@@ -1,5 +1,7 @@
 //! One request's phase, and what its grants come to.
 
+use std::rc::Rc;
+
 use super::admission::Admission;
 use super::delay_queue::Key;
 use crate::config::{Config, Enforcement};
@@ -36,7 +38,7 @@ pub enum Ending {
 
 pub struct Stream {
     pub phase: Phase,
-    /// That of the enforced policies first, if any applies.
+    /// The enforced policies' admission, if any of them applies, then one for each shadow policy.
     pub admissions: Vec<Admission>,
     /// Shadow policies see only what the enforced ones let through, so these wait until then.
     pub shadow_demands: Vec<Demand>,
@@ -56,7 +58,7 @@ impl Stream {
     }
 
     /// The verdict of the enforced policies.
-    pub fn verdict(&self) -> Option<&Verdict> {
+    pub fn verdict(&self) -> Option<&Rc<Verdict>> {
         self.admissions.first().filter(|it| it.enforcement == Enforcement::Enforced)?.verdict()
     }
 
@@ -76,13 +78,13 @@ impl Stream {
 
     /// Whether it can be forgotten.
     pub fn is_over(&self) -> bool {
-        // The last is the likeliest to be still open.
+        // Admissions mostly finish in order, so looking from the end finds an open one at once.
         matches!(self.phase, Phase::Settled(_))
             && self.admissions.iter().rev().all(Admission::is_over)
     }
 }
 
-/// Nothing while that is still open.
+/// What a grant comes to, or nothing if that is not known yet.
 fn settlement(
     grant: &Grant,
     decision: Decision,

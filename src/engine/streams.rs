@@ -21,7 +21,7 @@ use crate::policy::{Demand, Evaluator, Plan, Rejection, Trace};
 use crate::reply::LocalReply;
 use crate::request::{Attributes, Request};
 use crate::store::{StoreError, Stores};
-use crate::telemetry::{describe_client, summary};
+use crate::telemetry::describe_client;
 use crate::time::{Instant, Millis, Now};
 use crate::verdict::{Decision, Verdict};
 
@@ -39,8 +39,9 @@ pub struct Streams {
     // The host chooses the ids, so no client can craft collisions in this fast hash.
     streams: FxHashMap<StreamId, Stream>,
     turns: DelayQueue<StreamId>,
-    /// Paused streams whose wait is over. Even a verdict that is known at once is queued: Envoy
-    /// sends a turn's refusals half again as fast in one go as between the reading of requests.
+    /// Paused streams whose wait is over. Even a verdict that is known at once is queued, because
+    /// Envoy refuses a flood 1.5 times as fast when it reads all of a turn's requests first and then
+    /// sends all of the replies.
     ready: VecDeque<StreamId>,
 }
 
@@ -76,8 +77,9 @@ impl Streams {
         self.streams.is_empty()
     }
 
-    pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+    /// How many [`Streams::serve_next`] has to serve.
+    pub fn ready(&self) -> usize {
+        self.ready.len()
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
@@ -132,6 +134,7 @@ impl Streams {
             return Flow::Continue;
         }
         stream.phase = Phase::Admitting;
+        stream.admissions.reserve_exact(1 + stream.shadow_demands.len());
         self.admit(id, enforced, Enforcement::Enforced, arrived, now);
         Flow::Pause
     }
@@ -196,7 +199,8 @@ impl Streams {
             return;
         };
         if enforcement == Enforcement::Shadow {
-            return self.reporter.verdict(verdict, now.steady, || stream.shadow_client.clone());
+            self.reporter.verdict(verdict, now.steady, || stream.shadow_client.clone());
+            return;
         }
         if stream.phase != Phase::Admitting {
             // The client has hung up.
@@ -204,15 +208,16 @@ impl Streams {
         }
         let delay = verdict.delay();
         if delay > Millis::ZERO && self.turns.len() < self.caps.delayed {
-            verdict.age(delay);
+            Rc::make_mut(verdict).age(delay);
             stream.phase = Phase::Delayed(self.turns.insert(now.steady + delay, id.stream));
             return;
         }
         if delay > Millis::ZERO {
-            // There is no place to wait, and counting in memory would not give one.
+            // The request cannot be held, so `on_error` decides. A request counted in memory would
+            // have to be held too, so `local` answers 503 as `deny` does.
             self.reporter.overload(now.steady);
             if self.config.strictest_on_error(verdict.rules()) != OnError::Allow {
-                verdict.decision = Decision::Unavailable;
+                Rc::make_mut(verdict).decision = Decision::Unavailable;
             }
         }
         self.ready.push_back(id.stream);
@@ -259,15 +264,16 @@ impl Streams {
     ) {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
         let Some(verdict) = stream.verdict().required("a verdict comes before its answer") else {
-            return;
+            stream.phase = Phase::Settled(Ending::Answered);
+            return effects.push(Effect::Reply(id, LocalReply::unavailable()));
         };
-        self.reporter.verdict(verdict, now.steady, || {
+        let summary = self.reporter.verdict(verdict, now.steady, || {
             let request = requests.get(id).required(IS_READABLE);
             request
                 .map(|it| describe(it, verdict, &self.config, &self.evaluator, &self.gatherer))
                 .unwrap_or_default()
         });
-        effects.extend(summary(verdict).map(|(rule, outcome)| Effect::Annotate(id, rule, outcome)));
+        effects.extend(summary.map(|(rule, outcome)| Effect::Annotate(id, rule, outcome)));
         match LocalReply::for_verdict(&self.config, verdict, &mut self.rng) {
             Some(reply) => {
                 effects.push(Effect::Reply(id, reply));

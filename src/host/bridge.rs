@@ -9,8 +9,8 @@ use crate::bridge::{Bridge, BridgeError, MAX_HEAD};
 #[derive(Default)]
 pub struct BridgeFilter(Bridge);
 
-fn read(buffer: BufferType, length: usize) -> Vec<u8> {
-    hostcalls::get_buffer(buffer, 0, length).ok().flatten().unwrap_or_default()
+fn read(buffer: BufferType, length: usize) -> Result<Vec<u8>, BridgeError> {
+    hostcalls::get_buffer(buffer, 0, length).ok().flatten().ok_or(BridgeError::Internal)
 }
 
 fn replace_front(buffer: BufferType, length: usize, with: &[u8]) {
@@ -44,7 +44,7 @@ impl StreamContext for BridgeFilter {
     fn on_upstream_data(&mut self, length: usize, _: bool) -> Action {
         let buffer = BufferType::UpstreamData;
         if length > 0 {
-            match self.0.on_replies(read(buffer, length)) {
+            match read(buffer, length).and_then(|piece| self.0.on_replies(piece)) {
                 Ok(Some(front)) => replace_front(buffer, 0, &front),
                 Ok(None) => replace_front(buffer, length, &[]),
                 Err(error) => self.abort(buffer, length, &error),

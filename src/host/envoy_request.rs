@@ -11,6 +11,7 @@ use proxy_wasm::types::MapType;
 use super::abi;
 use crate::engine::PausedRequests;
 use crate::id::StreamId;
+use crate::invariant::Required;
 use crate::request::Request;
 
 /// The effective context during one callback. Setting it is a host call, so it is remembered.
@@ -46,7 +47,7 @@ impl Request for EnvoyRequest {
     }
 
     fn header_lines(&self, name: &str) -> Vec<Vec<u8>> {
-        abi::request_header_lines(name).unwrap_or_default()
+        abi::request_header_lines(name).required("a paused request has headers").unwrap_or_default()
     }
 
     fn peer(&self) -> Option<Vec<u8>> {

@@ -15,7 +15,7 @@ use super::{abi, calls};
 use crate::config::Config;
 use crate::engine::{Effect, Engine, EngineCell, Event};
 use crate::id::CallId;
-use crate::invariant::Required;
+use crate::invariant::{self, Required};
 use crate::store::redis::Call;
 use crate::time::Now;
 
@@ -127,7 +127,7 @@ impl Worker {
             _ => None,
         };
         if context_id.is_some_and(|id| !context.enter(id)) {
-            return;
+            return invariant::broken("the context of an effect exists");
         }
         match effect {
             Effect::Annotate(_, rule, outcome) => {

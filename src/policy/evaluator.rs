@@ -14,9 +14,9 @@ use crate::request::Attributes;
 /// What the policies ask of a request.
 #[derive(Debug, PartialEq)]
 pub struct Plan {
-    /// Of all enforced policies, to be decided together.
+    /// The checks of all enforced policies, which are decided together.
     pub enforced: Demand,
-    /// Of each shadow policy that applies, to be decided by itself.
+    /// The checks of each shadow policy that applies, which are decided apart from all others.
     pub shadows: Vec<Demand>,
 }
 

@@ -83,7 +83,7 @@ impl Index {
         index
     }
 
-    /// All policies that match, and maybe of some that do not, in order.
+    /// All policies that match, and maybe some that do not, in order.
     pub fn candidates(&self, attributes: &Attributes) -> Vec<PolicyId> {
         let mut found = self.unindexed.clone();
         for (attribute, trie) in &self.tries {

@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 use std::net::IpAddr;
-use std::rc::Rc;
 
 use ipnet::Ipv6Net;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -23,8 +22,7 @@ const DIGEST_DIGITS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CounterKey {
-    /// Shared, since a check is copied into its grant.
-    text: Rc<str>,
+    text: String,
     tag_start: usize,
     tag_end: usize,
 }
@@ -55,7 +53,7 @@ impl CounterKey {
             Shape::LeakyBucket { .. } => "lb",
         };
         text.extend(["}:", FORMAT_VERSION, ":", &rule.name, ":", algorithm]);
-        Ok(Self { text: text.into(), tag_start, tag_end })
+        Ok(Self { text, tag_start, tag_end })
     }
 
     /// A key outside the format, for a counter that no rule owns.

@@ -60,7 +60,7 @@ impl LocalReply {
         }
     }
 
-    fn unavailable() -> Self {
+    pub fn unavailable() -> Self {
         let detail = "The rate limit cannot be checked at the moment.";
         let mut reply = Self::problem(503, GrpcStatus::Unavailable, "Service Unavailable", detail);
         reply.headers.push(("retry-after", "1".to_owned()));

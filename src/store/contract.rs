@@ -11,22 +11,26 @@ use crate::invariant::Required;
 use crate::policy::Check;
 use crate::time::{Instant, Now};
 
-/// A place that keeps counters. `store/tests/contract.rs` holds each store to these terms.
+/// A place that keeps counters, on these terms:
 ///
 /// 1. **All or nothing.** A query is charged in all of its checks or in none. It is charged if it
 ///    says so and every check has room. No other query, on any worker, gets that room too.
 /// 2. **A grant for each charge.** A result has a reading for each check, in order, and a [`Grant`]
-///    for each that was charged. Nothing else is ever spent.
+///    for each that was charged.
 /// 3. **One result for each query**: at once, or later from [`Store::take_result`]. That may be
 ///    after the query's deadline, and the grants in it must still be settled.
 /// 4. **At most once.** What may have run is never run again. After [`StoreError::Unavailable`] a
-///    query may thus have been charged with no grant to show for it, and a refund may be lost. Both
-///    errors leave a counter too full, and never too empty.
+///    query may thus have been charged with no grant to show for it. A store that is failing or
+///    overloaded may also lose a refund. Both leave a counter too full, and never too empty.
 /// 5. **Refunds go first.** A query finds the room of the refunds that were made before it, unless
 ///    they are still on their way. A refund gives back only what cannot lead to admitting too much.
 /// 6. **The store's own clock** dates the charges. Readings hold lengths of time, so the caller's
 ///    clock need not agree with it.
-/// 7. **[`Priority::Low`] queries** never delay other queries, or displace their counters.
+/// 7. **[`Priority::Low`] queries** share no call with others, cannot use up the calls that those
+///    need, and never displace their counters.
+///
+/// `store/tests/contract.rs` runs the same queries on every store. What only a failing Redis shows
+/// is in `engine/tests/`.
 pub trait Store {
     /// Which checks may share a query.
     fn grouping(&self) -> Grouping;
@@ -39,8 +43,7 @@ pub trait Store {
     /// The result of a query that was pending.
     fn take_result(&mut self) -> Option<(Query, QueryResult)>;
 
-    /// Only `Stores::settle` calls this. The store has done it by the end of the engine's next run,
-    /// or sent it by then if it has a call to spare.
+    /// Only `Stores::settle` calls this. It queues the refund, which a later run of the engine makes.
     fn refund(&mut self, charge: Charge);
 }
 

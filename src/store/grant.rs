@@ -9,7 +9,7 @@ use crate::policy::Check;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
     Normal,
-    /// Never at the expense of `Normal` work.
+    /// For work that no request waits for.
     Low,
 }
 

@@ -146,3 +146,10 @@ fn a_delayed_request_meets_shadows_at_its_turn_as_in_the_filter() {
     assert_eq!([&report["requests"], &report["refused"]], [5, 2]);
     assert_eq!([&report["rules"][1]["requests"], &report["rules"][1]["refused"]], [3, 0]);
 }
+
+#[test]
+fn a_delayed_request_keeps_its_place_until_its_turn_though_its_status_refunds_it() {
+    let policy = "policies: [{ id: even, rules: [{ segment: [], algorithm: leaky_bucket, limit: 1, period: 10s, queue: 2, refund_on: 5xx }] }]";
+    let line = |status| json!({ "time": 1_772_366_400, "status": status }).to_string() + "\n";
+    assert_eq!(replay(policy, line(200) + &line(500).repeat(9), "--json").json()["refused"], 7);
+}

@@ -1,4 +1,4 @@
-//! The other algorithms, through Envoy. `tests/script` has their arithmetic.
+//! The other algorithms, through Envoy. `src/store/tests` has their arithmetic.
 
 use crate::support::*;
 use crate::{per_user, rules, start};

@@ -30,23 +30,25 @@ struct ShownPolicy {
 #[derive(Serialize)]
 struct ShownRule {
     name: String,
-    /// Without this, the rule has no counter for the request.
     #[serde(flatten)]
-    check: Option<ShownCheck>,
-    /// Why the request is not counted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<String>,
+    effect: Effect,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     choices: Vec<ShownChoice>,
 }
 
 #[derive(Serialize)]
-struct ShownCheck {
-    key: String,
-    #[serde(flatten)]
-    quota: ShownQuota,
-    cost: u64,
-    fits: bool,
+#[serde(untagged)]
+enum Effect {
+    Counts {
+        key: String,
+        #[serde(flatten)]
+        quota: ShownQuota,
+        cost: u64,
+        fits: bool,
+    },
+    DoesNotCount {
+        reason: String,
+    },
 }
 
 #[derive(Serialize)]
@@ -75,7 +77,11 @@ impl Explanation {
                 }
                 Step::Chose(choice) => choices.push(show_choice(choice, attributes)),
                 Step::Resolved(id, result) => {
-                    let rule = show_rule(id, result, &plan, std::mem::take(&mut choices), config);
+                    let rule = ShownRule {
+                        name: config.rule_name(id).to_owned(),
+                        effect: effect(id, result, &plan, config),
+                        choices: std::mem::take(&mut choices),
+                    };
                     if let Some(policy) = policies.last_mut() {
                         policy.rules.push(rule);
                     }
@@ -107,13 +113,13 @@ impl Explanation {
 
 impl ShownRule {
     fn lines(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        if let Some(ShownCheck { key, quota, cost, fits }) = &self.check {
-            let never = if *fits { "" } else { ", which can never fit" };
-            lines.push(format!("{quota}, cost {cost}{never}"));
-            lines.push(format!("key {}", key.escape_debug()));
-        }
-        lines.extend(self.reason.clone());
+        let mut lines = match &self.effect {
+            Effect::Counts { key, quota, cost, fits } => {
+                let never = if *fits { "" } else { ", which can never fit" };
+                vec![format!("{quota}, cost {cost}{never}"), format!("key {}", key.escape_debug())]
+            }
+            Effect::DoesNotCount { reason } => vec![reason.clone()],
+        };
         lines.extend(self.choices.iter().map(|ShownChoice { field, by, value, case }| {
             match (case, value) {
                 (Some(case), _) => format!("{field} by {by}: case \"{case}\""),
@@ -162,36 +168,27 @@ fn show_choice(Choice { field, attribute, case }: Choice, attributes: &Attribute
     }
 }
 
-fn show_rule(
-    id: RuleId,
-    result: RuleResult,
-    plan: &Plan,
-    choices: Vec<ShownChoice>,
-    config: &Config,
-) -> ShownRule {
+fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effect {
     let name = |id| config.attributes.name(id);
-    let overruled = plan
-        .rejection_for(id, config)
-        .filter(|it| it.rule() != id)
-        .map(|it| format!("not counted: {} turns the request away", config.rule_name(it.rule())));
-    let (check, reason) = match result {
+    let overruling = plan.rejection_for(id, config).map(Rejection::rule).filter(|rule| *rule != id);
+    let reason = match result {
+        RuleResult::Check(_) | RuleResult::Reject(_) if let Some(rule) = overruling => {
+            format!("not counted: {} turns the request away", config.rule_name(rule))
+        }
         RuleResult::Check(check) => {
             let (key, fits) = (check.key.as_str().to_owned(), !check.can_never_fit());
-            (Some(ShownCheck { key, quota: check.quota.into(), cost: check.cost, fits }), overruled)
+            return Effect::Counts { key, quota: check.quota.into(), cost: check.cost, fits };
         }
-        RuleResult::Reject(_) if overruled.is_some() => (None, overruled),
         RuleResult::Reject(Rejection::Unauthorized(_, id)) => {
-            (None, Some(format!("answers 401: {} is absent", name(id))))
+            format!("answers 401: {} is absent", name(id))
         }
         RuleResult::Reject(Rejection::BadCost(_, id)) => {
-            (None, Some(format!("answers 400: {} is not a whole number", name(id))))
+            format!("answers 400: {} is not a whole number", name(id))
         }
-        RuleResult::Skip(id) => (None, Some(format!("skipped: {} is absent", name(id)))),
-        RuleResult::Uncounted => {
-            (None, Some("not counted: the limit is unlimited, or the cost is 0".to_owned()))
-        }
+        RuleResult::Skip(id) => format!("skipped: {} is absent", name(id)),
+        RuleResult::Uncounted => "not counted: the limit is unlimited, or the cost is 0".to_owned(),
     };
-    ShownRule { name: config.rule_name(id).to_owned(), check, reason, choices }
+    Effect::DoesNotCount { reason }
 }
 
 fn unread_note(Lookup { attribute, key, field, .. }: &Lookup, config: &Config) -> String {

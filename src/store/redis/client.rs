@@ -55,7 +55,7 @@ pub struct RedisClient {
     outbox: Outbox,
     breakers: Breakers,
     pacer: Pacer,
-    /// Commands that got NOSCRIPT, and so did not run. Nothing else is ever sent twice.
+    /// Commands that got NOSCRIPT, and so did not run. What may have run is never sent again.
     resends: VecDeque<Vec<Command>>,
     in_flight: Slab<Batch>,
     slots_asked: Instant,
