@@ -168,6 +168,7 @@ impl Engine {
         if self.timer == Timer::Fired {
             self.streams.on_timer(now);
         }
+        // An answer comes with an annotation and a count, and a run adds a few effects of its own.
         let mut effects = Vec::with_capacity(
             4 + 3 * (self.arrivals.len() + self.streams.ready()).min(MAX_ANSWERS_PER_RUN),
         );
