@@ -6,7 +6,6 @@ use crate::config::Enforcement;
 use crate::id::StreamId;
 use crate::policy::Lookup;
 use crate::request::Attributes;
-use crate::store::Store;
 use crate::store::redis::RedisClient;
 use crate::time::Instant;
 
@@ -52,7 +51,7 @@ impl Gatherer {
         redis: &RedisClient,
         now: Instant,
     ) -> Key {
-        self.waiting.insert(now + redis.deadline(now).since(now) / 2, (stream, awaited))
+        self.waiting.insert(now + redis.timeout() / 2, (stream, awaited))
     }
 
     pub fn stop_waiting(&mut self, key: Key) {

@@ -1,6 +1,6 @@
 //! A charge as a value that somebody owns.
 
-use crate::algorithm::Receipt;
+use crate::algorithm::{Reading, Receipt};
 use crate::config::{Enforcement, RuleId};
 use crate::invariant;
 use crate::policy::Check;
@@ -56,8 +56,18 @@ pub struct Grant {
 }
 
 impl Grant {
-    pub(super) fn new(charge: Charge, issuer: Issuer) -> Self {
-        Self { charge, issuer, is_settled: false }
+    /// Pairs each check's reading with a grant, if its counter gave a receipt.
+    pub(super) fn issue<'a>(
+        checks: impl IntoIterator<Item = &'a Check>,
+        results: Vec<(Reading, Option<Receipt>)>,
+        priority: Priority,
+        issuer: Issuer,
+    ) -> Vec<(Reading, Option<Self>)> {
+        let with_grant = |(check, (reading, receipt)): (&Check, (_, Option<_>))| {
+            let charge = receipt.map(|receipt| Charge { check: check.clone(), receipt, priority });
+            (reading, charge.map(|charge| Self { charge, issuer, is_settled: false }))
+        };
+        checks.into_iter().zip(results).map(with_grant).collect()
     }
 
     pub fn rule(&self) -> RuleId {

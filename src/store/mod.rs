@@ -1,4 +1,4 @@
-//! Where counters live: in Redis or in memory, behind the contract of [`Store`].
+//! Where counters live: in Redis or in memory, behind the contract of [`contract::Store`].
 
 mod contract;
 mod grant;
@@ -8,7 +8,7 @@ mod stores;
 #[cfg(test)]
 mod tests;
 
-pub use contract::{Grouping, Query, QueryResult, Readings, Store, StoreError};
+pub use contract::{Grouping, Query, QueryResult, Readings, StoreError};
 #[cfg(test)]
 pub use grant::Priority;
 pub use grant::{Grant, Settlement};

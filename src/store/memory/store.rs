@@ -29,11 +29,7 @@ impl MemoryStore {
     ) -> Readings {
         self.make_refunds(now);
         let results = self.counters.decide(checks, charge, priority, now);
-        let with_grant = |(check, (reading, receipt)): (&&Check, (_, Option<_>))| {
-            let charge = |receipt| Charge { check: Check::clone(check), receipt, priority };
-            (reading, receipt.map(|receipt| Grant::new(charge(receipt), Issuer::Memory)))
-        };
-        checks.iter().zip(results).map(with_grant).collect()
+        Grant::issue(checks.iter().copied(), results, priority, Issuer::Memory)
     }
 
     pub fn has_refunds(&self) -> bool {

@@ -17,7 +17,7 @@ use super::wire::ScriptReply;
 use crate::config::{Mode, Redis};
 use crate::id::CallId;
 use crate::invariant::Required;
-use crate::policy::{Check, Lookup};
+use crate::policy::Lookup;
 use crate::store::contract::{Grouping, Query, QueryResult, Store, StoreError};
 use crate::store::grant::{Charge, Grant, Issuer, Priority};
 use crate::time::{Instant, Millis, Now};
@@ -87,6 +87,10 @@ impl RedisClient {
             values: Vec::new(),
             failures: Vec::new(),
         }
+    }
+
+    pub fn timeout(&self) -> Millis {
+        self.timeout
     }
 
     /// Whether new work of this priority would be sent. Most calls are kept for normal work.
@@ -259,13 +263,10 @@ impl RedisClient {
             reply.and_then(|it| ScriptReply::new(&it).ok_or_else(Failure::unexpected_reply));
         for query in queries {
             let found = reply.as_mut().ok().and_then(|reply| reply.next_request(query.checks()));
-            let with_grant = |(check, (reading, receipt)): (&Check, (_, Option<_>))| {
-                let charge =
-                    |receipt| Charge { check: check.clone(), receipt, priority: query.priority };
-                (reading, receipt.map(|receipt| Grant::new(charge(receipt), Issuer::Redis)))
-            };
             let result = match (found, &reply) {
-                (Some(found), _) => Ok(query.checks().iter().zip(found).map(with_grant).collect()),
+                (Some(found), _) => {
+                    Ok(Grant::issue(query.checks(), found, query.priority, Issuer::Redis))
+                }
                 (None, Err(Failure { cause: Cause::Moving, .. })) => Err(StoreError::TryAgain),
                 (None, _) => {
                     reply = reply.and(Err(Failure::unexpected_reply()));
