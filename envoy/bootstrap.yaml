@@ -4,6 +4,8 @@ static_resources:
   listeners:
     - name: ingress
       address: { socket_address: { address: "0.0.0.0", port_value: 8080 } }
+      # Bounds the upload of a request that waits.
+      per_connection_buffer_limit_bytes: 262144
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
@@ -12,6 +14,10 @@ static_resources:
                 stat_prefix: ingress
                 # Without this, a client can choose its own `ip`.
                 use_remote_address: true
+                # The same for HTTP/2.
+                http2_protocol_options:
+                  initial_stream_window_size: 262144
+                  initial_connection_window_size: 4194304
                 route_config:
                   virtual_hosts:
                     - name: all
@@ -86,13 +92,15 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
                 stat_prefix: slidegate
                 settings:
-                  # Half of redis.timeout. Replies come in order, so this is how long a frozen node
-                  # can hold those of the healthy ones.
-                  op_timeout: "0.050s"
+                  # Only to close a dead connection. The limiter keeps redis.timeout itself, and
+                  # needs even a late reply, to refund its charges.
+                  op_timeout: "3.200s"
                   enable_hashtagging: true
                 prefix_routes: { catch_all_route: { cluster: slidegate_redis } }
   clusters:
     - name: upstream
+      per_connection_buffer_limit_bytes: 262144
+      circuit_breakers: { thresholds: [{ max_pending_requests: 20000, max_requests: 20000 }] }
       cluster_type:
         name: envoy.cluster.dns
         typed_config:
@@ -106,10 +114,11 @@ static_resources:
               - endpoint: { address: { socket_address: { address: upstream, port_value: 8080 } } }
     # The way from the limiter to the bridge. redis.bridge_cluster names it.
     - name: slidegate_bridge
-      connect_timeout: "1s"
-      # Each worker can have 64 calls in flight.
+      connect_timeout: "3.200s"
+      # The limiter caps its calls itself.
       circuit_breakers:
-        thresholds: [{ max_connections: 16384, max_pending_requests: 16384, max_requests: 16384 }]
+        thresholds:
+          - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000 }
       load_assignment:
         cluster_name: slidegate_bridge
         endpoints:
@@ -118,7 +127,9 @@ static_resources:
                   address: { envoy_internal_address: { server_listener_name: slidegate_bridge } }
     # Redis.
     - name: slidegate_redis
-      connect_timeout: "0.050s"
+      connect_timeout: "3.200s"
+      # Keeps firewalls from dropping an idle connection.
+      upstream_connection_options: { tcp_keepalive: { keepalive_time: 30, keepalive_interval: 5 } }
       # Envoy starts and serves while Redis is down.
       wait_for_warm_on_init: false
       cluster_type:

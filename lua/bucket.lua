@@ -12,8 +12,12 @@
 --   tail           a leaky bucket's running total of cost; 0 in a token bucket
 --   changed        whether `save` has anything to write
 
+local stored = require('stored')
+
 -- Counts and times stop here (317 years), which keeps them exact.
 local CEILING = 1e13
+
+local MOST = { stored.MAX_TIME, CEILING, 2 ^ 35, 1e12, 2 ^ 35, stored.MAX_TIME, 2 ^ 52 }
 
 local bucket = {}
 
@@ -41,13 +45,16 @@ function bucket.lower(counter, amount)
   end
 end
 
--- The stored bucket as it is now, or nil.
+-- The stored bucket as it is now. False if there is no key, and nil if the key is not a bucket.
 function bucket.read(key, now)
-  local stored = redis.call('GET', key)
-  if not stored then
+  local numbers = stored.numbers(key, MOST)
+  if not numbers or not numbers[1] then
+    return numbers and false
+  end
+  local time, used, drained, limit, period, since, tail = unpack(numbers)
+  if time == 0 or limit == 0 or drained >= period then
     return nil
   end
-  local time, used, drained, limit, period, since, tail = cmsgpack.unpack(stored)
   if now > time then
     local whole, part = bucket.multiply_divide(now - time, limit, drained, period)
     time, used, drained = now, math.max(0, used - whole), whole < used and part or 0
@@ -67,13 +74,16 @@ function bucket.read(key, now)
 end
 
 function bucket.open(key, quota, now)
-  local stored = bucket.read(key, now)
-  local counter = stored or { key = key, time = now, used = 0, tail = 0 }
+  local found = bucket.read(key, now)
+  if found == nil then
+    return nil
+  end
+  local counter = found or { key = key, time = now, used = 0, tail = 0 }
   if counter.limit ~= quota.limit or counter.period ~= quota.period then
     -- Time that has passed drained at the old rate. Time to come drains at the new one.
     counter.drained = counter.period == quota.period and counter.drained or 0
     counter.limit, counter.period, counter.since = quota.limit, quota.period, counter.time
-    counter.changed = stored ~= nil
+    counter.changed = found ~= false
   end
   counter.quota = quota
   return counter

@@ -11,11 +11,13 @@
 -- Output, for each request: 1 if it was charged, and for each check: used, reset,
 --                           then the receipt's time (and a leaky bucket's delay and mark)
 --                           or, if it was not charged, the wait
+--                           If a key is not a counter: only 2, and that check's position from 0.
 --
 -- `reset` is the time until the counter has more room, and a `wait` of 0 means that it has enough.
 --
 -- An algorithm provides:
---   open(key, quota, now)     a counter: a table in memory, with the fields `quota` and `used`
+--   open(key, quota, now)     a counter: a table in memory, with the fields `quota` and `used`;
+--                             nil if the key holds something else (see stored.lua)
 --   falls_to(counter, level)  when usage will have fallen to a level that it is above now
 --   charge(counter, cost)     spends, and returns the receipt's time and mark
 --   save(counter)             writes what changed
@@ -24,6 +26,7 @@
 
 -- The longest that a leaky bucket holds a request.
 local MAX_DELAY = 60000
+local DAMAGED = 2
 
 return function(input, at, quotas, now, writes)
   local keys, counters, output, size = KEYS, {}, {}, 0
@@ -71,10 +74,13 @@ return function(input, at, quotas, now, writes)
     return time_to(counter, (used < capacity and used or capacity) - 1)
   end
 
-  while input[at] do
-    local charged, first, last = input[at] == 1, at + 2, at + 3 * input[at + 1] - 1
+  local function decide(charged, first, last)
     for check = first, last, 3 do
       local counter = open(input[check], quotas[input[check + 1]])
+      if not counter then
+        output[size + 1], output[size + 2], size = DAMAGED, (check - first) / 3, size + 2
+        return
+      end
       charged = charged and wait_for(counter, input[check + 2]) == 0
     end
 
@@ -100,11 +106,16 @@ return function(input, at, quotas, now, writes)
         size = size + 2
       end
     end
+  end
+
+  while input[at] do
+    local last = at + 3 * input[at + 1] - 1
+    decide(input[at] == 1, at + 2, last)
     at = last + 3
   end
 
   if writes then
-    for _, counter in ipairs(counters) do
+    for _, counter in pairs(counters) do
       counter.quota.algorithm.save(counter)
     end
   end

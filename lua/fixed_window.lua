@@ -11,18 +11,15 @@
 --
 -- A receipt's time is `opened`, so a refund never lowers a later window.
 
+local stored = require('stored')
+
+local MOST = { stored.MAX_TIME, stored.MAX_TIME, 2 ^ 52 }
+
 local function closing_time(quota, opened)
   if quota.calendar > 0 then
     return require('calendar')(quota.calendar, opened)
   end
   return opened + quota.period
-end
-
-local function read(key)
-  local stored = redis.call('GET', key)
-  if stored then
-    return cmsgpack.unpack(stored)
-  end
 end
 
 local function write(key, opened, closes, used)
@@ -32,7 +29,11 @@ end
 local fixed_window = {}
 
 function fixed_window.open(key, quota, now)
-  local opened, stored_closes, used = read(key)
+  local numbers = stored.numbers(key, MOST)
+  if not numbers then
+    return nil
+  end
+  local opened, stored_closes, used = unpack(numbers)
   local closes = opened and closing_time(quota, opened) or 0
   return {
     key = key,
@@ -66,8 +67,8 @@ function fixed_window.save(counter)
 end
 
 function fixed_window.refund(key, _, _, cost, receipt_time)
-  local opened, closes, used = read(key)
-  if opened == receipt_time then
+  local opened, closes, used = unpack(stored.numbers(key, MOST) or {})
+  if opened == receipt_time and closes > opened then
     write(key, opened, closes, math.max(0, used - cost))
   end
 end

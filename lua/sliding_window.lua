@@ -29,6 +29,8 @@
 --
 -- A receipt has the time of the charge. A refund finds the cost in the first entry that is not older.
 
+local stored = require('stored')
+
 local WRAP = 2 ^ 52
 -- Above this limit, a period is cut into this many slices, and the charges of one share an entry.
 local SLICES = 120
@@ -36,6 +38,9 @@ local SLICES = 120
 local MAX_MEMBERS = 127
 
 local call, format, tonumber = redis.call, string.format, tonumber
+local is_whole, MAX_TIME = stored.is_whole, stored.MAX_TIME
+-- Stands for a member that is not a number. It is not whole, and compares as false with anything.
+local NAN = 0 / 0
 
 -- Reads on from the oldest end when asked for a rank that is not in hand. Nil past the end.
 local function time_at(counter, rank)
@@ -48,12 +53,13 @@ local function time_at(counter, rank)
     end
     counter.whole = #more < 2 * have
   end
-  local time = rows[2 * rank + 2]
-  return time and tonumber(time)
+  local time = tonumber(rows[2 * rank + 2])
+  -- Only the two ends of the set are checked, and what is between them must not spoil the output.
+  return time and time - time % 1
 end
 
 local function total_at(counter, rank)
-  return tonumber(counter.rows[2 * rank + 1])
+  return tonumber(counter.rows[2 * rank + 1]) or NAN
 end
 
 -- The rank of the oldest entry that is younger than `period`.
@@ -115,19 +121,26 @@ local sliding_window = {}
 
 function sliding_window.open(key, quota, now)
   local period = quota.period
-  local rows = call('ZRANGE', key, '0', '3', 'WITHSCORES')
+  local rows = stored.call('ZRANGE', key, '0', '3', 'WITHSCORES')
+  if not rows then
+    return nil
+  end
   local fresh, whole = not rows[1], not rows[8]
   if fresh then
     rows = { -period, -(now + 2 * period), 0, now - 1 }
   end
   local tail = whole and rows or call('ZRANGE', key, '-1', '-1', 'WITHSCORES')
-  local newest = tonumber(tail[#tail])
+  local newest, total = tonumber(tail[#tail]), tonumber(tail[#tail - 1])
+  local horizon, lapses = -(tonumber(rows[1]) or NAN), -rows[2]
+  local has_ends = is_whole(horizon - 1, MAX_TIME) and lapses > 0 and is_whole(tonumber(rows[4]), MAX_TIME)
+  if not (has_ends and is_whole(newest, MAX_TIME) and is_whole(total, WRAP)) then
+    return nil
+  end
   if now <= newest then
     -- Stored time never moves backwards, and no entry is as old as the baseline.
     now = rows[5] and newest or newest + 1
   end
 
-  local horizon, lapses = -rows[1], -rows[2]
   local renewed = period > horizon or now >= lapses or (period == horizon and lapses < now + period)
   local counter = {
     key = key,
@@ -138,7 +151,7 @@ function sliding_window.open(key, quota, now)
     fresh = fresh,
     newest = newest,
     member = tail[#tail - 1],
-    total = tonumber(tail[#tail - 1]),
+    total = total,
     horizon = renewed and period or horizon,
     renewed = renewed,
     added = 0,
@@ -149,7 +162,7 @@ function sliding_window.open(key, quota, now)
   }
   counter.first = first_within(counter, period)
   counter.used = (counter.total - total_at(counter, counter.first - 1)) % WRAP
-  return counter
+  return is_whole(counter.used, WRAP) and counter or nil
 end
 
 function sliding_window.falls_to(counter, level)
@@ -205,18 +218,24 @@ end
 -- Lowers every total from the charge's entry on. The entry goes if nothing else is in it.
 function sliding_window.refund(key, quota, now, cost, time)
   local since = format('%d', time)
-  local before = call('ZRANGE', key, '(' .. since, '0', 'BYSCORE', 'REV', 'LIMIT', '0', '1', 'WITHSCORES')
-  local rows = call('ZRANGE', key, since, '+inf', 'BYSCORE', 'WITHSCORES')
-  if not before[1] or not rows[1] or time + quota.period <= math.max(now, tonumber(rows[#rows])) then
+  local before = stored.call('ZRANGE', key, '(' .. since, '0', 'BYSCORE', 'REV', 'LIMIT', '0', '1', 'WITHSCORES')
+  if not before or not before[1] then
     return
   end
-  local spent = (rows[1] - before[1]) % WRAP
-  if spent < cost then
+  local rows = call('ZRANGE', key, since, '+inf', 'BYSCORE', 'WITHSCORES', 'LIMIT', '0', MAX_MEMBERS)
+  if not rows[1] or time + quota.period <= math.max(now, tonumber(rows[#rows])) then
+    return
+  end
+  local spent = ((tonumber(rows[1]) or NAN) - (tonumber(before[1]) or NAN)) % WRAP
+  if not is_whole(spent - cost, WRAP) then
     return
   end
 
   local lowered, newest = {}, before[2]
   for index = spent == cost and 3 or 1, #rows, 2 do
+    if not is_whole(tonumber(rows[index]), WRAP) then
+      return
+    end
     newest = rows[index + 1]
     lowered[#lowered + 1] = newest
     lowered[#lowered + 1] = format('%d', (rows[index] - cost) % WRAP)
@@ -225,8 +244,10 @@ function sliding_window.refund(key, quota, now, cost, time)
   if lowered[1] then
     call('ZADD', key, unpack(lowered))
   else
-    local horizon = -call('ZRANGE', key, '0', '0')[1]
-    call('PEXPIREAT', key, format('%d', expiry(tonumber(newest), horizon)))
+    local horizon = -(tonumber(call('ZRANGE', key, '0', '0')[1]) or NAN)
+    if is_whole(horizon - 1, MAX_TIME) then
+      call('PEXPIREAT', key, format('%d', expiry(tonumber(newest), horizon)))
+    end
   end
 end
 

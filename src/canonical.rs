@@ -31,14 +31,33 @@ pub fn path_as_sent(target: &[u8]) -> Vec<u8> {
 
 /// The path that a lenient server would serve for a request target.
 pub fn path(target: &[u8]) -> Vec<u8> {
+    decoded_path(target, true)
+}
+
+/// What servers that clean less take a request target for, where that differs from its `clean` path:
+/// the path as it was sent, and the path decoded but with its dot segments.
+pub fn other_paths(target: &[u8], clean: &[u8]) -> Vec<Vec<u8>> {
+    if without_query(target).eq_ignore_ascii_case(clean) {
+        return Vec::new();
+    }
+    let mut forms = vec![path_as_sent(target), decoded_path(target, false)];
+    forms.dedup();
+    forms.retain(|form| form != clean);
+    forms
+}
+
+fn decoded_path(target: &[u8], resolves_dots: bool) -> Vec<u8> {
     let is_slash = |byte: &u8| *byte == b'/';
     let mut path = Vec::with_capacity(target.len());
     for written in without_query(target).split(is_slash) {
         let decoded = std::borrow::Cow::from(percent_decode(split_once(written, b';').0));
         for segment in decoded.split(is_slash) {
             match segment {
-                b"" | b"." => {}
-                b".." => path.truncate(path.iter().rposition(is_slash).unwrap_or(0)),
+                b"" => {}
+                b"." if resolves_dots => {}
+                b".." if resolves_dots => {
+                    path.truncate(path.iter().rposition(is_slash).unwrap_or(0))
+                }
                 name => {
                     path.push(b'/');
                     path.extend_from_slice(name);

@@ -2,7 +2,7 @@
 //!
 //! All count whole milliseconds, as the script does.
 
-use std::ops::{Add, Div, Mul};
+use std::ops::{Add, Div, Mul, Sub};
 
 /// A length of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +70,15 @@ macro_rules! point_in_time {
                 Self(self.0 + length.0)
             }
         }
+
+        /// Stops at zero.
+        impl Sub<Millis> for $name {
+            type Output = Self;
+
+            fn sub(self, length: Millis) -> Self {
+                Self(self.0.saturating_sub(length.0))
+            }
+        }
     };
 }
 
@@ -82,10 +91,6 @@ point_in_time! {
     /// A point on the wall clock of whoever keeps a counter, which can be set back. For counters
     /// and headers.
     Timestamp
-}
-
-impl Instant {
-    pub const NEVER: Self = Self(u64::MAX);
 }
 
 impl Timestamp {

@@ -53,13 +53,22 @@ pub struct Verdict {
     pub checks: Rc<[Check]>,
     /// One for each check.
     pub results: Vec<CheckResult>,
+    /// Rules that let the request pass uncounted, since a value that they need is unavailable.
+    pub waived: Vec<RuleId>,
     /// The time from which the readings' waits and resets count.
     pub at: Timestamp,
 }
 
 impl Verdict {
     pub fn rejecting(rejection: Rejection, at: Timestamp) -> Self {
-        Self { decision: Decision::Reject(rejection), checks: Rc::new([]), results: Vec::new(), at }
+        let (checks, results, waived) = Default::default();
+        Self { decision: Decision::Reject(rejection), checks, results, waived, at }
+    }
+
+    /// With the checks of another verdict that stands at the same time.
+    pub fn joined(&self, other: &Self) -> Self {
+        let checks = self.checks.iter().chain(&*other.checks).cloned().collect();
+        Self { checks, results: [&*self.results, &other.results].concat(), ..self.clone() }
     }
 
     /// The rules that had a say.
@@ -77,6 +86,12 @@ impl Verdict {
 
     pub fn readings(&self) -> impl Iterator<Item = (&Check, &Reading)> {
         self.each().filter_map(|(check, result)| Some((check, result.reading()?)))
+    }
+
+    /// A rule's check, if the first store to be asked decided it.
+    pub fn read_check(&self, rule: RuleId) -> Option<&Check> {
+        let mut read = self.each().filter(|(_, result)| matches!(result, CheckResult::Read(_)));
+        read.find(|(check, _)| check.rule == rule).map(|(check, _)| check)
     }
 
     /// Of the checks that pass `filter`, the one that refuses for longest, else the one with the

@@ -1,5 +1,6 @@
 //! A level that drains at a constant rate, in exact integers. Twin of `lua/bucket.lua`.
 
+use super::meter::Usage;
 use super::quota::Quota;
 use crate::time::{Millis, Timestamp};
 
@@ -79,6 +80,14 @@ impl Bucket {
             let drained = if old.period == quota.period { old.drained } else { 0 };
             *self = Self { used: old.used, drained, ..Self::new(quota, old.time) };
         }
+    }
+
+    pub fn assume(&mut self, now: Timestamp, Usage { used, level, falls_at }: Usage) {
+        // What would not drain by `falls_at` must have drained already.
+        let to_drain = u128::from(used - level) * u128::from(self.period.0);
+        let drains = u128::from(falls_at.since(now).0) * u128::from(self.limit);
+        let drained = to_drain.saturating_sub(drains).min(self.period.0.saturating_sub(1).into());
+        *self = Self { time: now.max(self.time), used, drained: drained as u64, ..*self };
     }
 
     pub fn falls_to(&self, level: u64) -> Timestamp {

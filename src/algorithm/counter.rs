@@ -1,50 +1,69 @@
-//! A counter of any algorithm. Twin of `lua/decide.lua`.
+//! A counter of any algorithm. Twin of `lua/decide.lua`, and it can follow one in Redis.
 
 use super::bucket::Bucket;
 use super::fixed_window::FixedWindow;
 use super::leaky_bucket::LeakyBucket;
-use super::meter::Meter;
+use super::meter::{Meter, Usage};
 use super::quota::{Algorithm, MAX_DELAY, Quota};
 use super::reading::{Fit, Reading, Receipt};
 use super::sliding_window::SlidingWindow;
 use super::token_bucket::TokenBucket;
 use crate::time::{Millis, Timestamp};
 
+/// No count or time of a real counter is larger, and no sum of a counter's worth of these overflows.
+const MAX_STORED: u64 = 1 << 53;
+
 /// One client's state under one rule.
-pub struct Counter(Box<dyn Meter + Send>);
+pub struct Counter {
+    meter: Box<dyn Meter + Send>,
+    /// A reading from Redis that was asked for before this time can only raise the usage.
+    firm_until: Timestamp,
+}
 
 impl Counter {
     /// A counter that nothing has been spent from.
     pub fn new(quota: &Quota, now: Timestamp) -> Self {
-        Self(match quota.algorithm {
+        let meter: Box<dyn Meter + Send> = match quota.algorithm {
             Algorithm::SlidingWindow => Box::new(SlidingWindow::new(quota, now)),
             Algorithm::FixedWindow | Algorithm::Calendar(_) => Box::new(FixedWindow::default()),
             Algorithm::TokenBucket { .. } => Box::new(TokenBucket(Bucket::new(quota, now))),
             Algorithm::LeakyBucket { .. } => Box::new(LeakyBucket::new(quota, now)),
-        })
+        };
+        Self { meter, firm_until: Timestamp::EPOCH }
     }
 
-    /// Reads back what [`Counter::to_numbers`] wrote.
-    pub fn from_numbers(quota: &Quota, mut numbers: impl Iterator<Item = u64>) -> Option<Self> {
-        Some(Self(match quota.algorithm {
-            Algorithm::SlidingWindow => Box::new(SlidingWindow::from_numbers(numbers)?),
+    /// Reads back what [`Counter::to_bytes`] wrote.
+    pub fn from_bytes(quota: &Quota, mut bytes: &[u8]) -> Option<Self> {
+        let mut number = || rmp::decode::read_int(&mut bytes).ok().filter(|it| *it <= MAX_STORED);
+        let mut numbers = std::iter::from_fn(&mut number).fuse();
+        let meter: Box<dyn Meter + Send> = match quota.algorithm {
+            Algorithm::SlidingWindow => Box::new(SlidingWindow::from_numbers(&mut numbers)?),
             Algorithm::FixedWindow | Algorithm::Calendar(_) => {
-                Box::new(FixedWindow::from_numbers(numbers)?)
+                Box::new(FixedWindow::from_numbers(&mut numbers)?)
             }
             Algorithm::TokenBucket { .. } => {
                 Box::new(TokenBucket(Bucket::from_numbers(&mut numbers)?))
             }
-            Algorithm::LeakyBucket { .. } => Box::new(LeakyBucket::from_numbers(numbers)?),
-        }))
+            Algorithm::LeakyBucket { .. } => Box::new(LeakyBucket::from_numbers(&mut numbers)?),
+        };
+        numbers.for_each(drop);
+        Some(Self { meter, firm_until: Timestamp(number().unwrap_or(0)) })
     }
 
-    pub fn to_numbers(&self, mut put: impl FnMut(u64)) {
-        self.0.to_numbers(&mut put);
+    /// MessagePack: the meter's numbers, nil, and `firm_until`. A module that replaces another in a
+    /// running Envoy reads the same bytes, and an earlier one stops at the nil.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        // Writing to memory cannot fail.
+        let mut bytes = rmp::encode::ByteBuf::with_capacity(64);
+        self.meter.to_numbers(&mut |number| _ = rmp::encode::write_uint(&mut bytes, number));
+        let _ = rmp::encode::write_nil(&mut bytes);
+        let _ = rmp::encode::write_uint(&mut bytes, self.firm_until.0);
+        bytes.into_vec()
     }
 
     /// From this time on, the counter may be forgotten.
     pub fn expires_at(&self) -> Timestamp {
-        self.0.expires_at()
+        self.meter.expires_at()
     }
 
     /// Says whether `cost` fits. If it does and `charge` is set, spends it and gives a receipt.
@@ -55,8 +74,8 @@ impl Counter {
         charge: bool,
         now: Timestamp,
     ) -> (Reading, Option<Receipt>) {
-        self.0.adopt(quota, now);
-        let mut used = self.0.used(quota, now);
+        self.meter.adopt(quota, now);
+        let mut used = self.meter.used(quota, now);
         let delay =
             if quota.holds_requests() { self.time_to(quota, now, used, 0) } else { Millis::ZERO };
         let wait = (quota.capacity().checked_sub(cost)).map(|level| {
@@ -66,7 +85,11 @@ impl Counter {
             None => (Fit::Never, None),
             Some(Millis::ZERO) if charge => {
                 used += cost;
-                (Fit::Now { delay }, Some(self.0.charge(quota, now, cost)))
+                let receipt = self.meter.charge(quota, now, cost);
+                // Redis knows nothing of this charge, so it cannot take it back. Otherwise each of
+                // several outages would give the client the same room again.
+                self.firm_until = self.meter.expires_at();
+                (Fit::Now { delay }, Some(receipt))
             }
             Some(Millis::ZERO) => (Fit::AT_ONCE, None),
             Some(wait) => (Fit::After(wait), None),
@@ -77,10 +100,47 @@ impl Counter {
 
     /// Gives back as much of a charge as can be without ever admitting too much.
     pub fn refund(&mut self, quota: &Quota, cost: u64, receipt: Receipt, now: Timestamp) {
-        self.0.refund(quota, now, cost, receipt);
+        self.meter.refund(quota, now, cost, receipt);
+    }
+
+    /// Takes on what the same counter in Redis said of `cost`, some time after `asked`.
+    ///
+    /// Workers do this in any order, so a reading that may be older than the last lowers nothing.
+    pub fn follow(
+        &mut self,
+        quota: &Quota,
+        cost: u64,
+        reading: &Reading,
+        asked: Timestamp,
+        now: Timestamp,
+    ) {
+        self.meter.adopt(quota, now);
+        let used = self.meter.used(quota, now);
+        let adds_news = reading.used > used || (reading.used == used && reading.refuses());
+        if adds_news || asked > self.firm_until {
+            self.assume(quota, cost, reading, now);
+            self.firm_until = self.firm_until.max(now);
+        }
+    }
+
+    /// Takes on that `cost` is being given back in Redis.
+    pub fn follow_refund(&mut self, quota: &Quota, cost: u64, now: Timestamp) {
+        if cost > 0 && now >= self.firm_until {
+            let (reading, _) = self.decide(quota, cost, false, now);
+            self.assume(quota, cost, &reading.refunded(cost), now);
+        }
+    }
+
+    fn assume(&mut self, quota: &Quota, cost: u64, reading: &Reading, now: Timestamp) {
+        let (used, capacity) = (reading.used, quota.capacity());
+        let (level, wait) = match (reading.fit, capacity.checked_sub(cost)) {
+            (Fit::After(wait), Some(level)) if level < used => (level, wait),
+            _ => (used.min(capacity).saturating_sub(1), reading.reset),
+        };
+        self.meter.assume(quota, now, Usage { used, level, falls_at: now + wait.max(Millis(1)) });
     }
 
     fn time_to(&self, quota: &Quota, now: Timestamp, used: u64, level: u64) -> Millis {
-        if used <= level { Millis::ZERO } else { self.0.falls_to(quota, now, level).since(now) }
+        if used <= level { Millis::ZERO } else { self.meter.falls_to(quota, now, level).since(now) }
     }
 }

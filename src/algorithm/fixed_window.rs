@@ -1,6 +1,6 @@
 //! The fixed window, on a period or on the calendar. Twin of `lua/fixed_window.lua`.
 
-use super::meter::Meter;
+use super::meter::{Meter, Usage};
 use super::quota::{Algorithm, Quota};
 use super::reading::Receipt;
 use crate::time::Timestamp;
@@ -61,6 +61,13 @@ impl Meter for FixedWindow {
         if receipt.at == self.opened {
             self.used = self.used.saturating_sub(cost);
         }
+    }
+
+    fn assume(&mut self, quota: &Quota, _: Timestamp, Usage { used, falls_at, .. }: Usage) {
+        // On a calendar, the middle of the window is in the right one even if the clocks differ.
+        let is_calendar = matches!(quota.algorithm, Algorithm::Calendar(_));
+        let opened = falls_at - if is_calendar { quota.period / 2 } else { quota.period };
+        *self = Self { opened, closes: closing_time(quota, opened), used };
     }
 
     fn expires_at(&self) -> Timestamp {

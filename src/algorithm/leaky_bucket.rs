@@ -1,7 +1,7 @@
 //! The leaky bucket. Twin of `lua/leaky_bucket.lua`.
 
 use super::bucket::Bucket;
-use super::meter::Meter;
+use super::meter::{Meter, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::Timestamp;
@@ -54,6 +54,10 @@ impl Meter for LeakyBucket {
             self.backlog.lower(cost);
             self.tail = (self.tail + WRAP - cost) % WRAP;
         }
+    }
+
+    fn assume(&mut self, _: &Quota, now: Timestamp, usage: Usage) {
+        self.backlog.assume(now, usage);
     }
 
     fn expires_at(&self) -> Timestamp {

@@ -4,6 +4,14 @@ use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::Timestamp;
 
+/// All that a reading tells of a counter: `used` will have fallen to `level` at `falls_at`.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub used: u64,
+    pub level: u64,
+    pub falls_at: Timestamp,
+}
+
 /// The state of one algorithm. `Counter` derives waits and resets from these few questions.
 pub trait Meter {
     /// Takes on a limit or period that may have changed, keeping the count. Called first.
@@ -17,6 +25,9 @@ pub trait Meter {
     fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt;
 
     fn refund(&mut self, quota: &Quota, now: Timestamp, cost: u64, receipt: Receipt);
+
+    /// Changes as little as it takes for `usage` to be true. The script has no twin of this.
+    fn assume(&mut self, quota: &Quota, now: Timestamp, usage: Usage);
 
     fn expires_at(&self) -> Timestamp;
 

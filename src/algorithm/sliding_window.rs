@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::meter::Meter;
+use super::meter::{Meter, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::{Millis, Timestamp};
@@ -86,6 +86,16 @@ impl SlidingWindow {
         }
     }
 
+    /// Takes this much out of the oldest entries.
+    fn remove_oldest(&mut self, mut cost: u64) {
+        while let Some(oldest) = self.entries.front_mut().filter(|_| cost > 0) {
+            let removed = oldest.cost.min(cost);
+            (oldest.cost, self.total, cost) =
+                (oldest.cost - removed, self.total - removed, cost - removed);
+            self.entries.pop_front_if(|oldest| oldest.cost == 0);
+        }
+    }
+
     /// Makes room in a full window. One entry's permits move to the next, so they come back late
     /// and never early.
     fn fold_closest_pair(&mut self, quota: &Quota, now: Timestamp) {
@@ -159,6 +169,27 @@ impl Meter for SlidingWindow {
         self.total -= cost;
         if entry.cost == 0 {
             self.entries.remove(index);
+        }
+    }
+
+    /// A reading dates only the oldest permits. The others keep the time at which they were first
+    /// seen here, so that they come back about as gradually as they would in Redis.
+    fn assume(&mut self, quota: &Quota, now: Timestamp, Usage { used, level, falls_at }: Usage) {
+        if let Some(unseen @ 1..) = used.checked_sub(self.used(quota, now)) {
+            self.charge(quota, now, unseen);
+        }
+        self.remove_oldest(self.total.saturating_sub(level));
+        let mut oldest = Entry { time: falls_at - quota.period, cost: used - level };
+        while let Some(entry) = self.entries.pop_front_if(|entry| entry.time <= oldest.time) {
+            oldest.cost += entry.cost;
+        }
+        if oldest.cost > 0 {
+            self.baseline = self.baseline.min(oldest.time - Millis(1));
+            self.entries.push_front(oldest);
+            self.total += used - level;
+        }
+        if self.entries.len() > MAX_ENTRIES {
+            self.fold_closest_pair(quota, now);
         }
     }
 

@@ -1,7 +1,7 @@
 //! The token bucket. Twin of `lua/token_bucket.lua`.
 
 use super::bucket::{Bucket, multiply_divide};
-use super::meter::Meter;
+use super::meter::{Meter, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::Timestamp;
@@ -48,6 +48,10 @@ impl Meter for TokenBucket {
         bucket.drained -= part;
         bucket.lower(cost - refilled);
         self.0 = bucket;
+    }
+
+    fn assume(&mut self, _: &Quota, now: Timestamp, usage: Usage) {
+        self.0.assume(now, usage);
     }
 
     fn expires_at(&self) -> Timestamp {

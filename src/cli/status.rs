@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use super::client_counters::{Skipped, client_attributes, counter_key, ensure_some, skipped_lines};
@@ -13,7 +13,7 @@ use super::servers::Servers;
 use crate::algorithm::Reading;
 use crate::policy::{Check, Trace, resolve_quota};
 use crate::store::redis::resp::Reply;
-use crate::store::redis::{Operation, Script, ScriptCall, ScriptReply};
+use crate::store::redis::{Decided, Operation, Script, ScriptCall, ScriptReply};
 
 #[derive(clap::Args)]
 #[command(after_help = "Shows the rules whose segment is fully given.
@@ -97,8 +97,15 @@ fn inspect(servers: &mut Servers, script: &Script, check: &Check) -> Result<Read
     let (mut call, mut request) = (ScriptCall::new(Operation::Inspect, 1), Vec::new());
     call.add_request(checks, false);
     call.write(&mut request, script, true);
-    let read = |reply: Reply| Some(ScriptReply::new(&reply)?.next_request(checks)?.pop()?.0);
-    servers.ask(&request, read)?.into_iter().max_by_key(|reading| reading.used).context("no server")
+    let read = |reply: Reply| ScriptReply::new(&reply)?.next_request(checks);
+    let mut readings = Vec::new();
+    for decided in servers.ask(&request, read)? {
+        let Decided::Read(found) = decided else {
+            bail!("{:?} is not a counter; `slidegate reset` deletes it", check.key.as_str());
+        };
+        readings.extend(found.into_iter().map(|(reading, _)| reading));
+    }
+    readings.into_iter().max_by_key(|reading| reading.used).context("no server")
 }
 
 fn text(Status { counters, skipped, notes }: &Status) -> String {

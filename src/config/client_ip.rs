@@ -20,7 +20,8 @@ pub struct ClientIpSection {
     trusted_proxies: Option<OneOrMany<String>>,
     /// The number of proxies in front of Envoy, in place of trusted_proxies.
     trusted_hops: Option<Text>,
-    /// The header to which those proxies add. Default: x-forwarded-for.
+    /// The header to which those proxies add, such as forwarded or cloudfront-viewer-address.
+    /// Default: x-forwarded-for.
     header: Option<String>,
     /// Set this if Envoy's connection manager has skip_xff_append.
     #[serde(default)]
@@ -36,10 +37,22 @@ pub enum Trust {
     Hops(usize),
 }
 
+/// How a header writes its addresses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AddressSyntax {
+    /// As in `X-Forwarded-For`.
+    List,
+    /// RFC 7239.
+    Forwarded,
+    /// CloudFront's, which has no brackets around an IPv6 address.
+    AlwaysWithPort,
+}
+
 #[derive(Debug)]
 pub struct ClientIp {
     pub trust: Trust,
     pub header: String,
+    pub syntax: AddressSyntax,
     /// Whether Envoy adds an entry of its own to the header before the filter sees it.
     pub envoy_appends: bool,
     pub ipv6_prefix: u8,
@@ -86,6 +99,11 @@ impl ClientIpSection {
         Ok(ClientIp {
             trust,
             envoy_appends: header == FORWARDED_FOR && !self.skip_xff_append,
+            syntax: match header.as_str() {
+                "forwarded" => AddressSyntax::Forwarded,
+                "cloudfront-viewer-address" => AddressSyntax::AlwaysWithPort,
+                _ => AddressSyntax::List,
+            },
             header,
             ipv6_prefix: prefix.within("ipv6_prefix")? as u8,
         })

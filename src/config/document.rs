@@ -47,7 +47,7 @@ struct Document {
 #[serde(deny_unknown_fields, expecting = "a map such as { size: 32MiB }")]
 #[schemars(rename = "Memory")]
 struct MemorySection {
-    /// 64KiB to 4GiB. Default: 32MiB.
+    /// 64KiB to 4GiB. Default: 32MiB. A change takes effect when Envoy restarts.
     size: Option<Text>,
 }
 
@@ -79,7 +79,7 @@ impl Config {
         let redis = document.redis.map(RedisSection::validate).transpose().within("redis")?;
         let memory_bytes = parse_or(size, 32 * MIB, memory_size).within("memory.size")?;
         let client_ip = document.client_ip.unwrap_or_default().validate().within("client_ip")?;
-        let except = Matcher::for_except(document.except, &attributes).within("except")?;
+        let mut except = Matcher::for_except(document.except, &attributes).within("except")?;
 
         let top = Inherited {
             attributes: &attributes,
@@ -92,6 +92,8 @@ impl Config {
             let policy = section.validate(&top, &policies, &mut rules);
             policies.push(policy.within(format_args!("policies[{index}]"))?);
         }
+        let matchers = policies.iter_mut().flat_map(|it| [&mut it.matches, &mut it.except]);
+        Matcher::share_scanners(matchers.chain([&mut except]))?;
         Ok(Self { redis, memory_bytes, client_ip, attributes, except, policies, rules })
     }
 }

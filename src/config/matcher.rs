@@ -60,6 +60,17 @@ impl Matcher {
         Ok(Self { alternatives })
     }
 
+    /// Lets all patterns of each attribute be matched in one pass.
+    pub(super) fn share_scanners<'a>(matchers: impl Iterator<Item = &'a mut Self>) -> Result<()> {
+        let mut by_attribute = BTreeMap::<_, Vec<_>>::new();
+        for condition in matchers.flat_map(|matcher| matcher.alternatives.iter_mut().flatten()) {
+            if let Test::Text(patterns) = &mut condition.test {
+                by_attribute.entry(condition.attribute).or_default().push(patterns);
+            }
+        }
+        by_attribute.into_values().try_for_each(Patterns::share_scanner).within("policies")
+    }
+
     pub fn attributes(&self) -> impl Iterator<Item = AttributeId> {
         self.alternatives.iter().flatten().map(|condition| condition.attribute)
     }

@@ -21,16 +21,18 @@ mod shapes;
 mod tree;
 mod validated;
 mod warnings;
+mod wildcards;
 
 pub use amounts::{Amount, Cost, Limit, Period};
 pub use attribute::{Attribute, AttributeId, Origin, Source};
-pub use client_ip::{ClientIp, Trust};
+pub use client_ip::{AddressSyntax, ClientIp, Trust};
 pub use document::schema;
 pub use dynamic::Dynamic;
 #[cfg(target_arch = "wasm32")]
 pub use error::ConfigError;
 pub use ids::{PolicyId, RuleId};
 pub use matcher::{Condition, Matcher, Test};
+pub use patterns::Subject;
 pub use policy::{Enforcement, Policy};
 pub use redis::{Connection, Endpoint, Mode, OnError, Password, Redis, Tls};
 pub use response::{HeaderSet, Reset};

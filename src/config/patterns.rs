@@ -1,15 +1,34 @@
 //! The text that a policy compares an attribute with.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
-
-use wildmatch::WildMatchPattern;
+use std::rc::Rc;
 
 use super::attribute::{AttributeId, AttributeTable};
 use super::secrets::DIGEST_MARK;
+use super::wildcards::{Scan, Scanner, Wildcard};
 use crate::canonical;
 
-/// Only `*` is special: the wildcard for one character is NUL, which a pattern may not hold.
-type Wildcard = WildMatchPattern<'*', '\0'>;
+/// An attribute's value, with what takes a pass over it to work out.
+pub struct Subject {
+    text: Vec<u8>,
+    digest: OnceCell<Box<str>>,
+    scan: OnceCell<Scan>,
+}
+
+impl Subject {
+    pub fn new(text: Vec<u8>) -> Self {
+        Self { text, digest: OnceCell::new(), scan: OnceCell::new() }
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    pub fn digest(&self) -> &str {
+        self.digest.get_or_init(|| canonical::digest(&self.text).into())
+    }
+}
 
 /// A value from a policy, spelled as the attribute's own values are. A secret is a digest by now.
 pub fn literal(written: &str, id: AttributeId, table: &AttributeTable) -> Result<Vec<u8>, String> {
@@ -57,6 +76,8 @@ fn spelled(written: &str, id: AttributeId) -> Result<Vec<u8>, String> {
 pub struct Patterns {
     exact: BTreeSet<Vec<u8>>,
     wildcards: Vec<Wildcard>,
+    /// One for all patterns of the attribute.
+    scanner: Option<Rc<Scanner>>,
     /// Whether `exact` holds digests.
     secret: bool,
 }
@@ -76,7 +97,7 @@ impl Patterns {
             if let Some(parent) = pattern.strip_suffix(b"/*") {
                 self.insert(parent.to_vec());
             }
-            // An exception is also compared with the path as it was sent.
+            // It is also compared with the path as it was sent.
             let as_written = canonical::path_as_sent(written.as_bytes());
             if as_written != pattern {
                 self.insert(as_written);
@@ -88,22 +109,31 @@ impl Patterns {
 
     fn insert(&mut self, pattern: Vec<u8>) {
         if pattern.contains(&b'*') {
-            self.wildcards.push(Wildcard::new(&String::from_utf8_lossy(&pattern)));
+            self.wildcards.push(Wildcard::new(&pattern));
         } else if !pattern.is_empty() {
             self.exact.insert(pattern);
         }
     }
 
-    pub fn matches(&self, value: &[u8]) -> bool {
+    /// Must follow the last [`Patterns::add`], with all the patterns of one attribute.
+    pub(super) fn share_scanner(mut all: Vec<&mut Self>) -> Result<(), String> {
+        let scanner = Scanner::new(all.iter_mut().flat_map(|it| &mut it.wildcards))?.map(Rc::new);
+        all.into_iter().for_each(|patterns| patterns.scanner = scanner.clone());
+        Ok(())
+    }
+
+    pub fn matches(&self, subject: &Subject) -> bool {
         let is_listed = match self.secret {
             _ if self.exact.is_empty() => false,
-            true => self.exact.contains(canonical::digest(value).as_bytes()),
-            false => self.exact.contains(value),
+            true => self.exact.contains(subject.digest().as_bytes()),
+            false => self.exact.contains(subject.text()),
         };
-        is_listed || {
-            let text = String::from_utf8_lossy(value);
-            self.wildcards.iter().any(|wildcard| wildcard.matches(&text))
-        }
+        let scan = || {
+            let scan =
+                || self.scanner.as_ref().map(|it| it.scan(subject.text())).unwrap_or_default();
+            subject.scan.get_or_init(scan).as_slice()
+        };
+        is_listed || self.wildcards.iter().any(|wildcard| wildcard.matches(subject.text(), scan))
     }
 
     /// Every value that matches starts with one of these.
@@ -111,14 +141,6 @@ impl Patterns {
         if self.secret {
             return vec![Vec::new()];
         }
-        let before_star = |wildcard: &Wildcard| {
-            wildcard
-                .pattern()
-                .into_bytes()
-                .into_iter()
-                .take_while(|byte| *byte != b'*' && byte.is_ascii())
-                .collect()
-        };
-        self.exact.iter().cloned().chain(self.wildcards.iter().map(before_star)).collect()
+        self.exact.iter().chain(self.wildcards.iter().map(|it| &it.prefix)).cloned().collect()
     }
 }

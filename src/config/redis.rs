@@ -21,7 +21,7 @@ pub struct RedisSection {
     mode: Option<Mode>,
     /// Starts every counter's key. Changing it starts every counter afresh. Default: ratelimit:
     key_prefix: Option<String>,
-    /// The longest that a request waits for Redis. Default: 100ms.
+    /// How long Redis has to answer a call. Time in Envoy's own queues does not count. Default: 100ms.
     timeout: Option<Text>,
     /// What decides when Redis does not. Default: local.
     on_error: Option<OnError>,
@@ -112,6 +112,12 @@ pub struct Redis {
 }
 
 impl Redis {
+    /// For Envoy's own timers on the way to Redis. They also run while a worker is only busy, and
+    /// one that fires loses a reply, so they are there just to get rid of a dead connection.
+    pub fn transport_timeout(&self) -> Millis {
+        self.timeout * 2 + Millis::seconds(3)
+    }
+
     /// The filter does without them, and the command line cannot.
     pub fn required_servers(&self) -> Result<&[Endpoint]> {
         let servers = &self.connection.servers;
@@ -210,7 +216,6 @@ impl RedisSection {
         ensure(key_prefix.len() <= 128, "key_prefix", "is longer than the limit of 128 bytes")?;
         let bridge_cluster = self.bridge_cluster.unwrap_or_else(|| "slidegate_bridge".to_owned());
         ensure(!bridge_cluster.is_empty(), "bridge_cluster", "expected an Envoy cluster's name")?;
-        // Half of it is redis_proxy's timeout, and Envoy takes less than 1 ms as none.
         let timeout = parse_or(self.timeout, Millis(100), |text| {
             duration(text, Millis(2), Millis::seconds(60))
         })

@@ -59,6 +59,13 @@ impl Config {
         self.policy_of(id).is_some_and(Policy::is_shadow)
     }
 
+    /// Whether the memory store takes over this rule's counters from Redis. A shadow policy's start
+    /// afresh, since keeping track of them would cost the enforced requests time and room.
+    pub fn has_fallback(&self, id: RuleId) -> bool {
+        let is_local = |it: &Policy| it.on_error == OnError::Local && !it.is_shadow();
+        self.redis.is_some() && self.policy_of(id).is_some_and(is_local)
+    }
+
     /// When the checks of several policies fail together, the strictest decides them all.
     pub fn strictest_on_error(&self, rules: impl Iterator<Item = RuleId>) -> OnError {
         let on_error = |id| self.policy_of(id).map_or(OnError::Deny, |policy| policy.on_error);

@@ -4,14 +4,18 @@ use super::amounts::{Amount, Cost, Limit, Period};
 use super::attribute::{AttributeId, Origin, Source};
 use super::client_ip::Trust;
 use super::dynamic::Dynamic;
+use super::matcher::{Condition, Matcher, Test};
+use super::patterns::Subject;
 use super::redis::OnError;
 use super::rule::{Rule, Shape};
 use super::validated::Config;
 use crate::algorithm::MAX_DELAY;
 use crate::time::Millis;
 
-/// Above this period, starting afresh in each Envoy gives away a noticeable amount.
+/// Above this period, counting apart in each Envoy gives away a noticeable amount.
 const LONG_PERIOD: Millis = Millis::seconds(3600);
+
+const RUN_AS_GET: &str = "which most servers run as GET; add HEAD";
 
 pub fn warnings(config: &Config) -> Vec<String> {
     let mut found = Vec::new();
@@ -23,8 +27,16 @@ pub fn warnings(config: &Config) -> Vec<String> {
         let text = origin(config, &attribute.origin, attribute.secret);
         found.extend(text.map(|text| format!("attributes.{}: {text}", attribute.name)));
     }
+    for policy in config.policies.iter().filter(|policy| misses_head(&policy.matches)) {
+        found.push(format!("policy {}: `match` lists GET and not HEAD, {RUN_AS_GET}", policy.id));
+    }
     for rule in &config.rules {
-        let texts = [long_quota(config, rule), chosen_by_client(config, rule), unusable(rule)];
+        let texts = [
+            long_quota(config, rule),
+            chosen_by_client(config, rule),
+            unusable(rule),
+            case_misses_head(rule),
+        ];
         found.extend(texts.into_iter().flatten().map(|text| format!("rule {}: {text}", rule.name)));
     }
     found
@@ -63,6 +75,34 @@ fn origin(config: &Config, origin: &Origin, secret: bool) -> Option<&'static str
     }
 }
 
+/// Whether some alternative takes GET, and none that tests the method takes HEAD.
+fn misses_head(matcher: &Matcher) -> bool {
+    let takes = |method: &[u8]| {
+        let mut conditions = matcher.alternatives.iter().flatten();
+        conditions.any(|Condition { attribute, test }| {
+            matches!(test, Test::Text(patterns)
+                if *attribute == AttributeId::METHOD && patterns.matches(&Subject::new(method.into())))
+        })
+    };
+    takes(b"GET") && !takes(b"HEAD")
+}
+
+fn case_misses_head(rule: &Rule) -> Option<String> {
+    fn misses<T: Amount>(amount: &Dynamic<T>) -> bool {
+        amount.parts().into_iter().any(|part| {
+            matches!(part, Dynamic::By { attribute: AttributeId::METHOD, cases, .. }
+                if cases.contains_key(&b"GET"[..]) && !cases.contains_key(&b"HEAD"[..]))
+        })
+    }
+    let in_shape = match &rule.shape {
+        Shape::SlidingWindow { period } => misses(period),
+        Shape::TokenBucket { burst, .. } => burst.as_ref().is_some_and(misses),
+        _ => false,
+    };
+    (in_shape || misses(&rule.limit) || misses(&rule.cost))
+        .then(|| format!("`cases` has GET and not HEAD, {RUN_AS_GET}"))
+}
+
 fn constants<T: Amount>(amount: &Dynamic<T>) -> impl Iterator<Item = T> {
     amount.parts().into_iter().filter_map(Dynamic::constant)
 }
@@ -81,8 +121,8 @@ fn long_quota(config: &Config, rule: &Rule) -> Option<String> {
     }
     Some(match config.redis {
         Some(_) => {
-            "under `on_error: local` this long quota starts afresh in each Envoy while Redis \
-                    fails; set `on_error: deny` on the policy if it must hold"
+            "under `on_error: local` each Envoy can grant what is left of this long quota while \
+             Redis fails; set `on_error: deny` on the policy if it must hold"
                 .to_owned()
         }
         None => "without Redis this long quota starts afresh whenever Envoy restarts".to_owned(),

@@ -10,7 +10,7 @@ use crate::algorithm::Reading;
 use crate::config::{Config, Enforcement};
 use crate::id::AdmissionId;
 use crate::invariant::Required;
-use crate::policy::Demand;
+use crate::policy::{Check, Demand};
 use crate::store::{Grant, Query, QueryResult, Readings, StoreError, Stores};
 use crate::time::{Instant, Millis, Now};
 use crate::verdict::{CheckResult, Decision, Verdict};
@@ -23,22 +23,34 @@ const RETRY_DELAY: Millis = Millis(5);
 pub struct Admission {
     id: AdmissionId,
     pub enforcement: Enforcement,
-    /// The wait for Redis counts from here.
+    /// No store decided it before this.
     began: Instant,
     state: State,
     /// The charges that were made for it, until its stream settles them.
-    pub grants: Vec<Grant>,
+    grants: Vec<Grant>,
     /// A query can outlast the verdict, and still bring grants.
     queries_out: usize,
 }
 
 enum State {
-    /// The timer is for the deadline, or for an earlier retry.
-    Deciding {
-        rounds: Rounds,
-        timer: Option<Key>,
-    },
+    Deciding { rounds: Rounds, retry: Option<Retry> },
     Decided(Rc<Verdict>),
+}
+
+#[derive(Clone, Copy)]
+struct Retry {
+    timer: Key,
+    /// When a group that is still moving is given up.
+    until: Instant,
+}
+
+/// Why an admission may not ask Redis.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Barrier {
+    /// Too many requests wait.
+    Overload,
+    /// Its request has already waited out the timeout.
+    Timeout,
 }
 
 impl Admission {
@@ -48,6 +60,31 @@ impl Admission {
 
     pub fn verdict_mut(&mut self) -> Option<&mut Rc<Verdict>> {
         if let State::Decided(verdict) = &mut self.state { Some(verdict) } else { None }
+    }
+
+    pub fn verdict_and_grants(&mut self) -> Option<(&Verdict, &mut Vec<Grant>)> {
+        let State::Decided(verdict) = &self.state else { return None };
+        Some((verdict, &mut self.grants))
+    }
+
+    pub fn checks(&self) -> &[Check] {
+        match &self.state {
+            State::Deciding { rounds, .. } => &rounds.checks,
+            State::Decided(verdict) => &verdict.checks,
+        }
+    }
+
+    /// Keeps it from asking Redis, and returns whether it would have.
+    pub fn bar(&mut self, barrier: Barrier) -> bool {
+        let State::Deciding { rounds, .. } = &mut self.state else { return false };
+        let would_ask = rounds.has(Progress::Unasked);
+        match (barrier, self.enforcement) {
+            // A shadow's is not worth even the fallback's work.
+            (_, Enforcement::Shadow) => rounds.ask_no_more(Progress::Done(CheckResult::Unknown)),
+            (Barrier::Overload, _) if would_ask => rounds.shed(),
+            _ => rounds.ask_no_more(Progress::Failed),
+        }
+        would_ask
     }
 
     /// Whether nothing more can happen to it.
@@ -70,9 +107,10 @@ fn own(readings: Readings, grants: &mut Vec<Grant>) -> Vec<Reading> {
 pub struct Admitter {
     config: Rc<Config>,
     pub stores: Stores,
-    refusals: RefusalCache,
-    /// One for each admission that waits for Redis.
-    timers: DelayQueue<AdmissionId>,
+    pub refusals: RefusalCache,
+    retries: DelayQueue<AdmissionId>,
+    /// The admissions that have no verdict yet.
+    waiting: usize,
 }
 
 impl Admitter {
@@ -81,7 +119,8 @@ impl Admitter {
             config,
             stores,
             refusals: RefusalCache::new(refusals_cap),
-            timers: DelayQueue::new(),
+            retries: DelayQueue::new(),
+            waiting: 0,
         }
     }
 
@@ -91,7 +130,6 @@ impl Admitter {
         id: AdmissionId,
         demand: Demand,
         enforcement: Enforcement,
-        began: Instant,
         now: Now,
     ) -> Admission {
         let state = match demand {
@@ -101,22 +139,14 @@ impl Admitter {
                 checks.sort_by(|one, other| grouping.group_of(one).cmp(&grouping.group_of(other)));
                 match self.refusals.recall(&checks, now.steady) {
                     Some(verdict) => State::Decided(verdict),
-                    None => State::Deciding { rounds: Rounds::new(checks.into()), timer: None },
+                    None => {
+                        self.waiting += 1;
+                        State::Deciding { rounds: Rounds::new(checks.into()), retry: None }
+                    }
                 }
             }
         };
-        Admission { id, enforcement, began, state, grants: Vec::new(), queries_out: 0 }
-    }
-
-    /// Keeps an admission from asking Redis. `on_error` decides it, unless it is a shadow's, which
-    /// is not worth even that work.
-    pub fn shed(admission: &mut Admission) {
-        if let State::Deciding { rounds, .. } = &mut admission.state {
-            rounds.give_up(match admission.enforcement {
-                Enforcement::Enforced => Progress::Failed,
-                Enforcement::Shadow => Progress::Done(CheckResult::Unknown),
-            });
-        }
+        Admission { id, enforcement, began: now.steady, state, grants: Vec::new(), queries_out: 0 }
     }
 
     /// Asks whatever can be asked now, and gives the verdict if nothing is left to wait for.
@@ -127,10 +157,6 @@ impl Admitter {
             return;
         };
         let priority = admission.enforcement.into();
-        let deadline = self.stores.primary().deadline(admission.began);
-        if now.steady >= deadline {
-            rounds.give_up(Progress::Failed);
-        }
         loop {
             let store = self.stores.primary();
             while let Some(group) = rounds.next_group(store.grouping()) {
@@ -140,7 +166,6 @@ impl Admitter {
                     group: group.clone(),
                     charge: !rounds.is_doomed(),
                     priority,
-                    deadline,
                 };
                 match store.decide(query, now) {
                     Poll::Ready(Ok(readings)) => rounds.record(group, own(readings, grants)),
@@ -152,7 +177,7 @@ impl Admitter {
                 }
             }
             if rounds.has(Progress::Asked) {
-                return self.set_timer(admission, deadline);
+                return;
             }
             rounds.fall_back(&self.config, |checks, charge| {
                 own(self.stores.memory.decide_now(checks, charge, priority, now.wall), grants)
@@ -171,47 +196,70 @@ impl Admitter {
         result: QueryResult,
         now: Now,
     ) {
-        let others = admission.queries_out.checked_sub(1).required("a result has a query");
-        admission.queries_out = others.unwrap_or_default();
+        if !matches!(result, Err(StoreError::Late)) {
+            let others = admission.queries_out.checked_sub(1).required("a result has a query");
+            admission.queries_out = others.unwrap_or_default();
+        }
         let result = result.map(|readings| own(readings, &mut admission.grants));
-        let State::Deciding { rounds, .. } = &mut admission.state else { return };
+        let State::Deciding { rounds, retry } = &mut admission.state else { return };
         match result {
-            Ok(readings) => rounds.record(query.group, readings),
-            Err(StoreError::Unavailable) => rounds.mark(query.group, Progress::Failed),
-            Err(StoreError::TryAgain) => {
+            Ok(readings) => {
+                self.tell_fallback(query.checks(), &readings, admission.began, now);
+                rounds.record(query.group, readings);
+            }
+            Err(StoreError::TryAgain) if retry.is_none_or(|it| now.steady < it.until) => {
                 rounds.retry_later(query.group);
-                return self.set_timer(admission, query.deadline.min(now.steady + RETRY_DELAY));
+                return self.schedule_retry(retry, admission.id, now.steady);
+            }
+            Err(error) => {
+                rounds.mark(query.group, Progress::Failed);
+                match error {
+                    // A second round could take as long again.
+                    StoreError::Late => rounds.ask_no_more(Progress::Failed),
+                    StoreError::TryAgain | StoreError::Overloaded => rounds.shed(),
+                    StoreError::Unavailable => {}
+                }
             }
         }
-        if admission.queries_out == 0 {
+        if !rounds.has(Progress::Asked) {
             self.advance(admission, now);
         }
     }
 
-    /// An admission that must be advanced.
-    pub fn pop_due(&mut self, now: Instant) -> Option<AdmissionId> {
-        self.timers.pop_due(now)
-    }
-
-    pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.next_due()
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.timers.len()
-    }
-
-    fn set_timer(&mut self, admission: &mut Admission, time: Instant) {
-        if let State::Deciding { timer, .. } = &mut admission.state
-            && let Some(earlier) = timer.replace(self.timers.insert(time, admission.id))
-        {
-            self.timers.remove(earlier);
+    /// Only of readings that are in time. For a late one, the fallback has counted the request itself.
+    fn tell_fallback(&mut self, checks: &[Check], readings: &[Reading], asked: Instant, now: Now) {
+        let asked = now.wall - now.steady.since(asked);
+        for (check, reading) in checks.iter().zip(readings) {
+            if self.config.has_fallback(check.rule) {
+                self.stores.memory.follow(check, *reading, asked);
+            }
         }
     }
 
+    fn schedule_retry(&mut self, retry: &mut Option<Retry>, id: AdmissionId, now: Instant) {
+        let timeout = self.config.redis.as_ref().map_or(Millis::ZERO, |redis| redis.timeout);
+        retry.iter().for_each(|earlier| self.retries.remove(earlier.timer));
+        let until = retry.map_or(now + timeout, |earlier| earlier.until);
+        *retry = Some(Retry { timer: self.retries.insert(now + RETRY_DELAY, id), until });
+    }
+
+    /// An admission that must be advanced.
+    pub fn pop_due(&mut self, now: Instant) -> Option<AdmissionId> {
+        self.retries.pop_due(now)
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.retries.next_due()
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
     fn conclude(&mut self, admission: &mut Admission, mut verdict: Verdict, now: Now) {
-        if let State::Deciding { timer: Some(timer), .. } = admission.state {
-            self.timers.remove(timer);
+        self.waiting -= 1;
+        if let State::Deciding { retry: Some(retry), .. } = admission.state {
+            self.retries.remove(retry.timer);
         }
         if verdict.decision != Decision::Admit {
             admission.grants.iter().for_each(|grant| verdict.discount(grant.rule()));

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caps {
-    /// Requests that wait for Redis. Shadow policies get a quarter of this.
+    /// Requests that wait for Redis; the rest get 503. Shadow policies get a quarter of this.
     pub waiting: usize,
     /// Requests that wait for their turn in a leaky bucket.
     pub delayed: usize,

@@ -58,19 +58,16 @@ impl EngineCell {
         }
     }
 
-    /// An engine that has no room for a waiting request lets `on_error` decide each one at once.
-    /// It knows no values from Redis, like a worker that starts during an outage.
+    /// The stand-in knows no values from Redis, like a worker that starts during an outage.
     fn decide_by_on_error(&self, id: StreamId, request: &dyn Request, now: Now) -> Flow {
-        let mut stand_in = (self.new_engine)(Caps { waiting: 0, delayed: 0, ..Caps::default() });
+        let mut stand_in = (self.new_engine)(Caps { delayed: 0, ..Caps::default() });
+        stand_in.cut_off_from_redis();
         let flow = stand_in.on_request(id, request, || now);
         let mut effects = stand_in.run(&(id, request), now);
         stand_in.handle(Event::End(id));
         effects.retain(|effect| {
-            use Effect::{Annotate, CountBrokenInvariants, CountVerdict, Reply, Resume};
-            matches!(
-                effect,
-                Annotate(..) | Resume(_) | Reply(..) | CountVerdict(_) | CountBrokenInvariants(_)
-            )
+            use Effect::{Annotate, Count, CountVerdict, Reply, Resume};
+            matches!(effect, Annotate(..) | Resume(_) | Reply(..) | CountVerdict(_) | Count(..))
         });
         self.missed_effects.borrow_mut().append(&mut effects);
         flow

@@ -41,9 +41,4 @@ impl<T> DelayQueue<T> {
     pub fn pop_due(&mut self, now: Instant) -> Option<T> {
         self.items.first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove())
     }
-
-    /// Takes the items that need not wait out their time.
-    pub fn take_early(&mut self, is_ready: impl Fn(&T) -> bool) -> impl Iterator<Item = T> {
-        self.items.extract_if(.., move |_, item| is_ready(item)).map(|(_, item)| item)
-    }
 }

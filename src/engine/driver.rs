@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::caps::Caps;
 use super::effect::{Effect, Flow};
 use super::event::{Event, PausedRequests};
-use super::stream::Phase;
+use super::stream::{Phase, Stream};
 use super::streams::Streams;
 use super::timer::Timer;
 use crate::config::Config;
@@ -35,6 +35,8 @@ const MAX_ARRIVALS: usize = 50;
 /// | A request's headers arrive | [`Engine::on_request`], and pauses the request if told to |
 /// | Its response's headers arrive | [`Engine::handle`] with [`Event::Status`] if [`Engine::wants_status`], then [`Engine::response_headers`] |
 /// | It ends, in any way and any phase | [`Engine::handle`] with [`Event::End`] |
+/// | It ends upstream with no response | The same, or with [`Event::Interrupted`] |
+/// | It comes back after an internal redirect | [`Engine::handle`] with [`Event::Redirect`], then as for a new request |
 /// | A call is answered, or fails | [`Engine::handle`] with [`Event::Reply`] |
 /// | The timer fires | [`Engine::handle`] with [`Event::Timer`] |
 /// | Another engine takes the new requests | [`Engine::retire`] |
@@ -61,9 +63,13 @@ pub struct Engine {
     has_refunds: bool,
     streams: Streams,
     /// Set from a request that had to pause until the run that follows.
-    batch_began: Option<Instant>,
+    is_batching: bool,
     /// Requests that are evaluated in that run.
     arrivals: Vec<StreamId>,
+    /// Streams that end in the next run, unless their requests come back first.
+    interrupted: Vec<StreamId>,
+    /// The stream that the next request continues.
+    redirected: Option<StreamId>,
     replies: Vec<(CallId, Result<Vec<u8>, Failure>)>,
     timer: Timer,
     duty: Duty,
@@ -86,13 +92,20 @@ impl Engine {
         Self {
             has_refunds,
             streams: Streams::new(config.clone(), stores, caps, seed),
-            batch_began: None,
+            is_batching: false,
             arrivals: Vec::new(),
+            interrupted: Vec::new(),
+            redirected: None,
             replies: Vec::new(),
             timer: Timer::default(),
             duty: Duty::Serving,
             config,
         }
+    }
+
+    /// Makes it act as in an outage, with a breaker that never closes.
+    pub(super) fn cut_off_from_redis(&mut self) {
+        self.redis().into_iter().for_each(RedisClient::cut_off);
     }
 
     /// The time comes as a function, since a busy engine does without it and reading Envoy's clock
@@ -103,17 +116,15 @@ impl Engine {
         request: &dyn Request,
         now: impl FnOnce() -> Now,
     ) -> Flow {
+        self.streams.insert(id, self.redirected.take());
         // Once a batch is forming, the turn's other requests are evaluated with it, which is faster
-        // than one by one. Their deadline counts from the first one's arrival.
-        if let Some(arrived) = self.batch_began.filter(|_| self.arrivals.len() < MAX_ARRIVALS) {
-            self.streams.insert(id, arrived);
+        // than one by one.
+        if self.is_batching && self.arrivals.len() < MAX_ARRIVALS {
             self.arrivals.push(id);
             return Flow::Pause;
         }
-        let now = now();
-        self.streams.insert(id, now.steady);
-        let flow = self.streams.evaluate(id, request, now);
-        self.batch_began = (flow == Flow::Pause && self.has_work()).then_some(now.steady);
+        let flow = self.streams.evaluate(id, request, now());
+        self.is_batching = flow == Flow::Pause && self.has_work();
         flow
     }
 
@@ -121,21 +132,39 @@ impl Engine {
         match event {
             Event::Status(id, status) => self.streams.on_status(id, status),
             Event::End(id) => self.streams.on_end(id),
+            Event::Interrupted(id) => self.interrupted.push(id),
+            Event::Redirect(id) => {
+                self.redirected = self.interrupted.pop_if(|interrupted| *interrupted == id)
+            }
             Event::Reply(call, body) => self.replies.push((call, body)),
             Event::Timer => self.timer = Timer::Fired,
         }
     }
 
+    /// Whether a rule has counted a request that was let through.
+    pub fn is_counted(&self, id: StreamId) -> bool {
+        let is_upstream = |it: &&Stream| matches!(it.phase, Phase::Upstream { .. });
+        self.streams.passes(id).take_while(is_upstream).any(|it| !it.admissions.is_empty())
+    }
+
     /// Whether the response's status can change a charge. Reading it is a host call.
     pub fn wants_status(&self, id: StreamId) -> bool {
-        self.has_refunds && self.streams.get(id).is_some_and(|stream| !stream.admissions.is_empty())
+        self.has_refunds && self.is_counted(id)
     }
 
     /// Gives `set` the headers for the upstream's response. An [`Effect::Reply`] has its own.
-    pub fn response_headers(&self, id: StreamId, set: impl FnMut(&'static str, &str)) {
-        let stream = self.streams.get(id).filter(|it| matches!(it.phase, Phase::Upstream { .. }));
-        if let Some(verdict) = stream.and_then(|stream| stream.verdict()) {
-            rate_limit_headers(&self.config, verdict, set);
+    pub fn response_headers(
+        &self,
+        id: StreamId,
+        now: impl FnOnce() -> Instant,
+        set: impl FnMut(&'static str, &str),
+    ) {
+        if self.is_counted(id) {
+            let now = now();
+            let verdicts = self.streams.passes(id).filter_map(|stream| stream.verdict_at(now));
+            if let Some(verdict) = verdicts.reduce(|later, earlier| later.joined(&earlier).into()) {
+                rate_limit_headers(&self.config, &verdict, set);
+            }
         }
     }
 
@@ -144,6 +173,7 @@ impl Engine {
             return false;
         }
         !self.arrivals.is_empty()
+            || !self.interrupted.is_empty()
             || !self.replies.is_empty()
             || self.streams.reporter.has_effects()
             || self.streams.ready() > 0
@@ -162,17 +192,17 @@ impl Engine {
                 redis.on_reply(call, body.as_deref(), now.steady);
             }
         }
-        self.streams.collect(now);
-        // Deadlines pass only when the timer says so, and not in every run that is late. Envoy
-        // reads its sockets before it fires timers, so a reply that is already there still counts.
+        self.interrupted.drain(..).for_each(|id| self.streams.on_end(id));
         if self.timer == Timer::Fired {
+            self.redis().into_iter().for_each(|redis| redis.on_timer(now.steady));
             self.streams.on_timer(now);
         }
+        self.streams.collect(now);
         // An answer comes with an annotation and a count, and a run adds a few effects of its own.
         let mut effects = Vec::with_capacity(
             4 + 3 * (self.arrivals.len() + self.streams.ready()).min(MAX_ANSWERS_PER_RUN),
         );
-        self.batch_began = None;
+        self.is_batching = false;
         for id in self.arrivals.drain(..) {
             self.streams.evaluate_paused(id, requests, now, &mut effects);
         }
@@ -186,7 +216,7 @@ impl Engine {
             let Some(call) = call else { break };
             effects.push(Effect::Call(call));
         }
-        self.streams.stores_mut().memory.make_refunds(now.wall);
+        self.streams.stores_mut().memory.catch_up(now.wall);
         self.finish_run(effects, now.steady)
     }
 
@@ -227,6 +257,11 @@ impl Engine {
 
     fn is_idle(&self) -> bool {
         self.streams.is_empty() && self.streams.stores().is_idle()
+    }
+
+    #[cfg(test)]
+    pub fn held(&self) -> Caps {
+        self.streams.held()
     }
 
     #[cfg(test)]

@@ -6,7 +6,7 @@ use crate::config::RuleId;
 use crate::id::StreamId;
 use crate::reply::LocalReply;
 use crate::store::redis::{Call, Cause};
-use crate::telemetry::Outcome;
+use crate::telemetry::{Incident, Outcome};
 use crate::time::Millis;
 use crate::verdict::Verdict;
 
@@ -34,7 +34,7 @@ pub enum Effect {
     /// Count what each rule made of a request.
     CountVerdict(Rc<Verdict>),
     CountFailure(Cause),
-    CountBrokenInvariants(u64),
+    Count(Incident, u64),
     /// Set the gauge that shows whether `on_error` decides.
     SetDegraded(bool),
     Log(log::Level, String),

@@ -10,8 +10,13 @@ pub enum Event {
     /// The status of a stream's response. Needed only if `Engine::wants_status` says so.
     Status(StreamId, u16),
     /// The stream is over, whether its response was sent, or cut off, or never began. Every stream
-    /// gets exactly one of these.
+    /// gets exactly one of these, or else an `Interrupted`.
     End(StreamId),
+    /// The stream is over, after it was let through and before any response. Envoy may be following
+    /// an internal redirect, in which case `Redirect` comes before the next run.
+    Interrupted(StreamId),
+    /// The request that arrives next is that of this stream, which was the last to be interrupted.
+    Redirect(StreamId),
     /// The body of a call's response. Every call gets exactly one of these.
     Reply(CallId, Result<Vec<u8>, Failure>),
     /// The time that `Effect::SetTimer` asked for has passed.

@@ -1,89 +1,150 @@
 //! Gets the values from Redis that a request needs before its checks are known.
 
-use super::delay_queue::{DelayQueue, Key};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
 use super::lookup_cache::LookupCache;
-use crate::config::Enforcement;
+use crate::config::{AttributeId, Enforcement};
 use crate::id::StreamId;
+use crate::invariant::Required;
 use crate::policy::Lookup;
 use crate::request::Attributes;
-use crate::store::redis::RedisClient;
+use crate::store::redis::{Fetched, RedisClient};
+use crate::store::{Priority, StoreError};
 use crate::time::Instant;
 
+/// One request's values. They are its own, so no flood can push them out of the cache while it waits.
+#[derive(Default)]
+pub struct Gathered {
+    /// Empty for an absent value, and unset for one that is unavailable: Redis gave none, and there
+    /// is no earlier one.
+    values: Vec<(AttributeId, Option<Rc<[u8]>>)>,
+    awaited: usize,
+    /// The request has waited out the timeout, and must not do so again.
+    pub is_late: bool,
+    /// A value is unavailable, but not because Redis fails.
+    pub is_shed: bool,
+}
+
+impl Gathered {
+    pub fn give(&self, attributes: &mut Attributes) {
+        for (attribute, value) in &self.values {
+            match value {
+                Some(value) => attributes.give(*attribute, value),
+                None => attributes.mark_unavailable(*attribute),
+            }
+        }
+    }
+
+    fn take(&mut self, attribute: AttributeId, fetched: Result<Rc<[u8]>, StoreError>) {
+        let value = self.values.iter_mut().find(|(it, _)| *it == attribute);
+        let Some((_, value)) = value.required("a request waits for its own values") else { return };
+        self.awaited -= 1;
+        match fetched {
+            Ok(fetched) => *value = Some(fetched),
+            Err(StoreError::Late) => self.is_late = true,
+            Err(StoreError::Unavailable) => {}
+            Err(StoreError::Overloaded | StoreError::TryAgain) => self.is_shed |= value.is_none(),
+        }
+    }
+}
+
 pub struct Gatherer {
-    cache: LookupCache,
-    /// Streams with the values that they wait for, until their deadlines.
-    waiting: DelayQueue<(StreamId, Vec<Lookup>)>,
+    pub cache: LookupCache,
+    /// The lookups that are out, with the streams that wait for each. A request never waits for a
+    /// shadow's lookup, so one value can be out twice.
+    fetching: BTreeMap<(Priority, Lookup), Vec<StreamId>>,
+    waiting: FxHashMap<StreamId, Gathered>,
 }
 
 impl Gatherer {
     pub fn new(cache_cap: usize) -> Self {
-        Self { cache: LookupCache::new(cache_cap), waiting: DelayQueue::new() }
+        let (fetching, waiting) = Default::default();
+        Self { cache: LookupCache::new(cache_cap), fetching, waiting }
     }
 
-    /// Fetches the values that are due, and returns those that the request should wait for. It
-    /// never waits for a shadow policy's.
-    pub fn fetch(
-        &mut self,
-        wanted: &[(Lookup, Enforcement)],
-        redis: &mut RedisClient,
-        now: Instant,
-    ) -> Vec<Lookup> {
-        let mut awaited = Vec::new();
-        for (lookup, enforcement) in wanted {
-            if !redis.serves((*enforcement).into()) {
-                continue;
-            }
-            let need = self.cache.need(lookup, now);
-            if need.must_fetch && !redis.look_up(lookup) {
-                self.cache.on_fetched(lookup, None, now);
-            } else if need.is_expired && *enforcement == Enforcement::Enforced {
-                awaited.push(lookup.clone());
-            }
-        }
-        awaited
-    }
-
-    /// Lookups get half of the request's time, which leaves the other half for its checks.
-    pub fn wait(
+    /// Fetches the values that are due, if the worker `has_room`. Returns nothing if the stream must
+    /// wait for some, which it never does for a shadow policy's.
+    pub fn gather(
         &mut self,
         stream: StreamId,
-        awaited: Vec<Lookup>,
-        redis: &RedisClient,
+        wanted: Vec<(Lookup, Enforcement)>,
+        has_room: bool,
+        redis: &mut RedisClient,
         now: Instant,
-    ) -> Key {
-        self.waiting.insert(now + redis.timeout() / 2, (stream, awaited))
+    ) -> Option<Gathered> {
+        let mut gathered = Gathered::default();
+        for (lookup, enforcement) in wanted {
+            let entry = self.cache.get(&lookup);
+            let is_due = entry.is_none_or(|it| now >= it.refresh_at);
+            let is_awaited = entry.is_none_or(|it| now >= it.expires);
+            let value = entry.map(|it| it.value.clone());
+            let (attribute, is_enforced) = (lookup.attribute, enforcement == Enforcement::Enforced);
+            if !has_room {
+                gathered.is_shed |= is_enforced && value.is_none();
+            } else if is_due
+                && let Some(waiters) = self.fetch(lookup, enforcement.into(), redis, now)
+                && is_awaited
+                && is_enforced
+            {
+                waiters.push(stream);
+                gathered.awaited += 1;
+            }
+            if is_enforced || value.is_some() {
+                gathered.values.push((attribute, value));
+            }
+        }
+        if gathered.awaited == 0 {
+            return Some(gathered);
+        }
+        self.waiting.insert(stream, gathered);
+        None
     }
 
-    pub fn stop_waiting(&mut self, key: Key) {
-        self.waiting.remove(key);
+    /// The streams that wait for a lookup, unless it is known to fail.
+    fn fetch(
+        &mut self,
+        lookup: Lookup,
+        priority: Priority,
+        redis: &mut RedisClient,
+        now: Instant,
+    ) -> Option<&mut Vec<StreamId>> {
+        let key = (priority, lookup);
+        if !self.fetching.contains_key(&key) && !redis.look_up(&key.1, priority) {
+            self.on_failure(&key.1, priority, now);
+            return None;
+        }
+        Some(self.fetching.entry(key).or_default())
     }
 
-    /// Gives a request the last known values.
-    pub fn give(&self, wanted: &[(Lookup, Enforcement)], attributes: &mut Attributes) {
-        for (lookup, _) in wanted {
-            attributes.give(lookup.attribute, self.cache.get(lookup));
+    /// A shadow's lookups are the first to fail, which must not keep a value from its refresh.
+    fn on_failure(&mut self, lookup: &Lookup, priority: Priority, now: Instant) {
+        if priority == Priority::Normal {
+            self.cache.on_failure(lookup, now);
         }
     }
 
-    /// Takes in the values that have come, and returns the streams that now have all of theirs.
-    pub fn collect(&mut self, redis: &mut RedisClient, now: Instant) -> Vec<StreamId> {
-        let values = redis.take_values();
-        if values.is_empty() {
-            return Vec::new();
+    /// Takes in what has come, and returns the streams that wait no longer. Some may have ended.
+    pub fn collect(&mut self, redis: &mut RedisClient, now: Instant) -> Vec<(StreamId, Gathered)> {
+        let mut ready = Vec::new();
+        for Fetched { lookup, priority, value } in redis.take_lookups() {
+            let (attribute, value) = (lookup.attribute, value.map(Rc::<[u8]>::from));
+            match &value {
+                Ok(value) => self.cache.on_value(&lookup, value.clone(), now),
+                Err(_) => self.on_failure(&lookup, priority, now),
+            }
+            for stream in self.fetching.remove(&(priority, lookup)).unwrap_or_default() {
+                let gathered = self.waiting.get_mut(&stream).required("a waiter is waiting");
+                let Some(gathered) = gathered else { continue };
+                gathered.take(attribute, value.clone());
+                if gathered.awaited == 0 {
+                    ready.extend(self.waiting.remove_entry(&stream));
+                }
+            }
         }
-        values.into_iter().for_each(|(lookup, value)| self.cache.on_fetched(&lookup, value, now));
-        let is_ready =
-            |(_, awaited): &(_, Vec<_>)| !awaited.iter().any(|it| self.cache.is_fetching(it));
-        self.waiting.take_early(is_ready).map(|(stream, _)| stream).collect()
-    }
-
-    /// A stream that has waited long enough, and goes on with the last known values.
-    pub fn pop_overdue(&mut self, now: Instant) -> Option<StreamId> {
-        self.waiting.pop_due(now).map(|(stream, _)| stream)
-    }
-
-    pub fn next_timer(&self) -> Option<Instant> {
-        self.waiting.next_due()
+        ready
     }
 
     pub fn waiting(&self) -> usize {

@@ -1,5 +1,7 @@
 //! Values read from Redis, kept by each worker.
 
+use std::rc::Rc;
+
 use lru::LruCache;
 
 use crate::policy::Lookup;
@@ -8,22 +10,19 @@ use crate::time::{Instant, Millis};
 /// After a failure, the last known value serves this long before Redis is asked again.
 const AFTER_FAILURE: Millis = Millis::seconds(1);
 
-#[derive(Default)]
-struct Entry {
-    /// Empty if Redis has none, or has never answered.
-    value: Box<[u8]>,
-    refresh_at: Instant,
-    expires: Instant,
-    is_fetching: bool,
+pub struct Entry {
+    /// Empty if Redis has none.
+    pub value: Rc<[u8]>,
+    /// A value in use is fetched again halfway through its life, so busy clients never wait.
+    pub refresh_at: Instant,
+    /// From then on, the next value is worth waiting for.
+    pub expires: Instant,
 }
 
-/// What a request that wants a value must do.
-#[derive(Debug, PartialEq)]
-pub struct Need {
-    /// Ask Redis, and give the result to [`LookupCache::on_fetched`].
-    pub must_fetch: bool,
-    /// The cached value is missing or too old, so the next one is worth waiting for.
-    pub is_expired: bool,
+impl Entry {
+    fn new(value: Rc<[u8]>, life: Millis, now: Instant) -> Self {
+        Self { value, refresh_at: now + life / 2, expires: now + life }
+    }
 }
 
 pub struct LookupCache {
@@ -37,35 +36,26 @@ impl LookupCache {
         Self { entries: LruCache::unbounded(), cap }
     }
 
-    /// The last known value, however old. Empty if there is none.
-    pub fn get(&self, lookup: &Lookup) -> &[u8] {
-        self.entries.peek(lookup).map_or(&[], |entry| &entry.value)
+    /// The last known value, however old.
+    pub fn get(&mut self, lookup: &Lookup) -> Option<&Entry> {
+        self.entries.get(lookup)
     }
 
-    pub fn is_fetching(&self, lookup: &Lookup) -> bool {
-        self.entries.peek(lookup).is_some_and(|entry| entry.is_fetching)
-    }
-
-    /// Of the requests that want one value, only the first is told to fetch it.
-    pub fn need(&mut self, lookup: &Lookup, now: Instant) -> Need {
-        let entry = self.entries.get_or_insert_mut_ref(lookup, Entry::default);
-        let must_fetch = !entry.is_fetching && now >= entry.refresh_at;
-        entry.is_fetching |= must_fetch;
-        let need = Need { must_fetch, is_expired: now >= entry.expires };
+    pub fn on_value(&mut self, lookup: &Lookup, value: Rc<[u8]>, now: Instant) {
+        self.entries.put(lookup.clone(), Entry::new(value, lookup.life, now));
         if self.entries.len() > self.cap {
             self.entries.pop_lru();
         }
-        need
     }
 
-    /// Without a `value`, Redis failed, and the last known one stays.
-    pub fn on_fetched(&mut self, lookup: &Lookup, value: Option<Vec<u8>>, now: Instant) {
-        let Some(entry) = self.entries.peek_mut(lookup) else { return };
-        let life = if value.is_some() { lookup.life } else { lookup.life.min(AFTER_FAILURE) };
-        if let Some(value) = value {
-            entry.value = value.into();
+    pub fn on_failure(&mut self, lookup: &Lookup, now: Instant) {
+        if let Some(entry) = self.entries.peek_mut(lookup) {
+            *entry = Entry::new(entry.value.clone(), lookup.life.min(AFTER_FAILURE), now);
         }
-        // A value in use is fetched again halfway through its life, so busy clients never wait.
-        (entry.refresh_at, entry.expires, entry.is_fetching) = (now + life / 2, now + life, false);
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.entries.len()
     }
 }

@@ -8,9 +8,10 @@ use log::Level;
 use super::effect::Effect;
 use crate::config::{Config, RuleId};
 use crate::invariant;
-use crate::policy::BadValue;
+use crate::policy::{BadValue, Trace};
+use crate::request::Attributes;
 use crate::store::redis::{Cause, Failure};
-use crate::telemetry::{Outcome, Throttle, summary};
+use crate::telemetry::{Incident, Outcome, Throttle, summary};
 use crate::time::{Instant, Millis};
 use crate::verdict::{Decision, Verdict};
 
@@ -23,6 +24,7 @@ enum Topic {
     Refusal(RuleId),
     Failure(Cause),
     BadValue,
+    BadAddress,
     BrokenInvariant,
 }
 
@@ -50,7 +52,7 @@ impl Reporter {
     ) -> Option<(RuleId, Outcome)> {
         self.effects.push(Effect::CountVerdict(verdict.clone()));
         let (rule, outcome) = summary(verdict)?;
-        if matches!(verdict.decision, Decision::Refuse | Decision::Reject(_)) {
+        if verdict.decision != Decision::Admit && outcome != Outcome::ErrorDenied {
             self.log(Topic::Refusal(rule), now, |config| {
                 let (outcome, name) = (outcome.label_for(rule, config), config.rule_name(rule));
                 format!("{outcome} rule={name} {}", client())
@@ -65,15 +67,29 @@ impl Reporter {
     }
 
     pub fn overload(&mut self, now: Instant) {
-        self.degrade(now);
-        self.failure(&Failure::new(Cause::Overload, "a worker's queue is full"), now);
+        self.failure(&Failure::new(Cause::Overload, "a worker is full or stalled"), now);
     }
 
-    pub fn bad_value(&mut self, BadValue { attribute, problem }: &BadValue, now: Instant) {
-        self.log(Topic::BadValue, now, |config| {
-            let name = config.attributes.name(*attribute);
-            format!("`{name}` has a bad value in Redis, so the default applies: {problem:?}")
-        });
+    pub fn abandoned(&mut self) {
+        self.effects.push(Effect::Count(Incident::Abandoned, 1));
+    }
+
+    pub fn unsettled(&mut self, charges: u64) {
+        self.effects
+            .extend((charges > 0).then_some(Effect::Count(Incident::UnsettledCharge, charges)));
+    }
+
+    /// Logs what an operator has set up wrongly.
+    pub fn evaluation(&mut self, trace: &Trace, attributes: &Attributes, now: Instant) {
+        for BadValue { attribute, problem } in &trace.bad_values {
+            self.log(Topic::BadValue, now, |config| {
+                let name = config.attributes.name(*attribute);
+                format!("`{name}` has a bad value in Redis, so the default applies: {problem:?}")
+            });
+        }
+        if let Some(bad) = attributes.bad_address() {
+            self.log(Topic::BadAddress, now, |_| bad.to_string());
+        }
     }
 
     /// Notes that `on_error` had to decide.
@@ -100,7 +116,7 @@ impl Reporter {
 
     pub fn take_effects(&mut self, now: Instant) -> impl Iterator<Item = Effect> {
         if let Some(broken) = invariant::take_broken() {
-            self.effects.push(Effect::CountBrokenInvariants(broken.count));
+            self.effects.push(Effect::Count(Incident::BrokenInvariant, broken.count));
             self.log(Topic::BrokenInvariant, now, |_| broken.to_string());
         }
         self.effects.drain(..)
@@ -113,7 +129,7 @@ impl Reporter {
     fn log(&mut self, topic: Topic, now: Instant, line: impl FnOnce(&Config) -> String) {
         let (level, lines) = match topic {
             Topic::Refusal(_) => (Level::Info, 10),
-            Topic::Failure(_) | Topic::BadValue => (Level::Warn, 1),
+            Topic::Failure(_) | Topic::BadValue | Topic::BadAddress => (Level::Warn, 1),
             Topic::BrokenInvariant => (Level::Error, 1),
         };
         let throttle = self.throttles.entry(topic).or_insert_with(|| Throttle::new(lines));

@@ -99,11 +99,15 @@ impl Rounds {
         self.mark(group, Progress::Unasked);
     }
 
-    /// Marks whatever has no result yet.
-    pub fn give_up(&mut self, as_if: Progress) {
-        let open =
-            self.progress.iter_mut().filter(|it| matches!(it, Progress::Unasked | Progress::Asked));
-        open.for_each(|progress| *progress = as_if);
+    /// Marks whatever has not been asked.
+    pub fn ask_no_more(&mut self, as_if: Progress) {
+        self.progress.iter_mut().filter(|it| **it == Progress::Unasked).for_each(|it| *it = as_if);
+    }
+
+    /// The request gets 503 whatever `on_error` says, unless a check refuses it.
+    pub fn shed(&mut self) {
+        self.is_denied = true;
+        self.ask_no_more(Progress::Failed);
     }
 
     /// Lets the strictest `on_error` among the failed checks decide them. `count_locally` gets the
@@ -146,6 +150,6 @@ impl Rounds {
             true => Decision::Unavailable,
             false => Decision::Admit,
         };
-        Verdict { decision, checks: self.checks.clone(), results, at: now }
+        Verdict { decision, checks: self.checks.clone(), results, waived: Vec::new(), at: now }
     }
 }

@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use super::admission::Admission;
 use super::delay_queue::Key;
-use crate::config::{Config, Enforcement};
+use super::gatherer::Gathered;
+use crate::config::{Config, Enforcement, RuleId};
+use crate::id::StreamId;
 use crate::policy::Demand;
 use crate::store::{Grant, Settlement, Stores};
 use crate::time::Instant;
@@ -12,16 +14,17 @@ use crate::verdict::{Decision, Verdict};
 
 /// A stream only moves down this list, though it may skip phases. The request is paused in the
 /// first three, and can be read only there.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Phase {
-    /// Its checks are not known yet. With a key, it waits for values from Redis.
-    Gathering { arrived: Instant, waiting: Option<Key> },
+    /// Its checks are not known yet. It may wait for values from Redis.
+    #[default]
+    Gathering,
     /// It waits for the verdict of the enforced policies.
     Admitting,
     /// It was admitted, and waits for its turn in a leaky bucket.
     Delayed(Key),
     /// It was let through.
-    Upstream { status: Option<u16> },
+    Upstream { since: Instant, status: Option<u16> },
     /// Nothing that happens to it matters any more. A grant that comes late is settled at once.
     Settled(Ending),
 }
@@ -36,8 +39,15 @@ pub enum Ending {
     Forwarded { status: Option<u16> },
 }
 
+#[derive(Default)]
 pub struct Stream {
     pub phase: Phase,
+    /// Set once it has all that it will get of the values that it needs from Redis.
+    pub gathered: Option<Box<Gathered>>,
+    /// The same request before an internal redirect. That stream gets this one's status and end.
+    pub predecessor: Option<StreamId>,
+    /// Rules that let it pass uncounted, until its verdict takes them.
+    pub waived: Vec<RuleId>,
     /// The enforced policies' admission, if any of them applies, then one for each shadow policy.
     pub admissions: Vec<Admission>,
     /// Shadow policies see only what the enforced ones let through, so these wait until then.
@@ -47,19 +57,19 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(arrived: Instant) -> Self {
-        let (admissions, shadow_demands, shadow_client) = Default::default();
-        Self {
-            phase: Phase::Gathering { arrived, waiting: None },
-            admissions,
-            shadow_demands,
-            shadow_client,
-        }
-    }
-
     /// The verdict of the enforced policies.
     pub fn verdict(&self) -> Option<&Rc<Verdict>> {
         self.admissions.first().filter(|it| it.enforcement == Enforcement::Enforced)?.verdict()
+    }
+
+    /// The verdict as it stands at `now`, if the request was let through.
+    pub fn verdict_at(&self, now: Instant) -> Option<Rc<Verdict>> {
+        let Phase::Upstream { since, .. } = self.phase else { return None };
+        let mut verdict = self.verdict()?.clone();
+        if now > since {
+            Rc::make_mut(&mut verdict).age(now.since(since));
+        }
+        Some(verdict)
     }
 
     /// Settles each grant whose final cost is known by now, in all admissions or in `only` one. No
@@ -67,11 +77,20 @@ impl Stream {
     pub fn settle(&mut self, only: Option<usize>, config: &Config, stores: &mut Stores) {
         let (first, count) = only.map_or((0, usize::MAX), |index| (index, 1));
         for admission in self.admissions.iter_mut().skip(first).take(count) {
-            let Some(decision) = admission.verdict().map(|it| it.decision) else { continue };
-            let settlement = |grant: &Grant| settlement(grant, decision, self.phase, config);
+            let Some((verdict, grants)) = admission.verdict_and_grants() else { continue };
+            let settlement =
+                |grant: &Grant| settlement(grant, verdict.decision, self.phase, config);
             for due in [Settlement::Refund, Settlement::Keep] {
-                let grants = admission.grants.extract_if(.., |it| settlement(it) == Some(due));
-                grants.for_each(|grant| stores.settle(grant, due));
+                for grant in grants.extract_if(.., |it| settlement(it) == Some(due)) {
+                    // What the fallback was told of, it is told the end of too.
+                    if due == Settlement::Refund
+                        && config.has_fallback(grant.rule())
+                        && let Some(check) = verdict.read_check(grant.rule())
+                    {
+                        stores.memory.follow_refund(check);
+                    }
+                    stores.settle(grant, due);
+                }
             }
         }
     }
@@ -94,7 +113,8 @@ fn settlement(
     let refunds_on = |status| config.rule(grant.rule()).is_some_and(|rule| rule.refunds_on(status));
     match phase {
         _ if decision != Decision::Admit => Some(Settlement::Refund),
-        Phase::Upstream { status: Some(status) }
+        Phase::Settled(Ending::Abandoned) => Some(Settlement::Refund),
+        Phase::Upstream { status: Some(status), .. }
         | Phase::Settled(Ending::Forwarded { status: Some(status) })
             if refunds_on(status) =>
         {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
 
-use super::admission::{Admission, Admitter};
+use super::admission::{Admission, Admitter, Barrier};
 use super::caps::Caps;
 use super::delay_queue::DelayQueue;
 use super::effect::{Effect, Flow};
@@ -14,7 +14,7 @@ use super::event::PausedRequests;
 use super::gatherer::Gatherer;
 use super::reporter::Reporter;
 use super::stream::{Ending, Phase, Stream};
-use crate::config::{Config, Enforcement, OnError};
+use crate::config::{Config, Enforcement};
 use crate::id::{AdmissionId, StreamId};
 use crate::invariant::{self, Required};
 use crate::policy::{Demand, Evaluator, Plan, Rejection, Trace};
@@ -65,6 +65,11 @@ impl Streams {
         self.streams.get(&id)
     }
 
+    /// A stream, and then those of the same request before each internal redirect.
+    pub fn passes(&self, id: StreamId) -> impl Iterator<Item = &Stream> {
+        std::iter::successors(self.get(id), |stream| self.get(stream.predecessor?))
+    }
+
     pub fn stores(&self) -> &Stores {
         &self.admitter.stores
     }
@@ -83,17 +88,15 @@ impl Streams {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        let timers =
-            [self.gatherer.next_timer(), self.admitter.next_timer(), self.turns.next_due()];
-        timers.into_iter().flatten().min()
+        self.admitter.next_timer().into_iter().chain(self.turns.next_due()).min()
     }
 
     fn waiting(&self) -> usize {
         self.gatherer.waiting() + self.admitter.waiting() + self.ready.len()
     }
 
-    pub fn insert(&mut self, id: StreamId, arrived: Instant) {
-        if self.streams.insert(id, Stream::new(arrived)).is_some() {
+    pub fn insert(&mut self, id: StreamId, predecessor: Option<StreamId>) {
+        if self.streams.insert(id, Stream { predecessor, ..Stream::default() }).is_some() {
             invariant::broken("no two streams have one id");
         }
     }
@@ -101,27 +104,29 @@ impl Streams {
     /// Takes a stream out of Gathering, unless it must first wait for values from Redis.
     pub fn evaluate(&mut self, id: StreamId, request: &dyn Request, now: Now) -> Flow {
         let has_room = self.waiting() < self.caps.waiting;
+        let earlier = self.passes(id).flat_map(|stream| &stream.admissions);
+        let counted: Vec<_> = earlier.flat_map(Admission::checks).map(|it| it.rule).collect();
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return Flow::Pause };
-        let Phase::Gathering { arrived, waiting } = &mut stream.phase else {
+        if stream.phase != Phase::Gathering {
             invariant::broken("a request's checks are worked out only once");
             return Flow::Pause;
-        };
-        let (config, arrived) = (self.config.clone(), *arrived);
-        let mut attributes = Attributes::new(&config, request);
-        let wanted = self.evaluator.lookups(&attributes);
-        // A request waits only once, and then makes do with what there is.
-        if let (Some(redis), None) = (&mut self.admitter.stores.redis, *waiting) {
-            let awaited = self.gatherer.fetch(&wanted, redis, now.steady);
-            if !awaited.is_empty() && has_room {
-                *waiting = Some(self.gatherer.wait(id, awaited, redis, now.steady));
-                return Flow::Pause;
-            }
         }
-        self.gatherer.give(&wanted, &mut attributes);
+        let config = self.config.clone();
+        let mut attributes = Attributes::new(&config, request);
+        if let (Some(redis), None) = (&mut self.admitter.stores.redis, &stream.gathered)
+            && let wanted = self.evaluator.lookups(&attributes)
+            && !wanted.is_empty()
+        {
+            let gathered = self.gatherer.gather(id, wanted, has_room, redis, now.steady);
+            let Some(gathered) = gathered else { return Flow::Pause };
+            stream.gathered = Some(gathered.into());
+        }
+        stream.gathered.iter().for_each(|gathered| gathered.give(&mut attributes));
 
         let mut trace = Trace::default();
-        let Plan { enforced, shadows } = self.evaluator.plan(&attributes, &mut trace);
-        trace.bad_values.iter().for_each(|value| self.reporter.bad_value(value, now.steady));
+        let Plan { mut enforced, waived, shadows } =
+            self.evaluator.plan_without(&counted, &attributes, &mut trace);
+        self.reporter.evaluation(&trace, &attributes, now.steady);
         if !shadows.is_empty() {
             let checks = shadows.iter().flatten().flatten().map(|check| check.rule);
             let rejections = shadows.iter().filter_map(|it| it.as_ref().err().copied());
@@ -129,13 +134,23 @@ impl Streams {
                 describe_client(&attributes, checks.chain(rejections.map(Rejection::rule)));
             stream.shadow_demands = shadows;
         }
-        if enforced.as_ref().is_ok_and(Vec::is_empty) {
+        let gathered = stream.gathered.as_deref();
+        if let Some(rejection) = trace.first_guess {
+            if gathered.is_some_and(|it| it.is_shed) {
+                self.reporter.overload(now.steady);
+                enforced = Err(rejection);
+            } else {
+                self.reporter.degrade(now.steady);
+            }
+        }
+        if enforced.as_ref().is_ok_and(Vec::is_empty) && waived.is_empty() {
             self.let_through(id, now);
             return Flow::Continue;
         }
-        stream.phase = Phase::Admitting;
+        let barrier = gathered.is_some_and(|it| it.is_late).then_some(Barrier::Timeout);
+        (stream.phase, stream.waived) = (Phase::Admitting, waived);
         stream.admissions.reserve_exact(1 + stream.shadow_demands.len());
-        self.admit(id, enforced, Enforcement::Enforced, arrived, now);
+        self.admit(id, enforced, Enforcement::Enforced, barrier, now);
         Flow::Pause
     }
 
@@ -144,7 +159,7 @@ impl Streams {
         stream: StreamId,
         demand: Demand,
         enforcement: Enforcement,
-        began: Instant,
+        barrier: Option<Barrier>,
         now: Now,
     ) {
         let cap = self.caps.waiting / if enforcement == Enforcement::Shadow { 4 } else { 1 };
@@ -154,12 +169,12 @@ impl Streams {
             return;
         };
         let id = AdmissionId { stream, index: admissions.len() };
-        let mut admission = self.admitter.open(id, demand, enforcement, began, now);
-        if is_full && admission.verdict().is_none() {
-            Admitter::shed(&mut admission);
-            if enforcement == Enforcement::Enforced {
-                self.reporter.overload(now.steady);
-            }
+        let mut admission = self.admitter.open(id, demand, enforcement, now);
+        if let Some(barrier) = barrier.or(is_full.then_some(Barrier::Overload))
+            && admission.bar(barrier)
+            && (barrier, enforcement) == (Barrier::Overload, Enforcement::Enforced)
+        {
+            self.reporter.overload(now.steady);
         }
         self.admitter.advance(&mut admission, now);
         if admissions.push_mut(admission).verdict().is_some() {
@@ -206,6 +221,9 @@ impl Streams {
             // The client has hung up.
             return;
         }
+        if !stream.waived.is_empty() {
+            Rc::make_mut(verdict).waived = std::mem::take(&mut stream.waived);
+        }
         let delay = verdict.delay();
         if delay > Millis::ZERO && self.turns.len() < self.caps.delayed {
             Rc::make_mut(verdict).age(delay);
@@ -213,12 +231,9 @@ impl Streams {
             return;
         }
         if delay > Millis::ZERO {
-            // The request cannot be held, so `on_error` decides. A request counted in memory would
-            // have to be held too, so `local` answers 503 as `deny` does.
+            // The request cannot be held, and may not jump the queue.
             self.reporter.overload(now.steady);
-            if self.config.strictest_on_error(verdict.rules()) != OnError::Allow {
-                Rc::make_mut(verdict).decision = Decision::Unavailable;
-            }
+            Rc::make_mut(verdict).decision = Decision::Unavailable;
         }
         self.ready.push_back(id.stream);
     }
@@ -232,7 +247,7 @@ impl Streams {
     ) {
         let Some(id) = self.ready.pop_front() else { return };
         match self.streams.get(&id).map(|stream| stream.phase) {
-            Some(Phase::Gathering { .. }) => self.evaluate_paused(id, requests, now, effects),
+            Some(Phase::Gathering) => self.evaluate_paused(id, requests, now, effects),
             Some(Phase::Admitting | Phase::Delayed(_)) => self.answer(id, requests, now, effects),
             Some(Phase::Upstream { .. }) => invariant::broken("a request is resumed only once"),
             // It ended while it was in the queue.
@@ -269,9 +284,7 @@ impl Streams {
         };
         let summary = self.reporter.verdict(verdict, now.steady, || {
             let request = requests.get(id).required(IS_READABLE);
-            request
-                .map(|it| describe(it, verdict, &self.config, &self.evaluator, &self.gatherer))
-                .unwrap_or_default()
+            request.map(|it| describe(it, stream, verdict, &self.config)).unwrap_or_default()
         });
         effects.extend(summary.map(|(rule, outcome)| Effect::Annotate(id, rule, outcome)));
         match LocalReply::for_verdict(&self.config, verdict, &mut self.rng) {
@@ -289,19 +302,22 @@ impl Streams {
 
     fn let_through(&mut self, id: StreamId, now: Now) {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
-        stream.phase = Phase::Upstream { status: None };
+        stream.phase = Phase::Upstream { since: now.steady, status: None };
         for demand in std::mem::take(&mut stream.shadow_demands) {
             if !demand.as_ref().is_ok_and(Vec::is_empty) {
-                self.admit(id, demand, Enforcement::Shadow, now.steady, now);
+                self.admit(id, demand, Enforcement::Shadow, None, now);
             }
         }
     }
 
     pub fn on_status(&mut self, id: StreamId, status: u16) {
-        if let Some(Stream { phase: Phase::Upstream { status: known }, .. }) =
+        if let Some(Stream { phase: Phase::Upstream { status: known, .. }, predecessor, .. }) =
             self.streams.get_mut(&id)
         {
             *known = Some(status);
+            if let Some(predecessor) = *predecessor {
+                self.on_status(predecessor, status);
+            }
             self.settle(id, None);
         }
     }
@@ -309,14 +325,15 @@ impl Streams {
     pub fn on_end(&mut self, id: StreamId) {
         // One that the filter answered is usually forgotten by now.
         let Some(stream) = self.streams.get_mut(&id) else { return };
-        match stream.phase {
-            Phase::Gathering { waiting: Some(key), .. } => self.gatherer.stop_waiting(key),
-            Phase::Delayed(key) => self.turns.remove(key),
-            _ => {}
+        if let Phase::Delayed(key) = stream.phase {
+            self.turns.remove(key);
         }
         stream.phase = Phase::Settled(match stream.phase {
-            Phase::Gathering { .. } | Phase::Admitting | Phase::Delayed(_) => Ending::Abandoned,
-            Phase::Upstream { status } => Ending::Forwarded { status },
+            Phase::Gathering | Phase::Admitting | Phase::Delayed(_) => {
+                self.reporter.abandoned();
+                Ending::Abandoned
+            }
+            Phase::Upstream { status, .. } => Ending::Forwarded { status },
             Phase::Settled(ending) => ending,
         });
         self.settle(id, None);
@@ -326,45 +343,60 @@ impl Streams {
     fn settle(&mut self, id: StreamId, only: Option<usize>) {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
         stream.settle(only, &self.config, &mut self.admitter.stores);
+        let predecessor = stream.predecessor.take_if(|_| matches!(stream.phase, Phase::Settled(_)));
         if stream.is_over() {
             self.streams.remove(&id);
         }
+        predecessor.into_iter().for_each(|predecessor| self.on_end(predecessor));
     }
 
     /// Hands out the results, values and failures that Redis has given.
     pub fn collect(&mut self, now: Now) {
         while let Some((query, result)) = self.admitter.stores.primary().take_result() {
-            if matches!(result, Err(StoreError::Unavailable)) {
-                self.reporter.degrade(now.steady);
+            match result {
+                Err(StoreError::Unavailable | StoreError::Late) => {
+                    self.reporter.degrade(now.steady)
+                }
+                Err(StoreError::Overloaded) => self.reporter.overload(now.steady),
+                _ => {}
             }
             self.step(query.admission, now, |admitter, admission| {
                 admitter.on_result(admission, query, result, now)
             });
         }
-        if let Some(redis) = &mut self.admitter.stores.redis {
-            self.ready.extend(self.gatherer.collect(redis, now.steady));
-            redis.take_failures().iter().for_each(|it| self.reporter.failure(it, now.steady));
+        let Some(redis) = &mut self.admitter.stores.redis else { return };
+        for (id, gathered) in self.gatherer.collect(redis, now.steady) {
+            if let Some(stream) = self.streams.get_mut(&id) {
+                stream.gathered = Some(gathered.into());
+                self.ready.push_back(id);
+            }
         }
+        redis.take_failures().iter().for_each(|it| self.reporter.failure(it, now.steady));
+        self.reporter.unsettled(redis.take_unsettled());
     }
 
     pub fn on_timer(&mut self, now: Now) {
-        self.ready.extend(std::iter::from_fn(|| self.gatherer.pop_overdue(now.steady)));
         while let Some(id) = self.admitter.pop_due(now.steady) {
             self.step(id, now, |admitter, admission| admitter.advance(admission, now));
         }
         self.ready.extend(std::iter::from_fn(|| self.turns.pop_due(now.steady)));
     }
+
+    /// How much is held of what each cap is for.
+    #[cfg(test)]
+    pub fn held(&self) -> Caps {
+        Caps {
+            waiting: self.gatherer.waiting() + self.admitter.waiting(),
+            delayed: self.turns.len(),
+            refusals: self.admitter.refusals.len(),
+            lookups: self.gatherer.cache.len(),
+        }
+    }
 }
 
 /// Reads the request again, so that the many refusals that are not logged cost nothing.
-fn describe(
-    request: &dyn Request,
-    verdict: &Verdict,
-    config: &Config,
-    evaluator: &Evaluator,
-    gatherer: &Gatherer,
-) -> String {
+fn describe(request: &dyn Request, stream: &Stream, verdict: &Verdict, config: &Config) -> String {
     let mut attributes = Attributes::new(config, request);
-    gatherer.give(&evaluator.lookups(&attributes), &mut attributes);
+    stream.gathered.iter().for_each(|gathered| gathered.give(&mut attributes));
     describe_client(&attributes, verdict.rules())
 }

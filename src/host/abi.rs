@@ -24,6 +24,14 @@ unsafe extern "C" {
         headers_size: usize,
         grpc_status: i32,
     ) -> u32;
+    fn proxy_call_foreign_function(
+        name: *const u8,
+        name_size: usize,
+        arguments: *const u8,
+        arguments_size: usize,
+        data: *mut *mut u8,
+        size: *mut usize,
+    ) -> u32;
     safe fn proxy_done() -> u32;
 }
 
@@ -77,6 +85,27 @@ pub fn property(path: &str) -> Option<Vec<u8>> {
 pub fn set_filter_state(name: &str, value: &str) {
     // SAFETY: both slices are valid for the call.
     unsafe { proxy_set_property(name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
+}
+
+/// Makes this root's filter state of that name outlast an internal redirect. The name must be
+/// shorter than 128 bytes.
+pub fn declare_for_whole_request(name: &str) -> Option<()> {
+    const FUNCTION: &str = "declare_property";
+    // Envoy's DeclarePropertyArguments, in protobuf: field 1 is the name, and field 5 the life span.
+    let arguments = [&[1 << 3 | 2, name.len() as u8], name.as_bytes(), &[5 << 3, 1]].concat();
+    let (mut data, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: all pointers are valid for the call, and this function returns no data.
+    let status = unsafe {
+        proxy_call_foreign_function(
+            FUNCTION.as_ptr(),
+            FUNCTION.len(),
+            arguments.as_ptr(),
+            arguments.len(),
+            &raw mut data,
+            &raw mut size,
+        )
+    };
+    (status == OK).then_some(())
 }
 
 /// The SDK's own version takes either an HTTP or a gRPC status. With both, Envoy picks.

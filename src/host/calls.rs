@@ -28,7 +28,7 @@ pub fn response_body(headers: usize, body_size: usize) -> Result<Vec<u8>, Failur
         Some(b"200") if body_size > 0 => {
             hostcalls::get_buffer(BufferType::HttpCallResponseBody, 0, body_size).ok().flatten()
         }
-        Some(b"504") => return Err(Failure::new(Cause::Timeout, "no reply within redis.timeout")),
+        Some(b"504") => return Err(Failure::new(Cause::Timeout, "the bridge gave no reply")),
         _ => None,
     };
     body.ok_or_else(|| Failure::new(Cause::Bridge, "the bridge refused or closed the connection"))

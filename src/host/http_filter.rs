@@ -14,11 +14,12 @@ use crate::id::StreamId;
 pub struct HttpFilter {
     worker: Rc<Worker>,
     stream: StreamId,
+    has_response: bool,
 }
 
 impl HttpFilter {
     pub fn new(worker: Rc<Worker>, context_id: u32) -> Self {
-        Self { worker, stream: StreamId(context_id) }
+        Self { worker, stream: StreamId(context_id), has_response: false }
     }
 }
 
@@ -29,15 +30,24 @@ fn response_status() -> Option<u16> {
 
 impl Context for HttpFilter {
     fn on_done(&mut self) -> bool {
-        self.worker.engine.handle(Event::End(self.stream));
-        self.worker.wake_if_needed();
+        let Self { worker, stream, has_response } = self;
+        if !*has_response && worker.engine.with(|engine| engine.is_counted(*stream)) == Some(true) {
+            worker.redirects.mark(*stream);
+            worker.engine.handle(Event::Interrupted(*stream));
+        } else {
+            worker.engine.handle(Event::End(*stream));
+        }
+        worker.wake_if_needed();
         true
     }
 }
 
 impl HttpContext for HttpFilter {
     fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
-        let Self { worker, stream } = self;
+        let Self { worker, stream, .. } = self;
+        if let Some(earlier) = worker.redirects.earlier_stream() {
+            worker.engine.handle(Event::Redirect(earlier));
+        }
         let flow = worker.engine.on_request(*stream, &EnvoyRequest, || worker.clock.read());
         worker.wake_if_needed();
         match flow {
@@ -47,11 +57,13 @@ impl HttpContext for HttpFilter {
     }
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
+        self.has_response = true;
         self.worker.engine.with(|engine| {
             if let Some(status) = engine.wants_status(self.stream).then(response_status).flatten() {
                 engine.handle(Event::Status(self.stream, status));
             }
-            engine.response_headers(self.stream, |name, value| {
+            let now = || self.worker.clock.read().steady;
+            engine.response_headers(self.stream, now, |name, value| {
                 let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, name, Some(value));
             });
         });

@@ -11,15 +11,22 @@ use proxy_wasm::types::MetricType;
 use crate::config::{Config, RuleId};
 use crate::invariant::Required;
 use crate::store::redis::Cause;
-use crate::telemetry::{Outcome, rule_outcomes};
+use crate::telemetry::{Incident, Outcome, rule_outcomes};
 use crate::verdict::Verdict;
 
 #[derive(Clone, Copy)]
 struct Metric(Option<u32>);
 
 impl Metric {
-    fn define(kind: MetricType, name: &str) -> Self {
-        Self(hostcalls::define_metric(kind, name).ok().required("a metric can be defined"))
+    fn define(kind: MetricType, name: String) -> Self {
+        thread_local! {
+            /// Envoy keeps each definition for as long as the VM lives, which is across reloads.
+            static DEFINED: RefCell<BTreeMap<String, Metric>> = RefCell::default();
+        }
+        let define = |name: &String| {
+            Self(hostcalls::define_metric(kind, name).ok().required("a metric can be defined"))
+        };
+        DEFINED.with_borrow_mut(|defined| *defined.entry(name).or_insert_with_key(define))
     }
 
     fn add(self, count: u64) {
@@ -37,7 +44,7 @@ pub struct Metrics {
     /// Summed up between flushes, which saves a host call for most requests.
     unflushed: RefCell<Vec<((RuleId, Outcome), u64)>>,
     failures: BTreeMap<Cause, Metric>,
-    internal_errors: Metric,
+    incidents: BTreeMap<Incident, Metric>,
     latency: Metric,
     batch_size: Metric,
     degraded: Metric,
@@ -47,16 +54,20 @@ impl Metrics {
     pub fn new(config: Rc<Config>) -> Self {
         let failure = |cause: Cause| {
             let name = format!("slidegate_redis_errors_total.cause.{}", cause.label());
-            (cause, Metric::define(MetricType::Counter, &name))
+            (cause, Metric::define(MetricType::Counter, name))
         };
+        let incident = |it: Incident| (it, Metric::define(MetricType::Counter, it.metric().into()));
         let metrics = Self {
             decisions: RefCell::default(),
             unflushed: RefCell::default(),
             failures: Cause::ALL.map(failure).into(),
-            internal_errors: Metric::define(MetricType::Counter, "slidegate_internal_errors_total"),
-            latency: Metric::define(MetricType::Histogram, "slidegate_redis_latency_microseconds"),
-            batch_size: Metric::define(MetricType::Histogram, "slidegate_batch_size"),
-            degraded: Metric::define(MetricType::Gauge, "slidegate_degraded"),
+            incidents: Incident::ALL.map(incident).into(),
+            latency: Metric::define(
+                MetricType::Histogram,
+                "slidegate_redis_latency_microseconds".into(),
+            ),
+            batch_size: Metric::define(MetricType::Histogram, "slidegate_batch_size".into()),
+            degraded: Metric::define(MetricType::Gauge, "slidegate_degraded".into()),
             config,
         };
         // Prometheus misses the first rise of a counter that it has not seen at zero.
@@ -73,7 +84,7 @@ impl Metrics {
             let (outcome, rule) =
                 (outcome.label_for(rule, &self.config), self.config.rule_name(rule));
             let name = format!("slidegate_decisions_total.outcome.{outcome}.rule.{rule}");
-            Metric::define(MetricType::Counter, &name)
+            Metric::define(MetricType::Counter, name)
         })
     }
 
@@ -99,8 +110,12 @@ impl Metrics {
         }
     }
 
-    pub fn count_internal_errors(&self, count: u64) {
-        self.internal_errors.add(count);
+    pub fn count_incident(&self, incident: Incident, count: u64) {
+        if let Some(counter) =
+            self.incidents.get(&incident).required("every incident has a counter")
+        {
+            counter.add(count);
+        }
     }
 
     pub fn record_call(&self, queries: usize, latency: Duration) {

@@ -8,6 +8,7 @@ mod clock;
 mod envoy_request;
 mod http_filter;
 mod metrics;
+mod redirects;
 mod root;
 mod shared_data;
 mod worker;

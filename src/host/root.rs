@@ -7,6 +7,7 @@ use proxy_wasm::types::ContextType;
 
 use super::bridge::BridgeFilter;
 use super::http_filter::HttpFilter;
+use super::shared_data::memory_bytes;
 use super::worker::Worker;
 use crate::config::{Config, ConfigError, check_size, parse_json};
 
@@ -33,6 +34,11 @@ impl Root {
             log::warn!(
                 "slidegate: the filter ignores redis.servers, username, password and tls; \
                  `slidegate render` turns them into Envoy clusters"
+            );
+        }
+        if memory_bytes(&config) != config.memory_bytes {
+            log::warn!(
+                "slidegate: memory.size changes when Envoy restarts, so that counts are kept"
             );
         }
         self.worker = Some(Rc::new(Worker::new(self.id, Rc::new(config))));

@@ -32,14 +32,24 @@ impl SharedData for EnvoySharedData {
     }
 }
 
+/// What the first to ask has put under this name.
+fn agreed<const N: usize>(name: &str, own: impl FnOnce() -> [u8; N]) -> [u8; N] {
+    read(name).0.try_into().unwrap_or_else(|_| {
+        let own = own();
+        write(name, &own, None);
+        own
+    })
+}
+
+/// A counter's bucket depends on how many there are, so the first size stays while Envoy runs.
+pub fn memory_bytes(config: &Config) -> u64 {
+    u64::from_le_bytes(agreed("bytes", || config.memory_bytes.to_le_bytes()))
+}
+
 /// Envoy configures the main thread before the workers, so that one creates what they share.
 pub fn open_counters(config: &Config) -> SharedCounters<EnvoySharedData> {
-    let seed = read("seed").0.try_into().unwrap_or_else(|_| {
-        let seed = abi::random();
-        write("seed", &seed, None);
-        seed
-    });
-    let counters = SharedCounters::new(EnvoySharedData, config.memory_bytes, seed);
+    let seed = agreed("seed", abi::random);
+    let counters = SharedCounters::new(EnvoySharedData, memory_bytes(config), seed);
     if config.policies().any(|(_, policy)| policy.on_error == OnError::Local) {
         counters.create_buckets();
     }

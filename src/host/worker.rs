@@ -10,6 +10,7 @@ use proxy_wasm::hostcalls;
 use super::clock::Clock;
 use super::envoy_request::EffectiveContext;
 use super::metrics::Metrics;
+use super::redirects::Redirects;
 use super::shared_data::open_counters;
 use super::{abi, calls};
 use crate::config::Config;
@@ -33,6 +34,7 @@ pub struct Worker {
     config: Rc<Config>,
     pub engine: EngineCell,
     pub clock: Clock,
+    pub redirects: Redirects,
     metrics: Metrics,
     /// An item on this shared queue wakes the root, after this turn of the event loop.
     queue: Cell<Option<u32>>,
@@ -52,6 +54,7 @@ impl Worker {
                 Engine::new(config.clone(), Box::new(open_counters(&config)), caps, seed)
             }),
             clock: Clock::default(),
+            redirects: Redirects::new(),
             queue: Cell::default(),
             is_waking: Cell::default(),
             calls: RefCell::default(),
@@ -143,7 +146,7 @@ impl Worker {
             Effect::StopTimer => _ = hostcalls::set_tick_period(Duration::ZERO),
             Effect::CountVerdict(verdict) => self.metrics.count_verdict(&verdict),
             Effect::CountFailure(cause) => self.metrics.count_failure(cause),
-            Effect::CountBrokenInvariants(count) => self.metrics.count_internal_errors(count),
+            Effect::Count(incident, count) => self.metrics.count_incident(incident, count),
             Effect::SetDegraded(is_degraded) => self.metrics.set_degraded(is_degraded),
             Effect::Log(level, line) => log::log!(level, "slidegate: {line}"),
             Effect::Retired => {}

@@ -1,5 +1,6 @@
 //! The limit, period, burst or cost for one request.
 
+use super::lookup::Lookup;
 use super::trace::{BadValue, Choice, Step, Trace};
 use crate::config::{Amount, AttributeId, Cost, Dynamic};
 use crate::request::Attributes;
@@ -23,7 +24,7 @@ fn follow<T: Amount, E>(
             }
             Dynamic::By { attribute, cases, default } => {
                 let value = attributes.public_value(*attribute);
-                let taken = value.and_then(|value| cases.get_key_value(&*value));
+                let taken = value.and_then(|value| cases.get_key_value(value));
                 trace.add(|| {
                     let case = taken.map(|(key, _)| key.clone());
                     Step::Chose(Choice { field, attribute: *attribute, case })
@@ -39,7 +40,9 @@ fn parse<T: Amount>(
     attributes: &Attributes,
     bad: &mut Vec<BadValue>,
 ) -> Option<T> {
-    let parsed = T::parse(String::from_utf8_lossy(attributes.value(id)?).trim());
+    // No amount is that long, and each rule would read all of it.
+    let text = attributes.value(id).filter(|text| text.len() <= Lookup::MAX_BYTES)?;
+    let parsed = T::parse(String::from_utf8_lossy(text).trim());
     // Clients may send nonsense all day; only an operator's mistake deserves a warning.
     let is_from_redis = attributes.config.attributes.redis_value(id).is_some();
     parsed
@@ -68,11 +71,6 @@ pub fn resolve_cost(
         if attributes.config.attributes.redis_value(id).is_some() {
             return Ok(parse(id, attributes, bad));
         }
-        // Proxies join repeated header lines with commas.
-        let values = attributes.repeated_values(id);
-        let mut costs = values.iter().flat_map(|value| value.split(|byte| *byte == b','));
-        costs.try_fold(None, |largest: Option<Cost>, text| {
-            Ok(largest.max(Some(Cost::from_client(text.trim_ascii()).ok_or(id)?)))
-        })
+        attributes.cost(id)
     })
 }

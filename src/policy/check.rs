@@ -26,11 +26,13 @@ pub enum Rejection {
     Unauthorized(RuleId, AttributeId),
     /// This attribute should be a cost, and is not a number.
     BadCost(RuleId, AttributeId),
+    /// Redis gave no value that the rule's policy needs, and the request may not pass without it.
+    Unavailable(RuleId),
 }
 
 impl Rejection {
     pub fn rule(self) -> RuleId {
-        let (Self::Unauthorized(rule, _) | Self::BadCost(rule, _)) = self;
+        let (Self::Unauthorized(rule, _) | Self::BadCost(rule, _) | Self::Unavailable(rule)) = self;
         rule
     }
 }

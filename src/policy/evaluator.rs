@@ -8,7 +8,9 @@ use super::lookup::Lookup;
 use super::matching::{exception, failures};
 use super::rule::apply_rule;
 use super::trace::{Miss, Step, Trace};
-use crate::config::{AttributeId, Condition, Config, Enforcement, Policy, PolicyId, RuleId};
+use crate::config::{
+    AttributeId, Condition, Config, Enforcement, OnError, Policy, PolicyId, RuleId,
+};
 use crate::request::Attributes;
 
 /// What the policies ask of a request.
@@ -16,6 +18,8 @@ use crate::request::Attributes;
 pub struct Plan {
     /// The checks of all enforced policies, which are decided together.
     pub enforced: Demand,
+    /// Enforced rules that may apply, and are passed over since a value is unavailable.
+    pub waived: Vec<RuleId>,
     /// The checks of each shadow policy that applies, which are decided apart from all others.
     pub shadows: Vec<Demand>,
 }
@@ -66,19 +70,51 @@ impl Evaluator {
     /// The values of the lookups must have been given to `attributes`. A trace that keeps steps
     /// gets one for every policy, even those that the index would have ruled out.
     pub fn plan(&self, attributes: &Attributes, trace: &mut Trace) -> Plan {
-        let mut plan = Plan { enforced: Ok(Vec::new()), shadows: Vec::new() };
+        self.plan_without(&[], attributes, trace)
+    }
+
+    /// Leaves out the rules that have `counted` this request already.
+    pub fn plan_without(
+        &self,
+        counted: &[RuleId],
+        attributes: &Attributes,
+        trace: &mut Trace,
+    ) -> Plan {
+        let mut plan = Plan { enforced: Ok(Vec::new()), waived: Vec::new(), shadows: Vec::new() };
         let exemption = exception(&self.config.except, attributes);
         let is_traced = trace.steps.is_some();
-        let mut visit = |(id, policy): (PolicyId, &Policy)| match exemption {
-            Some(conditions) => trace.add(|| Step::Skipped(id, Miss::Exempt(named(conditions)))),
-            None if applies(id, policy, attributes, |_| false, trace) => {
+        let is_unavailable = |id: AttributeId| attributes.is_unavailable(id);
+        let mut visit = |(id, policy): (PolicyId, &Policy)| {
+            if let Some(conditions) = exemption {
+                return trace.add(|| Step::Skipped(id, Miss::Exempt(named(conditions))));
+            }
+            let rules = || self.config.rules_of(policy).filter(|(id, _)| !counted.contains(id));
+            let mut is_applied = applies(id, policy, attributes, |_| false, trace);
+            if !policy.is_shadow()
+                && policy.lookups.iter().copied().any(is_unavailable)
+                && applies(id, policy, attributes, is_unavailable, &mut Trace::default())
+                && let Some((first, _)) = rules().next()
+            {
+                // `local` goes on as for a client that has no such value.
+                is_applied &= policy.on_error == OnError::Local;
+                trace.first_guess.get_or_insert(Rejection::Unavailable(first));
+                if policy.on_error == OnError::Deny {
+                    add(&mut plan.enforced, RuleResult::Reject(Rejection::Unavailable(first)));
+                } else if !is_applied {
+                    plan.waived.extend(rules().map(|(id, _)| id));
+                }
+            }
+            if is_applied {
                 let demand = match policy.enforcement {
                     Enforcement::Enforced => &mut plan.enforced,
                     Enforcement::Shadow => plan.shadows.push_mut(Ok(Vec::new())),
                 };
-                self.apply_rules(policy, attributes, demand, trace);
+                for (id, rule) in rules() {
+                    let result = apply_rule(id, rule, attributes, trace);
+                    trace.add(|| Step::Resolved(id, result.clone()));
+                    add(demand, result);
+                }
             }
-            None => {}
         };
         match exemption {
             _ if is_traced => self.config.policies().for_each(&mut visit),
@@ -95,24 +131,14 @@ impl Evaluator {
         let ids = self.index.candidates(attributes).into_iter();
         ids.filter_map(|id| Some((id, self.config.policy(id)?)))
     }
+}
 
-    /// The first rejection takes the place of all checks.
-    fn apply_rules(
-        &self,
-        policy: &Policy,
-        attributes: &Attributes,
-        demand: &mut Demand,
-        trace: &mut Trace,
-    ) {
-        for (id, rule) in self.config.rules_of(policy) {
-            let result = apply_rule(id, rule, attributes, trace);
-            trace.add(|| Step::Resolved(id, result.clone()));
-            match (result, &mut *demand) {
-                (RuleResult::Check(check), Ok(checks)) => checks.push(check),
-                (RuleResult::Reject(rejection), Ok(_)) => *demand = Err(rejection),
-                _ => {}
-            }
-        }
+/// The first rejection takes the place of all checks.
+fn add(demand: &mut Demand, result: RuleResult) {
+    match (result, &mut *demand) {
+        (RuleResult::Check(check), Ok(checks)) => checks.push(check),
+        (RuleResult::Reject(rejection), Ok(_)) => *demand = Err(rejection),
+        _ => {}
     }
 }
 

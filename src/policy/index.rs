@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::matching::has_encoded_slash;
-use crate::canonical::path_as_sent;
 use crate::config::{AttributeId, Condition, Config, PolicyId, Test};
 use crate::request::Attributes;
 
@@ -90,8 +88,8 @@ impl Index {
             if let Some(value) = attributes.value(*attribute) {
                 trie.collect(value, &mut found);
             }
-            if *attribute == AttributeId::PATH && has_encoded_slash(attributes) {
-                trie.collect(&path_as_sent(attributes.target()), &mut found);
+            if *attribute == AttributeId::PATH {
+                attributes.other_paths().iter().for_each(|it| trie.collect(it.text(), &mut found));
             }
         }
         found.sort_unstable();

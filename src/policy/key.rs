@@ -20,7 +20,7 @@ const MAX_PLAIN_PART: usize = 64;
 const MAX_PLAIN_TAG: usize = 128;
 const DIGEST_DIGITS: usize = 32;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CounterKey {
     text: String,
     tag_start: usize,
@@ -91,11 +91,11 @@ fn push_part(
             push_ip(text, ip, ipv6_prefix);
             return Ok(());
         }
-    } else if let Some(value) = attributes.value(id) {
-        if attributes.config.attributes.is_secret(id) || value.len() > MAX_PLAIN_PART {
-            push_digest(text, value);
+    } else if let Some(value) = attributes.subject(id) {
+        if attributes.config.attributes.is_secret(id) || value.text().len() > MAX_PLAIN_PART {
+            push_digest(text, value.digest());
         } else {
-            text.extend(percent_encode(value, ESCAPED));
+            text.extend(percent_encode(value.text(), ESCAPED));
         }
         return Ok(());
     }
@@ -124,9 +124,9 @@ fn push_ip(text: &mut String, ip: IpAddr, ipv6_prefix: u8) {
     };
 }
 
-fn push_digest(text: &mut String, value: &[u8]) {
+fn push_digest(text: &mut String, digest: &str) {
     text.push('#');
-    text.extend(digest(value).chars().take(DIGEST_DIGITS));
+    text.extend(digest.chars().take(DIGEST_DIGITS));
 }
 
 /// The mark is doubled, so that a hashed tag never equals a tag of one hashed value.
@@ -134,6 +134,6 @@ fn hash_if_longer(text: &mut String, start: usize, most: usize) {
     if text.len() - start > most {
         let long = text.split_off(start);
         text.push('#');
-        push_digest(text, long.as_bytes());
+        push_digest(text, &digest(long.as_bytes()));
     }
 }

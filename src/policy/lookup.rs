@@ -6,7 +6,7 @@ use crate::config::AttributeId;
 use crate::request::Attributes;
 use crate::time::Millis;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lookup {
     pub attribute: AttributeId,
     pub key: Rc<str>,
@@ -26,7 +26,7 @@ impl Lookup {
         let field = match source.field_from {
             Some(from) => {
                 let field = attributes.public_value(from)?;
-                Some((field.len() <= Self::MAX_BYTES).then(|| field.into_owned())?)
+                Some((field.len() <= Self::MAX_BYTES).then(|| field.to_vec())?)
             }
             None => None,
         };

@@ -1,47 +1,35 @@
 //! Whether a policy applies to a request.
 
-use crate::canonical::path_as_sent;
 use crate::config::{AttributeId, Condition, Matcher, Test};
 use crate::request::Attributes;
 
-fn holds(condition: &Condition, attributes: &Attributes) -> bool {
-    match &condition.test {
+/// Whether a condition holds, for each way in which a server may read the request. Only a path has
+/// more than one.
+fn holds_by_form(condition: &Condition, attributes: &Attributes) -> impl Iterator<Item = bool> {
+    let (holds, patterns) = match &condition.test {
         Test::Networks(networks) => {
-            attributes.ip().is_some_and(|ip| networks.iter().any(|network| network.contains(&ip)))
+            (attributes.ip().is_some_and(|ip| networks.iter().any(|it| it.contains(&ip))), None)
         }
         Test::Text(patterns) => {
-            attributes.value(condition.attribute).is_some_and(|value| patterns.matches(value))
+            let subject = attributes.subject(condition.attribute);
+            (subject.is_some_and(|it| patterns.matches(it)), Some(patterns))
         }
-    }
+    };
+    let on_path = patterns.filter(|_| condition.attribute == AttributeId::PATH).into_iter();
+    let others =
+        on_path.flat_map(|it| attributes.other_paths().iter().map(|path| it.matches(path)));
+    std::iter::once(holds).chain(others)
 }
 
-/// Nothing unless the condition is on the path.
-fn holds_as_sent(condition: &Condition, attributes: &Attributes) -> Option<bool> {
-    match &condition.test {
-        Test::Text(patterns) if condition.attribute == AttributeId::PATH => {
-            Some(patterns.matches(&path_as_sent(attributes.target())))
-        }
-        _ => None,
-    }
-}
-
-/// Many servers take `/api/..%2F..%2Fx` for a name under `/api`, so it must match `/api/*` too.
-pub fn has_encoded_slash(attributes: &Attributes) -> bool {
-    attributes.target().windows(3).any(|bytes| bytes.eq_ignore_ascii_case(b"%2f"))
-}
-
+/// Many servers take `/api/%2e%2e/x` for a name under `/api`, so it must match `/api/*` too.
 fn matches(condition: &Condition, attributes: &Attributes) -> bool {
-    holds(condition, attributes)
-        || (condition.attribute == AttributeId::PATH
-            && has_encoded_slash(attributes)
-            && holds_as_sent(condition, attributes) == Some(true))
+    holds_by_form(condition, attributes).any(|holds| holds)
 }
 
-/// The first alternative of an `except` that holds. A path must hold both as it was sent and in its
-/// clean form, or `/admin/../healthz` would borrow the exemption of `/healthz`.
+/// The first alternative of an `except` that holds. A path must hold in every form, or
+/// `/admin/../healthz` would borrow the exemption of `/healthz`.
 pub fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a [Condition]> {
-    let excepts =
-        |it: &Condition| holds(it, attributes) && holds_as_sent(it, attributes) != Some(false);
+    let excepts = |it: &Condition| holds_by_form(it, attributes).all(|holds| holds);
     except.alternatives.iter().find(|conditions| conditions.iter().all(excepts)).map(Vec::as_slice)
 }
 

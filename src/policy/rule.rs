@@ -17,6 +17,10 @@ pub fn apply_rule(
     let key = match CounterKey::new(rule, attributes) {
         Ok(key) => key,
         Err(missing) if rule.on_missing == OnMissing::Skip => return RuleResult::Skip(missing),
+        // 401 would tell a good client that its credentials are bad.
+        Err(missing) if attributes.is_unavailable(missing) => {
+            return RuleResult::Reject(Rejection::Unavailable(id));
+        }
         Err(missing) => return RuleResult::Reject(Rejection::Unauthorized(id, missing)),
     };
     let Some(quota) = resolve_quota(rule, attributes, trace) else { return RuleResult::Uncounted };

@@ -1,6 +1,6 @@
 //! What the evaluator notes down on its way through the policies.
 
-use super::check::RuleResult;
+use super::check::{Rejection, RuleResult};
 use crate::config::{AttributeId, PolicyId, RuleId};
 
 /// A value in Redis that is not what a rule needs. The default was used instead.
@@ -41,11 +41,13 @@ pub enum Step {
     Resolved(RuleId, RuleResult),
 }
 
-/// The default keeps only bad values, so that the filter pays nothing for steps.
+/// The default keeps only what went wrong, so that the filter pays nothing for steps.
 #[derive(Default)]
 pub struct Trace {
     pub steps: Option<Vec<Step>>,
     pub bad_values: Vec<BadValue>,
+    /// Set if `on_error` decided a policy for want of a value: what `deny` makes of the first.
+    pub first_guess: Option<Rejection>,
 }
 
 impl Trace {

@@ -57,6 +57,7 @@ impl LocalReply {
                     format!("{} must be a whole number.", config.attributes.name(attribute));
                 Self::problem(400, GrpcStatus::InvalidArgument, "Bad Request", &detail)
             }
+            Rejection::Unavailable(_) => Self::unavailable(),
         }
     }
 

@@ -1,32 +1,42 @@
 //! A request's attribute values, each read at most once and only if a policy asks.
+//!
+//! Whatever takes time in a value's length is kept too, so a long value costs no more under a
+//! thousand rules than under one.
 
-use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::client_ip::client_ip;
+use super::client_ip::{BadAddress, client_ip};
 use super::view::Request;
 use super::{pairs, property};
 use crate::canonical;
-use crate::config::{Attribute, AttributeId, Config, Origin, Source};
+use crate::config::{Attribute, AttributeId, Config, Cost, Origin, Source, Subject};
 use crate::invariant::Required;
 
 const HAS_CELL: &str = "every attribute has a place for its value";
 
+/// Fails with the attribute that is not a number.
+type ClientCost = Result<Option<Cost>, AttributeId>;
+
 pub struct Attributes<'a> {
     pub config: &'a Config,
     request: &'a dyn Request,
-    values: Vec<OnceCell<Option<Vec<u8>>>>,
+    values: Vec<OnceCell<Option<Subject>>>,
     given: Vec<AttributeId>,
-    ip: OnceCell<Option<IpAddr>>,
+    unavailable: Vec<AttributeId>,
+    ip: OnceCell<(Option<IpAddr>, Option<BadAddress>)>,
     target: OnceCell<Vec<u8>>,
+    other_paths: OnceCell<Vec<Subject>>,
+    costs: RefCell<BTreeMap<AttributeId, ClientCost>>,
 }
 
 impl<'a> Attributes<'a> {
     pub fn new(config: &'a Config, request: &'a dyn Request) -> Self {
         let values = config.attributes.iter().map(|_| OnceCell::new()).collect();
-        let (ip, target) = (OnceCell::new(), OnceCell::new());
-        let mut attributes = Self { config, request, values, given: Vec::new(), ip, target };
+        let (given, unavailable, ip, target, other_paths, costs) = Default::default();
+        let mut attributes =
+            Self { config, request, values, given, unavailable, ip, target, other_paths, costs };
         request.given_values().iter().for_each(|(id, value)| attributes.give(*id, value));
         attributes
     }
@@ -36,7 +46,7 @@ impl<'a> Attributes<'a> {
         let value = match id {
             _ if value.is_empty() => None,
             AttributeId::IP => {
-                self.ip = canonical::address(value).into();
+                self.ip = (canonical::address(value), None).into();
                 self.ip().map(|ip| ip.to_string().into_bytes())
             }
             AttributeId::METHOD => Some(value.to_ascii_uppercase()),
@@ -48,7 +58,7 @@ impl<'a> Attributes<'a> {
             _ => self.config.attributes.get(id).and_then(|it| stripped(it, value.to_vec())),
         };
         if let Some(cell) = self.values.get_mut(id.index()).required(HAS_CELL) {
-            *cell = value.into();
+            *cell = value.map(Subject::new).into();
             self.given.push(id);
         }
     }
@@ -57,32 +67,70 @@ impl<'a> Attributes<'a> {
         self.given.contains(&id)
     }
 
+    /// Notes that Redis could not say whether there is a value. It reads as absent.
+    pub fn mark_unavailable(&mut self, id: AttributeId) {
+        self.unavailable.push(id);
+    }
+
+    pub fn is_unavailable(&self, id: AttributeId) -> bool {
+        self.unavailable.contains(&id)
+    }
+
     pub fn ip(&self) -> Option<IpAddr> {
-        *self.ip.get_or_init(|| client_ip(&self.config.client_ip, self.request))
+        self.ip.get_or_init(|| client_ip(&self.config.client_ip, self.request)).0
+    }
+
+    /// What a trusted proxy wrote in place of an address, if [`Attributes::ip`] has come upon that.
+    pub fn bad_address(&self) -> Option<&BadAddress> {
+        self.ip.get()?.1.as_ref()
     }
 
     /// The path and query, as sent.
-    pub fn target(&self) -> &[u8] {
+    fn target(&self) -> &[u8] {
         self.target.get_or_init(|| self.request.header(":path").unwrap_or_default())
+    }
+
+    /// The forms of the path that differ from the clean one, for servers that clean less.
+    pub fn other_paths(&self) -> &[Subject] {
+        self.other_paths.get_or_init(|| {
+            let clean = self.value(AttributeId::PATH);
+            let forms = clean.map(|clean| canonical::other_paths(self.target(), clean));
+            forms.into_iter().flatten().map(Subject::new).collect()
+        })
+    }
+
+    pub fn subject(&self, id: AttributeId) -> Option<&Subject> {
+        let read = || self.read(self.config.attributes.get(id)?).filter(|value| !value.is_empty());
+        let cell = self.values.get(id.index()).required(HAS_CELL)?;
+        cell.get_or_init(|| read().map(Subject::new)).as_ref()
     }
 
     /// The value itself, even of a secret. Never empty.
     pub fn value(&self, id: AttributeId) -> Option<&[u8]> {
-        let read = || self.read(self.config.attributes.get(id)?).filter(|value| !value.is_empty());
-        self.values.get(id.index()).required(HAS_CELL)?.get_or_init(read).as_deref()
+        self.subject(id).map(Subject::text)
     }
 
     /// The value in the form that may leave the process: for a secret, its digest.
-    pub fn public_value(&self, id: AttributeId) -> Option<Cow<'_, [u8]>> {
-        let value = self.value(id)?;
-        Some(match self.config.attributes.is_secret(id) {
-            true => canonical::digest(value).into_bytes().into(),
-            false => value.into(),
+    pub fn public_value(&self, id: AttributeId) -> Option<&[u8]> {
+        let subject = self.subject(id)?;
+        let is_secret = self.config.attributes.is_secret(id);
+        Some(if is_secret { subject.digest().as_bytes() } else { subject.text() })
+    }
+
+    /// The largest of the numbers that the client has sent.
+    pub fn cost(&self, id: AttributeId) -> ClientCost {
+        *self.costs.borrow_mut().entry(id).or_insert_with(|| {
+            // Proxies join repeated header lines with commas.
+            let values = self.repeated_values(id);
+            let mut costs = values.iter().flat_map(|value| value.split(|byte| *byte == b','));
+            costs.try_fold(None, |largest: Option<Cost>, text| {
+                Ok(largest.max(Some(Cost::from_client(text.trim_ascii()).ok_or(id)?)))
+            })
         })
     }
 
     /// Every value of the first source that has one, where a client may have repeated it.
-    pub fn repeated_values(&self, id: AttributeId) -> Vec<Vec<u8>> {
+    fn repeated_values(&self, id: AttributeId) -> Vec<Vec<u8>> {
         match self.config.attributes.get(id) {
             Some(attribute @ Attribute { origin: Origin::Request(sources), .. })
                 if !self.is_given(id) =>

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod client_ip;
+mod forwarding;
 mod given;
 mod pairs;
 mod property;

@@ -9,7 +9,7 @@ use crate::algorithm::Reading;
 use crate::id::AdmissionId;
 use crate::invariant::Required;
 use crate::policy::Check;
-use crate::time::{Instant, Now};
+use crate::time::Now;
 
 /// A place that keeps counters, on these terms:
 ///
@@ -17,26 +17,25 @@ use crate::time::{Instant, Now};
 ///    says so and every check has room. No other query, on any worker, gets that room too.
 /// 2. **A grant for each charge.** A result has a reading for each check, in order, and a [`Grant`]
 ///    for each that was charged.
-/// 3. **One result for each query**: at once, or later from [`Store::take_result`]. That may be
-///    after the query's deadline, and the grants in it must still be settled.
+/// 3. **One result for each query**: at once, or later from [`Store::take_result`]. A store that has
+///    had its time says [`StoreError::Late`] first. The result still follows, and the grants in it
+///    must be settled.
 /// 4. **At most once.** What may have run is never run again. After [`StoreError::Unavailable`] a
 ///    query may thus have been charged with no grant to show for it. A store that is failing or
-///    overloaded may also lose a refund. Both leave a counter too full, and never too empty.
+///    overloaded may also lose a refund. Both leave a counter too full, never too empty, and
+///    are counted.
 /// 5. **Refunds go first.** A query finds the room of the refunds that were made before it, unless
 ///    they are still on their way. A refund gives back only what cannot lead to admitting too much.
 /// 6. **The store's own clock** dates the charges. Readings hold lengths of time, so the caller's
 ///    clock need not agree with it.
-/// 7. **[`Priority::Low`] queries** share no call with others, cannot use up the calls that those
-///    need, and never displace their counters.
+/// 7. **[`Priority::Low`] work** shares no call with other work, cannot use up the calls that this
+///    needs, and never displaces its counters.
 ///
 /// `store/tests/contract.rs` runs the same queries on every store. What only a failing Redis shows
 /// is in `engine/tests/`.
 pub trait Store {
     /// Which checks may share a query.
     fn grouping(&self) -> Grouping;
-
-    /// Until when a request that arrived at `arrived` waits for this store.
-    fn deadline(&self, arrived: Instant) -> Instant;
 
     fn decide(&mut self, query: Query, now: Now) -> Poll<QueryResult>;
 
@@ -74,6 +73,7 @@ impl Grouping {
 }
 
 /// One group of an admission's checks.
+#[derive(Clone)]
 pub struct Query {
     /// Who waits for the result.
     pub admission: AdmissionId,
@@ -82,14 +82,17 @@ pub struct Query {
     /// Unset to read the counters without spending anything.
     pub charge: bool,
     pub priority: Priority,
-    /// From then on nobody waits for the result, so a query that has not been sent never is.
-    pub deadline: Instant,
 }
 
 impl Query {
     pub fn checks(&self) -> &[Check] {
         let checks = self.all_checks.get(self.group.clone());
         checks.required("a query's group is among its checks").unwrap_or_default()
+    }
+
+    /// A key of the group, all of which are on one node.
+    pub fn key(&self) -> &str {
+        self.checks().first().required("a query has a check").map_or("", |it| it.key.as_str())
     }
 }
 
@@ -101,5 +104,9 @@ pub type QueryResult = Result<Readings, StoreError>;
 pub enum StoreError {
     /// Nothing ran. The counters are intact, and on their way to another node.
     TryAgain,
+    /// The store has had all of its time. This is not yet the result.
+    Late,
     Unavailable,
+    /// The fault is Envoy's, and not the store's. Traffic can cause that, so it must admit nothing.
+    Overloaded,
 }

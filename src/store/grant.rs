@@ -6,7 +6,7 @@ use crate::invariant;
 use crate::policy::Check;
 
 /// What a store gives up first when it is short of time or room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     Normal,
     /// For work that no request waits for.

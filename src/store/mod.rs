@@ -9,7 +9,5 @@ mod stores;
 mod tests;
 
 pub use contract::{Grouping, Query, QueryResult, Readings, StoreError};
-#[cfg(test)]
-pub use grant::Priority;
-pub use grant::{Grant, Settlement};
+pub use grant::{Grant, Priority, Settlement};
 pub use stores::Stores;

@@ -36,11 +36,11 @@ impl Stores {
 
     /// Whether there is something to do that waits for no event.
     pub fn has_work(&self) -> bool {
-        self.memory.has_refunds() || self.redis.as_ref().is_some_and(RedisClient::has_calls)
+        self.memory.is_behind() || self.redis.as_ref().is_some_and(RedisClient::has_work)
     }
 
     /// Whether stopping now would lose nothing.
     pub fn is_idle(&self) -> bool {
-        !self.memory.has_refunds() && self.redis.as_ref().is_none_or(RedisClient::is_idle)
+        !self.memory.is_behind() && self.redis.as_ref().is_none_or(RedisClient::is_idle)
     }
 }

@@ -16,7 +16,7 @@ pub fn describe_client(attributes: &Attributes, rules: impl Iterator<Item = Rule
         segments.copied().chain([AttributeId::IP]).chain(user.map(|(id, _)| id)).collect();
     let field = |id: AttributeId| {
         let value = attributes.public_value(id).unwrap_or_default();
-        let value = value.get(..MAX_VALUE_BYTES).unwrap_or(&value);
+        let value = value.get(..MAX_VALUE_BYTES).unwrap_or(value);
         format!("{}=\"{}\"", config.attributes.name(id), value.escape_ascii())
     };
     shown.into_iter().map(field).collect::<Vec<_>>().join(" ")

@@ -1,9 +1,11 @@
 //! What operators are told: the outcomes that metrics count, and the log lines.
 
+mod incident;
 mod log_lines;
 mod outcome;
 mod throttle;
 
+pub use incident::Incident;
 pub use log_lines::describe_client;
 pub use outcome::{Outcome, rule_outcomes, summary};
 pub use throttle::Throttle;

@@ -44,8 +44,10 @@ pub fn rule_outcomes(verdict: &Verdict) -> impl Iterator<Item = (RuleId, Outcome
     let rejected = match verdict.decision {
         Decision::Reject(Rejection::Unauthorized(rule, _)) => Some((rule, Outcome::Unauthorized)),
         Decision::Reject(Rejection::BadCost(rule, _)) => Some((rule, Outcome::BadCost)),
+        Decision::Reject(Rejection::Unavailable(rule)) => Some((rule, Outcome::ErrorDenied)),
         _ => None,
     };
+    let waived = verdict.waived.iter().filter(|_| verdict.decision == Decision::Admit);
     let checked = verdict.each().filter_map(|(check, result)| {
         let outcome = match (verdict.decision, result) {
             (Decision::Admit, CheckResult::Read(_)) => Outcome::Allowed,
@@ -58,7 +60,7 @@ pub fn rule_outcomes(verdict: &Verdict) -> impl Iterator<Item = (RuleId, Outcome
         };
         Some((check.rule, outcome))
     });
-    checked.chain(rejected)
+    checked.chain(rejected).chain(waived.map(|rule| (*rule, Outcome::ErrorAllowed)))
 }
 
 /// The one rule and outcome that stand for a request: the most degraded, then the tightest.

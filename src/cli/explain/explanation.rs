@@ -95,7 +95,8 @@ impl Explanation {
             let name = config.attributes.name(*attribute);
             format!("{name} gives the default: {}", problem.escape_debug())
         });
-        Self { policies, notes: unread.chain(bad).collect() }
+        let address = attributes.bad_address().map(ToString::to_string);
+        Self { policies, notes: unread.chain(bad).chain(address).collect() }
     }
 
     pub fn text(&self) -> String {
@@ -184,6 +185,9 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
         }
         RuleResult::Reject(Rejection::BadCost(_, id)) => {
             format!("answers 400: {} is not a whole number", name(id))
+        }
+        RuleResult::Reject(Rejection::Unavailable(_)) => {
+            "answers 503: a value from Redis is unavailable".to_owned()
         }
         RuleResult::Skip(id) => format!("skipped: {} is absent", name(id)),
         RuleResult::Uncounted => "not counted: the limit is unlimited, or the cost is 0".to_owned(),

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::clusters::{merge, socket_address, upstream_cluster};
+use super::clusters::{BUFFER_BYTES, merge, socket_address, upstream_cluster};
 use super::filter::{limiter_filter, type_url};
 use super::parts::Parts;
 use super::yaml::note;
@@ -29,6 +29,8 @@ pub fn bootstrap(parts: &Parts, addresses: &Addresses) -> Result<Value> {
     let ingress = json!({
         "name": "ingress",
         "address": bound_address(addresses.listen)?,
+        note("per_connection_buffer_limit_bytes"): "Bounds the upload of a request that waits.",
+        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
         "filter_chains": [{ "filters": [connection_manager(parts)] }],
     });
     let mut bootstrap = json!({
@@ -57,6 +59,11 @@ fn connection_manager(parts: &Parts) -> Value {
             "stat_prefix": "ingress",
             note("use_remote_address"): "Without this, a client can choose its own `ip`.",
             "use_remote_address": true,
+            note("http2_protocol_options"): "The same for HTTP/2.",
+            "http2_protocol_options": {
+                "initial_stream_window_size": BUFFER_BYTES,
+                "initial_connection_window_size": 16 * BUFFER_BYTES,
+            },
             "route_config": { "virtual_hosts": [{ "name": "all", "domains": ["*"], "routes": [route] }] },
             "http_filters": [
                 limiter_filter(&parts.policy, &parts.module),

@@ -2,16 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::clusters::{half_timeout, load_assignment, merge, redis_cluster_name};
+use super::clusters::{load_assignment, merge, redis_cluster_name, transport_timeout};
 use super::filter::{bridge_filter, type_url};
 use super::yaml::note;
 use crate::config::{Mode, Redis};
 
+const NO_CAP: u32 = 1_000_000;
+
 pub fn bridge_listener(redis: &Redis, module: &str) -> Value {
     let mut settings = json!({
-        note("op_timeout"): "Half of redis.timeout. Replies come in order, so this is how long a \
-                             frozen node can hold those of the healthy ones.",
-        "op_timeout": half_timeout(redis),
+        note("op_timeout"): "Only to close a dead connection. The limiter keeps redis.timeout \
+                             itself, and needs even a late reply, to refund its charges.",
+        "op_timeout": transport_timeout(redis),
         "enable_hashtagging": true,
     });
     if redis.mode == Mode::Cluster {
@@ -48,10 +50,10 @@ pub fn bridge_cluster(redis: &Redis) -> Value {
     json!({
         note("name"): "The way from the limiter to the bridge. redis.bridge_cluster names it.",
         "name": name,
-        "connect_timeout": "1s",
-        note("circuit_breakers"): "Each worker can have 64 calls in flight.",
+        "connect_timeout": transport_timeout(redis),
+        note("circuit_breakers"): "The limiter caps its calls itself.",
         "circuit_breakers": { "thresholds": [
-            { "max_connections": 16384, "max_pending_requests": 16384, "max_requests": 16384 },
+            { "max_connections": NO_CAP, "max_pending_requests": NO_CAP, "max_requests": NO_CAP },
         ]},
         "load_assignment": load_assignment(name, vec![json!({ "endpoint": { "address": address } })]),
     })

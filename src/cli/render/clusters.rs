@@ -7,6 +7,8 @@ use super::filter::type_url;
 use super::yaml::note;
 use crate::config::{Connection, Endpoint, Mode, Password, Redis, Tls};
 
+/// What Envoy buffers of one connection or HTTP/2 stream before it stops reading.
+pub const BUFFER_BYTES: u32 = 256 << 10;
 /// Where Envoy's own images have the system's roots.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
@@ -14,8 +16,8 @@ pub fn redis_cluster_name(redis: &Redis) -> String {
     format!("{}_redis", redis.bridge_cluster.trim_end_matches("_bridge"))
 }
 
-pub fn half_timeout(redis: &Redis) -> String {
-    let millis = redis.timeout.0 / 2;
+pub fn transport_timeout(redis: &Redis) -> String {
+    let millis = redis.transport_timeout().0;
     format!("{}.{:03}s", millis / 1000, millis % 1000)
 }
 
@@ -51,7 +53,12 @@ fn discovery(servers: &[Endpoint]) -> Value {
 }
 
 pub fn upstream_cluster(upstream: &Endpoint) -> Value {
-    let mut cluster = json!({ "name": "upstream" });
+    let mut cluster = json!({
+        "name": "upstream",
+        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        // By default, Envoy would answer 503 to most of a burst that the limiter has admitted.
+        "circuit_breakers": { "thresholds": [{ "max_pending_requests": 20_000, "max_requests": 20_000 }] },
+    });
     merge(&mut cluster, discovery(std::slice::from_ref(upstream)));
     merge(
         &mut cluster,
@@ -65,7 +72,9 @@ pub fn redis_cluster(redis: &Redis) -> Result<Value> {
     let mut cluster = json!({
         note("name"): "Redis.",
         "name": name,
-        "connect_timeout": half_timeout(redis),
+        "connect_timeout": transport_timeout(redis),
+        note("upstream_connection_options"): "Keeps firewalls from dropping an idle connection.",
+        "upstream_connection_options": { "tcp_keepalive": { "keepalive_time": 30, "keepalive_interval": 5 } },
     });
     // A ring waits for its first health checks, or Envoy would begin with only a part of it.
     if redis.mode != Mode::Ring {

@@ -2,7 +2,6 @@
 
 use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
 use crate::engine::Caps;
-use crate::time::Instant;
 
 #[test]
 fn one_turns_requests_share_a_call_and_a_refusal_is_repeated_for_a_second() {
@@ -40,8 +39,9 @@ fn only_a_busy_worker_waits_for_a_reply_and_for_five_milliseconds_at_most() {
         host.run();
         host.request("b");
         assert_eq!(host.calls.len(), if waits { 1 } else { 2 });
-        assert_eq!(host.timer, Some(Instant(if waits { 5 } else { 100 })));
-        host.pass(5);
+        host.pass(4);
+        assert_eq!(host.calls.len(), if waits { 1 } else { 2 });
+        host.pass(1);
         assert_eq!(host.calls.len(), 2);
     }
 }
@@ -56,27 +56,16 @@ fn a_run_answers_too_few_requests_to_overflow_envoys_stack() {
 }
 
 #[test]
-fn a_reply_that_a_stalled_worker_reads_before_its_timer_still_counts() {
-    let mut host = Host::new(&document("on_error: deny", ONE_EACH));
-    let streams = ["a", "b"].map(|user| host.request(user));
-    host.stall(300);
-    let (first, second) = (host.call(), host.call());
-    host.complete(first);
-    host.complete(second);
-    assert_eq!(streams.map(|it| host.answer(it)), [PASSED; 2]);
-}
-
-#[test]
-fn a_lost_reply_is_neither_resent_nor_refunded_and_an_overdue_request_is_never_sent() {
-    let mut host = Host::new(&document("on_error: deny", ONE_EACH));
-    let lost = host.request("a");
-    let call = host.call();
-    host.time_out(call);
-    let overdue = host.arrive("b");
-    host.stall(100);
-    host.run();
-    assert_eq!([lost, overdue].map(|it| host.answer(it)), [Some(503); 2]);
-    assert!(host.calls.is_empty());
+fn a_refusal_by_any_number_of_rules_is_repeated_and_the_checks_that_are_kept_are_capped() {
+    let rule = |id| format!("{{ id: r{id}, segment: [user], limit: 1, period: 1h }}");
+    let rules: Vec<_> = (0..40).map(rule).collect();
+    let mut host =
+        Host::with_caps(&document("", &rules.join(",")), Caps { refusals: 5, ..Caps::default() });
+    for user in ["a", "b", "c"] {
+        assert_eq!([host.status(user), host.status(user)], [200, 429]);
+    }
+    let streams = ["a", "b", "c"].map(|user| host.request(user));
+    assert_eq!(streams.map(|it| host.answer(it)), [PAUSED, Some(429), Some(429)]);
 }
 
 #[test]
@@ -107,32 +96,49 @@ fn a_slot_that_has_finished_moving_does_not_override_on_error() {
 }
 
 #[test]
-fn past_the_cap_on_waiting_requests_on_error_decides_and_shadows_go_first() {
-    let shadow = "  - { id: trial, shadow: true, rules: [{ segment: [], limit: 9, period: 1h }] }";
-    let mut host =
-        Host::with_caps(&(document("", ONE_EACH) + shadow), Caps { waiting: 4, ..Caps::default() });
-    let waiting = ["a", "b", "c", "d"].map(|user| host.request(user));
-    let excess = ["e", "e"].map(|user| host.request(user));
-    assert_eq!(waiting.map(|it| host.answer(it)), [PAUSED; 4]);
-    assert_eq!(excess.map(|it| host.answer(it)), [PASSED, Some(429)]);
-    let counts = ["overload", "local_allowed", "shadow_error_allowed"].map(|it| host.count(it));
-    assert_eq!((counts, host.is_degraded), ([2, 1, 1], true));
+fn a_slot_that_keeps_moving_gets_503_after_the_timeout_whatever_on_error_says() {
+    let mut host = Host::new(&document("mode: cluster, on_error: allow", ONE_EACH));
+    let stream = host.request("a");
+    let _slots = host.call();
+    for _ in 0..=20 {
+        assert_eq!(host.answer(stream), PAUSED);
+        let call = host.call();
+        host.refuse(call, "TRYAGAIN");
+        host.pass(5);
+    }
+    assert_eq!(host.answer(stream), Some(503));
 }
 
 #[test]
-fn past_the_cap_on_delayed_requests_there_is_no_wait_unless_their_clients_have_left() {
+fn past_the_cap_on_waiting_requests_the_rest_get_503_and_shadows_go_first() {
+    let shadow = "  - { id: trial, shadow: true, rules: [{ segment: [], limit: 9, period: 1h }] }";
+    for on_error in ["allow", "local", "deny"] {
+        let document = document(&format!("on_error: {on_error}"), ONE_EACH) + shadow;
+        let mut host = Host::with_caps(&document, Caps { waiting: 4, ..Caps::default() });
+        let streams = ["a", "b", "c", "d", "e"].map(|user| host.request(user));
+        assert_eq!(streams.map(|it| host.answer(it)), [PAUSED, PAUSED, PAUSED, PAUSED, Some(503)]);
+        let first = host.call();
+        host.complete(first);
+        let counts = ["overload", "error_denied", "shadow_error_allowed"].map(|it| host.count(it));
+        assert_eq!((counts, host.is_degraded), ([1, 1, 1], false));
+    }
+}
+
+#[test]
+fn past_the_cap_on_delayed_requests_the_rest_get_503_unless_clients_have_left() {
     let rule = "{ segment: [], algorithm: leaky_bucket, limit: 1, period: 10s, queue: 5 }";
     for (on_error, have_left, answer) in
-        [("local", false, Some(503)), ("allow", false, PASSED), ("local", true, PAUSED)]
+        [("local", false, Some(503)), ("allow", false, Some(503)), ("local", true, PAUSED)]
     {
         let document = document(&format!("on_error: {on_error}"), rule);
         let mut host = Host::with_caps(&document, Caps { delayed: 2, ..Caps::default() });
         let streams = [(); 3].map(|()| host.served("a"));
         assert_eq!(streams.map(|it| host.answer(it)), [PASSED, PAUSED, PAUSED]);
         streams.into_iter().filter(|_| have_left).for_each(|it| host.end(it));
-        let last = host.served("a");
+        host.serve();
+        let (before, last) = (host.redis.calls("evalsha"), host.served("a"));
         assert_eq!((host.answer(last), host.count("overload")), (answer, usize::from(!have_left)));
-        let refunds = host.redis.calls("evalsha") - 4;
+        let refunds = host.redis.calls("evalsha") - before - 1;
         assert_eq!(refunds, u64::from(answer == Some(503)));
     }
 }

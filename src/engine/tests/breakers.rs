@@ -52,7 +52,6 @@ fn the_third_failure_in_a_row_opens_the_breaker_and_on_error_then_decides_at_onc
 fn one_probe_is_out_at_a_time_four_a_second_and_the_first_answer_closes_the_breaker() {
     let mut host = Host::new(&document("", RULE));
     fail(&mut host, "a", 3, DEAD);
-    host.pass(5000);
     for _ in 0..3 {
         let probe = host.call();
         assert!(is_probe(&probe) && host.calls.is_empty() && host.is_degraded);
@@ -63,8 +62,8 @@ fn one_probe_is_out_at_a_time_four_a_second_and_the_first_answer_closes_the_brea
     }
     host.serve();
     assert!(is_sent(&mut host, "b"));
+    host.pass(2000);
     assert_eq!((host.used("{b}"), host.is_degraded), (1, false));
-    host.pass(1000);
     assert_eq!((host.calls.len(), host.timer), (0, None));
 }
 
@@ -88,24 +87,72 @@ fn a_shadows_failures_open_no_breaker() {
 }
 
 #[test]
-fn on_a_ring_only_calls_that_go_unanswered_open_the_breaker() {
+fn one_late_call_opens_the_breaker_and_only_a_probe_that_is_in_time_closes_it() {
+    let mut host = Host::new(&document("", RULE));
+    host.request("a");
+    host.pass(100);
+    assert!(!is_sent(&mut host, "b"));
+    host.pass(100);
+    let (call, late_probe) = (host.call(), host.call());
+    host.complete(call);
+    host.complete(late_probe);
+    assert!(!is_sent(&mut host, "b"), "Redis may be only slow");
+    assert!(host.calls.iter().map(is_probe).eq([true]), "but the next probe does not wait");
+    host.serve();
+    assert!(is_sent(&mut host, "b"));
+}
+
+#[test]
+fn a_refund_waits_ten_seconds_for_the_breaker_to_close_and_is_then_counted_as_lost() {
+    for (outage, used, lost) in [(9000, 0, 0), (11_000, 1, 1)] {
+        let mut host = Host::new(&document("", &RULE.replace("1h", "1h, refund_on: 5xx")));
+        let stream = host.served("a");
+        fail(&mut host, "b", 3, DEAD);
+        let lost_replies = host.count("UnsettledCharge");
+        host.respond(stream, 503);
+        host.pass(outage);
+        host.serve();
+        host.pass(250);
+        host.serve();
+        assert_eq!((host.used("{a}"), host.count("UnsettledCharge") - lost_replies), (used, lost));
+    }
+}
+
+#[test]
+fn on_a_ring_no_breaker_opens_and_after_a_late_call_each_client_gets_a_call_of_its_own() {
     let mut host = Host::new(&document("mode: ring", RULE));
     fail(&mut host, "a", 4, DEAD);
-    for _ in 0..3 {
-        host.request("b");
-        let call = host.call();
-        host.time_out(call);
+    let batch_of = |host: &mut Host| {
+        let streams = ["a", "b", "c"].map(|user| host.arrive(user));
+        host.run();
+        (streams, host.calls.len())
+    };
+    assert_eq!(batch_of(&mut host).1, 1);
+    host.pass(100);
+    let late = host.call();
+    let (streams, calls) = batch_of(&mut host);
+    let stranded = host.call();
+    host.serve();
+    assert_eq!((calls, streams.map(|it| host.answer(it))), (3, [PAUSED, PASSED, PASSED]));
+    [late, stranded].into_iter().for_each(|call| host.refuse(call, DEAD));
+    assert_eq!(batch_of(&mut host).1, 1);
+}
+
+#[test]
+fn on_a_ring_the_late_calls_are_capped() {
+    let mut host = Host::new(&document("mode: ring", RULE));
+    for user in 0..1000 {
+        host.request(&user.to_string());
+        host.pass(1);
     }
-    assert!(!is_sent(&mut host, "c"));
-    let probe = host.call();
-    host.refuse(probe, DEAD);
-    assert!(is_sent(&mut host, "c"), "the bridge answers, though the probe's node is dead");
+    assert!((256..=512).contains(&host.calls.len()), "{}", host.calls.len());
+    assert!(!is_sent(&mut host, "a"));
 }
 
 /// Answers the request for the slot map: these ports have the lower and the upper half.
 fn give_slots(host: &mut Host, ports: [u16; 2]) {
     let call = host.call();
-    assert_contains(&String::from_utf8_lossy(&call.body), "'CLUSTER','SLOTS'");
+    assert_contains(&String::from_utf8_lossy(&call.body), "'CLUSTER', 'SLOTS'");
     let row = |first: u16, port| {
         format!("*3\r\n:{first}\r\n:{}\r\n*2\r\n$1\r\nh\r\n:{port}\r\n", first + 8191)
     };
@@ -131,4 +178,43 @@ fn a_clusters_node_has_its_own_breaker_which_a_failover_closes() {
     let _unanswered_probe = host.call();
     give_slots(&mut host, [1, 3]);
     assert!(is_sent(&mut host, stranded));
+}
+
+#[test]
+fn on_a_cluster_no_call_is_for_two_nodes_or_two_priorities() {
+    let shadow = "  - { id: trial, shadow: true, rules: [{ segment: [tier], limit: 9, period: 1h, refund_on: 5xx }] }";
+    let document = (document("mode: cluster", RULE) + shadow)
+        .replace("user:", "tier: { redis_key: tier, cache: 1ms }, user:");
+    let mut host = Host::new(&document);
+    let first = host.request("b");
+    give_slots(&mut host, [1, 2]);
+    host.serve();
+    host.pass(1);
+
+    let streams = ["a", "b"].map(|user| host.arrive(user));
+    host.respond(first, 503);
+    let has = |call: &Call, part| String::from_utf8_lossy(&call.body).contains(part);
+    let parts = |call| ["{a}:v1:p", "{b}:v1:p", "trial", "GET"].map(|part| has(call, part));
+    assert!(host.calls.iter().all(|call| parts(call).iter().filter(|it| **it).count() == 1));
+    assert_eq!(host.calls.len(), 4);
+    let healthy = host.calls.iter().position(|call| has(call, "{b}:v1:p")).unwrap();
+    let healthy = host.calls.remove(healthy).unwrap();
+    host.complete(healthy);
+    assert_eq!(streams.map(|it| host.answer(it)), [PAUSED, PASSED]);
+}
+
+#[test]
+fn a_slot_map_that_cannot_be_read_is_logged_and_counted_and_clients_still_get_calls_of_their_own() {
+    let mut host = Host::new(&document("mode: cluster", RULE));
+    host.request("a");
+    let slots = host.call();
+    host.refuse(
+        slots,
+        "ERR ACL failure in script: no permissions to run the 'cluster|slots' command",
+    );
+    host.serve();
+    assert_contains(&host.log, "(slot_map)");
+    ["a", "b"].into_iter().for_each(|user| _ = host.arrive(user));
+    host.run();
+    assert_eq!((host.count("slot_map"), host.calls.len()), (1, 2));
 }

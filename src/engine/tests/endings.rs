@@ -3,6 +3,7 @@
 //! `Host` fails any test that resumes an ended stream, or leaves a grant or a stream behind.
 
 use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
+use crate::engine::Event;
 use crate::engine::stream::{Ending, Phase};
 
 const REFUNDABLE: &str = "{ segment: [user], limit: 1, period: 1h, refund_on: 5xx }";
@@ -19,7 +20,7 @@ fn a_stream_goes_through_every_phase_in_order() {
     host.pass(1);
 
     let stream = host.request("a");
-    assert!(matches!(host.phase(stream), Some(Phase::Gathering { waiting: Some(_), .. })));
+    assert_eq!(host.phase(stream), Some(Phase::Gathering));
     let lookup = host.call();
     host.complete(lookup);
     assert_eq!(host.phase(stream), Some(Phase::Admitting));
@@ -27,10 +28,10 @@ fn a_stream_goes_through_every_phase_in_order() {
     assert!(matches!(host.phase(stream), Some(Phase::Delayed(_))));
     assert_eq!((host.answer(stream), host.header(stream, "x-ratelimit-limit")), (PAUSED, None));
     host.pass(10_000);
-    assert_eq!(host.phase(stream), Some(Phase::Upstream { status: None }));
+    assert!(matches!(host.phase(stream), Some(Phase::Upstream { status: None, .. })));
     assert_eq!((host.answer(stream), host.header(stream, "x-ratelimit-limit")), (PASSED, Some(1)));
     host.respond(stream, 200);
-    assert_eq!(host.phase(stream), Some(Phase::Upstream { status: Some(200) }));
+    assert!(matches!(host.phase(stream), Some(Phase::Upstream { status: Some(200), .. })));
     host.end(stream);
     assert_eq!(host.phase(stream), None);
 }
@@ -163,14 +164,15 @@ fn a_client_that_hangs_up_before_its_checks_are_known_is_not_charged() {
 }
 
 #[test]
-fn a_client_that_hangs_up_while_redis_decides_keeps_its_charge_and_is_not_answered() {
+fn a_client_that_hangs_up_while_redis_decides_is_refunded_counted_and_not_answered() {
     let mut host = Host::new(&(document("", ONE_EACH) + SHADOW));
     let stream = host.request("a");
     host.end(stream);
     assert_eq!(host.phase(stream), Some(Phase::Settled(Ending::Abandoned)));
     host.serve();
     assert_eq!((host.answer(stream), host.phase(stream)), (PAUSED, None));
-    assert_eq!([host.used("p.user"), host.used("trial")], [1, 0]);
+    assert_eq!([host.used("p.user"), host.used("trial")], [0, 0]);
+    assert_eq!(["Abandoned", "allowed"].map(|it| host.count(it)), [1, 0]);
 }
 
 #[test]
@@ -185,22 +187,23 @@ fn a_refused_client_that_has_hung_up_is_still_refunded() {
 }
 
 #[test]
-fn a_client_that_hangs_up_between_its_verdict_and_its_answer_is_not_answered() {
+fn a_client_that_hangs_up_between_its_verdict_and_its_answer_is_refunded() {
     let mut host = Host::new(document("", ONE_EACH).split_once('\n').unwrap().1);
     let stream = host.arrive("a");
     host.end(stream);
     assert_eq!(
         (host.answer(stream), host.phase(stream), host.used_locally("a")),
-        (PAUSED, None, 1)
+        (PAUSED, None, 0)
     );
 }
 
 #[test]
-fn a_client_that_hangs_up_while_it_is_delayed_loses_its_turn() {
-    let mut host = Host::new(&document("", LEAKY));
-    let [_, left, stayed] = [(); 3].map(|()| host.served("a"));
+fn a_client_that_hangs_up_while_it_is_delayed_is_refunded_and_moves_nobody_up() {
+    let mut host = Host::new(&document("", &format!("{LEAKY}, {ONE_EACH}")));
+    let [_, left, stayed] = ["a", "b", "c"].map(|user| host.served(user));
     host.end(left);
-    assert_eq!((host.phase(left), host.calls.len()), (None, 0));
+    host.serve();
+    assert_eq!((host.phase(left), host.used("{b}"), host.count("Abandoned")), (None, 0, 1));
     host.pass(10_000);
     assert_eq!([left, stayed].map(|it| host.answer(it)), [PAUSED; 2]);
     host.pass(10_000);
@@ -236,4 +239,44 @@ fn a_retired_engine_stays_until_its_last_refund_is_in() {
     assert!(!host.is_retired);
     host.serve();
     assert_eq!((host.is_retired, host.timer, host.used("{a}")), (true, None, 0));
+}
+
+#[test]
+fn the_reset_counts_from_when_the_response_comes() {
+    let mut host = Host::new(&document("", &ONE_EACH.replace("1h", "60s")));
+    let stream = host.served("a");
+    let resets = [0, 45_000, 20_000].map(|millis| {
+        host.pass(millis);
+        host.header(stream, "x-ratelimit-reset")
+    });
+    assert_eq!(resets, [60, 15, 0].map(Some));
+}
+
+#[test]
+fn a_redirected_request_is_charged_once_in_each_rule_and_settled_by_its_last_status() {
+    let only_after = "  - { id: target, match: { user: b }, rules: [{ segment: [], limit: 9, period: 1h, refund_on: 5xx }] }\n";
+    for (status, used) in [(200, 1), (503, 0)] {
+        let mut host = Host::new(&(document("", REFUNDABLE) + only_after + SHADOW));
+        let first = host.served("a");
+        let second = host.redirect(first, "b");
+        let third = host.redirect(second, "b");
+        assert_eq!(
+            (host.answer(third), host.header(third, "x-ratelimit-limit")),
+            (PASSED, Some(1))
+        );
+        host.respond(third, status);
+        host.end(third);
+        host.serve();
+        assert_eq!(["p.user", "target", "trial"].map(|it| host.used(it)), [used; 3]);
+        assert_eq!([first, second, third].map(|it| host.phase(it)), [None; 3]);
+    }
+}
+
+#[test]
+fn a_request_that_is_interrupted_and_does_not_come_back_keeps_its_charge_and_lends_it_to_nobody() {
+    let mut host = Host::new(&document("", ONE_EACH));
+    let stream = host.served("a");
+    host.handle(Event::Interrupted(stream));
+    host.handle(Event::Redirect(stream));
+    assert_eq!((host.phase(stream), host.status("a"), host.used("{a}")), (None, 429, 1));
 }

@@ -12,7 +12,7 @@ use crate::request::{Attributes, GivenRequest, Request};
 use crate::store::Priority;
 use crate::store::memory::Counters;
 use crate::store::redis::{Call, Cause, Failure, Script};
-use crate::telemetry::rule_outcomes;
+use crate::telemetry::{Incident, rule_outcomes};
 use crate::testing::{Redis, SharedBuckets, config, request, send};
 use crate::time::{Instant, Millis, Now, Timestamp};
 
@@ -52,7 +52,7 @@ pub struct Host {
     answers: HashMap<StreamId, u16>,
     /// Calls that were made, and that the test has yet to answer.
     pub calls: VecDeque<Call>,
-    /// How often each outcome and each cause of failure was counted.
+    /// How often each outcome, cause of failure and incident was counted.
     counts: BTreeMap<String, usize>,
     pub log: String,
     pub is_degraded: bool,
@@ -137,9 +137,13 @@ impl Host {
 
     pub fn header(&self, id: StreamId, wanted: &str) -> Option<u64> {
         let mut found = None;
-        self.engine.response_headers(id, |name, value| {
-            found = found.or(value.parse().ok().filter(|_| name == wanted));
-        });
+        self.engine.response_headers(
+            id,
+            || self.now.steady,
+            |name, value| {
+                found = found.or(value.parse().ok().filter(|_| name == wanted));
+            },
+        );
         found
     }
 
@@ -158,6 +162,14 @@ impl Host {
     pub fn end(&mut self, id: StreamId) {
         self.end_in_turn(id);
         self.run();
+    }
+
+    /// Envoy follows an internal redirect, after which the request is this user's.
+    pub fn redirect(&mut self, id: StreamId, user: &str) -> StreamId {
+        assert!(self.engine.is_counted(id));
+        self.engine.handle(Event::Interrupted(id));
+        self.engine.handle(Event::Redirect(id));
+        self.served(user)
     }
 
     pub fn handle(&mut self, event: Event) {
@@ -208,6 +220,33 @@ impl Host {
             Now { steady: self.now.steady + Millis(millis), wall: self.now.wall + Millis(millis) };
     }
 
+    /// The worker is so busy that each of these turns of its event loop takes this long.
+    pub fn labour(&mut self, turns: usize, millis: u64) {
+        for _ in 0..turns {
+            self.stall(millis);
+            self.handle(Event::Timer);
+        }
+    }
+
+    /// Another worker of the same Envoy takes this one's place.
+    pub fn change_worker(&mut self) {
+        (1..=self.streams).for_each(|id| self.end_in_turn(StreamId(id)));
+        self.run();
+        self.serve();
+        let counters = Box::new(SharedBuckets::counters(self.buckets.clone()));
+        (self.engine, self.timer) =
+            (Engine::new(self.config.clone(), counters, Caps::default(), 0), None);
+    }
+
+    /// A request arrives, and Redis cannot be reached.
+    pub fn status_in_outage(&mut self, user: &str) -> u16 {
+        let id = self.request(user);
+        while let Some(call) = self.calls.pop_front() {
+            self.refuse(call, "LOADING");
+        }
+        self.answer(id).unwrap()
+    }
+
     pub fn retire(&mut self) {
         let effects = self.engine.retire(self.now);
         self.apply(effects);
@@ -240,7 +279,8 @@ impl Host {
                         .for_each(|(rule, it)| count(it.label_for(rule, &self.config)));
                 }
                 Effect::CountFailure(cause) => count(cause.label().to_owned()),
-                Effect::CountBrokenInvariants(_) => panic!("an invariant is broken"),
+                Effect::Count(Incident::BrokenInvariant, _) => panic!("an invariant is broken"),
+                Effect::Count(it, times) => (0..times).for_each(|_| count(format!("{it:?}"))),
                 Effect::SetDegraded(is_degraded) => self.is_degraded = is_degraded,
                 Effect::Log(_, line) => self.log += &(line + "\n"),
                 Effect::Retired => self.is_retired = true,
@@ -281,7 +321,7 @@ impl Drop for Host {
             self.run();
             for _ in 0..3 {
                 self.serve();
-                self.pass(100);
+                self.pass(250);
             }
             assert!(self.is_retired && self.timer.is_none(), "the engine did not become idle");
         }

@@ -46,17 +46,90 @@ fn a_value_is_refreshed_from_half_its_life_without_a_wait_and_waited_for_after_a
 }
 
 #[test]
-fn a_request_waits_half_the_timeout_for_a_value_and_the_rest_for_its_checks() {
+fn a_value_and_the_checks_each_get_all_of_the_timeout() {
     let mut host = host_with_a_pro(TIERS, Caps::default());
     let stream = host.request("a");
-    host.pass(49);
-    assert_eq!(host.calls.len(), 1);
-    host.pass(50);
-    assert_eq!((host.calls.len(), host.answer(stream)), (2, PAUSED));
+    for _ in 0..2 {
+        host.pass(99);
+        let call = host.call();
+        host.complete(call);
+    }
+    assert_eq!((host.header(stream, "x-ratelimit-limit"), host.count("allowed")), (Some(50), 1));
+}
+
+#[test]
+fn a_request_whose_value_is_late_does_not_wait_again_and_the_value_serves_the_next() {
+    // A ring has no breaker that would spare it the second wait.
+    let mut host = host_with_a_pro(&TIERS.replace("100ms", "100ms, mode: ring"), Caps::default());
+    let stream = host.request("a");
+    host.pass(99);
+    assert_eq!(host.answer(stream), PAUSED);
     host.pass(1);
     assert_eq!((host.answer(stream), host.header(stream, "x-ratelimit-limit")), (PASSED, Some(9)));
     host.serve();
-    assert_eq!(limit_of(&mut host, "a"), 50, "the late value serves the next request");
+    assert_eq!((limit_of(&mut host, "a"), host.redis.calls("hget")), (50, 1));
+}
+
+#[test]
+fn on_error_decides_a_policy_whose_value_is_unavailable() {
+    let uses = [
+        "match: { tier: trial }, rules: [{ segment: [], limit: 1, period: 1h }]",
+        "except: { tier: staff }, rules: [{ segment: [], limit: 1, period: 1h }]",
+        "rules: [{ segment: [], limit: { by: tier, cases: { a: 5 }, default: 0 }, period: 1h }]",
+        "rules: [{ segment: [tier], on_missing: unauthorized, limit: 1, period: 1h }]",
+        "match: { tier: trial, user: b }, rules: [{ segment: [], limit: 0 }]",
+    ];
+    for (on_error, expected, waived) in [
+        ("deny", [503, 503, 503, 503, 200], 0),
+        ("allow", [200; 5], 4),
+        ("local", [200, 200, 429, 503, 200], 1),
+    ] {
+        let (attributes, _) = TIERS.split_once("  - ").unwrap();
+        let mut counted = 0;
+        let statuses = uses.map(|it| {
+            let mut host =
+                Host::new(&format!("{attributes}  - {{ id: p, on_error: {on_error}, {it} }}"));
+            let status = host.status_in_outage("a");
+            counted += host.count("error_allowed");
+            status
+        });
+        assert_eq!((statuses, counted), (expected, waived), "{on_error}");
+    }
+}
+
+#[test]
+fn a_value_that_is_known_to_be_absent_stays_so_and_an_unavailable_one_is_asked_for_again() {
+    let (attributes, _) = TIERS.split_once("  - ").unwrap();
+    let policy =
+        "  - { id: p, on_error: deny, match: { tier: trial }, rules: [{ segment: [], limit: 0 }] }";
+    let mut host = Host::new(&format!("{attributes}{policy}"));
+    assert_eq!(host.status("a"), 200);
+    host.pass(60_000);
+    assert_eq!(["a", "b"].map(|user| host.status_in_outage(user)), [200, 503]);
+    assert_eq!(host.status("b"), 200);
+}
+
+#[test]
+fn no_flood_takes_a_waiting_requests_value_and_past_the_cap_there_is_503_and_no_default() {
+    let mut host = host_with_a_pro(TIERS, Caps { lookups: 1, waiting: 5, ..Caps::default() });
+    let streams = ["a", "b", "c", "d", "e", "f"].map(|user| host.arrive(user));
+    host.run();
+    assert_eq!((host.answer(streams[5]), host.count("overload")), (Some(503), 1));
+    host.serve();
+    assert_eq!((host.header(streams[0], "x-ratelimit-limit"), host.is_degraded), (Some(50), false));
+}
+
+#[test]
+fn a_request_never_waits_for_a_shadows_lookup_of_the_same_value() {
+    let shadow =
+        "\n  - { id: trial, shadow: true, rules: [{ segment: [tier], limit: 9, period: 1h }] }";
+    let document = TIERS.replace("id: p,", "id: p, match: { user: b },") + shadow;
+    let mut host =
+        Host::new(&document.replace("redis_hash: tiers, field_from: user", "redis_key: tier"));
+    host.request("a");
+    let unanswered = std::mem::take(&mut host.calls);
+    assert_eq!(limit_of(&mut host, "b"), 9);
+    host.calls = unanswered;
 }
 
 #[test]
@@ -107,6 +180,7 @@ fn a_value_of_the_wrong_type_or_size_is_absent_and_logged() {
         host.redis.run(&command);
         assert_eq!([(); 2].map(|()| limit_of(&mut host, "a")), [9; 2]);
         assert_eq!((host.count("wrong_type"), host.is_degraded), (1, false));
+        assert_contains(&host.log, "\"tiers ");
     }
 }
 

@@ -3,6 +3,8 @@
 mod batching;
 mod breakers;
 mod endings;
+mod fallback;
 mod host;
 mod lookups;
 mod reentry;
+mod timing;

@@ -7,6 +7,7 @@ use crate::engine::{Effect, Engine, EngineCell, Event, Flow};
 use crate::id::StreamId;
 use crate::invariant;
 use crate::request::Request;
+use crate::telemetry::Incident;
 use crate::testing::{SharedBuckets, assert_contains, config, request};
 use crate::time::{Instant, Now, Timestamp};
 
@@ -67,7 +68,7 @@ fn each_broken_invariant_is_counted_and_the_log_is_throttled() {
     let (mut count, mut lines) = (0, Vec::new());
     for effect in (0..3).flat_map(|_| worker.reenter()) {
         match effect {
-            Effect::CountBrokenInvariants(more) => count += more,
+            Effect::Count(Incident::BrokenInvariant, more) => count += more,
             Effect::Log(level, line) => lines.push(format!("{level} {line}")),
             _ => {}
         }

@@ -9,7 +9,7 @@ use crate::time::Timestamp;
 pub type Update<'a> = &'a dyn Fn(&mut Counter) -> (Reading, Option<Receipt>);
 
 pub trait Counters {
-    /// Applies `update` to the check's counter. A new counter is kept only if that charges it.
+    /// Applies `update` to the check's counter. A new counter is kept only if it is then in use.
     fn update(
         &mut self,
         check: &Check,

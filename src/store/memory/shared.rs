@@ -31,7 +31,7 @@ pub struct SharedCounters<D> {
 }
 
 impl<D: SharedData> SharedCounters<D> {
-    /// All workers need the same `seed`. It keeps clients from aiming at a bucket.
+    /// All workers need the same `bytes` and `seed`. The seed keeps clients from aiming at a bucket.
     pub fn new(data: D, bytes: u64, seed: [u8; 16]) -> Self {
         let buckets = (bytes / BUCKET_BYTES as u64).max(1);
         Self { data, buckets, hasher: SipHasher13::new_with_key(&seed) }
@@ -60,17 +60,12 @@ impl<D: SharedData> Counters for SharedCounters<D> {
         for _ in 0..MAX_ATTEMPTS {
             let (bytes, version) = self.data.read(bucket);
             let stored = entries(&bytes, now).find(|entry| entry.fingerprint == fingerprint);
-            let counter = stored.and_then(|Entry { mut state, .. }| {
-                let numbers = std::iter::from_fn(|| rmp::decode::read_int(&mut state).ok());
-                Counter::from_numbers(&check.quota, numbers)
-            });
+            let counter = stored.and_then(|entry| Counter::from_bytes(&check.quota, entry.state));
             let mut counter = counter.unwrap_or_else(|| Counter::new(&check.quota, now));
             let (reading, receipt) = update(&mut counter);
 
-            let mut state = rmp::encode::ByteBuf::new();
-            counter.to_numbers(|number| _ = rmp::encode::write_uint(&mut state, number));
-            let state = state.as_slice();
-            if stored.map_or(receipt.is_none(), |stored| stored.state == state) {
+            let state = &counter.to_bytes();
+            if stored.map_or(reading.used == 0, |stored| stored.state == state) {
                 return (reading, receipt);
             }
             let worth = Entry::worth(reading.used, check.quota.capacity(), priority);

@@ -35,7 +35,7 @@ impl Table {
         }
         let mut counter = Counter::new(quota, now);
         let (reading, receipt) = update(&mut counter);
-        if receipt.is_some() {
+        if reading.used > 0 {
             self.counters.insert(key.into(), counter);
         }
         (reading, receipt)

@@ -1,110 +1,88 @@
 //! Circuit breakers, so that an outage does not cost every request the timeout.
 //!
-//! There is one for Redis as a whole, and one for each primary of a Cluster. On a ring only Envoy
-//! knows which node has a key, and its health checks take a dead node out.
+//! There is one for each node that the filter can tell from the others. A ring has none, and Envoy's
+//! health checks take a dead node out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::slots::SlotMap;
-use crate::config::{Endpoint, Mode};
+use super::nodes::{Node, Nodes};
 use crate::time::{Instant, Millis};
 
-/// This many calls in a row must fail slowly.
+/// This many calls in a row must find the node unreachable. One that is late is enough, since the
+/// next would only queue behind it.
 const FAILURES_TO_OPEN: u32 = 3;
 const PROBE_INTERVAL: Millis = Millis(250);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Node {
-    /// A standalone Redis; otherwise, whatever keeps a call from being answered at all.
-    Whole,
-    Primary(Endpoint),
-}
 
 struct Breaker {
     failures: u32,
     /// A key that failed. Probes use it to reach the same node.
     key: String,
-    /// Unset while the breaker is closed, and while a probe is out.
+    open_since: Option<Instant>,
+    /// Unset while the breaker is closed, and while a probe is out and not late.
     probe_at: Option<Instant>,
 }
 
+#[derive(Default)]
 pub struct Breakers {
-    mode: Mode,
-    slots: SlotMap,
     /// Only the nodes whose last call failed.
     failing: BTreeMap<Node, Breaker>,
 }
 
 impl Breakers {
-    pub fn new(mode: Mode) -> Self {
-        Self { mode, slots: SlotMap::default(), failing: BTreeMap::new() }
+    /// After a failover or a resharding, a probe would reach another node than the one that failed.
+    pub fn forget_moved(&mut self, nodes: &Nodes) {
+        self.failing.retain(|node, breaker| nodes.of(&breaker.key) == *node);
     }
 
-    pub fn set_slots(&mut self, slots: SlotMap) {
-        self.failing
-            .retain(|node, _| !matches!(node, Node::Primary(primary) if !slots.has(primary)));
-        self.slots = slots;
+    pub fn open_since(&self, node: &Node) -> Option<Instant> {
+        self.failing.get(node)?.open_since
     }
 
-    fn node_of(&self, key: &str) -> Option<Node> {
-        match self.mode {
-            Mode::Standalone => Some(Node::Whole),
-            Mode::Cluster => self.slots.primary_of(key).cloned().map(Node::Primary),
-            Mode::Ring => None,
-        }
-    }
-
-    fn is_open(&self, node: &Node) -> bool {
-        self.failing.get(node).is_some_and(|breaker| breaker.failures >= FAILURES_TO_OPEN)
+    pub fn is_open(&self, node: &Node) -> bool {
+        self.open_since(node).is_some()
     }
 
     pub fn is_any_open(&self) -> bool {
-        self.failing.keys().any(|node| self.is_open(node))
+        self.failing.values().any(|breaker| breaker.open_since.is_some())
     }
 
-    pub fn blocks(&self, key: &str) -> bool {
-        !self.failing.is_empty()
-            && (self.is_open(&Node::Whole)
-                || self.node_of(key).is_some_and(|node| self.is_open(&node)))
+    /// The node has answered a call or a probe in time.
+    pub fn on_success(&mut self, node: &Node) {
+        self.failing.remove(node);
     }
 
-    /// Takes a key of each command of an answered call, and whether that command failed slowly.
-    pub fn record_call(&mut self, commands: &[(&str, bool)], now: Instant) {
-        if self.mode != Mode::Standalone {
-            self.failing.remove(&Node::Whole);
-        }
-        // One stall fails every command of a call, and counts once.
-        let mut counted = BTreeSet::new();
-        for (key, failed) in commands {
-            if (*failed || !self.failing.is_empty())
-                && let Some(node) = self.node_of(key)
-                && counted.insert(node.clone())
-            {
-                self.record(node, key, *failed, now);
-            }
-        }
+    pub fn on_failure(&mut self, node: &Node, key: &str, now: Instant) {
+        self.add_failures(node, key, 1, now);
     }
 
-    pub fn record(&mut self, node: Node, key: &str, failed: bool, now: Instant) {
-        if !failed {
-            self.failing.remove(&node);
+    pub fn on_late(&mut self, node: &Node, key: &str, now: Instant) {
+        self.add_failures(node, key, FAILURES_TO_OPEN, now);
+    }
+
+    fn add_failures(&mut self, node: &Node, key: &str, count: u32, now: Instant) {
+        if *node == Node::Unknown {
             return;
         }
-        let first = || Breaker { failures: 0, key: key.to_owned(), probe_at: None };
-        let breaker = self.failing.entry(node).or_insert_with(first);
-        breaker.failures = breaker.failures.saturating_add(1);
-        if breaker.failures == FAILURES_TO_OPEN {
-            breaker.probe_at = Some(now);
+        let first =
+            || Breaker { failures: 0, key: key.to_owned(), open_since: None, probe_at: None };
+        let breaker = self.failing.entry(node.clone()).or_insert_with(first);
+        breaker.failures = breaker.failures.saturating_add(count);
+        if breaker.failures >= FAILURES_TO_OPEN && breaker.open_since.is_none() {
+            (breaker.open_since, breaker.probe_at) = (Some(now), Some(now));
         }
     }
 
-    pub fn record_probe(&mut self, node: &Node, failed: bool, now: Instant) {
-        if !failed {
-            self.failing.remove(node);
-        } else if self.is_open(node)
-            && let Some(breaker) = self.failing.get_mut(node)
-        {
+    /// A probe has failed, or is late.
+    pub fn on_failed_probe(&mut self, node: &Node, now: Instant) {
+        if let Some(breaker) = self.failing.get_mut(node).filter(|it| it.open_since.is_some()) {
             breaker.probe_at = Some(now + PROBE_INTERVAL);
+        }
+    }
+
+    /// The node has woken, or is only slow. A probe tells which, so the next goes out at once.
+    pub fn on_late_answer(&mut self, node: &Node, now: Instant) {
+        if let Some(probe_at) = self.failing.get_mut(node).and_then(|it| it.probe_at.as_mut()) {
+            *probe_at = now;
         }
     }
 

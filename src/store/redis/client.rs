@@ -3,30 +3,26 @@
 use std::collections::VecDeque;
 use std::task::Poll;
 
-use slab::Slab;
-
-use super::breakers::{Breakers, Node};
+use super::breakers::Breakers;
 use super::command::Command;
 use super::failure::{Cause, Failure};
+use super::lane::Work;
+use super::open_calls::{Batch, OpenCall, OpenCalls};
 use super::outbox::Outbox;
 use super::pacer::Pacer;
 use super::resp::{self, Reply};
+use super::results::{Fetched, Results, Timing};
 use super::script::Script;
-use super::slots::SlotMap;
-use super::wire::ScriptReply;
+use super::slot_reader::SlotReader;
 use crate::config::{Mode, Redis};
 use crate::id::CallId;
-use crate::invariant::Required;
 use crate::policy::Lookup;
 use crate::store::contract::{Grouping, Query, QueryResult, Store, StoreError};
-use crate::store::grant::{Charge, Grant, Issuer, Priority};
+use crate::store::grant::{Charge, Priority};
 use crate::time::{Instant, Millis, Now};
 
-/// Each call takes a connection to the bridge, and Envoy allows 1,024 for all workers by default.
-const MAX_CALLS: usize = 64;
-/// The slot map is read again this long after it was last asked for, or sooner after a failure.
-const SLOTS_LIFE: Millis = Millis::seconds(30);
-const SLOTS_LIFE_AFTER_FAILURE: Millis = Millis(250);
+/// The pause before a command that found no server is sent again.
+const DISCOVERY_PAUSE: Millis = Millis(5);
 
 /// An HTTP call for the host to make.
 #[derive(Debug)]
@@ -36,294 +32,302 @@ pub struct Call {
     pub body: Vec<u8>,
     pub commands: usize,
     pub queries: usize,
+    /// For Envoy. The engine stops waiting much sooner, but wants the reply all the same.
     pub timeout: Millis,
-}
-
-struct Batch {
-    commands: Vec<Command>,
-    with_source: bool,
 }
 
 /// A Redis client without I/O. Work goes in through [`Store`] and [`RedisClient::look_up`], calls
 /// come out of [`RedisClient::next_call`], and their replies go into [`RedisClient::on_reply`].
-/// After either of those two, there may be results, values and failures to take.
+/// After those two, and after [`RedisClient::on_timer`], there may be results to take.
 pub struct RedisClient {
-    mode: Mode,
     key_prefix: String,
     timeout: Millis,
+    transport_timeout: Millis,
     script: Script,
     outbox: Outbox,
     breakers: Breakers,
     pacer: Pacer,
-    /// Commands that got NOSCRIPT, and so did not run. What may have run is never sent again.
-    resends: VecDeque<Vec<Command>>,
-    in_flight: Slab<Batch>,
-    slots_asked: Instant,
-    slots_life: Millis,
-    results: VecDeque<(Query, QueryResult)>,
-    values: Vec<(Lookup, Option<Vec<u8>>)>,
-    failures: Vec<Failure>,
-}
-
-fn grouping_of(mode: Mode) -> Grouping {
-    if mode == Mode::Standalone { Grouping::All } else { Grouping::ByHashTag }
+    slot_reader: SlotReader,
+    /// Commands that did not run, and when to send them. What may have run is never sent again.
+    resends: VecDeque<(Instant, Batch)>,
+    calls: OpenCalls,
+    /// Envoy takes requests a moment before it has found the servers. That is no failure of theirs
+    /// until this time, which is one timeout after the first call.
+    discovery_ends: Option<Instant>,
+    results: Results,
+    is_cut_off: bool,
 }
 
 impl RedisClient {
     pub fn new(settings: &Redis) -> Self {
         Self {
-            mode: settings.mode,
             key_prefix: settings.key_prefix.clone(),
             timeout: settings.timeout,
+            transport_timeout: settings.transport_timeout(),
             script: Script::default(),
-            outbox: Outbox::new(grouping_of(settings.mode)),
-            breakers: Breakers::new(settings.mode),
+            outbox: Outbox::new(settings.mode, settings.timeout),
+            breakers: Breakers::default(),
             pacer: Pacer::new(settings.timeout),
+            slot_reader: SlotReader::default(),
             resends: VecDeque::new(),
-            in_flight: Slab::new(),
-            slots_asked: Instant::default(),
-            slots_life: Millis::ZERO,
-            results: VecDeque::new(),
-            values: Vec::new(),
-            failures: Vec::new(),
+            calls: OpenCalls::new(settings.timeout),
+            discovery_ends: None,
+            results: Results::default(),
+            is_cut_off: false,
         }
     }
 
-    pub fn timeout(&self) -> Millis {
-        self.timeout
+    /// From now on, all queries and lookups fail at once.
+    pub fn cut_off(&mut self) {
+        self.is_cut_off = true;
     }
 
-    /// Whether new work of this priority would be sent. Most calls are kept for normal work.
-    pub fn serves(&self, priority: Priority) -> bool {
-        priority == Priority::Normal || self.in_flight.len() < MAX_CALLS / 4
+    fn is_blocked(&self, key: &str, priority: Priority) -> bool {
+        self.is_cut_off || self.outbox.is_blocked(key, priority, &self.breakers)
     }
 
-    fn lowest_served(&self) -> Priority {
-        if self.serves(Priority::Low) { Priority::Low } else { Priority::Normal }
+    /// Whether the lookup is taken on. If so, [`RedisClient::take_lookups`] gives its result, and
+    /// after [`StoreError::Late`] maybe its value too.
+    pub fn look_up(&mut self, lookup: &Lookup, priority: Priority) -> bool {
+        let is_taken = !self.is_blocked(&lookup.key, priority);
+        if is_taken {
+            self.outbox.push(Work::Lookup(lookup.clone()), priority, &mut self.results);
+        }
+        is_taken
     }
 
-    /// Whether the lookup will be made. If so, [`RedisClient::take_values`] gives its result.
-    pub fn look_up(&mut self, lookup: &Lookup) -> bool {
-        !self.breakers.blocks(&lookup.key) && self.outbox.push_lookup(lookup)
-    }
-
-    /// A value is empty if the key or field has none, and missing if Redis failed.
-    pub fn take_values(&mut self) -> Vec<(Lookup, Option<Vec<u8>>)> {
-        std::mem::take(&mut self.values)
+    pub fn take_lookups(&mut self) -> Vec<Fetched> {
+        std::mem::take(&mut self.results.lookups)
     }
 
     pub fn take_failures(&mut self) -> Vec<Failure> {
-        std::mem::take(&mut self.failures)
+        std::mem::take(&mut self.results.failures)
+    }
+
+    /// How many more charges may stay in Redis because their reply or their refund is lost.
+    pub fn take_unsettled(&mut self) -> u64 {
+        std::mem::take(&mut self.results.unsettled)
     }
 
     pub fn has_open_breaker(&self) -> bool {
         self.breakers.is_any_open()
     }
 
-    pub fn has_calls(&self) -> bool {
-        let has_batch = self.outbox.has_work(self.lowest_served()) && self.paused_until().is_none();
-        !self.resends.is_empty() || (has_batch && self.in_flight.len() < MAX_CALLS)
+    /// Whether there is something to do that waits for no event.
+    pub fn has_work(&self) -> bool {
+        !self.results.lookups.is_empty() || self.results.unsettled > 0 || self.has_batch()
+    }
+
+    fn has_batch(&self) -> bool {
+        self.outbox.has_batch(&self.breakers) && self.paused_until().is_none()
     }
 
     fn paused_until(&self) -> Option<Instant> {
         self.pacer.holds(self.outbox.normal_queries())
     }
 
-    /// When there is next a call to make, even if nothing else happens.
     pub fn next_timer(&self) -> Option<Instant> {
-        self.paused_until().into_iter().chain(self.breakers.next_probe_time()).min()
+        let resend = self.resends.front().map(|(time, _)| *time);
+        [self.calls.next_timer(), self.paused_until(), self.breakers.next_probe_time(), resend]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Whether stopping now would lose nothing but a probe or a slot map.
     pub fn is_idle(&self) -> bool {
-        let is_upkeep = |it: &Command| matches!(it, Command::Probe { .. } | Command::Slots { .. });
-        let mut sent = self.in_flight.iter().flat_map(|(_, batch)| &batch.commands);
-        !self.outbox.has_work(Priority::Low) && self.resends.is_empty() && sent.all(is_upkeep)
+        let mut batches = self.calls.batches().chain(self.resends.iter().map(|(_, batch)| batch));
+        self.outbox.is_empty() && batches.all(|batch| batch.lane.is_none())
     }
 
     pub fn next_call(&mut self, now: Instant) -> Option<Call> {
-        while let Some(query) = self.outbox.take_overdue(now) {
-            self.results.push_back((query, Err(StoreError::Unavailable)));
-        }
+        self.outbox.fail_blocked(&self.breakers, &mut self.results, now);
         self.pacer.on_timer(now);
-        let with_source = !self.resends.is_empty();
-        let commands = self.resends.pop_front().or_else(|| self.next_commands(now))?;
-        let queries = commands.iter().map(|command| command.queries().len()).sum();
+        let batch = self.next_batch(now)?;
+        let queries = batch.commands.iter().map(|command| command.queries().len()).sum();
         let mut body = Vec::with_capacity(256 + 64 * queries);
-        commands.iter().for_each(|command| command.write(&mut body, &self.script, with_source));
-        if commands.iter().any(Command::decides_normal_queries) {
-            self.pacer.on_call(queries, now);
+        batch.commands.iter().for_each(|it| it.write(&mut body, &self.script, batch.with_source));
+        if queries > 0 && batch.priority() == Priority::Normal {
+            self.pacer.on_call(queries);
         }
-        let count = commands.len();
-        let id = CallId(self.in_flight.insert(Batch { commands, with_source }));
-        Some(Call { id, body, commands: count, queries, timeout: self.timeout })
+        self.discovery_ends.get_or_insert(now + self.timeout);
+        let commands = batch.commands.len();
+        let id = self.calls.open(batch, now);
+        Some(Call { id, body, commands, queries, timeout: self.transport_timeout * 2 })
     }
 
-    fn next_commands(&mut self, now: Instant) -> Option<Vec<Command>> {
+    fn next_batch(&mut self, now: Instant) -> Option<Batch> {
+        if let Some((_, batch)) = self.resends.pop_front_if(|(time, _)| *time <= now) {
+            return Some(batch);
+        }
         if let Some((node, key)) = self.breakers.take_probe(now) {
-            return Some(vec![Command::Probe { node, key }]);
+            return Some(Batch::new(None, vec![Command::Probe { node, key }]));
         }
-        let is_in_use = self.has_calls() || self.breakers.is_any_open();
-        if self.mode == Mode::Cluster && is_in_use && now >= self.slots_asked + self.slots_life {
-            (self.slots_asked, self.slots_life) = (now, SLOTS_LIFE);
-            // The key picks the node that answers. Another each time reaches a live one before long.
-            return Some(vec![Command::Slots { key: format!("{}{{{}}}", self.key_prefix, now.0) }]);
+        let has_batch = self.has_batch();
+        if self.outbox.nodes.mode == Mode::Cluster
+            && (has_batch || self.breakers.is_any_open())
+            && let Some(command) = self.slot_reader.take_command(&self.key_prefix, now)
+        {
+            return Some(Batch::new(None, vec![command]));
         }
-        self.has_calls().then(|| self.outbox.take_batch(self.lowest_served()))
+        let batch = has_batch.then(|| self.outbox.take_batch(&self.breakers)).flatten();
+        match &batch {
+            Some(batch) => self.outbox.on_call(batch),
+            None => self.pacer.on_last_call(now),
+        }
+        batch
+    }
+
+    /// Finds the calls for which Redis has had all of its time.
+    pub fn on_timer(&mut self, now: Instant) {
+        while let Some(batch) = self.calls.next_late(now) {
+            self.results.on_late(&batch.commands, batch.priority());
+            self.slot_reader.on_failure();
+            match (&batch.lane, batch.commands.first()) {
+                (None, Some(Command::Probe { node, .. })) => {
+                    self.breakers.on_failed_probe(node, now)
+                }
+                // A breaker affects every request, so a shadow's calls open none.
+                (Some(lane), Some(command)) if lane.priority == Priority::Normal => {
+                    self.breakers.on_late(&lane.node, command.key(), now)
+                }
+                _ => {}
+            }
+            self.outbox.on_late(batch, &mut self.results);
+        }
     }
 
     /// Every call gets exactly one of these.
     pub fn on_reply(&mut self, call: CallId, body: Result<&[u8], &Failure>, now: Instant) {
-        let batch = self.in_flight.try_remove(call.0).required("a reply has a call");
-        let Some(Batch { commands, with_source }) = batch else { return };
-        if self.in_flight.is_empty() {
+        let Some(OpenCall { batch, sent, is_late }) = self.calls.close(call) else { return };
+        if self.calls.are_all_late() {
             self.pacer.on_reply();
         }
-        let mut rest = body;
-        let mut next_reply = |_| {
-            let unread = rest.map_err(Failure::clone)?;
-            let (reply, after) = resp::parse(unread).map_err(|_| Failure::unexpected_reply())?;
-            rest = Ok(after);
-            match reply {
-                Reply::Error(text) => Err(Failure::of_error(text, self.mode)),
-                reply => Ok(reply),
-            }
+        self.outbox.on_reply(&batch, is_late);
+        let replies = split_replies(body, batch.commands.len(), self.outbox.nodes.mode);
+        let is_unanswered = replies.iter().any(is_unanswered);
+        let timing = match now.since(sent) {
+            _ if is_late => Timing::Late,
+            waited if is_unanswered && waited >= self.transport_timeout / 2 => Timing::Stalled,
+            _ => Timing::InTime,
         };
-        let replies: Vec<_> = commands.iter().map(&mut next_reply).collect();
-        self.tell_breakers(&commands, &replies, body.is_ok(), now);
+        self.tell_breakers(&batch, is_unanswered, timing, now);
+        self.complete(batch, replies, timing, now);
+    }
 
-        let mut resend = Vec::new();
-        for (command, reply) in commands.into_iter().zip(replies) {
-            match reply {
-                Err(Failure { cause: Cause::NoScript, .. }) if !with_source => resend.push(command),
-                reply => self.complete(command, reply),
-            }
+    fn tell_breakers(&mut self, batch: &Batch, is_unanswered: bool, timing: Timing, now: Instant) {
+        if is_unanswered {
+            self.slot_reader.on_failure();
         }
-        if !resend.is_empty() {
-            self.resends.push_back(resend);
+        let (node, command) = match (&batch.lane, batch.commands.first()) {
+            (None, Some(command @ Command::Probe { node, .. })) => (node, command),
+            (Some(lane), Some(command)) if lane.priority == Priority::Normal => {
+                (&lane.node, command)
+            }
+            _ => return,
+        };
+        match (timing, is_unanswered) {
+            (Timing::Late, false) => self.breakers.on_late_answer(node, now),
+            (Timing::Late, true) => {}
+            (_, false) => self.breakers.on_success(node),
+            _ if batch.lane.is_none() => self.breakers.on_failed_probe(node, now),
+            (Timing::InTime, true) => self.breakers.on_failure(node, command.key(), now),
+            (Timing::Stalled, true) => {}
         }
     }
 
-    /// `answered` says that the bridge gave a reply for each command, even if those are errors.
-    fn tell_breakers(
+    fn complete(&mut self, batch: Batch, replies: Vec<Answer>, timing: Timing, now: Instant) {
+        let priority = batch.priority();
+        let mut resend = Batch { commands: Vec::new(), ..batch };
+        let (had_source, mut pause) = (resend.with_source, Millis::ZERO);
+        let is_discovering = self.discovery_ends.is_some_and(|end| now < end);
+        for (command, reply) in batch.commands.into_iter().zip(replies) {
+            let is_wanted = timing != Timing::Late || matches!(command, Command::Refund(_));
+            match reply.as_ref().err().map(|failure| failure.cause) {
+                Some(Cause::NoScript) if !had_source && is_wanted => resend.with_source = true,
+                Some(Cause::NoHost) if is_discovering && is_wanted => pause = DISCOVERY_PAUSE,
+                Some(Cause::NoScript) if !had_source => {
+                    self.results.drop_unrun(command);
+                    continue;
+                }
+                _ => {
+                    self.complete_command(command, reply, priority, timing);
+                    continue;
+                }
+            }
+            resend.commands.push(command);
+        }
+        if !resend.commands.is_empty() {
+            self.outbox.on_call(&resend);
+            self.resends.push_back((now + pause, resend));
+        }
+    }
+
+    fn complete_command(
         &mut self,
-        commands: &[Command],
-        replies: &[Result<Reply, Failure>],
-        answered: bool,
-        now: Instant,
+        command: Command,
+        reply: Answer,
+        priority: Priority,
+        timing: Timing,
     ) {
-        let mut decisions = Vec::new();
-        for (command, reply) in commands.iter().zip(replies) {
-            let failed = reply.as_ref().is_err_and(|failure| failure.cause.is_slow());
-            if failed {
-                self.slots_life = SLOTS_LIFE_AFTER_FAILURE;
-            }
-            match command {
-                // The probe's key may be on a dead shard, which has a breaker of its own. Any
-                // answer shows that the way to the others works.
-                Command::Probe { node: Node::Whole, .. }
-                    if answered && self.mode != Mode::Standalone =>
-                {
-                    self.breakers.record_probe(&Node::Whole, false, now);
-                }
-                Command::Probe { node, .. } => self.breakers.record_probe(node, failed, now),
-                _ if command.decides_normal_queries() => decisions.push((command.key(), failed)),
-                _ => {}
-            }
-        }
-        match decisions.first() {
-            Some(_) if answered => self.breakers.record_call(&decisions, now),
-            Some((key, failed)) => self.breakers.record(Node::Whole, key, *failed, now),
-            None => {}
-        }
-    }
-
-    fn complete(&mut self, command: Command, reply: Result<Reply, Failure>) {
-        let failure = match command {
-            Command::Decide(queries) => self.complete_queries(queries, reply),
-            Command::Lookup(lookup) => self.complete_lookup(lookup, reply),
-            Command::Slots { .. } => {
-                match reply.as_ref().ok().and_then(SlotMap::new) {
-                    Some(slots) => self.breakers.set_slots(slots),
-                    None => self.slots_life = SLOTS_LIFE_AFTER_FAILURE,
-                }
-                None
-            }
-            Command::Refund(_) | Command::Probe { .. } => reply.err(),
+        let Command::Slots { .. } = command else {
+            return self.results.on_reply(command, reply, priority, timing);
         };
-        self.failures.extend(failure);
-    }
-
-    fn complete_queries(
-        &mut self,
-        queries: Vec<Query>,
-        reply: Result<Reply, Failure>,
-    ) -> Option<Failure> {
-        let mut reply =
-            reply.and_then(|it| ScriptReply::new(&it).ok_or_else(Failure::unexpected_reply));
-        for query in queries {
-            let found = reply.as_mut().ok().and_then(|reply| reply.next_request(query.checks()));
-            let result = match (found, &reply) {
-                (Some(found), _) => {
-                    Ok(Grant::issue(query.checks(), found, query.priority, Issuer::Redis))
-                }
-                (None, Err(Failure { cause: Cause::Moving, .. })) => Err(StoreError::TryAgain),
-                (None, _) => {
-                    reply = reply.and(Err(Failure::unexpected_reply()));
-                    Err(StoreError::Unavailable)
-                }
-            };
-            self.results.push_back((query, result));
-        }
-        reply.err()
-    }
-
-    /// A key that holds the wrong thing has no value, and the operator is told.
-    fn complete_lookup(
-        &mut self,
-        lookup: Lookup,
-        reply: Result<Reply, Failure>,
-    ) -> Option<Failure> {
-        let value = reply.and_then(|reply| match reply {
-            Reply::Bytes(value) if value.len() > Lookup::MAX_BYTES => {
-                Err(Failure::new(Cause::WrongType, "a value for a lookup is longer than 256 bytes"))
+        match self.slot_reader.on_reply(reply) {
+            Ok(slots) => {
+                self.outbox.set_slots(slots, &mut self.results);
+                self.breakers.forget_moved(&self.outbox.nodes);
             }
-            Reply::Bytes(value) => Ok(value.to_vec()),
-            _ => Ok(Vec::new()),
-        });
-        let (value, failure) = match value {
-            Ok(value) => (Some(value), None),
-            Err(failure) => ((failure.cause == Cause::WrongType).then(Vec::new), Some(failure)),
-        };
-        self.values.push((lookup, value));
-        failure
+            Err(failure) => self.results.failures.push(failure),
+        }
     }
+}
+
+type Answer<'a> = Result<Reply<'a>, Failure>;
+
+fn is_unanswered(reply: &Answer) -> bool {
+    reply.as_ref().is_err_and(|failure| failure.cause.is_silence())
+}
+
+/// One for each of a call's commands.
+fn split_replies<'a>(
+    body: Result<&'a [u8], &Failure>,
+    count: usize,
+    mode: Mode,
+) -> Vec<Answer<'a>> {
+    let mut rest = body;
+    let next_reply = |_| {
+        let unread = rest.map_err(Failure::clone)?;
+        let (reply, after) = resp::parse(unread).map_err(|_| Failure::unexpected_reply())?;
+        rest = Ok(after);
+        match reply {
+            Reply::Error(text) => Err(Failure::of_error(text, mode)),
+            reply => Ok(reply),
+        }
+    };
+    (0..count).map(next_reply).collect()
 }
 
 impl Store for RedisClient {
     fn grouping(&self) -> Grouping {
-        grouping_of(self.mode)
-    }
-
-    fn deadline(&self, arrived: Instant) -> Instant {
-        arrived + self.timeout
+        self.outbox.nodes.grouping()
     }
 
     fn decide(&mut self, query: Query, _: Now) -> Poll<QueryResult> {
-        if query.checks().first().is_some_and(|check| self.breakers.blocks(check.key.as_str())) {
+        let priority = query.priority;
+        if self.is_blocked(query.key(), priority) {
             return Poll::Ready(Err(StoreError::Unavailable));
         }
-        self.outbox.push_query(query);
+        self.outbox.push(Work::Query(query), priority, &mut self.results);
         Poll::Pending
     }
 
     fn take_result(&mut self) -> Option<(Query, QueryResult)> {
-        self.results.pop_front()
+        self.results.queries.pop_front()
     }
 
     fn refund(&mut self, charge: Charge) {
-        if !self.breakers.blocks(charge.check.key.as_str()) {
-            self.outbox.push_refund(charge);
-        }
+        let priority = charge.priority;
+        self.outbox.push(Work::Refund(charge), priority, &mut self.results);
     }
 }

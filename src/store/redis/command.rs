@@ -1,16 +1,15 @@
 //! One Redis command of a call.
 
-use super::breakers::Node;
+use super::nodes::Node;
 use super::resp::write_command;
 use super::script::Script;
 use super::wire::{Operation, ScriptCall};
 use crate::invariant::Required;
 use crate::policy::Lookup;
 use crate::store::contract::Query;
-use crate::store::grant::{Charge, Priority};
+use crate::store::grant::Charge;
 
-/// redis_proxy passes on no `CLUSTER` command, but it does pass on a script.
-const READ_SLOTS: &[u8] = b"return redis.call('CLUSTER','SLOTS')";
+const READ_SLOTS: &[u8] = include_bytes!("../../../lua/slots.lua");
 
 pub enum Command {
     /// Queries of one group, in one run of the script.
@@ -44,16 +43,19 @@ impl Command {
         if let Self::Decide(queries) = self { queries } else { &[] }
     }
 
-    /// Only such commands pace calls and open breakers, which affect every request.
-    pub fn decides_normal_queries(&self) -> bool {
-        self.queries().iter().any(|query| query.priority == Priority::Normal)
+    /// Roughly what it costs Redis, in checks.
+    pub fn work(&self) -> usize {
+        match self {
+            Self::Decide(queries) => queries.iter().map(|query| query.group.len()).sum(),
+            Self::Refund(charges) => charges.len(),
+            Self::Lookup(_) | Self::Probe { .. } | Self::Slots { .. } => 1,
+        }
     }
 
     pub fn write(&self, out: &mut Vec<u8>, script: &Script, with_source: bool) {
         match self {
             Self::Decide(queries) => {
-                let checks = queries.iter().map(|query| query.group.len()).sum();
-                let mut call = ScriptCall::new(Operation::Decide, checks);
+                let mut call = ScriptCall::new(Operation::Decide, self.work());
                 queries.iter().for_each(|query| call.add_request(query.checks(), query.charge));
                 call.write(out, script, with_source);
             }

@@ -6,7 +6,7 @@ use crate::config::Mode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
-    /// The bridge did not answer in time. The commands may have run.
+    /// No reply came in time. The commands may have run.
     Timeout,
     /// Redis did not answer redis_proxy. The command may have run.
     Unreachable,
@@ -24,11 +24,13 @@ pub enum Cause {
     NoScript,
     WrongType,
     Overload,
+    /// The server will not say which node has which slot.
+    SlotMap,
     Unexpected,
 }
 
 impl Cause {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Timeout,
         Self::Unreachable,
         Self::NoHost,
@@ -43,6 +45,7 @@ impl Cause {
         Self::NoScript,
         Self::WrongType,
         Self::Overload,
+        Self::SlotMap,
         Self::Unexpected,
     ];
 
@@ -68,9 +71,16 @@ impl Cause {
         }
     }
 
-    /// Whether such a failure can cost a request its timeout. Only these open a breaker.
-    pub fn is_slow(self) -> bool {
+    /// Whether Redis was asked and said nothing. Only that can cost a request its timeout, so only
+    /// that opens a breaker.
+    pub fn is_silence(self) -> bool {
         matches!(self, Self::Timeout | Self::Unreachable)
+    }
+
+    /// Whether a script may have run, in whole or in part. Redis reports the other causes before it
+    /// starts one.
+    pub fn may_have_run(self) -> bool {
+        self.is_silence() || matches!(self, Self::Bridge | Self::Permission | Self::Unexpected)
     }
 
     /// The `cause` label of the metric.
@@ -82,11 +92,12 @@ impl Cause {
         match self {
             Self::Timeout => (
                 "timeout",
-                "check Envoy's load, and that redis_proxy's op_timeout is at most half of redis.timeout",
+                "check that Redis is up and answers within redis.timeout, or raise that",
             ),
             Self::Unreachable => (
                 "unreachable",
-                "check that Redis is up and answers within half of redis.timeout, and the TLS settings",
+                "check that Redis is up, the TLS settings, and that redis_proxy's op_timeout is as \
+                 `slidegate render` writes it",
             ),
             Self::NoHost => (
                 "no_host",
@@ -121,12 +132,19 @@ impl Cause {
             Self::NoScript => {
                 ("no_script", "check that nothing between Envoy and Redis blocks EVAL")
             }
-            Self::WrongType => {
-                ("wrong_type", "the key holds another type; delete it, or change redis.key_prefix")
-            }
-            Self::Overload => {
-                ("overload", "too many requests are waiting; add workers or lower redis.timeout")
-            }
+            Self::WrongType => (
+                "wrong_type",
+                "delete the key with DEL, or change redis.key_prefix if others use it",
+            ),
+            Self::Overload => (
+                "overload",
+                "too many requests are waiting, so the rest get 503; add workers or Envoys",
+            ),
+            Self::SlotMap => (
+                "slot_map",
+                "grant the ACL user +cluster|slots, or upgrade the server; until then calls are \
+                 smaller, and no node has a circuit breaker",
+            ),
             Self::Unexpected => ("unexpected", "check that this is Redis 7.0 or later, or Valkey"),
         }
     }
@@ -140,12 +158,19 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(cause: Cause, detail: &str) -> Self {
-        Self { cause, detail: detail.chars().take(200).collect() }
+        Self { cause, detail: detail.chars().take(600).collect() }
     }
 
     pub fn of_error(text: &[u8], mode: Mode) -> Self {
         let text = String::from_utf8_lossy(text);
         Self::new(Cause::of_error(&text, mode), &text)
+    }
+
+    pub fn damaged_counter(key: &str) -> Self {
+        Self::new(
+            Cause::WrongType,
+            &format!("{key} is not a counter, so on_error decides its client"),
+        )
     }
 
     pub fn unexpected_reply() -> Self {

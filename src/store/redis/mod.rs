@@ -4,17 +4,24 @@ mod breakers;
 mod client;
 mod command;
 mod failure;
+mod lane;
+mod listening;
+mod nodes;
+mod open_calls;
 mod outbox;
 mod pacer;
 pub mod resp;
+mod results;
 mod script;
+mod slot_reader;
 mod slots;
 mod wire;
 
 pub use client::{Call, RedisClient};
 pub use failure::{Cause, Failure};
+pub use results::Fetched;
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
     script::Script,
-    wire::{Operation, ScriptCall, ScriptReply},
+    wire::{Decided, Operation, ScriptCall, ScriptReply},
 };

@@ -1,133 +1,125 @@
-//! Work that waits for a call, and how it is cut into batches.
+//! Work that waits for a call, in a lane for each node and priority.
 //!
-//! Replies come in order, so a batch is as slow as its slowest node. Lookups and queries of low
-//! priority therefore never share one with the queries that requests wait for.
+//! Replies come in order, so a call is as slow as its slowest node. A call therefore has the work of
+//! one lane only, and a frozen node or a shadow policy holds up nothing else.
 
-use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
-use super::command::Command;
-use crate::policy::Lookup;
-use crate::store::contract::{Grouping, Query};
-use crate::store::grant::{Charge, Priority};
-use crate::time::Instant;
+use super::breakers::Breakers;
+use super::lane::{Lane, Limits, Work};
+use super::nodes::{Node, Nodes};
+use super::open_calls::{Batch, LaneId};
+use super::results::Results;
+use super::slots::SlotMap;
+use crate::config::Mode;
+use crate::invariant::Required;
+use crate::store::contract::StoreError;
+use crate::store::grant::Priority;
+use crate::time::{Instant, Millis};
 
-/// Bounds the time for which one script call holds Redis.
-const MAX_BATCH: usize = 128;
-const MAX_QUEUED: usize = 20_000;
+/// Refunds wait this long for a node whose breaker is open.
+const REFUND_PATIENCE: Millis = Millis::seconds(10);
 
 pub struct Outbox {
-    grouping: Grouping,
-    queries: VecDeque<Query>,
-    low_queries: VecDeque<Query>,
-    refunds: VecDeque<Charge>,
-    lookups: VecDeque<Lookup>,
+    pub nodes: Nodes,
+    timeout: Millis,
+    /// Those of normal priority come first.
+    lanes: BTreeMap<LaneId, Lane>,
 }
 
 impl Outbox {
-    pub fn new(grouping: Grouping) -> Self {
-        let (queries, low_queries, refunds, lookups) = Default::default();
-        Self { grouping, queries, low_queries, refunds, lookups }
+    pub fn new(mode: Mode, timeout: Millis) -> Self {
+        Self { nodes: Nodes::new(mode), timeout, lanes: BTreeMap::new() }
     }
 
-    /// These need no cap here, since the engine caps the requests that wait.
-    pub fn push_query(&mut self, query: Query) {
-        match query.priority {
-            Priority::Normal => self.queries.push_back(query),
-            Priority::Low => self.low_queries.push_back(query),
+    pub fn push(&mut self, work: Work, priority: Priority, results: &mut Results) {
+        let id = LaneId { priority, node: self.nodes.of(work.key()) };
+        let new_lane = || Lane::new(Limits::new(self.timeout, priority));
+        if let Some(excess) = self.lanes.entry(id).or_insert_with(new_lane).push(work) {
+            results.fail(excess, priority, StoreError::Overloaded);
         }
     }
 
-    pub fn push_refund(&mut self, charge: Charge) {
-        if self.refunds.len() < MAX_QUEUED {
-            self.refunds.push_back(charge);
+    /// Moves what waits to the node that has its key now.
+    pub fn set_slots(&mut self, slots: SlotMap, results: &mut Results) {
+        self.nodes.set_slots(slots);
+        let mut waiting = Vec::new();
+        for (id, lane) in &mut self.lanes {
+            waiting.extend(lane.take_refunds().map(|work| (work, id.priority)));
+            waiting.extend(lane.take_awaited().map(|work| (work, id.priority)));
         }
+        self.lanes.retain(|_, lane| lane.has_calls());
+        waiting.into_iter().for_each(|(work, priority)| self.push(work, priority, results));
     }
 
-    pub fn push_lookup(&mut self, lookup: &Lookup) -> bool {
-        let has_room = self.lookups.len() < MAX_QUEUED;
-        if has_room {
-            self.lookups.push_back(lookup.clone());
-        }
-        has_room
+    fn lane_of(&mut self, batch: &Batch) -> Option<&mut Lane> {
+        self.lanes.get_mut(batch.lane.as_ref()?).required("a lane outlasts its calls")
     }
 
-    /// Whether there is work of this priority or higher.
-    pub fn has_work(&self, down_to: Priority) -> bool {
-        !self.queries.is_empty()
-            || !self.refunds.is_empty()
-            || !self.lookups.is_empty()
-            || (down_to == Priority::Low && !self.low_queries.is_empty())
+    pub fn on_call(&mut self, batch: &Batch) {
+        self.lane_of(batch).into_iter().for_each(|lane| lane.on_call(batch.work()));
+    }
+
+    /// What found no room behind the late call has waited for it, and must not wait as long again.
+    pub fn on_late(&mut self, batch: &Batch, results: &mut Results) {
+        let Some(lane) = self.lane_of(batch) else { return };
+        if !lane.has_room() {
+            let fail = |work| results.fail(work, batch.priority(), StoreError::Late);
+            lane.take_awaited().for_each(fail);
+        }
+        lane.on_late(batch.work());
+    }
+
+    pub fn on_reply(&mut self, batch: &Batch, is_late: bool) {
+        self.lane_of(batch).into_iter().for_each(|lane| lane.on_reply(batch.work(), is_late));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.lanes.values().any(Lane::has_work)
     }
 
     pub fn normal_queries(&self) -> usize {
-        self.queries.len()
+        let normal = self.lanes.iter().take_while(|(id, _)| id.priority == Priority::Normal);
+        normal.map(|(_, lane)| lane.queries()).sum()
     }
 
-    /// The oldest query whose request has stopped waiting. Sending it would only make a charge
-    /// that has to be refunded.
-    pub fn take_overdue(&mut self, now: Instant) -> Option<Query> {
-        let is_overdue = |query: &mut Query| query.deadline <= now;
-        self.queries.pop_front_if(is_overdue).or_else(|| self.low_queries.pop_front_if(is_overdue))
+    pub fn has_batch(&self, breakers: &Breakers) -> bool {
+        self.lanes.iter().any(|(id, lane)| can_send(id, lane, breakers))
     }
 
-    pub fn take_batch(&mut self, down_to: Priority) -> Vec<Command> {
-        if !self.lookups.is_empty() {
-            return take(&mut self.lookups, |_| 1).into_iter().map(Command::Lookup).collect();
+    pub fn take_batch(&mut self, breakers: &Breakers) -> Option<Batch> {
+        let (id, lane) = self.lanes.iter_mut().find(|(id, lane)| can_send(id, lane, breakers))?;
+        // Where the node is not known, each group gets a call of its own: on a Cluster, because
+        // that lasts only until the slot map is in, and on a ring once a node seems frozen.
+        let is_apart =
+            id.node == Node::Unknown && (self.nodes.mode == Mode::Cluster || lane.has_late_calls());
+        Some(Batch::new(Some(id.clone()), lane.take_batch(self.nodes.grouping(), is_apart)))
+    }
+
+    /// Whether work for this key would only fail.
+    pub fn is_blocked(&self, key: &str, priority: Priority, breakers: &Breakers) -> bool {
+        let is_in_trouble = breakers.is_any_open() || self.lanes.values().any(Lane::is_clogged);
+        is_in_trouble && {
+            let id = LaneId { priority, node: self.nodes.of(key) };
+            breakers.is_open(&id.node) || self.lanes.get(&id).is_some_and(Lane::is_clogged)
         }
-        // Refunds go first, so that the queries behind them find the room.
-        let mut commands = self.take_refunds();
-        let is_lows_turn =
-            down_to == Priority::Low && commands.is_empty() && self.queries.is_empty();
-        let lane = if is_lows_turn { &mut self.low_queries } else { &mut self.queries };
-        let mut queries = take(lane, |query| query.group.len().div_ceil(4));
-        let grouping = self.grouping;
-        let order = |one: &Query, other: &Query| {
-            let [one, other] =
-                [one, other].map(|it| it.checks().first().map(|it| grouping.group_of(it)));
-            one.cmp(&other)
-        };
-        queries.sort_by(order);
-        commands.extend(runs(queries, |one, other| order(one, other).is_eq()).map(Command::Decide));
-        commands
     }
 
-    fn take_refunds(&mut self) -> Vec<Command> {
-        let mut refunds = take(&mut self.refunds, |_| 1);
-        // A leaky bucket takes back only its last charge, so the latest goes first.
-        refunds.sort_by(|one, other| {
-            let [one, other] = [one, other].map(|it| (it.check.key.as_str(), Reverse(it.receipt)));
-            one.cmp(&other)
-        });
-        // While a hash slot moves, a script on one key is redirected, but one on several gets
-        // TRYAGAIN. A refund is not retried, so each key gets a script of its own.
-        let is_one_node = self.grouping == Grouping::All;
-        runs(refunds, |one, other| is_one_node || one.check.key == other.check.key)
-            .map(Command::Refund)
-            .collect()
+    /// Fails what waits in a lane that has since become blocked.
+    pub fn fail_blocked(&mut self, breakers: &Breakers, results: &mut Results, now: Instant) {
+        for (id, lane) in &mut self.lanes {
+            let open_since = breakers.open_since(&id.node);
+            let mut fail = |work| results.fail(work, id.priority, StoreError::Unavailable);
+            if open_since.is_some() || lane.is_clogged() {
+                lane.take_awaited().for_each(&mut fail);
+            }
+            if open_since.is_some_and(|since| now >= since + REFUND_PATIENCE) {
+                lane.take_refunds().for_each(fail);
+            }
+        }
     }
 }
 
-/// Takes from the front until the batch is full.
-fn take<T>(queue: &mut VecDeque<T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
-    let mut total = 0;
-    let fits = |item: &&T| {
-        let has_room = total < MAX_BATCH;
-        total += weight(item);
-        has_room
-    };
-    let count = queue.iter().take_while(fits).count();
-    queue.drain(..count).collect()
-}
-
-/// Cuts a list wherever two neighbours do not belong together.
-fn runs<T>(mut items: Vec<T>, together: impl Fn(&T, &T) -> bool) -> impl Iterator<Item = Vec<T>> {
-    std::iter::from_fn(move || {
-        let length = items.chunk_by(&together).next_back()?.len();
-        Some(if length == items.len() {
-            std::mem::take(&mut items)
-        } else {
-            items.split_off(items.len() - length)
-        })
-    })
+fn can_send(id: &LaneId, lane: &Lane, breakers: &Breakers) -> bool {
+    lane.has_work() && lane.has_room() && !lane.is_clogged() && !breakers.is_open(&id.node)
 }

@@ -14,17 +14,26 @@ const MAX_PAUSE: Millis = Millis(5);
 
 pub struct Pacer {
     pause: Millis,
+    /// In the calls that are going out together, one for each node.
+    requests: usize,
     paused_until: Option<Instant>,
 }
 
 impl Pacer {
     pub fn new(timeout: Millis) -> Self {
-        Self { pause: MAX_PAUSE.min(timeout / 20), paused_until: None }
+        Self { pause: MAX_PAUSE.min(timeout / 20), requests: 0, paused_until: None }
     }
 
-    pub fn on_call(&mut self, requests: usize, now: Instant) {
-        self.paused_until =
-            (requests >= BUSY && self.pause > Millis::ZERO).then_some(now + self.pause);
+    pub fn on_call(&mut self, requests: usize) {
+        self.requests += requests;
+        self.paused_until = None;
+    }
+
+    /// All that could be sent has been.
+    pub fn on_last_call(&mut self, now: Instant) {
+        if std::mem::take(&mut self.requests) >= BUSY && self.pause > Millis::ZERO {
+            self.paused_until = Some(now + self.pause);
+        }
     }
 
     pub fn on_reply(&mut self) {

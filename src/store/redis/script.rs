@@ -4,7 +4,8 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../lua/", $name, ".lua")))),*] };
 }
 
-const MODULES: [(&str, &str); 8] = modules![
+const MODULES: [(&str, &str); 9] = modules![
+    "stored",
     "decide",
     "refund",
     "calendar",

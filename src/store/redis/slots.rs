@@ -1,13 +1,14 @@
 //! Which node of a Redis Cluster has which key.
 
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 use super::resp::Reply;
 use crate::canonical::split_once;
 use crate::config::Endpoint;
 
 #[derive(Debug, Default)]
-pub struct SlotMap(Vec<(RangeInclusive<i64>, Endpoint)>);
+pub struct SlotMap(Vec<(RangeInclusive<i64>, Rc<Endpoint>)>);
 
 impl SlotMap {
     /// Reads the reply to `CLUSTER SLOTS`.
@@ -18,19 +19,15 @@ impl SlotMap {
         Some(Self(ranges))
     }
 
-    pub fn primary_of(&self, key: &str) -> Option<&Endpoint> {
+    pub fn primary_of(&self, key: &str) -> Option<&Rc<Endpoint>> {
         let slot = slot(key.as_bytes());
         let (slots, primary) =
             self.0.get(self.0.partition_point(|(slots, _)| *slots.end() < slot))?;
         slots.contains(&slot).then_some(primary)
     }
-
-    pub fn has(&self, node: &Endpoint) -> bool {
-        self.0.iter().any(|(_, primary)| primary == node)
-    }
 }
 
-fn range(row: &Reply) -> Option<(RangeInclusive<i64>, Endpoint)> {
+fn range(row: &Reply) -> Option<(RangeInclusive<i64>, Rc<Endpoint>)> {
     let Reply::Array(row) = row else { return None };
     let [Reply::Integer(first), Reply::Integer(last), Reply::Array(primary), ..] = row.as_slice()
     else {
@@ -43,10 +40,10 @@ fn range(row: &Reply) -> Option<(RangeInclusive<i64>, Endpoint)> {
         [Reply::Nil, Reply::Integer(port), ..] => (String::new(), port),
         _ => return None,
     };
-    Some((*first..=*last, Endpoint { host, port: (*port).try_into().ok()? }))
+    Some((*first..=*last, Endpoint { host, port: (*port).try_into().ok()? }.into()))
 }
 
-fn slot(key: &[u8]) -> i64 {
+pub fn slot(key: &[u8]) -> i64 {
     let hashed = match split_once(key, b'{').1.map(|rest| split_once(rest, b'}')) {
         Some((tag, Some(_))) if !tag.is_empty() => tag,
         _ => key,

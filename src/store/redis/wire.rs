@@ -9,6 +9,9 @@ use crate::algorithm::{Algorithm, Fit, Quota, Reading, Receipt};
 use crate::policy::Check;
 use crate::time::{Millis, Timestamp};
 
+/// Lua counts exactly up to here.
+const MAX_NUMBER: u64 = 1 << 53;
+
 #[derive(Clone, Copy)]
 pub enum Operation {
     Decide = 1,
@@ -87,6 +90,13 @@ fn quota_numbers(quota: &Quota) -> [u64; 5] {
     [algorithm, quota.limit, quota.period.0, quota.capacity(), calendar]
 }
 
+/// What the script made of one request.
+pub enum Decided<'a> {
+    Read(Vec<(Reading, Option<Receipt>)>),
+    /// This check's key holds something else than a counter, so nothing was charged.
+    Damaged(&'a Check),
+}
+
 /// The script's reply, read in the order in which the requests were added.
 pub struct ScriptReply<'a>(&'a [u8]);
 
@@ -98,12 +108,17 @@ impl<'a> ScriptReply<'a> {
     }
 
     fn number(&mut self) -> Option<u64> {
-        rmp::decode::read_int(&mut self.0).ok()
+        rmp::decode::read_int(&mut self.0).ok().filter(|number| *number <= MAX_NUMBER)
     }
 
-    pub fn next_request(&mut self, checks: &[Check]) -> Option<Vec<(Reading, Option<Receipt>)>> {
-        let charged = self.number()? == 1;
-        checks.iter().map(|check| self.next_reading(check, charged)).collect()
+    pub fn next_request<'c>(&mut self, checks: &'c [Check]) -> Option<Decided<'c>> {
+        let charged = match self.number()? {
+            0 => false,
+            1 => true,
+            _ => return checks.get(usize::try_from(self.number()?).ok()?).map(Decided::Damaged),
+        };
+        let readings = checks.iter().map(|check| self.next_reading(check, charged));
+        readings.collect::<Option<_>>().map(Decided::Read)
     }
 
     fn next_reading(&mut self, check: &Check, charged: bool) -> Option<(Reading, Option<Receipt>)> {

@@ -38,7 +38,6 @@ impl Subject {
             group: 0..checks.len(),
             charge,
             priority: Priority::Normal,
-            deadline: store.deadline(NOW.steady),
         };
         let mut results = Vec::new();
         if let Poll::Ready(result) = store.decide(query, NOW) {

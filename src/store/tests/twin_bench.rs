@@ -9,7 +9,7 @@ use crate::policy::Check;
 use crate::store::Priority;
 use crate::store::memory::{Counters, Update};
 use crate::store::redis::resp::{self, Reply};
-use crate::store::redis::{Operation, Script, ScriptCall, ScriptReply};
+use crate::store::redis::{Decided, Operation, Script, ScriptCall, ScriptReply};
 use crate::testing::Redis;
 use crate::time::Timestamp;
 
@@ -34,9 +34,7 @@ impl Counters for Twin {
     ) -> (Reading, Option<Receipt>) {
         let stored = self.0.remove(check.key.as_str()).map(|counter| {
             // Through its stored form, as in Envoy.
-            let mut numbers = Vec::new();
-            counter.to_numbers(|number| numbers.push(number));
-            Counter::from_numbers(&check.quota, numbers.into_iter()).unwrap()
+            Counter::from_bytes(&check.quota, &counter.to_bytes()).unwrap()
         });
         let existed = stored.is_some();
         let mut counter = stored.unwrap_or_else(|| Counter::new(&check.quota, now));
@@ -112,7 +110,9 @@ impl Bench {
         let packed = self.run(&call);
         let mut readings = ScriptReply::new(&Reply::Bytes(&packed)).unwrap();
         let compare = |(checks, charge): &(Vec<Check>, bool)| {
-            let from_lua = readings.next_request(checks).unwrap();
+            let Some(Decided::Read(from_lua)) = readings.next_request(checks) else {
+                panic!("no readings for {checks:?}");
+            };
             let from_rust = self.twin.decide(
                 &checks.iter().collect::<Vec<_>>(),
                 *charge,

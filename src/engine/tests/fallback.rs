@@ -1,0 +1,111 @@
+//! What `on_error: local` goes on from, and a key that is not a counter.
+
+use super::host::{Host, PASSED, document};
+use crate::engine::Event;
+use crate::testing::{assert_contains, send};
+
+const TEN_AN_HOUR: [&str; 4] = [
+    "{ segment: [user], limit: 10, period: 1h }",
+    "{ segment: [user], limit: 10, period: 1h, algorithm: fixed_window }",
+    "{ segment: [user], limit: 10, calendar: year }",
+    "{ segment: [user], limit: 10, period: 1h, algorithm: token_bucket }",
+];
+
+fn admitted_in_outage(host: &mut Host, user: &str) -> usize {
+    (0..20).filter(|_| host.status_in_outage(user) == 200).count()
+}
+
+#[test]
+fn any_worker_admits_only_what_was_left() {
+    for rule in TEN_AN_HOUR {
+        let mut host = Host::new(&document("", rule));
+        for (user, used) in [("a", 10), ("b", 4)] {
+            (0..used).for_each(|_| assert_eq!(host.status(user), 200));
+        }
+        host.change_worker();
+        assert_eq!(
+            ["a", "b", "c"].map(|it| admitted_in_outage(&mut host, it)),
+            [0, 6, 10],
+            "{rule}"
+        );
+    }
+}
+
+#[test]
+fn a_used_up_client_is_refused_until_the_time_that_redis_gave() {
+    for (rule, seconds) in [(TEN_AN_HOUR[0], 3600), (TEN_AN_HOUR[1], 3600), (TEN_AN_HOUR[3], 360)] {
+        let mut host = Host::new(&document("", rule));
+        (0..11).for_each(|_| _ = host.status("a"));
+        // Redis's clock is real, and has moved a little.
+        host.pass(1000 * (seconds - 60));
+        assert_eq!(host.status_in_outage("a"), 429, "{rule}");
+        host.pass(60_000);
+        assert_eq!(host.status_in_outage("a"), 200, "{rule}");
+    }
+}
+
+#[test]
+fn refunds_and_resets_are_followed_too() {
+    let mut host = Host::new(&document("", &TEN_AN_HOUR[0].replace("1h", "1h, refund_on: 2xx")));
+    let streams = [(); 10].map(|()| host.served("a"));
+    streams[..3].iter().for_each(|stream| host.respond(*stream, 200));
+    (0..10).for_each(|_| _ = host.status("b"));
+    host.redis.run("DEL ratelimit:{b}:v1:p.user:sw");
+    host.pass(1);
+    host.status("b");
+    assert_eq!(["a", "b"].map(|user| admitted_in_outage(&mut host, user)), [3, 9]);
+}
+
+#[test]
+fn a_reading_that_comes_out_of_order_lowers_nothing() {
+    let mut host = Host::new(&document("", TEN_AN_HOUR[0]));
+    host.request("a");
+    let call = host.call();
+    let replies = send(&call, &host.redis);
+    host.pass(1);
+    (0..9).for_each(|_| _ = host.status("a"));
+    host.pass(1);
+    host.handle(Event::Reply(call.id, Ok(replies)));
+    assert_eq!(admitted_in_outage(&mut host, "a"), 0);
+}
+
+#[test]
+fn a_second_outage_does_not_give_the_same_room_again() {
+    let mut host = Host::new(&document("", TEN_AN_HOUR[0]));
+    let admitted = [(); 2].map(|()| {
+        host.pass(2000);
+        assert_eq!(host.status("a"), 200);
+        admitted_in_outage(&mut host, "a")
+    });
+    assert_eq!(admitted, [9, 0]);
+}
+
+#[test]
+fn of_a_large_limit_less_than_a_hundredth_is_missed() {
+    let mut host = Host::new(&document("", &TEN_AN_HOUR[0].replace("10,", "1000,")));
+    let known = [9, 1].map(|more| {
+        (0..more).for_each(|_| _ = host.status("a"));
+        host.used_locally("a")
+    });
+    assert_eq!(known, [1, 10]);
+}
+
+#[test]
+fn a_key_that_is_not_a_counter_fails_only_its_own_client_and_the_log_names_it() {
+    for rule in TEN_AN_HOUR {
+        let mut host = Host::new(&document("on_error: deny", rule));
+        host.served("a");
+        let key = host.redis.keys().remove(0);
+        for damage in ["SET # 0", "RPUSH # x", "ZADD # 1 x", "SET # \u{cf}"] {
+            host.redis.run(&format!("DEL {key}"));
+            host.redis.run(&damage.replace('#', &key));
+            let streams = ["b", "a", "c"].map(|user| host.arrive(user));
+            host.run();
+            host.serve();
+            assert_eq!(streams.map(|it| host.answer(it)), [PASSED, Some(503), PASSED], "{damage}");
+        }
+        assert_contains(&host.log, &format!("{key} is not a counter"));
+        assert_contains(&host.log, "delete the key with DEL");
+        assert_eq!(["wrong_type", "UnsettledCharge"].map(|it| host.count(it)), [4, 0]);
+    }
+}

@@ -1,0 +1,213 @@
+//! The work of one priority for one node: what waits, how much is out, and how it is cut into calls.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use super::command::Command;
+use crate::policy::Lookup;
+use crate::store::contract::{Grouping, Query};
+use crate::store::grant::{Charge, Priority};
+use crate::time::Millis;
+
+/// Bounds the time for which one script call holds Redis.
+const MAX_BATCH: usize = 128;
+/// For refunds, and for lookups. Queries need no cap here, since the engine caps those that wait.
+const MAX_QUEUED: usize = 20_000;
+/// Each call takes a connection to the bridge.
+const MAX_CALLS: usize = 64;
+/// While some are late, calls are smaller and slower, so more are needed.
+const MAX_CALLS_IN_TROUBLE: usize = 256;
+/// Redis takes about a twentieth of a millisecond for this many checks.
+const WORK_PER_MILLISECOND: u64 = 4;
+
+pub enum Work {
+    Query(Query),
+    Refund(Charge),
+    Lookup(Lookup),
+}
+
+impl Work {
+    /// The key by which redis_proxy would route it.
+    pub fn key(&self) -> &str {
+        match self {
+            Self::Query(query) => query.key(),
+            Self::Refund(charge) => charge.check.key.as_str(),
+            Self::Lookup(lookup) => &lookup.key,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    calls: usize,
+    calls_in_trouble: usize,
+    /// A call's time includes its wait behind the earlier ones inside Redis. So no more is out than
+    /// Redis does in a small part of the timeout, and the rest waits here, where it is not timed.
+    work: usize,
+}
+
+impl Limits {
+    pub fn new(timeout: Millis, priority: Priority) -> Self {
+        let share = if priority == Priority::Normal { 1 } else { 4 };
+        Self {
+            calls: MAX_CALLS / share,
+            calls_in_trouble: MAX_CALLS_IN_TROUBLE / share,
+            work: (timeout.0 * WORK_PER_MILLISECOND) as usize / share,
+        }
+    }
+}
+
+pub struct Lane {
+    limits: Limits,
+    queries: VecDeque<Query>,
+    refunds: VecDeque<Charge>,
+    lookups: VecDeque<Lookup>,
+    timely_calls: usize,
+    timely_work: usize,
+    late_calls: usize,
+}
+
+impl Lane {
+    pub fn new(limits: Limits) -> Self {
+        let (queries, refunds, lookups) = Default::default();
+        Self { limits, queries, refunds, lookups, timely_calls: 0, timely_work: 0, late_calls: 0 }
+    }
+
+    /// Gives back what there is no room for.
+    pub fn push(&mut self, work: Work) -> Option<Work> {
+        match work {
+            Work::Query(query) => self.queries.push_back(query),
+            Work::Refund(it) if self.refunds.len() < MAX_QUEUED => self.refunds.push_back(it),
+            Work::Lookup(it) if self.lookups.len() < MAX_QUEUED => self.lookups.push_back(it),
+            excess => return Some(excess),
+        }
+        None
+    }
+
+    /// What requests wait for.
+    pub fn take_awaited(&mut self) -> impl Iterator<Item = Work> {
+        self.lookups.drain(..).map(Work::Lookup).chain(self.queries.drain(..).map(Work::Query))
+    }
+
+    pub fn take_refunds(&mut self) -> impl Iterator<Item = Work> {
+        self.refunds.drain(..).map(Work::Refund)
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.queries.is_empty() || !self.refunds.is_empty() || !self.lookups.is_empty()
+    }
+
+    pub fn queries(&self) -> usize {
+        self.queries.len()
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.timely_calls + self.late_calls > 0
+    }
+
+    pub fn has_late_calls(&self) -> bool {
+        self.late_calls > 0
+    }
+
+    pub fn has_room(&self) -> bool {
+        let Limits { calls, calls_in_trouble, work } = self.limits;
+        let calls = if self.has_late_calls() { calls_in_trouble } else { calls };
+        self.timely_calls < calls && self.timely_work < work
+    }
+
+    /// So many calls are late that no more are made, though no breaker says so.
+    pub fn is_clogged(&self) -> bool {
+        self.late_calls >= self.limits.calls_in_trouble
+    }
+
+    pub fn on_call(&mut self, work: usize) {
+        self.timely_calls += 1;
+        self.timely_work += work;
+    }
+
+    pub fn on_late(&mut self, work: usize) {
+        self.on_reply(work, false);
+        self.late_calls += 1;
+    }
+
+    pub fn on_reply(&mut self, work: usize, is_late: bool) {
+        if is_late {
+            self.late_calls -= 1;
+        } else {
+            self.timely_calls -= 1;
+            self.timely_work -= work;
+        }
+    }
+
+    /// With `is_apart`, the batch has only what is sure to go to one node.
+    pub fn take_batch(&mut self, grouping: Grouping, is_apart: bool) -> Vec<Command> {
+        if !self.lookups.is_empty() {
+            let together = |one: &Lookup, other: &Lookup| !is_apart || one.key == other.key;
+            let lookups = take(&mut self.lookups, |_| 1, together);
+            return lookups.into_iter().map(Command::Lookup).collect();
+        }
+        // Refunds go first, so that the queries behind them find the room.
+        let mut commands = self.take_refund_commands(grouping, is_apart);
+        if (is_apart && !commands.is_empty()) || !self.refunds.is_empty() {
+            return commands;
+        }
+        let order = |one: &Query, other: &Query| {
+            let [one, other] =
+                [one, other].map(|it| it.checks().first().map(|it| grouping.group_of(it)));
+            one.cmp(&other)
+        };
+        let is_one_group = |one: &Query, other: &Query| order(one, other).is_eq();
+        let mut queries = take(
+            &mut self.queries,
+            |query| query.group.len().div_ceil(4),
+            |one, other| !is_apart || is_one_group(one, other),
+        );
+        queries.sort_by(order);
+        commands.extend(runs(queries, is_one_group).map(Command::Decide));
+        commands
+    }
+
+    fn take_refund_commands(&mut self, grouping: Grouping, is_apart: bool) -> Vec<Command> {
+        let is_one_key = |one: &Charge, other: &Charge| one.check.key == other.check.key;
+        let mut refunds =
+            take(&mut self.refunds, |_| 1, |one, other| !is_apart || is_one_key(one, other));
+        // A leaky bucket takes back only its last charge, so the latest goes first.
+        refunds.sort_by(|one, other| {
+            let [one, other] = [one, other].map(|it| (it.check.key.as_str(), Reverse(it.receipt)));
+            one.cmp(&other)
+        });
+        // While a hash slot moves, a script on one key is redirected, but one on several gets
+        // TRYAGAIN. A refund is not retried, so each key gets a script of its own.
+        runs(refunds, |one, other| grouping == Grouping::All || is_one_key(one, other))
+            .map(Command::Refund)
+            .collect()
+    }
+}
+
+/// Takes from the front until the batch is full, or an item may not go `together` with the first.
+fn take<T>(
+    queue: &mut VecDeque<T>,
+    weight: impl Fn(&T) -> usize,
+    together: impl Fn(&T, &T) -> bool,
+) -> Vec<T> {
+    let mut total = 0;
+    let fits = |item: &&T| {
+        let has_room = total < MAX_BATCH;
+        total += weight(item);
+        has_room && queue.front().is_some_and(|first| together(first, item))
+    };
+    let count = queue.iter().take_while(fits).count();
+    queue.drain(..count).collect()
+}
+
+/// Cuts a list wherever two neighbours do not belong together.
+fn runs<T>(mut items: Vec<T>, together: impl Fn(&T, &T) -> bool) -> impl Iterator<Item = Vec<T>> {
+    std::iter::from_fn(move || {
+        let length = items.chunk_by(&together).next_back()?.len();
+        Some(if length == items.len() {
+            std::mem::take(&mut items)
+        } else {
+            items.split_off(items.len() - length)
+        })
+    })
+}

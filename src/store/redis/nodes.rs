@@ -1,0 +1,46 @@
+//! Which node has a key, as far as the filter can know.
+
+use std::rc::Rc;
+
+use super::slots::SlotMap;
+use crate::config::{Endpoint, Mode};
+use crate::store::contract::Grouping;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Node {
+    /// A standalone Redis.
+    Only,
+    Primary(Rc<Endpoint>),
+    /// Any node of a ring, where only Envoy knows which has a key, or of a Cluster whose slot map
+    /// has not been read.
+    Unknown,
+}
+
+pub struct Nodes {
+    pub mode: Mode,
+    slots: SlotMap,
+}
+
+impl Nodes {
+    pub fn new(mode: Mode) -> Self {
+        Self { mode, slots: SlotMap::default() }
+    }
+
+    pub fn set_slots(&mut self, slots: SlotMap) {
+        self.slots = slots;
+    }
+
+    pub fn of(&self, key: &str) -> Node {
+        match self.mode {
+            Mode::Standalone => Node::Only,
+            Mode::Cluster => {
+                self.slots.primary_of(key).cloned().map_or(Node::Unknown, Node::Primary)
+            }
+            Mode::Ring => Node::Unknown,
+        }
+    }
+
+    pub fn grouping(&self) -> Grouping {
+        if self.mode == Mode::Standalone { Grouping::All } else { Grouping::ByHashTag }
+    }
+}

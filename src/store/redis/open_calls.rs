@@ -1,0 +1,100 @@
+//! The calls that have no reply yet, and which of them are late.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+
+use super::command::Command;
+use super::listening::ListeningClock;
+use super::nodes::Node;
+use crate::id::CallId;
+use crate::invariant::Required;
+use crate::store::grant::Priority;
+use crate::time::{Instant, Millis};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LaneId {
+    pub priority: Priority,
+    pub node: Node,
+}
+
+/// The commands of one call.
+pub struct Batch {
+    /// Unset for a probe or the slot map.
+    pub lane: Option<LaneId>,
+    pub commands: Vec<Command>,
+    /// Whether the script goes as its text, and not as its SHA-1.
+    pub with_source: bool,
+}
+
+impl Batch {
+    pub fn new(lane: Option<LaneId>, commands: Vec<Command>) -> Self {
+        Self { lane, commands, with_source: false }
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.lane.as_ref().map_or(Priority::Normal, |lane| lane.priority)
+    }
+
+    pub fn work(&self) -> usize {
+        self.commands.iter().map(Command::work).sum()
+    }
+}
+
+pub struct OpenCall {
+    pub batch: Batch,
+    pub sent: Instant,
+    /// Redis has had all of `redis.timeout`. The call stays open, so that its charges can be settled.
+    pub is_late: bool,
+}
+
+pub struct OpenCalls {
+    timeout: Millis,
+    clock: ListeningClock,
+    calls: Slab<OpenCall>,
+    /// Those that are not late, oldest first, with the clock's reading at which they will be.
+    timely: VecDeque<(CallId, Millis)>,
+}
+
+impl OpenCalls {
+    pub fn new(timeout: Millis) -> Self {
+        let clock = ListeningClock::new(timeout);
+        Self { timeout, clock, calls: Slab::new(), timely: VecDeque::new() }
+    }
+
+    pub fn open(&mut self, batch: Batch, now: Instant) -> CallId {
+        if self.timely.is_empty() {
+            self.clock.tick(now);
+        }
+        let id = CallId(self.calls.insert(OpenCall { batch, sent: now, is_late: false }));
+        self.timely.push_back((id, self.clock.read(now) + self.timeout));
+        id
+    }
+
+    pub fn close(&mut self, id: CallId) -> Option<OpenCall> {
+        self.timely.retain(|(timely, _)| *timely != id);
+        self.calls.try_remove(id.0).required("a reply has a call")
+    }
+
+    pub fn are_all_late(&self) -> bool {
+        self.timely.is_empty()
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        self.calls.iter().map(|(_, call)| &call.batch)
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timely.front().map(|(_, due)| self.clock.next_tick(*due))
+    }
+
+    /// Only for when the timer has fired. Envoy reads its sockets before it fires timers, so a reply
+    /// that is already there still counts. Each call is returned once.
+    pub fn next_late(&mut self, now: Instant) -> Option<&Batch> {
+        self.clock.tick(now);
+        let (id, _) = self.timely.pop_front_if(|(_, due)| *due <= self.clock.read(now))?;
+        let call = self.calls.get_mut(id.0).required("a timely call is open")?;
+        call.is_late = true;
+        Some(&call.batch)
+    }
+}

@@ -1,0 +1,156 @@
+//! What Redis's replies, or their absence, come to for the engine.
+
+use std::collections::VecDeque;
+
+use super::command::Command;
+use super::failure::{Cause, Failure};
+use super::lane::Work;
+use super::resp::Reply;
+use super::wire::{Decided, ScriptReply};
+use crate::policy::Lookup;
+use crate::store::contract::{Query, QueryResult, StoreError};
+use crate::store::grant::{Grant, Issuer, Priority};
+
+/// What became of a lookup. A value is empty if the key or field has none.
+pub struct Fetched {
+    pub lookup: Lookup,
+    pub priority: Priority,
+    pub value: Result<Vec<u8>, StoreError>,
+}
+
+/// How a call ended, beyond what its replies say.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Timing {
+    InTime,
+    /// Those who waited have had [`StoreError::Late`].
+    Late,
+    /// Envoy gave up on it while the worker was stalled, so Redis has not had its time.
+    Stalled,
+}
+
+#[derive(Default)]
+pub struct Results {
+    pub queries: VecDeque<(Query, QueryResult)>,
+    pub lookups: Vec<Fetched>,
+    pub failures: Vec<Failure>,
+    /// Charges that may stay in Redis for a request that should have none: their reply or their
+    /// refund is lost.
+    pub unsettled: u64,
+}
+
+impl Results {
+    /// For work that is never sent.
+    pub fn fail(&mut self, work: Work, priority: Priority, error: StoreError) {
+        match work {
+            // No charge can follow, so the last word comes with the first.
+            Work::Query(query) if error == StoreError::Late => {
+                self.queries.push_back((query.clone(), Err(error)));
+                self.queries.push_back((query, Err(StoreError::Unavailable)));
+            }
+            Work::Query(query) => self.queries.push_back((query, Err(error))),
+            Work::Lookup(lookup) => {
+                self.lookups.push(Fetched { lookup, priority, value: Err(error) })
+            }
+            Work::Refund(_) => self.unsettled += 1,
+        }
+    }
+
+    pub fn on_late(&mut self, commands: &[Command], priority: Priority) {
+        self.failures.push(Failure::new(Cause::Timeout, "no reply within redis.timeout"));
+        for command in commands {
+            let late = |query: &Query| (query.clone(), Err(StoreError::Late));
+            self.queries.extend(command.queries().iter().map(late));
+            if let Command::Lookup(lookup) = command {
+                self.fail(Work::Lookup(lookup.clone()), priority, StoreError::Late);
+            }
+        }
+    }
+
+    /// Ends a late command that did not run. Nobody waits for it, so it is not sent again.
+    pub fn drop_unrun(&mut self, command: Command) {
+        if let Command::Decide(queries) = command {
+            self.queries.extend(queries.into_iter().map(|it| (it, Err(StoreError::Unavailable))));
+        }
+    }
+
+    pub fn on_reply(
+        &mut self,
+        command: Command,
+        reply: Result<Reply, Failure>,
+        priority: Priority,
+        timing: Timing,
+    ) {
+        let error = match (&reply, timing) {
+            (_, Timing::Stalled) => StoreError::Overloaded,
+            (Err(Failure { cause: Cause::Moving, .. }), Timing::InTime) => StoreError::TryAgain,
+            _ => StoreError::Unavailable,
+        };
+        match command {
+            Command::Decide(queries) => self.complete_queries(queries, reply, error),
+            Command::Lookup(lookup) => {
+                let value = self.value_of(&lookup, reply).ok_or(error);
+                if value.is_ok() || timing != Timing::Late {
+                    self.lookups.push(Fetched { lookup, priority, value });
+                }
+            }
+            Command::Refund(charges) => {
+                self.unsettled += if reply.is_err() { charges.len() as u64 } else { 0 };
+                self.note(reply.err());
+            }
+            Command::Probe { .. } | Command::Slots { .. } => self.note(reply.err()),
+        }
+    }
+
+    fn note(&mut self, failure: Option<Failure>) {
+        self.failures.extend(failure);
+    }
+
+    fn complete_queries(
+        &mut self,
+        queries: Vec<Query>,
+        reply: Result<Reply, Failure>,
+        error: StoreError,
+    ) {
+        let mut reply =
+            reply.and_then(|it| ScriptReply::new(&it).ok_or_else(Failure::unexpected_reply));
+        for query in queries {
+            let checks = query.checks();
+            let result = match reply.as_mut().ok().and_then(|reply| reply.next_request(checks)) {
+                Some(Decided::Read(found)) => {
+                    Ok(Grant::issue(checks, found, query.priority, Issuer::Redis))
+                }
+                Some(Decided::Damaged(check)) => {
+                    self.note(Some(Failure::damaged_counter(check.key.as_str())));
+                    Err(StoreError::Unavailable)
+                }
+                None => {
+                    reply = reply.and(Err(Failure::unexpected_reply()));
+                    if query.charge && reply.as_ref().is_err_and(|it| it.cause.may_have_run()) {
+                        self.unsettled += checks.len() as u64;
+                    }
+                    Err(error)
+                }
+            };
+            self.queries.push_back((query, result));
+        }
+        self.note(reply.err());
+    }
+
+    /// A key that holds the wrong thing has no value, and the operator is told.
+    fn value_of(&mut self, lookup: &Lookup, reply: Result<Reply, Failure>) -> Option<Vec<u8>> {
+        let problem = match reply {
+            Ok(Reply::Bytes(value)) if value.len() <= Lookup::MAX_BYTES => {
+                return Some(value.to_vec());
+            }
+            Ok(Reply::Bytes(_)) => "has a value that is longer than 256 bytes",
+            Ok(_) => return Some(Vec::new()),
+            Err(Failure { cause: Cause::WrongType, .. }) => "is not of the attribute's type",
+            Err(failure) => {
+                self.note(Some(failure));
+                return None;
+            }
+        };
+        self.note(Some(Failure::new(Cause::WrongType, &format!("{} {problem}", lookup.key))));
+        Some(Vec::new())
+    }
+}
