@@ -13,7 +13,7 @@ CARGO_TEST := scripts/with-open-files.sh cargo test --locked
 export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 
 .PHONY: build module command release servers demo test test-faults test-compatibility test-matrix \
-	test-compose test-package test-manifests lint bench generated package install image clean
+	simulate fuzz test-compose test-package test-manifests lint bench generated package install image clean
 .NOTPARALLEL:
 
 build: module command
@@ -56,6 +56,16 @@ test-matrix: servers module
 	ENVOY=$(TOOLS)/envoy@1.40.2/bin/envoy REDIS_SERVER=$(TOOLS)/valkey-server@9/bin/valkey-server \
 		$(CARGO_TEST) --test e2e --lib
 	REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib
+
+# Each takes SEEDS, how many, and FROM, the first.
+SOAK := SEEDS=$(or $(SEEDS),100000) FROM=$(or $(FROM),0) $(CARGO_TEST) --profile soak --lib --
+
+simulate:
+	$(SOAK) --nocapture the_promises_hold
+
+fuzz:
+	@scripts/tools.sh redis-server
+	$(SOAK) --nocapture --test-threads 1 fuzzing::
 
 test-compose: servers module
 	tests/compose.sh

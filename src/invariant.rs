@@ -68,6 +68,15 @@ pub fn survive() {
     PANICS.set(false);
 }
 
+/// For what a test does that no host could, such as ending a process.
+#[cfg(test)]
+pub fn excused(act: impl FnOnce()) {
+    let panics = PANICS.replace(false);
+    act();
+    PANICS.set(panics);
+    BROKEN.take();
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

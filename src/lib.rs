@@ -40,8 +40,12 @@ mod host;
 
 #[cfg(not(target_arch = "wasm32"))]
 mod cli;
+#[cfg(test)]
+mod fuzzing;
 #[cfg(not(target_arch = "wasm32"))]
 mod rate_limiter;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod testing;
 

@@ -7,7 +7,6 @@ mod support;
 
 mod cases;
 mod chart;
-mod distance;
 mod report;
 mod samples;
 mod script_cost;

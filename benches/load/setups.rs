@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::cases::{Case, Setup};
-use crate::distance::Distance;
+use crate::samples::Spread;
 use crate::samples::{Sample, Spread};
 use crate::support::*;
 use crate::wrk;
@@ -24,7 +24,7 @@ struct Running {
 
 pub struct Stage {
     running: BTreeMap<(Build, Setup), Running>,
-    distance: Option<Distance>,
+    distance: Option<Relay>,
     upstream_port: u16,
     _upstream: Process,
     folder: TempDir,
@@ -117,7 +117,9 @@ impl Stage {
             }
             Setup::Cluster => section([redis[0].port], &format!("mode: cluster, {SETTINGS}")),
             Setup::DistantRedis => {
-                section([self.distance.insert(Distance::to(redis[0].port)).port], SETTINGS)
+                // Waking the relay's threads adds the rest of 2 ms.
+                let relay = Relay::to(redis[0].port, std::time::Duration::from_micros(1800));
+                section([self.distance.insert(relay).port], SETTINGS)
             }
             _ => redis[0].section(SETTINGS),
         };
@@ -197,7 +199,8 @@ impl Stage {
     }
 
     pub fn round_trip_micros(&self) -> Option<f64> {
-        self.distance.as_ref().map(Distance::round_trip_micros)
+        let mut round_trip = self.distance.as_ref()?.round_trip();
+        Some(Spread::of((0..201).map(|_| round_trip().as_secs_f64() * 1e6)).median)
     }
 }
 

@@ -3,9 +3,9 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Bridge, BridgeError, MAX_HEAD};
+use super::{Bridge, BridgeError};
 use crate::store::redis::resp::{ParseError, Reply, parse, write_command};
-use crate::testing::seeded;
+use crate::testing::{pass_replies, pass_request, seeded};
 
 fn reply() -> impl Strategy<Value = Vec<u8>> {
     let bulk =
@@ -25,29 +25,6 @@ fn reply() -> impl Strategy<Value = Vec<u8>> {
 fn splits(bytes: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
     let in_two = (1..bytes.len()).map(|at| vec![&bytes[..at], &bytes[at..]]);
     in_two.chain([vec![bytes], bytes.chunks(1).collect()])
-}
-
-fn pass_request(bridge: &mut Bridge, pieces: &[&[u8]]) -> Result<Vec<u8>, BridgeError> {
-    let pass = |piece: &&[u8]| {
-        let cut =
-            bridge.on_request(piece.len(), || Ok(piece[..piece.len().min(MAX_HEAD)].to_vec()))?;
-        Ok(piece[cut..].to_vec())
-    };
-    Ok(pieces.iter().map(pass).collect::<Result<Vec<_>, _>>()?.concat())
-}
-
-fn pass_replies(bridge: &mut Bridge, pieces: &[&[u8]]) -> Result<Vec<u8>, BridgeError> {
-    let pass = |piece: &&[u8]| {
-        Ok(bridge.on_replies(piece.to_vec())?.map(|front| [&front, *piece].concat()))
-    };
-    Ok(pieces
-        .iter()
-        .map(pass)
-        .collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .flatten()
-        .flatten()
-        .collect())
 }
 
 proptest! {

@@ -43,8 +43,8 @@ pub struct Metrics {
     decisions: RefCell<BTreeMap<(RuleId, Outcome), Metric>>,
     /// Summed up between flushes, which saves a host call for most requests.
     unflushed: RefCell<Vec<((RuleId, Outcome), u64)>>,
-    failures: BTreeMap<Cause, Metric>,
-    incidents: BTreeMap<Incident, Metric>,
+    failures: [(Cause, Metric); Cause::ALL.len()],
+    incidents: [(Incident, Metric); Incident::ALL.len()],
     latency: Metric,
     batch_size: Metric,
     degraded: Metric,
@@ -60,8 +60,8 @@ impl Metrics {
         let metrics = Self {
             decisions: RefCell::default(),
             unflushed: RefCell::default(),
-            failures: Cause::ALL.map(failure).into(),
-            incidents: Incident::ALL.map(incident).into(),
+            failures: Cause::ALL.map(failure),
+            incidents: Incident::ALL.map(incident),
             latency: Metric::define(
                 MetricType::Histogram,
                 "slidegate_redis_latency_microseconds".into(),
@@ -105,17 +105,11 @@ impl Metrics {
     }
 
     pub fn count_failure(&self, cause: Cause) {
-        if let Some(counter) = self.failures.get(&cause).required("every cause has a counter") {
-            counter.add(1);
-        }
+        add_to(&self.failures, cause, 1);
     }
 
     pub fn count_incident(&self, incident: Incident, count: u64) {
-        if let Some(counter) =
-            self.incidents.get(&incident).required("every incident has a counter")
-        {
-            counter.add(count);
-        }
+        add_to(&self.incidents, incident, count);
     }
 
     pub fn record_call(&self, queries: usize, latency: Duration) {
@@ -128,4 +122,9 @@ impl Metrics {
     pub fn set_degraded(&self, is_degraded: bool) {
         self.degraded.record(is_degraded.into());
     }
+}
+
+fn add_to<T: PartialEq>(counters: &[(T, Metric)], wanted: T, count: u64) {
+    let found = counters.iter().find(|(it, _)| *it == wanted);
+    found.required("all that is counted has a counter").iter().for_each(|(_, it)| it.add(count));
 }

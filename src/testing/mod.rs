@@ -4,6 +4,8 @@
 
 #[path = "../../tests/support/assertions.rs"]
 mod assertions;
+mod bridging;
+mod clocked_redis;
 mod fixtures;
 #[path = "../../tests/support/process.rs"]
 mod process;
@@ -11,13 +13,17 @@ mod process;
 mod project;
 #[path = "../../tests/support/redis.rs"]
 mod redis;
+mod seeds;
 #[path = "../../tests/support/waiting.rs"]
 mod waiting;
 
 pub use self::redis::Redis;
 pub use assertions::{assert_contains, seeded};
+pub use bridging::{pass_replies, pass_request};
+pub use clocked_redis::{ClockedRedis, START, commands};
 pub use fixtures::{SharedBuckets, check, config, request, send};
 use process::{Process, free_port, program};
 use project::project;
 pub use project::yaml;
+pub use seeds::for_each_seed;
 use waiting::eventually;

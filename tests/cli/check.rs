@@ -9,7 +9,7 @@ policies:
     match: { path: [/api] }
     rules:
       - { id: a, segment: [user], limit: 1000, period: 10s }
-      - { id: b, segment: [user], limit: { by: method, cases: { GET: 5 }, default: 1 }, period: 10s }
+      - { id: b, segment: [user], limit: { by: method, cases: { PUT: 5 }, default: 1 }, period: 10s }
 ";
 
 #[test]
@@ -60,7 +60,7 @@ fn likely_mistakes_are_warned_of() {
         (
             "redis: {}",
             "limit: 1, calendar: month",
-            "under `on_error: local` this long quota starts afresh in each Envoy",
+            "under `on_error: local` each Envoy can grant what is left of this long quota",
         ),
         ("", "limit: 1, period: 1d", "starts afresh whenever Envoy restarts"),
         (
@@ -83,6 +83,7 @@ fn likely_mistakes_are_warned_of() {
         ("client_ip: { header: x-real-ip }", "limit: 0", "`header` is not read"),
         ("", "limit: 5, period: 1s, cost: 6", "a cost of 6 can never fit in 5"),
         ("", "limit: 10, period: 5m, algorithm: leaky_bucket", "at most 2 can wait"),
+        ("", "limit: { by: method, cases: { GET: 0 }, default: 0 }, period: 1s", "and not HEAD"),
         (&with_newline, "limit: 0", "the file ends with a newline"),
     ] {
         let file = PolicyFile::new(format!(
@@ -91,6 +92,22 @@ fn likely_mistakes_are_warned_of() {
         let output = file.run("check");
         assert_contains(&output.stderr, expected);
         assert_contains(&output.ok(), "1 rule, 1 warning\n");
+    }
+}
+
+#[test]
+fn a_match_on_get_is_warned_of_unless_it_takes_head_too() {
+    for (conditions, warnings) in [
+        ("match: { method: [get] }", 1),
+        ("match: [{ method: 'G*' }, { path: /a }]", 1),
+        ("match: { method: [GET, HEAD] }", 0),
+        ("match: [{ method: GET }, { method: HEAD }]", 0),
+        ("except: { method: [GET] }", 0),
+    ] {
+        let policy =
+            format!("policies: [{{ id: a, {conditions}, rules: [{{ segment: [], limit: 0 }}] }}]");
+        let output = PolicyFile::new(policy).run("check");
+        assert_eq!(output.stderr.matches("`match` lists GET and not HEAD").count(), warnings);
     }
 }
 

@@ -6,10 +6,7 @@ use crate::{per_user, rules, start};
 fn send_many(envoy: &Envoy, count: usize) -> Vec<Client> {
     let mut clients: Vec<_> = (0..count).map(|_| Client::new(envoy.port)).collect();
     clients.iter_mut().for_each(|client| client.send_as("alice"));
-    let arrived = format!(": {count}\n");
-    eventually("all are paused", || {
-        envoy.admin("/stats?filter=ingress.downstream_rq_total").ends_with(&arrived)
-    });
+    envoy.await_requests(count);
     clients
 }
 

@@ -94,3 +94,13 @@ fn a_limit_of_zero_refuses_and_unlimited_is_not_counted() {
     assert!(!envoy.user("staff").is_counted());
     assert_eq!(redis.keys(), [""; 0]);
 }
+
+#[test]
+fn a_flood_of_refusals_costs_redis_little_however_many_rules_match() {
+    let rule = |id| format!("{{ id: r{id}, segment: [user], limit: 5, period: 1h }}");
+    let (redis, envoy) =
+        crate::start(&crate::rules(&(0..40).map(rule).collect::<Vec<_>>().join(",")));
+    let started = now();
+    assert_eq!(flood(&[&envoy], 1, 2000, "alice"), [(200, 5), (429, 1995)].into());
+    assert!(redis.calls("evalsha") <= 8 + started.elapsed().as_secs());
+}

@@ -71,3 +71,15 @@ policies: [{ id: api, match: { plan: trial }, rules: [{ segment: [plan], limit: 
     assert_eq!(envoy.with_header("X-Key: s3cret").limit(), 7);
     assert!(!envoy.with_header("X-Key: other").is_counted());
 }
+
+#[test]
+fn a_value_that_redis_cannot_give_is_not_taken_for_an_absent_one() {
+    let (mut redis, envoy) = crate::start(
+        "attributes: { user: { header: x-user-id }, plan: { redis_hash: plans, field_from: user } }
+policies: [{ id: api, match: { plan: trial }, rules: [{ segment: [user], limit: 1, period: 1h }] }]",
+    );
+    assert_eq!(envoy.statuses("without-a-plan"), [200; 2]);
+    redis.process.kill();
+    assert_eq!(["without-a-plan", "unknown"].map(|user| envoy.user(user).status), [200, 503]);
+    assert_eq!((envoy.decisions("error_denied"), envoy.upstream.arrivals().len()), (1, 3));
+}

@@ -8,6 +8,7 @@ mod attributes;
 mod client_ip;
 mod configuration;
 mod costs;
+mod endings;
 mod examples;
 mod hostile_traffic;
 mod jwt;

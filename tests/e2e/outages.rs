@@ -5,22 +5,37 @@ use crate::support::*;
 
 #[test]
 fn script_flush_under_load_loses_no_request_and_no_count() {
-    let (redis, envoy) = crate::start(&per_user(1_000_000, "1h"));
+    let redis = Redis::start();
+    let envoy = Envoy::start(&(redis.section("timeout: 20s") + audit::RULES));
     let load = Load::on(&envoy);
-    for remaining in (999_990..1_000_000).rev() {
+    for remaining in (0..10).rev() {
         redis.run("SCRIPT FLUSH");
-        assert_eq!(envoy.user("alice").remaining(), remaining);
+        assert_eq!(envoy.user("alice").remaining(), 10 + remaining);
     }
-    load.finish(&[200]);
+    load.audit(&envoy, [&redis], Exceptions::default());
 }
 
 #[test]
 fn a_restart_under_load_needs_no_action() {
-    let (mut redis, envoy) = crate::start(&per_user(1_000_000, "1h"));
+    let mut redis = Redis::with("--appendonly yes");
+    let envoy = Envoy::start(&(redis.section("timeout: 20s") + audit::RULES));
     let load = Load::on(&envoy);
     redis.restart();
-    within(5, "counting resumes", || envoy.user("alice").is_counted());
-    load.finish(&[200, 503]);
+    within(5, "counting resumes", || envoy.user("strict").status == 200);
+    load.audit(&envoy, [&redis], Exceptions::BROKEN_CONNECTIONS);
+}
+
+#[test]
+fn a_damaged_key_fails_only_its_own_client_until_it_is_reset() {
+    let (redis, envoy) = crate::start(&per_user(50, "1h"));
+    redis.run("SET ratelimit:{user0}:v1:api.user:sw 0");
+    let tally = flood_each(&[&envoy], 50, 3000, |it| format!("x-user-id: user{}\r\n", it % 50));
+    assert_eq!(tally, [(200, 49 * 50), (429, 49 * 10), (503, 60)].into());
+    envoy.await_log("ratelimit:{user0}:v1:api.user:sw is not a counter");
+    assert_contains(&envoy.policy.run("status user=user0").error(), "`slidegate reset` deletes it");
+    envoy.policy.run("reset user=user0").ok();
+    assert_eq!(flood(&[&envoy], 10, 60, "user0"), [(200, 50), (429, 10)].into());
+    assert!(usage([&redis]).values().eq(&[50; 50]));
 }
 
 #[test]

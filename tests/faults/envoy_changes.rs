@@ -3,72 +3,126 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::audit::{LIMIT, RULES};
 use crate::support::*;
-use crate::{LIMIT, RULES, assert_recovers, used};
+use crate::{admitted, used};
 
 /// Gives Envoy one resource through file-based discovery.
 struct Discovery(TempDir, Value);
 
 impl Discovery {
-    fn source(&self) -> Value {
-        json!({ "path_config_source": { "path": self.0.path().join("resources.json") } })
+    /// `extract` takes a resource out of the bootstrap, and makes it come from the given source.
+    fn start(
+        policy: &str,
+        kind: &str,
+        extract: impl FnOnce(&mut Value, Value) -> Value,
+    ) -> (Self, Envoy) {
+        let mut discovery = Self(TempDir::new().unwrap(), Value::Null);
+        let source =
+            json!({ "path_config_source": { "path": discovery.0.path().join("resources.json") } });
+        let builder =
+            EnvoyBuilder::new(&(policy.to_owned() + VERSION)).workers(2).edit(|bootstrap| {
+                bootstrap["node"] = json!({ "id": "test", "cluster": "test" });
+                discovery.1 = extract(bootstrap, source);
+                discovery.1["@type"] = format!("type.googleapis.com/envoy.config.{kind}").into();
+            });
+        discovery.publish(0, |it| it);
+        (discovery, builder.start())
     }
 
-    fn publish(&self, limit: u64) {
-        let resources = json!({ "version_info": limit.to_string(), "resources": [self.1] });
+    fn of_filter(policy: &str) -> (Self, Envoy) {
+        Self::start(policy, "core.v3.TypedExtensionConfig", |bootstrap, source| {
+            let filter = &mut http_filters(bootstrap)[0];
+            let discovery =
+                json!({ "config_source": source, "type_urls": [filter["typed_config"]["@type"]] });
+            std::mem::replace(filter, json!({ "name": "slidegate", "config_discovery": discovery }))
+        })
+    }
+
+    fn publish(&self, version: u64, edit: impl FnOnce(String) -> String) {
+        let resources = json!({ "version_info": version.to_string(), "resources": [self.1] });
+        let text = resources.to_string().replace("7654321", &(1 + version).to_string());
         let draft = self.0.path().join("draft");
-        std::fs::write(
-            &draft,
-            resources.to_string().replace(&LIMIT.to_string(), &limit.to_string()),
-        )
-        .unwrap();
+        std::fs::write(&draft, edit(text)).unwrap();
         std::fs::rename(draft, self.0.path().join("resources.json")).unwrap();
     }
 }
 
-/// `extract` takes a resource out of the bootstrap, and makes it come from the given source.
-fn survives_replacement(kind: &str, extract: impl FnOnce(&mut Value, Value) -> Value) {
+/// A policy whose limit tells which version is in force.
+const VERSION: &str = "  - { id: version, match: { path: /version }, rules: [{ segment: [], limit: 7654321, cost: 99999, period: 1s }] }\n";
+
+fn await_version(envoy: &Envoy, version: u64) {
+    eventually("the new version applies", || envoy.get("/version").limit() == 1 + version);
+}
+
+fn survives_replacement(start: impl FnOnce(&str) -> (Discovery, Envoy)) {
     let redis = Redis::start();
-    let mut discovery = Discovery(TempDir::new().unwrap(), Value::Null);
-    let builder = EnvoyBuilder::new(&(redis.section(EXACT) + RULES)).workers(2).edit(|bootstrap| {
-        bootstrap["node"] = json!({ "id": "test", "cluster": "test" });
-        discovery.1 = extract(bootstrap, discovery.source());
-        discovery.1["@type"] = format!("type.googleapis.com/envoy.config.{kind}").into();
-    });
-    discovery.publish(LIMIT);
-    let envoy = builder.start();
+    let (discovery, envoy) = start(&(redis.section("timeout: 20s") + RULES));
     let load = Load::on(&envoy);
     for round in 1..=4 {
         redis.process.signal("STOP");
-        let mut paused = [envoy.port; 50].map(Client::new);
-        paused.iter_mut().for_each(|client| client.send_as("alice"));
+        let (user, mut paused) = (format!("user{round}"), [envoy.port; 50].map(Client::new));
+        paused.iter_mut().for_each(|client| client.send_as(&user));
         sleep(100);
-        discovery.publish(LIMIT + round);
+        discovery.publish(round, |it| it);
         sleep(500);
         redis.process.signal("CONT");
-        assert!(paused.iter_mut().all(|client| client.receive().status == 200));
-        eventually("the new limit applies", || envoy.user("bob").limit() == LIMIT + round);
+        let mut statuses = paused.map(|mut client| client.receive().status);
+        statuses.sort_unstable();
+        assert_eq!(statuses[..], [&[200; 20][..], &[429; 30]].concat());
+        await_version(&envoy, round);
+        assert_eq!(used(&envoy, &user), LIMIT);
     }
-    assert_eq!(used(&envoy, "alice"), 200);
-    assert_recovers(&envoy, "bob");
-    load.finish(&[200]);
+    load.audit(&envoy, [&redis], Exceptions::default());
 }
 
 #[test]
 fn the_filters_configuration_is_replaced() {
-    survives_replacement("core.v3.TypedExtensionConfig", |bootstrap, source| {
-        let filter = &mut http_filters(bootstrap)[0];
-        let discovery =
-            json!({ "config_source": source, "type_urls": [filter["typed_config"]["@type"]] });
-        std::mem::replace(filter, json!({ "name": "slidegate", "config_discovery": discovery }))
-    });
+    survives_replacement(Discovery::of_filter);
+}
+
+#[test]
+fn reloads_of_two_thousand_rules_leave_envoys_memory_flat() {
+    let policy = |id| {
+        format!(
+            "  - {{ id: p{id}, match: {{ path: /{id} }}, rules: [{{ segment: [], limit: 0 }}] }}\n"
+        )
+    };
+    let redis = Redis::start();
+    let policies: String = (0..1997).map(policy).collect();
+    let (discovery, envoy) = Discovery::of_filter(&(redis.section(EXACT) + RULES + &policies));
+    let resident_after = |versions: std::ops::RangeInclusive<u64>| {
+        for version in versions {
+            discovery.publish(version, |it| it);
+            await_version(&envoy, version);
+        }
+        envoy.process.resident_kib()
+    };
+    assert_eq!(admitted(&envoy, "alice", 12), 12);
+    let (warm, later) = (resident_after(1..=20), resident_after(21..=80));
+    println!("Envoy's resident memory: {warm} KiB after 20 reloads, {later} KiB after 60 more");
+    assert!(later < warm + 60 * 100, "from {warm} KiB to {later} KiB");
+    assert_eq!([admitted(&envoy, "alice", 30), used(&envoy, "alice")], [LIMIT - 12, LIMIT]);
+}
+
+#[test]
+fn a_change_of_the_memory_stores_size_keeps_the_counts_and_says_when_it_applies() {
+    let (discovery, envoy) = Discovery::of_filter(&("memory: { size: 1MiB }\n".to_owned() + RULES));
+    let users: Vec<_> = (0..20).map(|number| format!("user{number}")).collect();
+    assert!(users.iter().all(|user| admitted(&envoy, user, 12) == 12));
+    discovery.publish(1, |it| it.replace("1MiB", "3MiB"));
+    await_version(&envoy, 1);
+    assert!(users.iter().all(|user| admitted(&envoy, user, 30) == LIMIT - 12));
+    envoy.await_log("memory.size changes when Envoy restarts");
 }
 
 #[test]
 fn the_listener_is_replaced() {
-    survives_replacement("listener.v3.Listener", |bootstrap, source| {
-        bootstrap["dynamic_resources"] = json!({ "lds_config": source });
-        bootstrap["static_resources"]["listeners"].as_array_mut().unwrap().remove(0)
+    survives_replacement(|policy| {
+        Discovery::start(policy, "listener.v3.Listener", |bootstrap, source| {
+            bootstrap["dynamic_resources"] = json!({ "lds_config": source });
+            bootstrap["static_resources"]["listeners"].as_array_mut().unwrap().remove(0)
+        })
     });
 }
 
@@ -80,6 +134,6 @@ fn listeners_are_drained() {
     envoy.admin("/drain_listeners?graceful&skip_exit");
     sleep(2000);
     assert_eq!(envoy.user("alice").header("connection"), Some("close"));
-    load.finish(&[200]);
+    load.audit(&envoy, [&redis], Exceptions::default());
     assert_eq!(envoy.metric(&["slidegate_redis_errors_total"]), 0);
 }

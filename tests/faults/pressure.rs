@@ -1,7 +1,8 @@
 //! More clients and more waiting requests than fit.
 
-use crate::RULES;
+use crate::support::audit::{LIMIT, RULES};
 use crate::support::*;
+use crate::used;
 
 #[test]
 fn a_million_clients_and_then_more_leave_envoys_memory_flat() {
@@ -20,12 +21,7 @@ policies:
         limit: { by: tier, cases: { pro: 9 }, default: 3 }
         cost: { from: cost, default: 1 }
         period: 1h";
-    let answer_at_once = |bootstrap: &mut serde_json::Value| {
-        let route =
-            serde_json::json!({ "match": { "prefix": "/" }, "direct_response": { "status": 200 } });
-        manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"][0] = route;
-    };
-    let envoy = EnvoyBuilder::new(&policy).edit(answer_at_once).start();
+    let envoy = EnvoyBuilder::new(&policy).edit(answer_in_envoy).start();
     let resident_after = |wave: usize, clients: usize| {
         // Every fourth cost cannot fit. A second request would not do, as a full store may forget.
         let headers =
@@ -39,30 +35,47 @@ policies:
         "Envoy's resident memory: {million} KiB after a million clients, {more} KiB after 300,000 more"
     );
     assert!(more < million + 2048, "from {million} KiB to {more} KiB");
+    assert_eq!([redis.keys().len() as u64, envoy.decisions("local_allowed")], [0, 975_000]);
 }
 
 #[test]
-fn twenty_thousand_requests_can_wait_and_on_error_decides_the_rest() {
+fn twenty_thousand_requests_can_wait_and_the_rest_get_503_even_under_allow() {
     let redis = Redis::start();
-    let envoy = Envoy::start(
-        &(redis.section("timeout: 60s, on_error: deny") + &RULES.replace("1000000", "100")),
-    );
+    let envoy = Envoy::start(&(redis.section("timeout: 60s, on_error: allow") + RULES));
     redis.process.signal("STOP");
     // HTTP/2 carries them on few connections, where a socket for each would pass the usual ulimit.
-    let mut h2load = program("H2LOAD", "h2load");
-    h2load.args([
-        "-n",
-        "21000",
-        "-c",
-        "210",
-        "-m",
-        "100",
-        &format!("http://127.0.0.1:{}/", envoy.port),
-    ]);
-    let mut h2load = Process::start(&mut h2load);
+    let burst = Burst::start(&envoy, 210, 100, &["/?user=alice".to_owned()]);
     eventually("the excess is denied", || envoy.decisions("error_denied") == 1000);
     envoy.await_log("too many requests are waiting");
     redis.process.signal("CONT");
-    eventually("all are answered", || !h2load.is_running());
-    assert_contains(&h2load.log(), "100 2xx, 0 3xx, 19900 4xx, 1000 5xx");
+    assert_eq!((burst.finish(), used(&envoy, "alice")), ([20, 19_980, 1000], LIMIT));
+}
+
+#[test]
+fn uploads_that_a_leaky_bucket_holds_take_little_memory() {
+    let redis = Redis::start();
+    let rules = RULES.replace(
+        "limit: 20, period: 1h",
+        "algorithm: leaky_bucket, limit: 1, period: 1s, queue: 40",
+    );
+    let envoy = Envoy::start(&(redis.section(EXACT) + &rules));
+    let (before, body) = (envoy.process.resident_kib(), PolicyFile::new(vec![b'x'; 50 << 20]));
+    let mut h2load = program("H2LOAD", "h2load");
+    h2load.args([
+        "-n60",
+        "-c60",
+        "-d",
+        body.path(),
+        &format!("http://127.0.0.1:{}/?user=alice", envoy.port),
+    ]);
+    let _uploads = Process::start(&mut h2load);
+    envoy.await_requests(60);
+    eventually("the first uploads are through", || envoy.upstream.arrivals().len() >= 3);
+    let grown = envoy.process.resident_kib().saturating_sub(before);
+    assert!(grown < 64 << 10, "by {grown} KiB");
+    // The queue, the one whose turn it is, and those whose turns came while the rest arrived.
+    let queued = 60 - envoy.decisions("refused");
+    assert!((41..45).contains(&queued), "{queued}");
+    let waiting = used(&envoy, "alice");
+    assert!((waiting + envoy.decisions("allowed")).abs_diff(queued) <= 2, "{waiting}");
 }

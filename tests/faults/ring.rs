@@ -1,36 +1,72 @@
 //! A ring loses a node.
 
+use crate::support::audit::{IN_FLIGHT, LIMIT, RULES};
 use crate::support::*;
-use crate::{LIMIT, RULES, assert_recovers};
+use crate::{admitted, assert_recovers};
 
 #[test]
 fn a_lost_nodes_clients_move_and_the_others_keep_their_counts() {
     for signal in ["KILL", "STOP"] {
-        let mut ring = [(); 3].map(|()| Redis::start());
-        let policy = section(ring.iter().map(|it| it.port), "mode: ring, timeout: 1s")
-            + &RULES.replace("1m", "1h");
-        let envoy = Envoy::start(&policy).await_redis();
-        let mut client = Client::new(envoy.port);
-        (0..40).for_each(|number| _ = client.user(&format!("user{number}")));
-        let users_on = |node: &Redis| -> Vec<String> {
-            let keys: Vec<String> = node.get("KEYS *{user*");
-            keys.iter().map(|key| key.split(['{', '}']).nth(1).unwrap().to_owned()).collect()
-        };
-        let (moved, kept) = (users_on(&ring[0]), [users_on(&ring[1]), users_on(&ring[2])].concat());
+        let mut ring = [(); 3].map(|()| Redis::with("--appendonly yes"));
+        let policy = section(ring.iter().map(|it| it.port), "mode: ring, timeout: 1s") + RULES;
+        let envoy = Envoy::start(&policy);
+        (0..40).for_each(|number| _ = admitted(&envoy, &format!("strict{number}"), 12));
+        let users_on = |nodes: &[Redis]| usage(nodes).into_keys().collect::<Vec<_>>();
+        let (moved, kept) = (users_on(&ring[..1]), users_on(&ring[1..]));
 
         let load = Load::on(&envoy);
         ring[0].process.signal(signal);
         within(5, "a live node counts the lost one's clients", || {
-            client.user(&moved[0]);
-            ring[1..].iter().any(|node| users_on(node).contains(&moved[0]))
+            envoy.user(&moved[0]).status == 200
         });
+        assert_eq!(admitted(&envoy, &moved[1], 30), LIMIT, "a ring does not replicate");
         // Maglev moves about one key in a hundred between the nodes that stay.
-        let intact = kept.iter().filter(|user| client.user(user).remaining() == LIMIT - 2).count();
+        let intact = kept.iter().filter(|user| admitted(&envoy, user, 30) == LIMIT - 12).count();
         assert!(intact + 2 >= kept.len(), "{intact} of {}", kept.len());
 
         ring[0].restart();
-        within(5, "the node is back in the ring", || !ring[0].keys().is_empty());
-        assert_recovers(&envoy, "alice");
-        load.finish(&[200]);
+        let before = ring[0].keys().len();
+        within(5, "the node is back in the ring", || ring[0].keys().len() > before);
+        assert_recovers(&envoy, "strict");
+        // The users of the moment start afresh when the node goes, and again when it comes back.
+        // With no breaker, every call to it is lost until Envoy has ejected it.
+        let lost_replies = envoy.decisions("error_denied")
+            + envoy.decisions("local_allowed")
+            + envoy.decisions("local_refused");
+        let exceptions =
+            Exceptions { lost_replies, lost_counts: IN_FLIGHT * LIMIT / 2, on_error: true };
+        load.audit(&envoy, &ring, exceptions);
+    }
+}
+
+#[test]
+fn an_envoy_that_is_slow_to_load_the_module_is_exact_from_its_first_request() {
+    let (ring, cluster) = ([(); 3].map(|()| Redis::start()), Cluster::start());
+    let named = [Redis::start()];
+    let modes: [(_, &[Redis]); 3] = [
+        (section(ring.iter().map(|it| it.port), "mode: ring"), &ring),
+        (cluster.section(""), &cluster.nodes),
+        (named[0].section("").replace("127.0.0.1", "localhost"), &named),
+    ];
+    for (section, nodes) in modes {
+        let builder = EnvoyBuilder::new(&(section + RULES)).edit(answer_in_envoy);
+        let port = builder.port;
+        // Envoy has begun to check and discover its clusters by the time that it compiles the module.
+        let envoy = builder.start_with(|process| {
+            eventually("Envoy loads its listeners", || process.log().contains("listener(s)"));
+            process.signal("STOP");
+            sleep(1500);
+            process.signal("CONT");
+            eventually("Envoy listens", || {
+                std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+            });
+            let mut client = Client::new(port);
+            for user in (0..10).map(|number| format!("strict-first{number}")) {
+                let statuses = [(); 21].map(|()| client.user(&user).status);
+                assert_eq!(statuses[..], [&[200; 20][..], &[429]].concat());
+            }
+        });
+        Load::on(&envoy).audit(&envoy, nodes, Exceptions::default());
+        assert!(usage(nodes).iter().all(|(user, used)| !user.contains("first") || *used == LIMIT));
     }
 }

@@ -85,8 +85,13 @@ impl Cluster {
     }
 
     pub fn user_on(&self, node: usize) -> String {
+        self.name_on("user", node)
+    }
+
+    /// A name that starts so, and whose slot this node had at the start.
+    pub fn name_on(&self, start: &str, node: usize) -> String {
         (0..)
-            .map(|number| format!("user{number}"))
+            .map(|number| format!("{start}{number}"))
             .find(|user| self.first_owner(user) == node)
             .unwrap()
     }

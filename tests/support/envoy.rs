@@ -18,6 +18,12 @@ pub fn http_filters(bootstrap: &mut Value) -> &mut Vec<Value> {
     manager(bootstrap)["http_filters"].as_array_mut().unwrap()
 }
 
+/// For loads that the test's upstream would not keep up with.
+pub fn answer_in_envoy(bootstrap: &mut Value) {
+    manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"][0] =
+        serde_json::json!({ "match": { "prefix": "/" }, "direct_response": { "status": 200 } });
+}
+
 pub struct EnvoyBuilder {
     pub port: u16,
     pub admin_port: u16,
@@ -73,7 +79,14 @@ impl EnvoyBuilder {
     }
 
     pub fn start(self) -> Envoy {
-        let process = Process::listening(&mut self.command(), self.admin_port);
+        self.start_with(|_| {})
+    }
+
+    /// `meanwhile` runs as soon as the process does.
+    pub fn start_with(self, meanwhile: impl FnOnce(&Process)) -> Envoy {
+        let mut process = Process::start(&mut self.command());
+        meanwhile(&process);
+        process.await_port(self.admin_port);
         let Self { port, admin_port, upstream, policy, .. } = self;
         let envoy = Envoy { port, admin_port, upstream, policy, process };
         eventually("Envoy's workers run", || {
@@ -148,6 +161,14 @@ impl Envoy {
 
     pub fn errors(&self, cause: &str) -> u64 {
         self.metric(&["slidegate_redis_errors_total{", &format!("cause=\"{cause}\"")])
+    }
+
+    /// Requests that have reached the ingress listener.
+    pub fn await_requests(&self, count: usize) {
+        eventually("the requests arrive", || {
+            self.admin("/stats?filter=ingress.downstream_rq_total")
+                .ends_with(&format!(": {count}\n"))
+        });
     }
 
     #[track_caller]

@@ -1,11 +1,8 @@
 //! Many requests at once. A request without an answer fails the test.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 
-use super::{Client, Envoy};
+use super::{Client, Envoy, PolicyFile, Process, eventually, program};
 
 /// How many answers had each status.
 pub type Tally = BTreeMap<u16, usize>;
@@ -36,43 +33,27 @@ pub fn flood(envoys: &[&Envoy], connections: usize, requests: usize, user: &str)
     flood_each(envoys, connections, requests, |_| format!("x-user-id: {user}\r\n"))
 }
 
-/// Steady requests from 200 users, in the background.
-pub struct Load {
-    stop: Arc<AtomicBool>,
-    thread: JoinHandle<Tally>,
-}
+/// Sends requests over HTTP/2, `streams` at once on each of the connections, to `paths` in turn.
+pub struct Burst(Process, PolicyFile);
 
-impl Load {
-    pub fn on(envoy: &Envoy) -> Self {
-        let stop = Arc::new(AtomicBool::new(false));
-        let (mut clients, stopped) = ([envoy.port; 20].map(Client::new), stop.clone());
-        let thread = std::thread::spawn(move || {
-            let (mut tally, mut users) = (Tally::new(), (0..200).cycle());
-            while !stopped.load(Ordering::Relaxed) {
-                clients
-                    .iter_mut()
-                    .zip(&mut users)
-                    .for_each(|(it, user)| it.send_as(&format!("load{user}")));
-                clients
-                    .iter_mut()
-                    .for_each(|it| *tally.entry(it.receive().status).or_default() += 1);
-                super::sleep(5);
-            }
-            tally
-        });
-        super::sleep(200);
-        Self { stop, thread }
+impl Burst {
+    pub fn start(envoy: &Envoy, connections: usize, streams: usize, paths: &[String]) -> Self {
+        let url = |path| format!("http://127.0.0.1:{}{path}\n", envoy.port);
+        let urls = PolicyFile::new(paths.iter().map(url).collect::<String>());
+        let mut h2load = program("H2LOAD", "h2load");
+        h2load.args(
+            [("n", connections * streams), ("c", connections), ("m", streams)]
+                .map(|(flag, count)| format!("-{flag}{count}")),
+        );
+        Self(Process::start(h2load.args(["-i", urls.path()])), urls)
     }
 
-    /// Fails if any request went unanswered, or had a status that is not `allowed`.
-    #[track_caller]
-    pub fn finish(self, allowed: &[u16]) -> Tally {
-        self.stop.store(true, Ordering::Relaxed);
-        let tally = self.thread.join().unwrap();
-        assert!(
-            !tally.is_empty() && tally.keys().all(|status| allowed.contains(status)),
-            "{tally:?}"
-        );
-        tally
+    /// How many were admitted, refused and answered 5xx.
+    pub fn finish(mut self) -> [usize; 3] {
+        eventually("all are answered", || !self.0.is_running());
+        let log = self.0.log();
+        let counts = log.split_once("status codes: ").expect(&log).1.split([' ', '\n']).step_by(2);
+        let counts: Vec<usize> = counts.take(4).map(|count| count.parse().unwrap()).collect();
+        [counts[0], counts[2], counts[3]]
     }
 }

@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, clippy::disallowed_methods)]
 
 mod assertions;
+pub mod audit;
 mod build;
 mod certificates;
 mod cluster;
@@ -13,19 +14,22 @@ mod load;
 mod process;
 mod project;
 mod redis;
+mod relay;
 mod upstream;
 mod waiting;
 
 pub use assertions::{assert_contains, seeded};
+pub use audit::{Exceptions, Load, usage};
 pub use build::Build;
 pub use certificates::Certificates;
 pub use cluster::Cluster;
 pub use command::{Output, PolicyFile, slidegate};
-pub use envoy::{Envoy, EnvoyBuilder, http_filters, manager};
+pub use envoy::{Envoy, EnvoyBuilder, answer_in_envoy, http_filters, manager};
 pub use http::{Client, Response, curl};
-pub use load::{Load, Tally, flood, flood_each};
+pub use load::{Burst, Tally, flood, flood_each};
 pub use process::{Process, free_port, program, search_path};
 pub use project::{files, project, read, yaml};
 pub use redis::{EXACT, Redis, section};
+pub use relay::Relay;
 pub use upstream::Upstream;
 pub use waiting::{eventually, now, sleep, unix_millis, within};

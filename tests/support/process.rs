@@ -52,11 +52,15 @@ impl Process {
 
     pub fn listening(command: &mut Command, port: u16) -> Self {
         let mut process = Self::start(command);
+        process.await_port(port);
+        process
+    }
+
+    pub fn await_port(&mut self, port: u16) {
         eventually("the server listens", || {
-            assert!(process.is_running(), "{command:?} ended");
+            assert!(self.is_running(), "the server ended");
             TcpStream::connect(("127.0.0.1", port)).is_ok()
         });
-        process
     }
 
     pub fn id(&self) -> u32 {

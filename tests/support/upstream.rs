@@ -1,6 +1,7 @@
 //! The application behind Envoy. It answers with the size of the request's body.
 //!
-//! `X-Status` picks the status, and `X-Reply` is a header line to add.
+//! `X-Status` picks the status, `X-Reply` is a header line to add, and `X-Delay` takes that many
+//! milliseconds. A path that starts with `/old` is redirected to the rest of it.
 
 use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -38,6 +39,12 @@ impl Upstream {
             let status = request.header("x-status").unwrap_or("200");
             let extra =
                 request.header("x-reply").map(|line| format!("{line}\r\n")).unwrap_or_default();
+            let path = request.first_line.split(' ').nth(1).unwrap();
+            let (status, extra) = match path.strip_prefix("/old") {
+                Some(rest) => ("302", format!("location: http://test{rest}\r\n")),
+                None => (status, extra),
+            };
+            super::sleep(request.header("x-delay").map_or(0, |it| it.parse().unwrap()));
             let body = request.body.len().to_string();
             let reply = format!(
                 "HTTP/1.1 {status} X\r\n{extra}content-length: {}\r\n\r\n{body}",

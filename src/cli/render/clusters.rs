@@ -128,6 +128,8 @@ fn health_checks() -> Value {
                                 password, and a full or read-only server keeps its keys.",
         "health_checks": [{
             "timeout": "1s",
+            note("initial_jitter"): "Without this, the first check would time out while Envoy compiles the module.",
+            "initial_jitter": "0.001s",
             "interval": "0.5s",
             "no_traffic_interval": "0.5s",
             "unhealthy_threshold": 2,

@@ -103,6 +103,17 @@ fn one_late_call_opens_the_breaker_and_only_a_probe_that_is_in_time_closes_it() 
 }
 
 #[test]
+fn a_redis_that_is_always_late_still_gets_its_refunds() {
+    let mut host = Host::new(&document("on_error: deny", RULE));
+    host.request("a");
+    for _ in 0..2 {
+        host.pass(150);
+        std::mem::take(&mut host.calls).into_iter().for_each(|call| host.complete(call));
+    }
+    assert_eq!((host.used("{a}"), is_sent(&mut host, "b")), (0, false));
+}
+
+#[test]
 fn a_refund_waits_ten_seconds_for_the_breaker_to_close_and_is_then_counted_as_lost() {
     for (outage, used, lost) in [(9000, 0, 0), (11_000, 1, 1)] {
         let mut host = Host::new(&document("", &RULE.replace("1h", "1h, refund_on: 5xx")));

@@ -18,6 +18,8 @@ struct Breaker {
     /// A key that failed. Probes use it to reach the same node.
     key: String,
     open_since: Option<Instant>,
+    /// Whether the node's last word was an answer, however late.
+    is_answering: bool,
     /// Unset while the breaker is closed, and while a probe is out and not late.
     probe_at: Option<Instant>,
 }
@@ -42,6 +44,11 @@ impl Breakers {
         self.open_since(node).is_some()
     }
 
+    /// Whether even work that nobody waits for should be held back.
+    pub fn is_silent(&self, node: &Node) -> bool {
+        self.failing.get(node).is_some_and(|it| it.open_since.is_some() && !it.is_answering)
+    }
+
     pub fn is_any_open(&self) -> bool {
         self.failing.values().any(|breaker| breaker.open_since.is_some())
     }
@@ -63,10 +70,15 @@ impl Breakers {
         if *node == Node::Unknown {
             return;
         }
-        let first =
-            || Breaker { failures: 0, key: key.to_owned(), open_since: None, probe_at: None };
+        let first = || Breaker {
+            failures: 0,
+            key: key.to_owned(),
+            open_since: None,
+            is_answering: false,
+            probe_at: None,
+        };
         let breaker = self.failing.entry(node.clone()).or_insert_with(first);
-        breaker.failures = breaker.failures.saturating_add(count);
+        (breaker.failures, breaker.is_answering) = (breaker.failures.saturating_add(count), false);
         if breaker.failures >= FAILURES_TO_OPEN && breaker.open_since.is_none() {
             (breaker.open_since, breaker.probe_at) = (Some(now), Some(now));
         }
@@ -75,14 +87,14 @@ impl Breakers {
     /// A probe has failed, or is late.
     pub fn on_failed_probe(&mut self, node: &Node, now: Instant) {
         if let Some(breaker) = self.failing.get_mut(node).filter(|it| it.open_since.is_some()) {
-            breaker.probe_at = Some(now + PROBE_INTERVAL);
+            (breaker.probe_at, breaker.is_answering) = (Some(now + PROBE_INTERVAL), false);
         }
     }
 
     /// The node has woken, or is only slow. A probe tells which, so the next goes out at once.
     pub fn on_late_answer(&mut self, node: &Node, now: Instant) {
-        if let Some(probe_at) = self.failing.get_mut(node).and_then(|it| it.probe_at.as_mut()) {
-            *probe_at = now;
+        if let Some(breaker) = self.failing.get_mut(node) {
+            (breaker.probe_at, breaker.is_answering) = (breaker.probe_at.and(Some(now)), true);
         }
     }
 

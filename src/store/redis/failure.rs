@@ -6,9 +6,9 @@ use crate::config::Mode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
-    /// No reply came in time. The commands may have run.
+    /// The bridge did not answer. The commands may have run.
     Timeout,
-    /// Redis did not answer redis_proxy. The command may have run.
+    /// Redis did not answer in time, or at all. The command may have run.
     Unreachable,
     NoHost,
     Bridge,
@@ -92,12 +92,12 @@ impl Cause {
         match self {
             Self::Timeout => (
                 "timeout",
-                "check that Redis is up and answers within redis.timeout, or raise that",
+                "check that redis_proxy's op_timeout is as `slidegate render` writes it",
             ),
             Self::Unreachable => (
                 "unreachable",
-                "check that Redis is up, the TLS settings, and that redis_proxy's op_timeout is as \
-                 `slidegate render` writes it",
+                "check that Redis is up and answers within redis.timeout, the TLS settings, and that \
+                 redis_proxy's op_timeout is well above that timeout",
             ),
             Self::NoHost => (
                 "no_host",

@@ -17,7 +17,7 @@ use crate::store::contract::StoreError;
 use crate::store::grant::Priority;
 use crate::time::{Instant, Millis};
 
-/// Refunds wait this long for a node whose breaker is open.
+/// Refunds wait this long for a node that does not answer.
 const REFUND_PATIENCE: Millis = Millis::seconds(10);
 
 pub struct Outbox {
@@ -113,13 +113,16 @@ impl Outbox {
             if open_since.is_some() || lane.is_clogged() {
                 lane.take_awaited().for_each(&mut fail);
             }
-            if open_since.is_some_and(|since| now >= since + REFUND_PATIENCE) {
+            if breakers.is_silent(&id.node)
+                && open_since.is_some_and(|it| now >= it + REFUND_PATIENCE)
+            {
                 lane.take_refunds().for_each(fail);
             }
         }
     }
 }
 
+/// Behind an open breaker only refunds wait, and those can go to a node that is merely slow.
 fn can_send(id: &LaneId, lane: &Lane, breakers: &Breakers) -> bool {
-    lane.has_work() && lane.has_room() && !lane.is_clogged() && !breakers.is_open(&id.node)
+    lane.has_work() && lane.has_room() && !lane.is_clogged() && !breakers.is_silent(&id.node)
 }

@@ -56,7 +56,7 @@ impl Results {
     }
 
     pub fn on_late(&mut self, commands: &[Command], priority: Priority) {
-        self.failures.push(Failure::new(Cause::Timeout, "no reply within redis.timeout"));
+        self.failures.push(Failure::new(Cause::Unreachable, "no reply within redis.timeout"));
         for command in commands {
             let late = |query: &Query| (query.clone(), Err(StoreError::Late));
             self.queries.extend(command.queries().iter().map(late));

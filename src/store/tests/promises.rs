@@ -145,7 +145,7 @@ fn a_cost_that_can_never_fit_says_so_and_stores_nothing() {
     for algorithm in ALGORITHMS {
         assert_eq!(bench.charge(&check("k", algorithm, 20, 60_000, 32)).fit, Fit::Never);
     }
-    assert_eq!(bench.redis.keys(), ["now"]);
+    assert_eq!(bench.redis.server.keys(), ["now"]);
 }
 
 #[test]

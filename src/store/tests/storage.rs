@@ -11,9 +11,9 @@ const KEY: &str =
     "ratelimit:{#0123456789abcdef0123456789abcdef}:v1:a-rather-long-policy.api_key+path:sw";
 
 fn assert_small(bench: &Bench) {
-    let bytes: u64 = bench.redis.get(&format!("MEMORY USAGE {KEY} SAMPLES 0"));
+    let bytes: u64 = bench.redis.server.get(&format!("MEMORY USAGE {KEY} SAMPLES 0"));
     assert!(bytes <= 3072, "{bytes} bytes");
-    assert_eq!(bench.redis.get::<String>(&format!("OBJECT ENCODING {KEY}")), "listpack");
+    assert_eq!(bench.redis.server.get::<String>(&format!("OBJECT ENCODING {KEY}")), "listpack");
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn changing_limits_and_periods_cannot_overfill_the_set() {
             if step % 50 == 0 { (MAX_COUNT, 3_600_000) } else { (MAX_COUNT, rng.u64(100..900)) };
         bench.charge(&check(KEY, Algorithm::SlidingWindow, limit, period, rng.u64(1..1 << 28)));
     }
-    assert_eq!(bench.redis.get::<u64>(&format!("ZCARD {KEY}")), 127);
+    assert_eq!(bench.redis.server.get::<u64>(&format!("ZCARD {KEY}")), 127);
     assert_small(&bench);
 }
 
@@ -63,10 +63,10 @@ fn format_version_1_is_what_is_stored() {
     bench.batch(&[(checks, true)]);
 
     let start = START as i64;
-    let members: Vec<i64> = bench.redis.get("ZRANGE sw 0 -1 WITHSCORES");
+    let members: Vec<i64> = bench.redis.server.get("ZRANGE sw 0 -1 WITHSCORES");
     assert_eq!(members, [-1000, -(start + 2000), 0, start - 1, 3, start, 6, start + 150]);
     let numbers = |key: &str| {
-        let packed: Vec<u8> = bench.redis.get(&format!("GET {key}"));
+        let packed: Vec<u8> = bench.redis.server.get(&format!("GET {key}"));
         let mut rest = packed.as_slice();
         std::iter::from_fn(|| rmp::decode::read_int::<i64, _>(&mut rest).ok()).collect::<Vec<_>>()
     };

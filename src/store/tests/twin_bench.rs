@@ -8,13 +8,11 @@ use crate::algorithm::{Counter, Fit, Reading, Receipt};
 use crate::policy::Check;
 use crate::store::Priority;
 use crate::store::memory::{Counters, Update};
-use crate::store::redis::resp::{self, Reply};
-use crate::store::redis::{Decided, Operation, Script, ScriptCall, ScriptReply};
-use crate::testing::Redis;
+use crate::store::redis::resp::Reply;
+use crate::store::redis::{Decided, Operation, ScriptCall, ScriptReply};
+pub use crate::testing::START;
+use crate::testing::{ClockedRedis, commands};
 use crate::time::Timestamp;
-
-/// 1 January 2096. Keys expire on Redis's real clock, so the tests' must be far ahead of it.
-pub const START: u64 = 3_976_214_400_000;
 
 /// In milliseconds, as all times in these tests are.
 pub fn wait(reading: Reading) -> Option<u64> {
@@ -47,30 +45,24 @@ impl Counters for Twin {
 }
 
 pub struct Bench {
-    pub redis: Redis,
-    connection: redis::Connection,
-    script: Script,
+    pub redis: ClockedRedis,
     twin: Twin,
     pub now: u64,
 }
 
 impl Bench {
     pub fn new() -> Self {
-        let (redis, script) =
-            (Redis::start(), Script::with_clock("return tonumber(redis.call('GET', 'now'))"));
-        let mut connection = redis.connect();
-        redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut connection).unwrap();
-        Self { redis, connection, script, twin: Twin::default(), now: START }
+        Self { redis: ClockedRedis::start(), twin: Twin::default(), now: START }
     }
 
     pub fn clear(&mut self) {
-        redis::cmd("FLUSHALL").exec(&mut self.connection).unwrap();
+        self.redis.command(&["FLUSHALL"]);
         (self.twin, self.now) = (Twin::default(), START);
     }
 
     /// Does what Redis would have done by `now`.
     fn expire(&mut self) {
-        let (now, connection) = (self.now, &mut self.connection);
+        let (now, connection) = (self.now, &mut self.redis.connection);
         self.twin.0.retain(|key, counter| {
             let expires: i64 = redis::cmd("PEXPIRETIME").arg(key).query(connection).unwrap();
             assert_eq!(
@@ -88,16 +80,9 @@ impl Bench {
 
     fn run(&mut self, call: &ScriptCall) -> Vec<u8> {
         self.expire();
-        self.connection.set::<_, _, ()>("now", self.now).unwrap();
         let mut command = Vec::new();
-        call.write(&mut command, &self.script, false);
-        let Ok((Reply::Array(words), _)) = resp::parse(&command) else { panic!("not a command") };
-        let mut command = redis::Cmd::new();
-        for word in words {
-            let Reply::Bytes(word) = word else { panic!("not a word") };
-            command.arg(word);
-        }
-        command.query(&mut self.connection).unwrap()
+        call.write(&mut command, &self.redis.script, false);
+        self.redis.run_script(&commands(&command)[0], self.now)
     }
 
     /// One script call. Each request has its checks, and whether to charge them.

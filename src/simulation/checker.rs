@@ -1,0 +1,198 @@
+//! The promises, stated on what clients see. Nothing here asks the engine what is right.
+
+use std::collections::BTreeSet;
+
+use super::books::Books;
+use super::observed::{Checked, Exchange, Wait, require};
+use super::scenario::{LONG, Mode, Rule, Scenario, TIERS_KEY, is_pro};
+use super::server::node_of;
+use crate::engine::Caps;
+
+pub struct Checker<'a> {
+    scenario: &'a Scenario,
+    pub exchanges: Vec<Exchange>,
+    pub books: Books,
+    /// The nodes that have failed at some time, and the keys that were damaged.
+    pub troubled: BTreeSet<usize>,
+    pub damaged: BTreeSet<String>,
+    /// The processes that have counted an `overload`.
+    pub overloaded: BTreeSet<usize>,
+    pub has_redis_clock_gone_back: bool,
+}
+
+/// The most that a counter can hold for this user.
+fn capacity(rule: &Rule, user: u8) -> u64 {
+    let limit = if rule.is_tiered && is_pro(user) { 2 * rule.limit } else { rule.limit };
+    limit + u64::from(rule.algorithm == "leaky_bucket")
+}
+
+/// The most that a counter may admit within `span`.
+fn allowance(rule: &Rule, user: u8, span: u64) -> u64 {
+    let (capacity, periods) = (capacity(rule, user), span / rule.period);
+    match rule.algorithm {
+        "sliding_window" => capacity * (periods + 1),
+        "fixed_window" => capacity * (periods + if rule.period == LONG { 1 } else { 2 }),
+        _ => capacity + capacity * span / rule.period,
+    }
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        let (exchanges, books, troubled, damaged, overloaded) = Default::default();
+        let has_redis_clock_gone_back = false;
+        Self {
+            scenario,
+            exchanges,
+            books,
+            troubled,
+            damaged,
+            overloaded,
+            has_redis_clock_gone_back,
+        }
+    }
+
+    fn rules_for(&self, exchange: &Exchange) -> impl Iterator<Item = &'a Rule> + use<'a> {
+        let user = exchange.request.user;
+        self.scenario.rules.iter().filter(move |rule| !rule.is_shadow && rule.applies_to(user))
+    }
+
+    /// The requests that have passed and keep their charge in the same counter as `exchange`.
+    fn neighbours(&self, rule: &Rule, exchange: &Exchange) -> Vec<&Exchange> {
+        let (tag, is_local) = (rule.tag(exchange.request.user), self.scenario.mode == Mode::Memory);
+        let shares = |it: &&Exchange| {
+            it.passed.is_some()
+                && !(rule.refunds && it.request.status == 500)
+                && !(is_local && it.process != exchange.process)
+                && rule.applies_to(it.request.user)
+                && rule.tag(it.request.user) == tag
+        };
+        self.exchanges.iter().filter(shares).collect()
+    }
+
+    /// Whether everything in Redis that the request can need has always worked.
+    fn has_healthy_redis(&self, exchange: &Exchange) -> bool {
+        let Scenario { mode, rules, .. } = self.scenario;
+        let needs_tier = rules.iter().any(|it| !it.is_shadow && (it.is_tiered || it.is_for_pros));
+        let keys = self.rules_for(exchange).map(|rule| rule.key(exchange.request.user));
+        keys.chain(needs_tier.then(|| TIERS_KEY.to_owned())).all(|key| {
+            // A ring's nodes share calls.
+            let is_troubled = match mode {
+                Mode::Ring => !self.troubled.is_empty(),
+                _ => self.troubled.contains(&node_of(&key, self.scenario.nodes())),
+            };
+            !is_troubled && !self.damaged.contains(&key)
+        })
+    }
+
+    /// For a request that has just been let through or answered.
+    pub fn on_answer(&self, index: usize) -> Checked {
+        let exchange = &self.exchanges[index];
+        let describe = || format!("{exchange:?}");
+        let is_shed = exchange.was("error_denied") && self.overloaded.contains(&exchange.process);
+        let is_usual = exchange.outcome.is_none_or(|it| ["allowed", "refused"].contains(&it));
+        let is_healthy = self.has_healthy_redis(exchange);
+        require(
+            is_usual || is_shed || !is_healthy,
+            "on_error is for a Redis that fails",
+            describe,
+        )?;
+
+        if exchange.passed.is_none() {
+            return self.retry_after_is_true(exchange, is_healthy);
+        }
+        self.rules_for(exchange).try_for_each(|rule| {
+            require(exchange.outcome.is_some(), "no request passes unseen", describe)?;
+            let is_decided = exchange.was("allowed") || rule.on_error != "deny";
+            let is_one_group = self.scenario.mode == Mode::Standalone;
+            let is_waived = exchange.was("error_allowed");
+            require(
+                is_decided || is_waived || !is_one_group,
+                "deny admits nothing uncounted",
+                describe,
+            )?;
+            self.never_over(rule, exchange)?;
+            self.fallback_goes_on(rule, exchange)
+        })
+    }
+
+    /// Each request was decided between its arrival and its passing, so all that have arrived since
+    /// one of them did were decided within the span from then until now.
+    fn never_over(&self, rule: &Rule, exchange: &Exchange) -> Checked {
+        let (user, (_, now)) = (exchange.request.user, exchange.passed.unwrap());
+        let mut total = 0;
+        for earlier in self.neighbours(rule, exchange).iter().rev().filter(|it| it.was("allowed")) {
+            total += earlier.request.cost;
+            let span = now - earlier.arrived_by_store;
+            let allowed = allowance(rule, user, span) + self.books.leeway(&rule.key(user));
+            require(total <= allowed, "never over", || {
+                format!("{total} in {span} ms of {rule:?}")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// An Envoy's fallback admits only what that Envoy has not seen used, and one limit in all.
+    fn fallback_goes_on(&self, rule: &Rule, exchange: &Exchange) -> Checked {
+        if !exchange.was("local_allowed") || rule.on_error != "local" || rule.period != LONG {
+            return Ok(());
+        }
+        let (user, neighbours) = (exchange.request.user, self.neighbours(rule, exchange));
+        let cost_of = |counts: &dyn Fn(&Exchange) -> bool| -> u64 {
+            let own = neighbours.iter().filter(|it| it.process == exchange.process && counts(it));
+            own.map(|it| it.request.cost).sum()
+        };
+        let seen = cost_of(&|it| it.was("allowed") && it.passed.unwrap().0 < exchange.arrived);
+        let is_one_group = self.scenario.mode == Mode::Standalone;
+        let locally = cost_of(&|it| is_one_group && it.was("local_allowed"));
+        // A bucket refills a little even in a short timeline.
+        let allowed = allowance(rule, user, LONG / 50) + self.books.leeway(&rule.key(user));
+        require(
+            (seen + exchange.request.cost).max(locally) <= allowed,
+            "the fallback goes on from what is known",
+            || format!("{seen} seen and {locally} admitted locally in {rule:?}; {exchange:?}"),
+        )
+    }
+
+    fn retry_after_is_true(&self, retry: &Exchange, is_healthy: bool) -> Checked {
+        let Some(refusal) = retry.retry_of.map(|index| &self.exchanges[index]) else {
+            return Ok(());
+        };
+        // The refusal may be a remembered one, and up to a second older.
+        let since = refusal.arrived.saturating_sub(1000);
+        let is_room_taken = self
+            .rules_for(retry)
+            .any(|rule| self.books.has_charge_since(&rule.key(retry.request.user), since));
+        let is_excused = is_room_taken
+            || !is_healthy
+            || self.has_redis_clock_gone_back
+            || self.scenario.mode == Mode::Memory;
+        require(!retry.was("refused") || is_excused, "Retry-After is true", || format!("{retry:?}"))
+    }
+
+    /// For a request that is still paused.
+    pub fn on_wait(&self, index: usize, wait: Wait) -> Checked {
+        let Scenario { timeout, rules, .. } = self.scenario;
+        let is_held = rules.iter().any(|rule| rule.algorithm == "leaky_bucket");
+        // A value, a script that is missing, a slot that moves and a second round each take a call.
+        let calls = if wait.has_heard { 8 } else { 1 };
+        let patience = calls * (timeout + 10) + if is_held { 60_000 } else { 0 };
+        require(wait.millis <= patience, "always an answer", || {
+            format!("{wait:?} for {:?}", self.exchanges[index])
+        })
+    }
+
+    /// `paused` is by the host's count, and `held` by the engine's.
+    pub fn on_run(&self, paused: usize, held: Caps) -> Checked {
+        let Caps { waiting, delayed, refusals, lookups } = self.scenario.caps;
+        let holds = paused <= waiting + delayed
+            && held.waiting <= waiting
+            && held.delayed <= delayed
+            && held.refusals <= refusals
+            && held.lookups <= lookups;
+        require(holds, "the caps hold", || format!("{paused} are paused, with {held:?}"))
+    }
+
+    pub fn close(&self) -> Checked {
+        self.books.close(self.scenario.mode, &self.scenario.rules, &self.exchanges)
+    }
+}

@@ -1,0 +1,63 @@
+//! What can be seen from outside an engine, and what the checker makes of it.
+
+use super::scenario::Request;
+
+/// A promise that did not hold.
+#[derive(Debug)]
+pub struct Violation {
+    pub promise: &'static str,
+    pub detail: String,
+}
+
+pub type Checked = Result<(), Violation>;
+
+pub fn require(holds: bool, promise: &'static str, detail: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(Violation { promise, detail: detail() }) }
+}
+
+/// A charge that a script has made or has been asked to give back, as Redis's `MONITOR` shows it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    pub key: String,
+    pub cost: u64,
+    pub receipt: (u64, u64),
+}
+
+#[derive(Default)]
+pub struct Entries {
+    pub charges: Vec<Entry>,
+    pub refunds: Vec<Entry>,
+}
+
+/// One request, as its client and the access log see it.
+#[derive(Debug)]
+pub struct Exchange {
+    pub request: Request,
+    /// Which life of which Envoy has it.
+    pub process: usize,
+    pub arrived: u64,
+    /// The same on the clock of whoever keeps the counters, without its steps backwards.
+    pub arrived_by_store: u64,
+    /// The refusal after which this is the retry.
+    pub retry_of: Option<usize>,
+    /// The access log's `verdict`.
+    pub outcome: Option<&'static str>,
+    /// When it went to the upstream, and the same on the store's clock.
+    pub passed: Option<(u64, u64)>,
+    /// The upstream's, once the filter has seen it.
+    pub status: Option<u16>,
+}
+
+impl Exchange {
+    pub fn was(&self, outcome: &str) -> bool {
+        self.outcome == Some(outcome)
+    }
+}
+
+/// How long a request has been paused, without the time in which its worker was busy.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub millis: u64,
+    /// Whether any call of its worker has been answered meanwhile.
+    pub has_heard: bool,
+}

@@ -1,0 +1,148 @@
+//! Runs the timelines, and shows that the checker and the model can be trusted.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::observed::Checked;
+use super::scenario::Scenario;
+use super::server::{Step, unpack};
+use super::world::{Sabotage, World};
+use crate::engine::Effect;
+use crate::store::redis::resp::write_command;
+use crate::telemetry::{Incident, Outcome};
+use crate::testing::{ClockedRedis, commands, for_each_seed};
+
+fn simulate<T>(seed: u64, play: impl FnOnce(&mut World) -> T) -> T {
+    let mut rng = Rng::with_seed(seed);
+    let scenario = Scenario::new(&mut rng);
+    play(&mut World::new(&scenario, rng))
+}
+
+#[test]
+fn the_promises_hold() {
+    for_each_seed(2000, |seed| {
+        if let Err(violation) = simulate(seed, |world| world.play()) {
+            let scenario = Scenario::new(&mut Rng::with_seed(seed));
+            panic!("{scenario:?}\nbroken: {}\n{}", violation.promise, violation.detail);
+        }
+    });
+}
+
+#[test]
+fn a_seed_always_gives_the_same_timeline_and_together_they_reach_every_outcome() {
+    let play = |seed| {
+        simulate(seed, |world| {
+            world.play().unwrap();
+            world.checker.exchanges.iter().map(|it| (it.outcome, it.passed)).collect::<Vec<_>>()
+        })
+    };
+    let mut outcomes = BTreeMap::<_, usize>::new();
+    for seed in 0..150 {
+        let timeline = play(seed);
+        assert_eq!(timeline, play(seed), "seed {seed}");
+        timeline.into_iter().for_each(|(outcome, _)| *outcomes.entry(outcome).or_default() += 1);
+    }
+    // Six outcomes, and those who hung up or met no rule.
+    assert!(outcomes.len() == 7 && outcomes.values().all(|count| *count >= 20), "{outcomes:?}");
+}
+
+/// Rewrites each script of each call, given its operation and its numbers.
+fn edit_scripts(effects: &mut [Effect], edit: fn(&mut Vec<u64>)) {
+    for effect in effects {
+        let Effect::Call(call) = effect else { continue };
+        for mut words in commands(&std::mem::take(&mut call.body)) {
+            if let [_, _, _, _, .., packed] = &mut words[..] {
+                let mut numbers = unpack(packed);
+                edit(&mut numbers);
+                packed.clear();
+                rmp::encode::write_array_len(packed, numbers.len() as u32).unwrap();
+                numbers.into_iter().for_each(|it| _ = rmp::encode::write_uint(packed, it).unwrap());
+            }
+            write_command(&mut call.body, &words.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        }
+    }
+}
+
+/// Where a script's work begins, if it is a refund.
+fn refunds_at(numbers: &[u64]) -> Option<usize> {
+    (numbers[0] == 3).then_some(2 + 5 * numbers[1] as usize)
+}
+
+#[test]
+fn the_checker_catches_each_kind_of_fault() {
+    let faults: [(&str, Sabotage); 8] = [
+        ("a charge is refunded at most once", |effects| {
+            edit_scripts(effects, |it| {
+                refunds_at(it).into_iter().for_each(|at| it.extend_from_within(at..))
+            })
+        }),
+        ("every grant is settled or counted as lost", |effects| {
+            edit_scripts(effects, |it| refunds_at(it).into_iter().for_each(|at| it.truncate(at)))
+        }),
+        ("every grant is settled or counted as lost", |effects| {
+            effects.retain(|it| !matches!(it, Effect::Count(Incident::UnsettledCharge, _)))
+        }),
+        // The first quota's capacity.
+        ("never over", |effects| edit_scripts(effects, |it| it[5] += it[5].div_ceil(8))),
+        ("always an answer", |effects| effects.retain(|it| !matches!(it, Effect::Reply(..)))),
+        ("on_error is for a Redis that fails", |effects| {
+            for effect in effects {
+                if let Effect::Annotate(.., outcome @ Outcome::Refused) = effect {
+                    *outcome = Outcome::LocalRefused;
+                }
+            }
+        }),
+        ("the fallback goes on from what is known", |effects| {
+            let is_refused =
+                |it: &Effect| matches!(it, Effect::Annotate(.., Outcome::LocalRefused));
+            if let Some(at) = effects.iter().position(is_refused)
+                && let Effect::Annotate(stream, rule, _) = effects[at]
+            {
+                effects[at] = Effect::Annotate(stream, rule, Outcome::LocalAllowed);
+                effects[at + 1] = Effect::Resume(stream);
+            }
+        }),
+        ("Retry-After is true", |effects| {
+            for effect in effects {
+                let Effect::Reply(_, reply) = effect else { continue };
+                let waits = reply.headers.iter_mut().filter(|(name, _)| *name == "retry-after");
+                waits.for_each(|(_, seconds)| *seconds = "1".to_owned());
+            }
+        }),
+    ];
+    for (promise, sabotage) in faults {
+        let play = |seed| -> Checked {
+            simulate(seed, |world| {
+                world.sabotage = sabotage;
+                world.play()
+            })
+        };
+        let is_caught = (0..300).any(|seed| play(seed).is_err_and(|it| it.promise == promise));
+        assert!(is_caught, "{promise}");
+    }
+}
+
+#[test]
+fn real_redis_answers_as_the_model_does() {
+    let (mut redis, mut scripts) = (ClockedRedis::start(), 0);
+    for seed in 0..100 {
+        let steps = simulate(seed, |world| {
+            world.server.steps = Some(Vec::new());
+            world.play().unwrap();
+            world.server.steps.take().unwrap()
+        });
+        redis.command(&["FLUSHALL"]);
+        for step in steps {
+            match step {
+                Step::Script { now, words, reply } => {
+                    assert_eq!(unpack(&redis.run_script(&words, now)), reply, "seed {seed}");
+                    scripts += 1;
+                }
+                Step::Expire(key) => redis.command(&["DEL", &key]),
+                Step::Damage(key) => redis.command(&["SET", &key, "0"]),
+            }
+        }
+    }
+    assert!(scripts > 1000, "{scripts} scripts prove little");
+}
