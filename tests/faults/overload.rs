@@ -10,10 +10,14 @@ const MONTH: &str = "  - { id: month, match: { user: 'paying*' }, rules: [{ segm
 
 /// Users called `paying…` have 100 a month. `policies` come after that.
 fn start(section: String, policies: &str) -> Envoy {
+    builder(section, policies).start()
+}
+
+fn builder(section: String, policies: &str) -> EnvoyBuilder {
     let rules = RULES
         .replace("except: { user: 'strict*' }", "except: { user: ['strict*', 'paying*'] }")
         .replace("query: user }", "query: user }, agent: { header: user-agent }");
-    EnvoyBuilder::new(&(section + &rules + MONTH + policies)).edit(answer_in_envoy).start()
+    EnvoyBuilder::new(&(section + &rules + MONTH + policies)).edit(answer_in_envoy)
 }
 
 /// `attack` sends more than 100 requests as a user, and says how many were admitted. It does so for
@@ -61,6 +65,18 @@ fn four_thousand_streams_at_once_in_every_mode() {
         });
         assert!(usage(nodes).iter().all(|(user, used)| !user.contains("crowd") || *used == 8));
     }
+}
+
+#[test]
+fn eight_workers_with_sixteen_thousand_streams_that_all_need_redis() {
+    let redis = [Redis::start()];
+    let envoy = builder(redis[0].section(""), "").workers(8).start();
+    let paths: Vec<_> = (0..1000).map(|it| format!("/?user=strict-crowd{it}")).collect();
+    let load = Load::on(&envoy);
+    let answers = [(); 2].map(|()| Burst::start(&envoy, 16, 1000, &paths).finish());
+    assert_eq!(answers, [[16_000, 0, 0], [4000, 12_000, 0]]);
+    load.audit(&envoy, &redis, Exceptions::default());
+    assert!(usage(&redis).iter().all(|(user, used)| !user.contains("crowd") || *used == 20));
 }
 
 #[test]

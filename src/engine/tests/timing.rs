@@ -22,7 +22,7 @@ fn a_burst_waits_in_envoy_untimed_so_that_it_makes_no_queue_in_redis() {
     (0..4000).for_each(|_| _ = host.arrive("a"));
     host.run();
     while !host.calls.is_empty() {
-        assert!(host.calls.iter().map(|call| call.queries).sum::<usize>() < 400 + 128);
+        assert!(host.calls.iter().map(|call| call.queries).sum::<usize>() <= 300);
         host.pass(90);
         std::mem::take(&mut host.calls).into_iter().for_each(|call| host.complete(call));
     }
@@ -40,7 +40,7 @@ fn when_redis_freezes_the_whole_burst_gets_on_error_within_the_timeout_and_the_r
         host.run();
         host.pass(100);
         assert_eq!(host.count("error_denied"), 4000);
-        assert_eq!(host.calls.iter().map(|call| call.queries).sum::<usize>(), 512);
+        assert!((200..=300).contains(&host.calls.iter().map(|call| call.queries).sum::<usize>()));
         host.serve();
         assert_eq!((host.used("{a}"), host.count("UnsettledCharge")), (0, 0));
     }

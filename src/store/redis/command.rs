@@ -43,12 +43,12 @@ impl Command {
         if let Self::Decide(queries) = self { queries } else { &[] }
     }
 
-    /// Roughly what it costs Redis, in checks.
+    /// Roughly what it costs Redis, in checks. A command itself counts as one.
     pub fn work(&self) -> usize {
-        match self {
+        1 + match self {
             Self::Decide(queries) => queries.iter().map(|query| query.group.len()).sum(),
             Self::Refund(charges) => charges.len(),
-            Self::Lookup(_) | Self::Probe { .. } | Self::Slots { .. } => 1,
+            Self::Lookup(_) | Self::Probe { .. } | Self::Slots { .. } => 0,
         }
     }
 

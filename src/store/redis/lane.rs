@@ -9,16 +9,17 @@ use crate::store::contract::{Grouping, Query};
 use crate::store::grant::{Charge, Priority};
 use crate::time::Millis;
 
-/// Bounds the time for which one script call holds Redis.
-const MAX_BATCH: usize = 128;
+/// In checks, as all work is. Bounds the time for which one script call holds Redis.
+const MAX_BATCH: usize = 256;
 /// For refunds, and for lookups. Queries need no cap here, since the engine caps those that wait.
 const MAX_QUEUED: usize = 20_000;
 /// Each call takes a connection to the bridge.
 const MAX_CALLS: usize = 64;
 /// While some are late, calls are smaller and slower, so more are needed.
 const MAX_CALLS_IN_TROUBLE: usize = 256;
-/// Redis takes about a twentieth of a millisecond for this many checks.
-const WORK_PER_MILLISECOND: u64 = 4;
+/// For each millisecond of the timeout. With the last batch that makes three checks, which take Redis
+/// about a twentieth of it.
+const WORK_PER_MILLISECOND: u64 = 2;
 
 pub enum Work {
     Query(Query),
@@ -52,8 +53,12 @@ impl Limits {
         Self {
             calls: MAX_CALLS / share,
             calls_in_trouble: MAX_CALLS_IN_TROUBLE / share,
-            work: (timeout.0 * WORK_PER_MILLISECOND) as usize / share,
+            work: ((timeout.0 * WORK_PER_MILLISECOND) as usize).div_ceil(share),
         }
+    }
+
+    fn batch(self) -> usize {
+        self.work.div_ceil(2).min(MAX_BATCH)
     }
 }
 
@@ -143,7 +148,7 @@ impl Lane {
     pub fn take_batch(&mut self, grouping: Grouping, is_apart: bool) -> Vec<Command> {
         if !self.lookups.is_empty() {
             let together = |one: &Lookup, other: &Lookup| !is_apart || one.key == other.key;
-            let lookups = take(&mut self.lookups, |_| 1, together);
+            let lookups = take(&mut self.lookups, self.limits.batch(), |_| 1, together);
             return lookups.into_iter().map(Command::Lookup).collect();
         }
         // Refunds go first, so that the queries behind them find the room.
@@ -159,7 +164,9 @@ impl Lane {
         let is_one_group = |one: &Query, other: &Query| order(one, other).is_eq();
         let mut queries = take(
             &mut self.queries,
-            |query| query.group.len().div_ceil(4),
+            self.limits.batch(),
+            // Starting a script costs about as much as a check.
+            |query| query.group.len() + usize::from(grouping == Grouping::ByHashTag),
             |one, other| !is_apart || is_one_group(one, other),
         );
         queries.sort_by(order);
@@ -169,8 +176,12 @@ impl Lane {
 
     fn take_refund_commands(&mut self, grouping: Grouping, is_apart: bool) -> Vec<Command> {
         let is_one_key = |one: &Charge, other: &Charge| one.check.key == other.check.key;
-        let mut refunds =
-            take(&mut self.refunds, |_| 1, |one, other| !is_apart || is_one_key(one, other));
+        let mut refunds = take(
+            &mut self.refunds,
+            self.limits.batch(),
+            |_| 1,
+            |one, other| !is_apart || is_one_key(one, other),
+        );
         // A leaky bucket takes back only its last charge, so the latest goes first.
         refunds.sort_by(|one, other| {
             let [one, other] = [one, other].map(|it| (it.check.key.as_str(), Reverse(it.receipt)));
@@ -187,12 +198,13 @@ impl Lane {
 /// Takes from the front until the batch is full, or an item may not go `together` with the first.
 fn take<T>(
     queue: &mut VecDeque<T>,
+    room: usize,
     weight: impl Fn(&T) -> usize,
     together: impl Fn(&T, &T) -> bool,
 ) -> Vec<T> {
     let mut total = 0;
     let fits = |item: &&T| {
-        let has_room = total < MAX_BATCH;
+        let has_room = total < room;
         total += weight(item);
         has_room && queue.front().is_some_and(|first| together(first, item))
     };
