@@ -116,7 +116,8 @@ impl Counter {
     ) {
         self.meter.adopt(quota, now);
         let used = self.meter.used(quota, now);
-        let adds_news = reading.used > used || (reading.used == used && reading.refuses());
+        let is_used_up = reading.refuses() || reading.used >= quota.capacity();
+        let adds_news = reading.used > used || (reading.used == used && is_used_up);
         if adds_news || asked > self.firm_until {
             self.assume(quota, cost, reading, now);
             self.firm_until = self.firm_until.max(now);

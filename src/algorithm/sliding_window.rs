@@ -178,6 +178,9 @@ impl Meter for SlidingWindow {
         if let Some(unseen @ 1..) = used.checked_sub(self.used(quota, now)) {
             self.charge(quota, now, unseen);
         }
+        // A request with a longer period can see what has left this one's window.
+        let mut history: Vec<_> = self.entries.drain(..self.expired(quota.period, now)).collect();
+        self.total -= history.iter().map(|entry| entry.cost).sum::<u64>();
         self.remove_oldest(self.total.saturating_sub(level));
         let mut oldest = Entry { time: falls_at - quota.period, cost: used - level };
         while let Some(entry) = self.entries.pop_front_if(|entry| entry.time <= oldest.time) {
@@ -187,6 +190,11 @@ impl Meter for SlidingWindow {
             self.baseline = self.baseline.min(oldest.time - Millis(1));
             self.entries.push_front(oldest);
             self.total += used - level;
+        }
+        history.retain(|entry| entry.time < oldest.time);
+        for entry in history.into_iter().rev() {
+            self.entries.push_front(entry);
+            self.total += entry.cost;
         }
         if self.entries.len() > MAX_ENTRIES {
             self.fold_closest_pair(quota, now);

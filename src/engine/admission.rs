@@ -256,6 +256,14 @@ impl Admitter {
         self.waiting
     }
 
+    /// Ends the wait of an admission whose client has left. Nothing more is asked for it.
+    pub fn abandon(&mut self, admission: &mut Admission, now: Now) {
+        if let State::Deciding { rounds, .. } = &admission.state {
+            let verdict = rounds.no_verdict(now.wall);
+            self.conclude(admission, verdict, now);
+        }
+    }
+
     fn conclude(&mut self, admission: &mut Admission, mut verdict: Verdict, now: Now) {
         self.waiting -= 1;
         if let State::Deciding { retry: Some(retry), .. } = admission.state {

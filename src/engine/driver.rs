@@ -174,6 +174,7 @@ impl Engine {
         }
         !self.arrivals.is_empty()
             || !self.interrupted.is_empty()
+            || self.streams.has_abandoned()
             || !self.replies.is_empty()
             || self.streams.reporter.has_effects()
             || self.streams.ready() > 0
@@ -193,6 +194,7 @@ impl Engine {
             }
         }
         self.interrupted.drain(..).for_each(|id| self.streams.on_end(id));
+        self.streams.drop_abandoned(now);
         if self.timer == Timer::Fired {
             self.redis().into_iter().for_each(|redis| redis.on_timer(now.steady));
             self.streams.on_timer(now);

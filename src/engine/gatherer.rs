@@ -46,7 +46,9 @@ impl Gathered {
             Ok(fetched) => *value = Some(fetched),
             Err(StoreError::Late) => self.is_late = true,
             Err(StoreError::Unavailable) => {}
-            Err(StoreError::Overloaded | StoreError::TryAgain) => self.is_shed |= value.is_none(),
+            Err(StoreError::Overloaded | StoreError::TryAgain) => {
+                (*value, self.is_shed) = (None, true)
+            }
         }
     }
 }
@@ -80,11 +82,12 @@ impl Gatherer {
             let entry = self.cache.get(&lookup);
             let is_due = entry.is_none_or(|it| now >= it.refresh_at);
             let is_awaited = entry.is_none_or(|it| now >= it.expires);
-            let value = entry.map(|it| it.value.clone());
+            let mut value = entry.map(|it| it.value.clone());
             let (attribute, is_enforced) = (lookup.attribute, enforcement == Enforcement::Enforced);
-            if !has_room {
-                gathered.is_shed |= is_enforced && value.is_none();
-            } else if is_due
+            if !has_room && is_awaited && is_enforced {
+                (value, gathered.is_shed) = (None, true);
+            } else if has_room
+                && is_due
                 && let Some(waiters) = self.fetch(lookup, enforcement.into(), redis, now)
                 && is_awaited
                 && is_enforced

@@ -133,6 +133,13 @@ impl Rounds {
         }
     }
 
+    /// What has been read so far, for a request that nobody waits for.
+    pub fn no_verdict(&self, now: Timestamp) -> Verdict {
+        let results = self.progress.iter().map(|it| it.result().unwrap_or(CheckResult::Unknown));
+        let (checks, results) = (self.checks.clone(), results.collect());
+        Verdict { decision: Decision::Unavailable, checks, results, waived: Vec::new(), at: now }
+    }
+
     /// Any refusal wins.
     pub fn verdict(&self, now: Timestamp) -> Verdict {
         let result = |(check, progress): (&Check, &Progress)| match progress

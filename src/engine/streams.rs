@@ -20,7 +20,7 @@ use crate::invariant::{self, Required};
 use crate::policy::{Demand, Evaluator, Plan, Rejection, Trace};
 use crate::reply::LocalReply;
 use crate::request::{Attributes, Request};
-use crate::store::{StoreError, Stores};
+use crate::store::{Query, StoreError, Stores};
 use crate::telemetry::describe_client;
 use crate::time::{Instant, Millis, Now};
 use crate::verdict::{Decision, Verdict};
@@ -43,6 +43,8 @@ pub struct Streams {
     /// Envoy refuses a flood 1.5 times as fast when it reads all of a turn's requests first and then
     /// sends all of the replies.
     ready: VecDeque<StreamId>,
+    /// Streams that have ended while Redis was deciding them.
+    abandoned: Vec<StreamId>,
 }
 
 impl Streams {
@@ -57,6 +59,7 @@ impl Streams {
             streams: FxHashMap::default(),
             turns: DelayQueue::new(),
             ready: VecDeque::new(),
+            abandoned: Vec::new(),
             config,
         }
     }
@@ -325,8 +328,10 @@ impl Streams {
     pub fn on_end(&mut self, id: StreamId) {
         // One that the filter answered is usually forgotten by now.
         let Some(stream) = self.streams.get_mut(&id) else { return };
-        if let Phase::Delayed(key) = stream.phase {
-            self.turns.remove(key);
+        match stream.phase {
+            Phase::Admitting if stream.verdict().is_none() => self.abandoned.push(id),
+            Phase::Delayed(key) => self.turns.remove(key),
+            _ => {}
         }
         stream.phase = Phase::Settled(match stream.phase {
             Phase::Gathering | Phase::Admitting | Phase::Delayed(_) => {
@@ -348,6 +353,31 @@ impl Streams {
             self.streams.remove(&id);
         }
         predecessor.into_iter().for_each(|predecessor| self.on_end(predecessor));
+    }
+
+    pub fn has_abandoned(&self) -> bool {
+        !self.abandoned.is_empty()
+    }
+
+    /// Asks nothing more for clients that have left, so that hanging up again and again takes no
+    /// place among the waiting and no room in a counter.
+    pub fn drop_abandoned(&mut self, now: Now) {
+        if !self.has_abandoned() {
+            return;
+        }
+        for stream in std::mem::take(&mut self.abandoned) {
+            self.step(AdmissionId { stream, index: 0 }, now, |admitter, it| {
+                admitter.abandon(it, now)
+            });
+        }
+        let Some(redis) = &mut self.admitter.stores.redis else { return };
+        let phase = |query: &Query| self.streams.get(&query.admission.stream).map(|it| it.phase);
+        for query in redis.withdraw(|query| phase(query) == Some(Phase::Settled(Ending::Abandoned)))
+        {
+            self.step(query.admission, now, |admitter, admission| {
+                admitter.on_result(admission, query, Err(StoreError::Unavailable), now)
+            });
+        }
     }
 
     /// Hands out the results, values and failures that Redis has given.

@@ -40,6 +40,27 @@ fn a_lost_nodes_clients_move_and_the_others_keep_their_counts() {
 }
 
 #[test]
+fn a_frozen_node_with_many_clients_does_not_take_the_others_off_redis() {
+    let ring = [(); 3].map(|()| Redis::start());
+    let policy = section(ring.iter().map(|it| it.port), "mode: ring, timeout: 300ms") + RULES;
+    // Without health checks the node stays in the ring, as it does until they notice.
+    let keep_node = |it: &mut serde_json::Value| {
+        it["static_resources"]["clusters"][2].as_object_mut().unwrap().remove("health_checks");
+    };
+    let envoy = EnvoyBuilder::new(&policy).edit(keep_node).start();
+    flood_each(&[&envoy], 50, 900, |number| format!("x-user-id: strict{number}\r\n"));
+    let [stranded, healthy] = [0, 1].map(|it| usage([&ring[it]]).into_keys().collect::<Vec<_>>());
+
+    ring[0].process.signal("STOP");
+    let crowd = |number| format!("x-user-id: {}\r\n", stranded[number % stranded.len()]);
+    assert_eq!(flood_each(&[&envoy], 100, 600, crowd), [(503, 600)].into());
+    assert_eq!(
+        [admitted(&envoy, &healthy[0], 30), usage([&ring[1]])[&healthy[0]]],
+        [LIMIT - 1, LIMIT]
+    );
+}
+
+#[test]
 fn an_envoy_that_is_slow_to_load_the_module_is_exact_from_its_first_request() {
     let (ring, cluster) = ([(); 3].map(|()| Redis::start()), Cluster::start());
     let named = [Redis::start()];

@@ -106,10 +106,12 @@ fn one_late_call_opens_the_breaker_and_only_a_probe_that_is_in_time_closes_it() 
 fn a_redis_that_is_always_late_still_gets_its_refunds() {
     let mut host = Host::new(&document("on_error: deny", RULE));
     host.request("a");
-    for _ in 0..2 {
-        host.pass(150);
-        std::mem::take(&mut host.calls).into_iter().for_each(|call| host.complete(call));
-    }
+    host.pass(150);
+    let (call, _probe) = (host.call(), host.call());
+    host.complete(call);
+    host.pass(150);
+    let refund = host.call();
+    host.complete(refund);
     assert_eq!((host.used("{a}"), is_sent(&mut host, "b")), (0, false));
 }
 
@@ -150,7 +152,7 @@ fn on_a_ring_no_breaker_opens_and_after_a_late_call_each_client_gets_a_call_of_i
 }
 
 #[test]
-fn on_a_ring_the_late_calls_are_capped() {
+fn on_a_ring_the_late_calls_are_capped_and_long_before_that_they_are_not_kept_open() {
     let mut host = Host::new(&document("mode: ring", RULE));
     for user in 0..1000 {
         host.request(&user.to_string());
@@ -158,6 +160,8 @@ fn on_a_ring_the_late_calls_are_capped() {
     }
     assert!((256..=512).contains(&host.calls.len()), "{}", host.calls.len());
     assert!(!is_sent(&mut host, "a"));
+    let (first, last) = (&host.calls[0], host.calls.back().unwrap());
+    assert_eq!([first, last].map(|call| call.timeout.0), [6400, 200]);
 }
 
 /// Answers the request for the slot map: these ports have the lower and the upper half.

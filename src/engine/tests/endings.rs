@@ -3,8 +3,8 @@
 //! `Host` fails any test that resumes an ended stream, or leaves a grant or a stream behind.
 
 use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
-use crate::engine::Event;
 use crate::engine::stream::{Ending, Phase};
+use crate::engine::{Caps, Event};
 
 const REFUNDABLE: &str = "{ segment: [user], limit: 1, period: 1h, refund_on: 5xx }";
 const LEAKY: &str = "{ segment: [], algorithm: leaky_bucket, limit: 1, period: 10s, queue: 5 }";
@@ -173,6 +173,20 @@ fn a_client_that_hangs_up_while_redis_decides_is_refunded_counted_and_not_answer
     assert_eq!((host.answer(stream), host.phase(stream)), (PAUSED, None));
     assert_eq!([host.used("p.user"), host.used("trial")], [0, 0]);
     assert_eq!(["Abandoned", "allowed"].map(|it| host.count(it)), [1, 0]);
+}
+
+#[test]
+fn nothing_more_is_asked_for_a_client_that_has_hung_up_and_it_takes_no_place() {
+    let rules = format!("{ONE_EACH}, {{ segment: [], limit: 9, period: 1h }}");
+    let caps = Caps { waiting: 1, ..Caps::default() };
+    let mut host = Host::with_caps(&document("mode: ring", &rules), caps);
+    let sent = host.request("a");
+    host.end(sent);
+    let unsent = host.arrive("b");
+    host.end(unsent);
+    assert_eq!((host.calls.len(), host.phase(unsent), host.status("c")), (1, None, 200));
+    assert_eq!(["{a}", "{b}", "{!}"].map(|it| host.used(it)), [0, 0, 1]);
+    assert_eq!([host.redis.calls("zremrangebyscore"), host.count("overload") as u64], [1, 0]);
 }
 
 #[test]

@@ -81,6 +81,27 @@ fn a_second_outage_does_not_give_the_same_room_again() {
 }
 
 #[test]
+fn a_client_that_uses_redis_up_after_an_outage_is_known_to_be_used_up_from_then() {
+    let mut host = Host::new(&document("", TEN_AN_HOUR[0]));
+    assert_eq!(admitted_in_outage(&mut host, "a"), 10);
+    host.pass(50 * 60_000);
+    (0..10).for_each(|_| assert_eq!(host.status("a"), 200));
+    host.pass(11 * 60_000);
+    assert_eq!(admitted_in_outage(&mut host, "a"), 0);
+}
+
+#[test]
+fn a_request_with_a_short_period_erases_nothing_that_a_longer_one_sees() {
+    let rule = "{ segment: [], limit: 10, period: { by: user, cases: { b: 1ms }, default: 1h } }";
+    let mut host = Host::new(&document("", rule));
+    (0..9).for_each(|_| assert_eq!(host.status("a"), 200));
+    host.pass(1000);
+    // Redis's clock is real.
+    std::thread::sleep(std::time::Duration::from_millis(5));
+    assert_eq!((host.status("b"), admitted_in_outage(&mut host, "a")), (200, 0));
+}
+
+#[test]
 fn of_a_large_limit_less_than_a_hundredth_is_missed() {
     let mut host = Host::new(&document("", &TEN_AN_HOUR[0].replace("10,", "1000,")));
     let known = [9, 1].map(|more| {

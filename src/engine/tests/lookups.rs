@@ -120,6 +120,18 @@ fn no_flood_takes_a_waiting_requests_value_and_past_the_cap_there_is_503_and_no_
 }
 
 #[test]
+fn a_flood_does_not_keep_an_expired_value_in_force() {
+    let (attributes, _) = TIERS.split_once("  - ").unwrap();
+    let policy = "  - { id: p, match: { tier: trial }, rules: [{ segment: [], limit: 0 }] }";
+    let caps = Caps { waiting: 1, ..Caps::default() };
+    let mut host = Host::with_caps(&format!("{attributes}{policy}"), caps);
+    assert_eq!(host.status("a"), 200);
+    host.pass(10_000);
+    let streams = ["b", "a"].map(|user| host.request(user));
+    assert_eq!(streams.map(|it| host.answer(it)), [PAUSED, Some(503)]);
+}
+
+#[test]
 fn a_request_never_waits_for_a_shadows_lookup_of_the_same_value() {
     let shadow =
         "\n  - { id: trial, shadow: true, rules: [{ segment: [tier], limit: 9, period: 1h }] }";

@@ -1,6 +1,8 @@
 //! Whose time counts against `redis.timeout`, and what comes of a call that outlasts it.
 
 use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
+use crate::engine::Event;
+use crate::store::redis::{Cause, Failure};
 
 #[test]
 fn a_worker_that_is_stalled_or_busy_gives_redis_twenty_turns_however_long_they_take() {
@@ -68,8 +70,11 @@ fn a_lost_reply_is_counted_and_neither_resent_nor_refunded() {
 #[test]
 fn a_call_that_envoy_gives_up_on_during_a_stall_admits_nobody() {
     let mut host = Host::new(&document("on_error: allow", ONE_EACH));
-    let streams = ["a", "b", "c"].map(|user| host.request(user));
+    let [first, second] = ["a", "b"].map(|user| host.request(user));
     host.stall(5000);
+    let streams = [first, second, host.request("c")];
+    let call = host.call();
+    host.handle(Event::Reply(call.id, Err(Failure::new(Cause::Bridge, ""))));
     std::mem::take(&mut host.calls).into_iter().for_each(|it| host.refuse(it, "upstream failure"));
     assert_eq!(streams.map(|it| host.answer(it)), [Some(503); 3]);
     assert_eq!((host.status("d"), host.count("allowed"), host.is_degraded), (200, 1, false));

@@ -24,6 +24,9 @@ use crate::time::{Instant, Millis, Now};
 /// The pause before a command that found no server is sent again.
 const DISCOVERY_PAUSE: Millis = Millis(5);
 
+/// Envoy's timers count from the start of a turn, and so can seem to fire early.
+const TIMER_SLACK: Millis = Millis::seconds(1);
+
 /// An HTTP call for the host to make.
 #[derive(Debug)]
 pub struct Call {
@@ -96,6 +99,11 @@ impl RedisClient {
         is_taken
     }
 
+    /// Takes back queries that have not been sent. These get no result.
+    pub fn withdraw(&mut self, is_withdrawn: impl Fn(&Query) -> bool) -> Vec<Query> {
+        self.outbox.withdraw(is_withdrawn)
+    }
+
     pub fn take_lookups(&mut self) -> Vec<Fetched> {
         std::mem::take(&mut self.results.lookups)
     }
@@ -152,8 +160,17 @@ impl RedisClient {
         }
         self.discovery_ends.get_or_insert(now + self.timeout);
         let commands = batch.commands.len();
-        let id = self.calls.open(batch, now);
-        Some(Call { id, body, commands, queries, timeout: self.transport_timeout * 2 })
+        // On a ring, calls to a frozen node go on until Envoy ejects it, and would soon clog the lane
+        // that the other nodes share.
+        let patience =
+            if self.outbox.is_crowded(&batch) { self.timeout } else { self.transport_timeout };
+        Some(Call {
+            id: self.calls.open(batch, now),
+            body,
+            commands,
+            queries,
+            timeout: patience * 2,
+        })
     }
 
     fn next_batch(&mut self, now: Instant) -> Option<Batch> {
@@ -199,16 +216,19 @@ impl RedisClient {
 
     /// Every call gets exactly one of these.
     pub fn on_reply(&mut self, call: CallId, body: Result<&[u8], &Failure>, now: Instant) {
-        let Some(OpenCall { batch, sent, is_late }) = self.calls.close(call) else { return };
+        let Some(OpenCall { batch, waiting_since, is_late }) = self.calls.close(call) else {
+            return;
+        };
         if self.calls.are_all_late() {
             self.pacer.on_reply();
         }
         self.outbox.on_reply(&batch, is_late);
         let replies = split_replies(body, batch.commands.len(), self.outbox.nodes.mode);
         let is_unanswered = replies.iter().any(is_unanswered);
-        let timing = match now.since(sent) {
+        let is_cut = is_unanswered || body.is_err();
+        let timing = match now.since(waiting_since) + TIMER_SLACK {
             _ if is_late => Timing::Late,
-            waited if is_unanswered && waited >= self.transport_timeout / 2 => Timing::Stalled,
+            waited if is_cut && waited >= self.transport_timeout => Timing::Stalled,
             _ => Timing::InTime,
         };
         self.tell_breakers(&batch, is_unanswered, timing, now);

@@ -94,6 +94,12 @@ impl Lane {
         self.lookups.drain(..).map(Work::Lookup).chain(self.queries.drain(..).map(Work::Query))
     }
 
+    pub fn withdraw(&mut self, is_withdrawn: impl Fn(&Query) -> bool) -> VecDeque<Query> {
+        let withdrawn;
+        (withdrawn, self.queries) = self.queries.drain(..).partition(is_withdrawn);
+        withdrawn
+    }
+
     pub fn take_refunds(&mut self) -> impl Iterator<Item = Work> {
         self.refunds.drain(..).map(Work::Refund)
     }
@@ -118,6 +124,11 @@ impl Lane {
         let Limits { calls, calls_in_trouble, work } = self.limits;
         let calls = if self.has_late_calls() { calls_in_trouble } else { calls };
         self.timely_calls < calls && self.timely_work < work
+    }
+
+    /// So many calls are late that further ones cannot be kept open for long.
+    pub fn is_crowded(&self) -> bool {
+        self.late_calls >= self.limits.calls_in_trouble / 4
     }
 
     /// So many calls are late that no more are made, though no breaker says so.

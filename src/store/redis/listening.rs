@@ -7,9 +7,9 @@
 
 use crate::time::{Instant, Millis};
 
-/// A call gets at least this many turns, however long they take. One that must first open a
-/// connection with TLS needs about ten.
-pub const TURNS_PER_TIMEOUT: u64 = 20;
+/// A call gets at least this many turns, however long they take, or one for each millisecond of a
+/// shorter timeout. One that must first open a connection needs several more than the others.
+const TURNS_PER_TIMEOUT: u64 = 20;
 
 pub struct ListeningClock {
     most_per_tick: Millis,

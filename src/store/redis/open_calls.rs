@@ -43,17 +43,27 @@ impl Batch {
 
 pub struct OpenCall {
     pub batch: Batch,
-    pub sent: Instant,
+    /// When the oldest call was sent that was still in time when this one was. Envoy's timer for a
+    /// connection runs from then, and fails all that is on it.
+    pub waiting_since: Instant,
     /// Redis has had all of `redis.timeout`. The call stays open, so that its charges can be settled.
     pub is_late: bool,
+}
+
+/// A call that is not late.
+struct Timely {
+    id: CallId,
+    sent: Instant,
+    /// The clock's reading at which it will be.
+    due: Millis,
 }
 
 pub struct OpenCalls {
     timeout: Millis,
     clock: ListeningClock,
     calls: Slab<OpenCall>,
-    /// Those that are not late, oldest first, with the clock's reading at which they will be.
-    timely: VecDeque<(CallId, Millis)>,
+    /// Oldest first.
+    timely: VecDeque<Timely>,
 }
 
 impl OpenCalls {
@@ -66,13 +76,14 @@ impl OpenCalls {
         if self.timely.is_empty() {
             self.clock.tick(now);
         }
-        let id = CallId(self.calls.insert(OpenCall { batch, sent: now, is_late: false }));
-        self.timely.push_back((id, self.clock.read(now) + self.timeout));
+        let waiting_since = self.timely.front().map_or(now, |oldest| oldest.sent);
+        let id = CallId(self.calls.insert(OpenCall { batch, waiting_since, is_late: false }));
+        self.timely.push_back(Timely { id, sent: now, due: self.clock.read(now) + self.timeout });
         id
     }
 
     pub fn close(&mut self, id: CallId) -> Option<OpenCall> {
-        self.timely.retain(|(timely, _)| *timely != id);
+        self.timely.retain(|timely| timely.id != id);
         self.calls.try_remove(id.0).required("a reply has a call")
     }
 
@@ -85,14 +96,14 @@ impl OpenCalls {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timely.front().map(|(_, due)| self.clock.next_tick(*due))
+        self.timely.front().map(|oldest| self.clock.next_tick(oldest.due))
     }
 
     /// Only for when the timer has fired. Envoy reads its sockets before it fires timers, so a reply
     /// that is already there still counts. Each call is returned once.
     pub fn next_late(&mut self, now: Instant) -> Option<&Batch> {
         self.clock.tick(now);
-        let (id, _) = self.timely.pop_front_if(|(_, due)| *due <= self.clock.read(now))?;
+        let Timely { id, .. } = self.timely.pop_front_if(|it| it.due <= self.clock.read(now))?;
         let call = self.calls.get_mut(id.0).required("a timely call is open")?;
         call.is_late = true;
         Some(&call.batch)

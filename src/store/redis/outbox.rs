@@ -13,7 +13,7 @@ use super::results::Results;
 use super::slots::SlotMap;
 use crate::config::Mode;
 use crate::invariant::Required;
-use crate::store::contract::StoreError;
+use crate::store::contract::{Query, StoreError};
 use crate::store::grant::Priority;
 use crate::time::{Instant, Millis};
 
@@ -72,6 +72,14 @@ impl Outbox {
 
     pub fn on_reply(&mut self, batch: &Batch, is_late: bool) {
         self.lane_of(batch).into_iter().for_each(|lane| lane.on_reply(batch.work(), is_late));
+    }
+
+    pub fn is_crowded(&mut self, batch: &Batch) -> bool {
+        self.lane_of(batch).is_some_and(|lane| lane.is_crowded())
+    }
+
+    pub fn withdraw(&mut self, is_withdrawn: impl Fn(&Query) -> bool) -> Vec<Query> {
+        self.lanes.values_mut().flat_map(|lane| lane.withdraw(&is_withdrawn)).collect()
     }
 
     pub fn is_empty(&self) -> bool {
