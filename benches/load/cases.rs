@@ -9,6 +9,8 @@ pub enum Setup {
     OneRule,
     ThreeRules,
     LowLimit,
+    /// `on_error: local`, and a limit low enough that the fallback follows every reading.
+    Fallback,
     Policies(usize),
     Cluster,
     Memory,
@@ -46,12 +48,13 @@ const fn released(name: &'static str, setup: Setup, traffic: Traffic) -> Case {
     Case { name, build: Build::Release, setup, traffic }
 }
 
-pub const CASES: [Case; 23] = [
+pub const CASES: [Case; 27] = [
     case("no filter", Setup::NoFilter, USUAL),
     case("no matching policy", Setup::NoMatch, USUAL),
     case("slidegate, one rule", Setup::OneRule, USUAL),
     case("Limitador, one rule", Setup::Limitador, USUAL),
     case("slidegate, three rules", Setup::ThreeRules, USUAL),
+    case("slidegate, with fallback", Setup::Fallback, USUAL),
     case("slidegate, one hot client", Setup::OneRule, Traffic { clients: 1, ..USUAL }),
     case("slidegate, 50,000 clients", Setup::OneRule, Traffic { clients: 50_000, ..USUAL }),
     case("slidegate, 1 of 1 policies", Setup::Policies(1), USUAL),
@@ -68,6 +71,9 @@ pub const CASES: [Case; 23] = [
     released("release, no matching policy", Setup::NoMatch, USUAL),
     released("release, one rule", Setup::OneRule, USUAL),
     released("release, three rules", Setup::ThreeRules, USUAL),
+    released("release, with fallback", Setup::Fallback, USUAL),
+    released("release, Cluster of three", Setup::Cluster, USUAL),
+    released("release, 1 of 500 policies", Setup::Policies(500), USUAL),
     released("release, memory store", Setup::Memory, USUAL),
     released("flood: release", Setup::LowLimit, FLOOD),
 ];

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::cases::{Case, Setup};
-use crate::samples::Spread;
 use crate::samples::{Sample, Spread};
 use crate::support::*;
 use crate::wrk;
@@ -43,6 +42,7 @@ fn policies(setup: Setup) -> String {
         Setup::NoMatch => matching(1),
         Setup::Policies(count) => (0..count).rev().map(matching).collect(),
         Setup::LowLimit => plain(rule(LOW)),
+        Setup::Fallback => plain(rule(100).replace("1m", "2s")),
         Setup::ThreeRules => plain(format!(
             "{}, {{ id: hour, segment: [user], limit: {HIGH}, period: 1h }}, {{ segment: [ip], limit: {HIGH}, period: 1m }}",
             rule(HIGH)
@@ -121,6 +121,7 @@ impl Stage {
                 let relay = Relay::to(redis[0].port, std::time::Duration::from_micros(1800));
                 section([self.distance.insert(relay).port], SETTINGS)
             }
+            Setup::Fallback => redis[0].section(&SETTINGS.replace("deny", "local")),
             _ => redis[0].section(SETTINGS),
         };
         let service_port = free_port();

@@ -1,7 +1,7 @@
 //! Several Envoys, Redis and the network between them, in one process and on one made-up clock.
 //!
 //! A seed picks a policy, clients and faults (`scenario.rs`). `world.rs` plays them out on real
-//! engines (`worker.rs`), against a model of Redis (`server.rs`) behind a network that fails
+//! engines (`host.rs`), against a model of Redis (`server.rs`) behind a network that fails
 //! (`network.rs`). `checker.rs` and `books.rs` see what a client, an access log and Redis would,
 //! and hold that to the promises. They share no logic with the engine.
 //!
@@ -9,6 +9,7 @@
 
 mod books;
 mod checker;
+mod host;
 mod network;
 mod observed;
 mod scenario;

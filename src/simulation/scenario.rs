@@ -138,11 +138,16 @@ impl Rule {
         format!("ratelimit:{{{}}}:v1:{}:{suffix}", self.tag(user), self.name)
     }
 
+    /// Its policy's, and its own.
+    fn ids(&self) -> (&str, &str) {
+        self.name.split_once('.').unwrap()
+    }
+
     fn json(&self) -> Value {
         let tiers =
             json!({ "by": "tier", "cases": { "pro": 2 * self.limit }, "default": self.limit });
         json!({
-            "id": self.name.split_once('.').unwrap().1,
+            "id": self.ids().1,
             "segment": if self.segment.is_empty() { json!([]) } else { json!([self.segment]) },
             "algorithm": self.algorithm,
             "limit": if self.is_tiered { tiers } else { json!(self.limit) },
@@ -237,12 +242,12 @@ impl Scenario {
     }
 
     pub fn document(&self) -> Value {
-        let is_one_policy = |one: &Rule, other: &Rule| one.name[..2] == other.name[..2];
+        let is_one_policy = |one: &Rule, other: &Rule| one.ids().0 == other.ids().0;
         let policy = |rules: &[Rule]| {
             let conditions =
                 if rules[0].is_for_pros { json!({ "tier": "pro" }) } else { json!({}) };
             json!({
-                "id": rules[0].name[..2],
+                "id": rules[0].ids().0,
                 "match": conditions,
                 "shadow": rules[0].is_shadow,
                 "on_error": rules[0].on_error,
