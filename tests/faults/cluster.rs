@@ -90,6 +90,32 @@ fn requests_that_arrive_together_with_work_for_a_frozen_node_do_not_wait_for_it(
 }
 
 #[test]
+fn a_shadows_refund_to_a_frozen_node_holds_no_request() {
+    let cluster = Cluster::with(|_| "--cluster-node-timeout 60000".to_owned());
+    let shadow = "  - { id: trial, shadow: true, match: { path: /trial }, rules: [{ segment: [user], limit: 9, period: 1h, refund_on: 2xx }] }";
+    let envoy = Envoy::start(&(cluster.section("timeout: 50s") + RULES + shadow));
+    let (healthy, stranded) = (cluster.name_on("strict", 0), cluster.name_on("strict", 2));
+    let mut clients = [envoy.port; 30].map(Client::new);
+    clients.iter_mut().for_each(|client| _ = client.user("opens-a-connection"));
+    let mut slow = Client::new(envoy.port);
+    slow.send("GET /trial", format!("x-user-id: {stranded}\r\nx-delay: 2000\r\n").as_bytes());
+    eventually("the shadow has charged", || envoy.decisions("shadow_allowed") == 1);
+
+    // The response, and so the refund, comes in the same turn as the requests.
+    cluster.nodes[2].process.signal("STOP");
+    envoy.process.signal("STOP");
+    sleep(2000);
+    clients.iter_mut().for_each(|client| client.send_as(&healthy));
+    envoy.process.signal("CONT");
+    let statuses = clients.map(|mut client| client.receive().status);
+    assert_eq!(statuses.iter().filter(|status| **status == 200).count(), 20);
+    assert_eq!(envoy.metric(&["slidegate_redis_errors_total"]), 0, "the refund is still out");
+    cluster.nodes[2].process.signal("CONT");
+    eventually("the refund is made", || usage(&cluster.nodes)[&stranded] == 1);
+    assert_eq!((slow.receive().status, usage(&cluster.nodes)[&healthy]), (200, LIMIT));
+}
+
+#[test]
 fn a_slot_map_that_cannot_be_read_is_reported_and_limits_still_hold() {
     let cluster = Cluster::start();
     let envoy = Envoy::start(&(cluster.section(EXACT) + RULES)).await_redis();
