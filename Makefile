@@ -13,7 +13,7 @@ CARGO_TEST := scripts/with-open-files.sh cargo test --locked
 export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 
 .PHONY: build module command release servers demo test test-faults test-compatibility test-matrix \
-	simulate fuzz test-compose test-package test-manifests lint bench generated package install image clean
+	simulate fuzz-seeded fuzz test-compose test-package test-manifests lint bench generated package install image clean
 .NOTPARALLEL:
 
 build: module command
@@ -63,9 +63,17 @@ SOAK := SEEDS=$(or $(SEEDS),100000) FROM=$(or $(FROM),0) $(CARGO_TEST) --profile
 simulate:
 	$(SOAK) --nocapture the_promises_hold
 
-fuzz:
+fuzz-seeded:
 	@scripts/tools.sh redis-server
 	$(SOAK) --nocapture --test-threads 1 fuzzing::
+
+# Only a sanitizer would need a nightly toolchain, and the parsers have no unsafe code.
+fuzz: .fuzz/Cargo.lock
+	@scripts/tools.sh cargo-fuzz
+	cargo fuzz run --fuzz-dir .fuzz --sanitizer none parsers -- -max_total_time=$(or $(DURATION),600) -timeout=10
+
+.fuzz/Cargo.lock: Cargo.lock
+	cp $< $@
 
 test-compose: servers module
 	tests/compose.sh
@@ -76,12 +84,13 @@ test-package: servers package
 test-manifests:
 	CRDS="$(CRDS)" $(CARGO_TEST) --test manifests
 
-lint:
+lint: .fuzz/Cargo.lock
 	@scripts/tools.sh wasm-target shellcheck selene actionlint cargo-deny
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features benchmark --test compatibility --test faults --test manifests -- -D warnings
 	cargo clippy --locked --lib -- -D warnings
 	cargo clippy --locked --lib --target $(WASM) -- -D warnings
+	cd .fuzz && cargo fmt --check && cargo clippy --target-dir $(abspath $(TARGET_DIR)) -- -D warnings
 	shellcheck --external-sources .ci/run scripts/*.sh tests/*.sh
 	cd lua && selene .
 	actionlint

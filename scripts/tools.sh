@@ -74,6 +74,7 @@ fetch() {
   case $name in
     envoy) fetch_envoy "$folder" "${3:-1.40.2}" ;;
     promtool) fetch_promtool "$folder" ;;
+    cargo-fuzz) cargo install --quiet --locked --root "$folder" cargo-fuzz ;;
     h2load) fail "install h2load: it is in nghttp2-client on Debian, and nghttp2 on Homebrew" ;;
     *) from_conda "$folder" "install $name, so that it is on PATH" "$name${3:+=$3}" ;;
   esac

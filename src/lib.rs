@@ -40,13 +40,18 @@ mod host;
 
 #[cfg(not(target_arch = "wasm32"))]
 mod cli;
-#[cfg(test)]
-mod fuzzing;
 #[cfg(not(target_arch = "wasm32"))]
 mod rate_limiter;
+
+// Tests, which may panic.
+#[cfg(any(test, feature = "fuzzing"))]
+#[allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(test)]
 mod simulation;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
+#[allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 mod testing;
 
 #[cfg(not(target_arch = "wasm32"))]

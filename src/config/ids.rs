@@ -10,6 +10,6 @@ pub struct RuleId(pub(super) usize);
 
 impl RuleId {
     /// For a counter that no document describes.
-    #[cfg(any(test, feature = "benchmark"))]
+    #[cfg(any(test, feature = "benchmark", feature = "fuzzing"))]
     pub const FIRST: Self = Self(0);
 }

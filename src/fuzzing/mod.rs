@@ -1,9 +1,14 @@
-//! Seeded fuzzing of the parsers that are this project's own. `make fuzz` runs it for longer.
+//! Fuzzing of the parsers that are this project's own.
 //!
-//! `cargo fuzz` needs a nightly toolchain and a public API, so inputs are valid samples, mutated at
-//! random. No target may panic, and each has a property that must hold too.
+//! No target may panic, and each has a property that must hold too. The tests give them mutated
+//! samples from fixed seeds, and `make fuzz` hands them to `cargo fuzz`, which follows coverage.
 
 mod mutator;
 mod replies;
 mod requests;
+#[cfg(test)]
+mod script;
 mod stored;
+mod targets;
+
+pub use targets::{run, sample};

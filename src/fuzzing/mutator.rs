@@ -2,9 +2,6 @@
 
 use fastrand::Rng;
 
-use crate::testing::for_each_seed;
-
-const INPUTS_PER_SEED: usize = 10;
 /// What these formats give a meaning to, and numbers at their edges.
 const TOKENS: &[u8] = b"\r\n|\0|\xff|%|%2e|%2F|%25|..|/|;|,|:|=|&|\"|\\|[|]|*|$|-1|0|65536|9223372036854775807|\
     18446744073709551616|\xc0|\xcf\xff\xff\xff\xff\xff\xff\xff\xff|\xcf\0\x1f\xff\xff\xff\xff\xff\xff|\
@@ -29,7 +26,8 @@ pub fn mutate(rng: &mut Rng, samples: &[&[u8]]) -> Vec<u8> {
     input
 }
 
-/// Shows the input if `test` fails.
+/// Runs `test` on ten inputs for each seed, and shows the one on which it fails.
+#[cfg(test)]
 pub fn fuzz(samples: &[&[u8]], test: impl Fn(&[u8], &mut Rng) + Sync) {
     struct Shown<'a>(&'a [u8]);
     impl Drop for Shown<'_> {
@@ -39,9 +37,9 @@ pub fn fuzz(samples: &[&[u8]], test: impl Fn(&[u8], &mut Rng) + Sync) {
             }
         }
     }
-    for_each_seed(200, |seed| {
+    crate::testing::for_each_seed(200, |seed| {
         let mut rng = Rng::with_seed(seed);
-        for _ in 0..INPUTS_PER_SEED {
+        for _ in 0..10 {
             let input = mutate(&mut rng, samples);
             let _on_a_panic = Shown(&input);
             test(&input, &mut rng);

@@ -1,8 +1,12 @@
 //! RESP, the bridge, and whatever the engine may be told by either.
 
 use std::rc::Rc;
+use std::sync::LazyLock;
 
-use super::mutator::{fuzz, mutate, pieces};
+use fastrand::Rng;
+use serde_json::Value;
+
+use super::mutator::{mutate, pieces};
 use crate::bridge::Bridge;
 use crate::config::Config;
 use crate::engine::{Caps, Effect, Engine, Event};
@@ -12,7 +16,7 @@ use crate::store::redis::resp::{ParseError, parse};
 use crate::testing::{START, SharedBuckets, pass_replies, pass_request, request, yaml};
 use crate::time::{Instant, Now, Timestamp};
 
-const REPLIES: &[&[u8]] = &[
+pub const REPLIES: &[&[u8]] = &[
     b"+OK\r\n",
     b"-NOSCRIPT No matching script\r\n",
     b"-TRYAGAIN\r\n",
@@ -24,45 +28,40 @@ const REPLIES: &[&[u8]] = &[
     b"$20\r\n\x99\x01\x05\xcd\x03\xe8\xcf\0\0\x03\x9d\xc9\0\0\0\x01\x07\x09\x00\x01\r\n",
     b"*1\r\n*3\r\n:0\r\n:16383\r\n*3\r\n$1\r\nh\r\n:7000\r\n*0\r\n",
 ];
-const CALL: &[u8] =
+pub const CALL: &[u8] =
     b"POST /2 HTTP/1.1\r\nhost: a\r\ncontent-length: 14\r\n\r\n*1\r\n$4\r\nPING\r\n";
 
-#[test]
-fn resp_ends_a_reply_at_the_same_place_whatever_follows_and_never_sooner() {
-    fuzz(REPLIES, |input, rng| {
-        let shorter = &input[..rng.usize(..=input.len())];
-        match (parse(input), parse(shorter)) {
-            (Ok((reply, rest)), other) if shorter.len() >= input.len() - rest.len() => {
-                assert_eq!(other.map(|it| it.0), Ok(reply));
-            }
-            (Ok(_) | Err(ParseError::Incomplete), other) => {
-                assert_eq!(other, Err(ParseError::Incomplete));
-            }
-            (Err(ParseError::Malformed), other) => assert!(other.is_err()),
+/// A reply ends at the same place whatever follows, and never sooner.
+pub fn resp(input: &[u8], rng: &mut Rng) {
+    let shorter = &input[..rng.usize(..=input.len())];
+    match (parse(input), parse(shorter)) {
+        (Ok((reply, rest)), other) if shorter.len() >= input.len() - rest.len() => {
+            assert_eq!(other.map(|it| it.0), Ok(reply));
         }
-    });
+        (Ok(_) | Err(ParseError::Incomplete), other) => {
+            assert_eq!(other, Err(ParseError::Incomplete));
+        }
+        (Err(ParseError::Malformed), other) => assert!(other.is_err()),
+    }
 }
 
-#[test]
-fn the_bridge_passes_the_same_bytes_under_any_split() {
-    fuzz(&[CALL], |input, rng| {
-        let [whole, split] =
-            [vec![input], pieces(input, rng)].map(|it| pass_request(&mut Bridge::default(), &it));
-        assert_eq!(whole, split);
-        assert!(whole.is_err() || input.ends_with(&whole.unwrap()));
+/// The same bytes pass under any split.
+pub fn bridge(input: &[u8], rng: &mut Rng) {
+    let [whole, split] =
+        [vec![input], pieces(input, rng)].map(|it| pass_request(&mut Bridge::default(), &it));
+    assert_eq!(whole, split);
+    assert!(whole.is_err() || input.ends_with(&whole.unwrap()));
 
-        let replies = [(); 2].map(|()| mutate(rng, REPLIES)).concat();
-        let [whole, split] = [vec![&replies[..]], pieces(&replies, rng)].map(|pieces| {
-            let mut bridge = Bridge::default();
-            pass_request(&mut bridge, &[CALL]).unwrap();
-            pass_replies(&mut bridge, &pieces)
-        });
-        assert!(replies.is_empty() || whole == split, "{}", replies.escape_ascii());
+    let replies = [(); 2].map(|()| mutate(rng, REPLIES)).concat();
+    let [whole, split] = [vec![&replies[..]], pieces(&replies, rng)].map(|pieces| {
+        let mut bridge = Bridge::default();
+        pass_request(&mut bridge, &[CALL]).unwrap();
+        pass_replies(&mut bridge, &pieces)
     });
+    assert!(replies.is_empty() || whole == split, "{}", replies.escape_ascii());
 }
 
-#[test]
-fn whatever_redis_answers_each_request_gets_one_answer_and_every_grant_is_settled() {
+static DOCUMENTS: LazyLock<[Value; 3]> = LazyLock::new(|| {
     let document = |algorithm| {
         yaml(&format!(
             "redis: {{ mode: cluster }}
@@ -74,35 +73,37 @@ policies:
       - {{ id: b, segment: [ip], limit: 5, period: 1s, algorithm: leaky_bucket }}"
         ))
     };
-    let documents = ["sliding_window", "fixed_window", "token_bucket"].map(document);
-    fuzz(REPLIES, |input, rng| {
-        let config = Rc::new(Config::from_tree(rng.choice(&documents).unwrap()).unwrap());
-        let counters = Box::new(SharedBuckets::counters(SharedBuckets::default()));
-        let mut engine = Engine::new(config, counters, Caps::default(), 0);
-        let (id, request) = (StreamId(1), request(&[]));
-        let at = |millis| Now { steady: Instant(millis), wall: Timestamp(START + millis) };
-        engine.on_request(id, &request, || at(0));
-        let (mut answers, mut calls) = (0, 0);
-        for millis in (0..40).map(|step| 5000 * step) {
-            engine.handle(Event::Timer);
-            for effect in engine.run(&(id, &request as &dyn Request), at(millis)) {
-                match effect {
-                    Effect::Resume(_) | Effect::Reply(..) => answers += 1,
-                    Effect::Call(call) => {
-                        calls += 1;
-                        let body = if calls <= 3 && rng.bool() {
-                            input.to_vec()
-                        } else {
-                            rng.choice(REPLIES).unwrap().to_vec()
-                        };
-                        engine.handle(Event::Reply(call.id, Ok(body)));
-                    }
-                    _ => {}
+    ["sliding_window", "fixed_window", "token_bucket"].map(document)
+});
+
+/// Whatever Redis answers, a request gets one answer and every grant is settled.
+pub fn engine(input: &[u8], rng: &mut Rng) {
+    let config = Rc::new(Config::from_tree(rng.choice(&*DOCUMENTS).unwrap()).unwrap());
+    let counters = Box::new(SharedBuckets::counters(SharedBuckets::default()));
+    let mut engine = Engine::new(config, counters, Caps::default(), 0);
+    let (id, request) = (StreamId(1), request(&[]));
+    let at = |millis| Now { steady: Instant(millis), wall: Timestamp(START + millis) };
+    engine.on_request(id, &request, || at(0));
+    let (mut answers, mut calls) = (0, 0);
+    for millis in (0..40).map(|step| 5000 * step) {
+        engine.handle(Event::Timer);
+        for effect in engine.run(&(id, &request as &dyn Request), at(millis)) {
+            match effect {
+                Effect::Resume(_) | Effect::Reply(..) => answers += 1,
+                Effect::Call(call) => {
+                    calls += 1;
+                    let body = if calls <= 3 && rng.bool() {
+                        input.to_vec()
+                    } else {
+                        rng.choice(REPLIES).unwrap().to_vec()
+                    };
+                    engine.handle(Event::Reply(call.id, Ok(body)));
                 }
+                _ => {}
             }
-            engine.response_headers(id, || Instant(millis), |_, _| {});
         }
-        engine.handle(Event::End(id));
-        assert_eq!(answers, 1);
-    });
+        engine.response_headers(id, || Instant(millis), |_, _| {});
+    }
+    engine.handle(Event::End(id));
+    assert_eq!(answers, 1);
 }

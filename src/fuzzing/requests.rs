@@ -1,17 +1,27 @@
 //! What a client writes: paths, queries, cookies and addresses.
 
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use std::sync::LazyLock;
 
-use super::mutator::{fuzz, mutate};
+use fastrand::Rng;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use serde_json::Value;
+
+use super::mutator::mutate;
 use crate::canonical;
 use crate::config::{AttributeId, Config};
 use crate::request::Attributes;
 use crate::testing::{request, yaml};
 
-const TARGETS: &[&[u8]] = &[
+pub const PATHS: &[&[u8]] = &[
     b"/api/v1/users/7?name=a+b&n=%41#top",
     b"//API/./x/..;p=1/%2e%2E/caf%C3%89/",
     b"/a%2Fb%252F\xc4\xb0\xce\xa3?&=&name",
+];
+pub const PAIRS: &[&[u8]] = &[PATHS[0], PATHS[2], b"a=\"b c\"; name=%41;;=;x"];
+pub const ADDRESSES: &[&[u8]] = &[
+    b"6.6.6.6, [2001:db8::6%eth0]:443, ::ffff:6.6.6.6",
+    b"for=6.6.6.6;host=\"a\\\"b\", For=\"[2001:db8::6]:_x\"",
+    b"2001:db8:6:6:6:6:6:6:46532",
 ];
 
 fn encoded(bytes: &[u8]) -> Vec<u8> {
@@ -22,48 +32,41 @@ fn without(bytes: &[u8], unwanted: &[u8]) -> Vec<u8> {
     bytes.iter().copied().filter(|byte| !unwanted.contains(byte)).collect()
 }
 
-#[test]
-fn a_clean_path_has_nothing_left_to_clean_and_no_spelling_changes_it() {
-    fuzz(TARGETS, |input, _| {
-        let clean = canonical::path(input);
-        let mut segments = clean.strip_prefix(b"/").unwrap().split(|byte| *byte == b'/');
-        assert!(clean == b"/" || segments.all(|it| !matches!(it, b"" | b"." | b"..")));
-        for spelling in [encoded(&clean), input.to_ascii_uppercase(), [b"/x/..//", input].concat()]
-        {
-            assert_eq!(canonical::path(&spelling), clean, "{}", spelling.escape_ascii());
-        }
-        let forms = [canonical::other_paths(input, &clean), vec![clean]].concat();
-        assert!(forms.contains(&canonical::path_as_sent(input)));
-    });
+/// A clean path has nothing left to clean, and no spelling changes it.
+pub fn path(input: &[u8], _: &mut Rng) {
+    let clean = canonical::path(input);
+    let mut segments = clean.strip_prefix(b"/").unwrap().split(|byte| *byte == b'/');
+    assert!(clean == b"/" || segments.all(|it| !matches!(it, b"" | b"." | b"..")));
+    for spelling in [encoded(&clean), input.to_ascii_uppercase(), [b"/x/..//", input].concat()] {
+        assert_eq!(canonical::path(&spelling), clean, "{}", spelling.escape_ascii());
+    }
+    let forms = [canonical::other_paths(input, &clean), vec![clean]].concat();
+    assert!(forms.contains(&canonical::path_as_sent(input)));
 }
 
-#[test]
-fn a_value_in_a_query_or_a_cookie_is_read_whole_whatever_surrounds_it() {
-    let document =
-        yaml("attributes: { q: { query: wanted }, c: { cookie: wanted } }\npolicies: []");
-    let samples = [TARGETS, &[b"a=\"b c\"; name=%41;;=;x"]].concat();
-    fuzz(&samples, |input, rng| {
-        let (config, value) = (Config::from_tree(&document).unwrap(), mutate(rng, &samples));
-        let target =
-            [b"/?", &without(input, b"#")[..], b"&wanted=", &encoded(&value), b"&", input].concat();
-        let cookie = [input, b"; wanted=", &encoded(&value), b";", input].concat();
-        let request = request(&[(":path", &target), ("cookie", &cookie)]);
-        let attributes = Attributes::new(&config, &request);
-        for name in ["q", "c"] {
-            let read = attributes.value(config.attributes.find(name).unwrap());
-            assert_eq!(read.unwrap_or_default(), value, "{name}");
-        }
-    });
+static QUERY_AND_COOKIE: LazyLock<Value> = LazyLock::new(|| {
+    yaml("attributes: { q: { query: wanted }, c: { cookie: wanted } }\npolicies: []")
+});
+
+/// A value is read whole, whatever surrounds it.
+pub fn query_and_cookie(input: &[u8], rng: &mut Rng) {
+    let (config, value) = (Config::from_tree(&QUERY_AND_COOKIE).unwrap(), mutate(rng, PAIRS));
+    // The first of a name wins, so what comes before cannot spell its `w`, even as %77.
+    let before = without(input, b"w7");
+    let target =
+        [b"/?", &without(&before, b"#")[..], b"&wanted=", &encoded(&value), b"&", input].concat();
+    let cookie = [&before[..], b"; wanted=", &encoded(&value), b";", input].concat();
+    let request = request(&[(":path", &target), ("cookie", &cookie)]);
+    let attributes = Attributes::new(&config, &request);
+    for name in ["q", "c"] {
+        let read = attributes.value(config.attributes.find(name).unwrap());
+        assert_eq!(read.unwrap_or_default(), value, "{name}");
+    }
 }
 
-#[test]
-fn nothing_that_a_client_puts_before_a_proxys_entry_changes_its_address() {
-    let samples: &[&[u8]] = &[
-        b"6.6.6.6, [2001:db8::6%eth0]:443, ::ffff:6.6.6.6",
-        b"for=6.6.6.6;host=\"a\\\"b\", For=\"[2001:db8::6]:_x\"",
-        b"2001:db8:6:6:6:6:6:6:46532",
-    ];
-    let headers = [
+/// A header's name, the entry that a proxy adds to it, and a document that trusts that proxy.
+static HEADERS: LazyLock<[(&str, &str, Value); 3]> = LazyLock::new(|| {
+    [
         ("x-forwarded-for", "192.0.2.7"),
         ("forwarded", "for=192.0.2.7;host=\"a,b;c\""),
         ("cloudfront-viewer-address", "::ffff:192.0.2.7:443"),
@@ -74,16 +77,18 @@ fn nothing_that_a_client_puts_before_a_proxys_entry_changes_its_address() {
             entry,
             yaml(&format!("client_ip: {{ trusted_hops: 1, header: {name} }}\npolicies: []")),
         )
-    });
-    fuzz(samples, |input, rng| {
-        let (name, entry, document) = rng.choice(&headers).unwrap();
-        let config = Config::from_tree(document).unwrap();
-        let ip_of = |line: &[u8]| {
-            let request = request(&[(name, line)]);
-            Attributes::new(&config, &request).value(AttributeId::IP).unwrap().to_vec()
-        };
-        assert_eq!(ip_of(&[input, b", ", entry.as_bytes()].concat()), b"192.0.2.7");
-        let any = ip_of(input);
-        assert_eq!(canonical::address(&any).unwrap().to_string().as_bytes(), any, "one spelling");
-    });
+    })
+});
+
+/// Nothing that a client puts before a proxy's entry changes its address.
+pub fn address(input: &[u8], rng: &mut Rng) {
+    let (name, entry, document) = rng.choice(&*HEADERS).unwrap();
+    let config = Config::from_tree(document).unwrap();
+    let ip_of = |line: &[u8]| {
+        let request = request(&[(name, line)]);
+        Attributes::new(&config, &request).value(AttributeId::IP).unwrap().to_vec()
+    };
+    assert_eq!(ip_of(&[input, b", ", entry.as_bytes()].concat()), b"192.0.2.7");
+    let any = ip_of(input);
+    assert_eq!(canonical::address(&any).unwrap().to_string().as_bytes(), any, "one spelling");
 }

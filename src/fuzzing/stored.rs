@@ -1,17 +1,15 @@
-//! Counters that something else has written to, in Redis and in shared data.
+//! Counters in shared data that something else has written to.
 
-use std::sync::Mutex;
+use std::sync::LazyLock;
 
 use fastrand::Rng;
 
-use super::mutator::{fuzz, mutate};
+use super::mutator::mutate;
 use crate::algorithm::{Algorithm, Calendar, Counter, Receipt};
 use crate::policy::Check;
 use crate::store::Priority;
 use crate::store::memory::{Counters, SharedData};
-use crate::store::redis::resp::Reply;
-use crate::store::redis::{Decided, Operation, ScriptCall, ScriptReply};
-use crate::testing::{ClockedRedis, START, SharedBuckets, check, commands};
+use crate::testing::{START, SharedBuckets, check};
 use crate::time::Timestamp;
 
 const ALGORITHMS: [Algorithm; 5] = [
@@ -23,102 +21,33 @@ const ALGORITHMS: [Algorithm; 5] = [
 ];
 
 /// Each algorithm's counter after three charges.
-fn states() -> [Vec<u8>; 5] {
+pub static STATES: LazyLock<[&[u8]; 5]> = LazyLock::new(|| {
     ALGORITHMS.map(|algorithm| {
         let Check { quota, .. } = check("", algorithm, 9, 60_000, 1);
         let mut counter = Counter::new(&quota, Timestamp(START));
         (0..3).for_each(|step| _ = counter.decide(&quota, 1, true, Timestamp(START + step)));
-        counter.to_bytes()
+        &*counter.to_bytes().leak()
     })
-}
+});
 
-fn some_check(key: &str, rng: &mut Rng) -> Check {
+pub fn some_check(key: &str, rng: &mut Rng) -> Check {
     check(key, rng.choice(ALGORITHMS).unwrap(), 9, 60_000, rng.u64(1..12))
 }
 
-#[test]
-fn any_bytes_in_shared_data_give_an_answer() {
-    let states = states();
-    fuzz(&states.each_ref().map(Vec::as_slice), |input, rng| {
-        let (check, now) = (some_check("a", rng), Timestamp(START + rng.u64(..100)));
-        if let Some(mut counter) = Counter::from_bytes(&check.quota, input) {
-            let (reading, _) = counter.decide(&check.quota, check.cost, true, now);
-            counter.refund(&check.quota, 1, Receipt { at: Timestamp(START), mark: 3 }, now);
-            counter.follow(&check.quota, check.cost, &reading, now, now);
-            counter.follow_refund(&check.quota, 1, counter.expires_at());
-        }
-
-        let buckets = SharedBuckets::default();
-        let mut counters = SharedBuckets::counters(buckets.clone());
-        counters.decide(&[&check], true, Priority::Normal, now);
-        (0..8).for_each(|it| _ = buckets.write(it, &mutate(rng, &[&buckets.read(it).0]), None));
-        let (reading, receipt) = counters.decide(&[&check], true, Priority::Normal, now)[0];
-        assert_eq!(reading.refuses(), receipt.is_none());
-    });
-}
-
-/// A sliding window, some of whose members and scores are wrong.
-fn damage_window(redis: &mut ClockedRedis, rng: &mut Rng) {
-    let start = START as i64;
-    let entries = (1..rng.choice([2, 9, 140]).unwrap()).map(|it| (start + it - 150, it));
-    let rows = [(-start - 120_000, -60_000), (start - 200, 0)].into_iter().chain(entries);
-    let mut command = redis::cmd("ZADD");
-    command.arg("damaged");
-    let odds = rng.choice([3, 20, 200]).unwrap();
-    for (score, member) in rows {
-        let wrong =
-            ["inf", "-inf", "0", "0.5", "-1", "1e300", &format!("{score}.5")].map(str::to_owned);
-        command.arg(if rng.u8(..odds) == 0 {
-            rng.choice(wrong).unwrap()
-        } else {
-            score.to_string()
-        });
-        let member = member.to_string().into_bytes();
-        command.arg(if rng.u8(..odds) == 0 { mutate(rng, &[&member]) } else { member });
+/// Any bytes give an answer.
+pub fn shared_data(input: &[u8], rng: &mut Rng) {
+    let (check, now) = (some_check("a", rng), Timestamp(START + rng.u64(..100)));
+    if let Some(mut counter) = Counter::from_bytes(&check.quota, input) {
+        let (reading, _) = counter.decide(&check.quota, check.cost, true, now);
+        counter.refund(&check.quota, 1, Receipt { at: Timestamp(START), mark: 3 }, now);
+        counter.follow(&check.quota, check.cost, &reading, now, now);
+        counter.follow_refund(&check.quota, 1, counter.expires_at());
     }
-    command.exec(&mut redis.connection).unwrap();
-}
 
-#[test]
-fn whatever_a_key_holds_the_script_decides_the_other_clients() {
-    // In Redis there is no nil and no time after it.
-    let states = states().map(|state| state[..state.len() - 10].to_vec());
-    let token_bucket = [&states[3][..], &[0]].concat();
-    let redis = Mutex::new(ClockedRedis::start());
-    fuzz(&[&states[1], &token_bucket, &states[4]], |input, rng| {
-        let mut redis = redis.lock().unwrap();
-        redis.command(&["DEL", "damaged", "before", "after"]);
-        let mut checks = ["before", "damaged", "after"].map(|key| [some_check(key, rng)]);
-        if rng.bool() {
-            redis.command(&[b"SET", &b"damaged"[..], input]);
-        } else {
-            damage_window(&mut redis, rng);
-            checks[1] =
-                [check("damaged", Algorithm::SlidingWindow, rng.u64(1..200), rng.u64(1..300), 1)];
-        }
-        let mut run = |call: ScriptCall| {
-            let mut body = Vec::new();
-            call.write(&mut body, &redis.script, false);
-            redis.run_script(&commands(&body)[0], START + 5)
-        };
-
-        let mut call = ScriptCall::new(Operation::Decide, 3);
-        checks.iter().for_each(|checks| call.add_request(checks, true));
-        let packed = run(call);
-        let mut reply = ScriptReply::new(&Reply::Bytes(&packed)).unwrap();
-        let decided = checks.each_ref().map(|checks| reply.next_request(checks).unwrap());
-        for index in [0, 2] {
-            let (Decided::Read(found), [check]) = (&decided[index], &checks[index]) else {
-                panic!()
-            };
-            assert_eq!(found[0].0.used, if check.can_never_fit() { 0 } else { check.cost });
-        }
-
-        let mut call = ScriptCall::new(Operation::Refund, 1);
-        call.add_refund(
-            &checks[1][0],
-            Receipt { at: Timestamp(START - rng.choice([0, 149]).unwrap()), mark: 3 },
-        );
-        run(call);
-    });
+    let buckets = SharedBuckets::default();
+    let mut counters = SharedBuckets::counters(buckets.clone());
+    counters.decide(&[&check], true, Priority::Normal, now);
+    (0..8).for_each(|it| _ = buckets.write(it, &mutate(rng, &[&buckets.read(it).0]), None));
+    let (reading, receipt) = counters.decide(&[&check], true, Priority::Normal, now)[0];
+    assert_eq!(reading.refuses(), receipt.is_none());
 }

@@ -57,7 +57,7 @@ impl CounterKey {
     }
 
     /// A key outside the format, for a counter that no rule owns.
-    #[cfg(any(test, feature = "benchmark"))]
+    #[cfg(any(test, feature = "benchmark", feature = "fuzzing"))]
     pub fn untagged(text: &str) -> Self {
         Self { text: text.into(), tag_start: 0, tag_end: text.len() }
     }

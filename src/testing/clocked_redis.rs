@@ -4,9 +4,6 @@ use super::Redis;
 use crate::store::redis::Script;
 use crate::store::redis::resp::{self, Reply};
 
-/// 1 January 2096. Keys expire on Redis's real clock, so the tests' must be far ahead of it.
-pub const START: u64 = 3_976_214_400_000;
-
 /// The arguments of each command in a call's body.
 pub fn commands(mut body: &[u8]) -> Vec<Vec<Vec<u8>>> {
     let word =

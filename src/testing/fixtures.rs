@@ -2,18 +2,18 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::rc::Rc;
 
-use super::{Redis, yaml};
+use super::yaml;
 use crate::algorithm::{Algorithm, Quota};
 use crate::config::{Config, RuleId};
 use crate::policy::{Check, CounterKey};
 use crate::request::GivenRequest;
 use crate::store::memory::{SharedCounters, SharedData, Version};
-use crate::store::redis::Call;
 use crate::time::Millis;
+
+/// 1 January 2096. Keys expire on Redis's real clock, so the tests' must be far ahead of it.
+pub const START: u64 = 3_976_214_400_000;
 
 pub fn config(document: &str) -> Rc<Config> {
     Rc::new(Config::from_tree(&yaml(document)).unwrap())
@@ -29,15 +29,6 @@ pub fn request(headers: &[(&str, &[u8])]) -> GivenRequest {
 pub fn check(key: &str, algorithm: Algorithm, limit: u64, period: u64, cost: u64) -> Check {
     let quota = Quota { algorithm, limit, period: Millis(period) };
     Check { rule: RuleId::FIRST, key: CounterKey::untagged(key), quota, cost }
-}
-
-/// Does the bridge's job: runs a call's commands, and returns their replies.
-pub fn send(call: &Call, redis: &Redis) -> Vec<u8> {
-    let mut stream = TcpStream::connect(("127.0.0.1", redis.port)).unwrap();
-    stream.write_all(&[&call.body[..], b"QUIT\r\n"].concat()).unwrap();
-    let mut replies = Vec::new();
-    stream.read_to_end(&mut replies).unwrap();
-    replies.strip_suffix(b"+OK\r\n").unwrap().to_vec()
 }
 
 /// Shared data by Envoy's rules: a write fails if the version has changed, but not if the bucket

@@ -1,27 +1,36 @@
 //! What the crate's own tests share. The real Redis is the one that the suites in `tests/` use.
+//!
+//! `cargo fuzz` builds this too, but without what needs a dev-dependency.
 
 #![allow(dead_code, clippy::disallowed_methods)]
+#![cfg_attr(not(test), allow(unused_imports))]
 
+#[cfg(test)]
 #[path = "../../tests/support/assertions.rs"]
 mod assertions;
 mod bridging;
+#[cfg(test)]
 mod clocked_redis;
 mod fixtures;
 #[path = "../../tests/support/process.rs"]
 mod process;
 #[path = "../../tests/support/project.rs"]
 mod project;
+#[cfg(test)]
 #[path = "../../tests/support/redis.rs"]
 mod redis;
 mod seeds;
 #[path = "../../tests/support/waiting.rs"]
 mod waiting;
 
+#[cfg(test)]
 pub use self::redis::Redis;
+#[cfg(test)]
 pub use assertions::{assert_contains, seeded};
-pub use bridging::{pass_replies, pass_request};
-pub use clocked_redis::{ClockedRedis, START, commands};
-pub use fixtures::{SharedBuckets, check, config, request, send};
+pub use bridging::{pass_replies, pass_request, send};
+#[cfg(test)]
+pub use clocked_redis::{ClockedRedis, commands};
+pub use fixtures::{START, SharedBuckets, check, config, request};
 use process::{Process, free_port, program};
 use project::project;
 pub use project::yaml;

@@ -61,7 +61,7 @@ fn a_reading_that_comes_out_of_order_lowers_nothing() {
     let mut host = Host::new(&document("", TEN_AN_HOUR[0]));
     host.request("a");
     let call = host.call();
-    let replies = send(&call, &host.redis);
+    let replies = send(&call, host.redis.port);
     host.pass(1);
     (0..9).for_each(|_| _ = host.status("a"));
     host.pass(1);

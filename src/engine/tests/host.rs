@@ -183,7 +183,7 @@ impl Host {
     }
 
     pub fn complete(&mut self, call: Call) {
-        let replies = send(&call, &self.redis);
+        let replies = send(&call, self.redis.port);
         self.handle(Event::Reply(call.id, Ok(replies)));
     }
 

@@ -45,7 +45,7 @@ impl Subject {
         }
         if let (Some(client), Some(server)) = (&mut self.stores.redis, &self.server) {
             while let Some(call) = client.next_call(NOW.steady) {
-                client.on_reply(call.id, Ok(&send(&call, server)), NOW.steady);
+                client.on_reply(call.id, Ok(&send(&call, server.port)), NOW.steady);
             }
         }
         results.extend(std::iter::from_fn(|| self.stores.primary().take_result()).map(|it| it.1));

@@ -1,0 +1,80 @@
+//! Counters in Redis that something else has written to. The parser is the Lua inside a real Redis,
+//! whose coverage `cargo fuzz` cannot follow, so this runs only from seeds.
+
+use std::sync::Mutex;
+
+use fastrand::Rng;
+
+use super::mutator::{fuzz, mutate};
+use super::stored::{STATES, some_check};
+use crate::algorithm::{Algorithm, Receipt};
+use crate::store::redis::resp::Reply;
+use crate::store::redis::{Decided, Operation, ScriptCall, ScriptReply};
+use crate::testing::{ClockedRedis, START, check, commands};
+use crate::time::Timestamp;
+
+/// A sliding window, some of whose members and scores are wrong.
+fn damage_window(redis: &mut ClockedRedis, rng: &mut Rng) {
+    let start = START as i64;
+    let entries = (1..rng.choice([2, 9, 140]).unwrap()).map(|it| (start + it - 150, it));
+    let rows = [(-start - 120_000, -60_000), (start - 200, 0)].into_iter().chain(entries);
+    let mut command = redis::cmd("ZADD");
+    command.arg("damaged");
+    let odds = rng.choice([3, 20, 200]).unwrap();
+    for (score, member) in rows {
+        let wrong =
+            ["inf", "-inf", "0", "0.5", "-1", "1e300", &format!("{score}.5")].map(str::to_owned);
+        command.arg(if rng.u8(..odds) == 0 {
+            rng.choice(wrong).unwrap()
+        } else {
+            score.to_string()
+        });
+        let member = member.to_string().into_bytes();
+        command.arg(if rng.u8(..odds) == 0 { mutate(rng, &[&member]) } else { member });
+    }
+    command.exec(&mut redis.connection).unwrap();
+}
+
+#[test]
+fn whatever_a_key_holds_the_script_decides_the_other_clients() {
+    // In Redis there is no nil and no time after it.
+    let states = STATES.map(|state| state[..state.len() - 10].to_vec());
+    let token_bucket = [&states[3][..], &[0]].concat();
+    let redis = Mutex::new(ClockedRedis::start());
+    fuzz(&[&states[1], &token_bucket, &states[4]], |input, rng| {
+        let mut redis = redis.lock().unwrap();
+        redis.command(&["DEL", "damaged", "before", "after"]);
+        let mut checks = ["before", "damaged", "after"].map(|key| [some_check(key, rng)]);
+        if rng.bool() {
+            redis.command(&[b"SET", &b"damaged"[..], input]);
+        } else {
+            damage_window(&mut redis, rng);
+            checks[1] =
+                [check("damaged", Algorithm::SlidingWindow, rng.u64(1..200), rng.u64(1..300), 1)];
+        }
+        let mut run = |call: ScriptCall| {
+            let mut body = Vec::new();
+            call.write(&mut body, &redis.script, false);
+            redis.run_script(&commands(&body)[0], START + 5)
+        };
+
+        let mut call = ScriptCall::new(Operation::Decide, 3);
+        checks.iter().for_each(|checks| call.add_request(checks, true));
+        let packed = run(call);
+        let mut reply = ScriptReply::new(&Reply::Bytes(&packed)).unwrap();
+        let decided = checks.each_ref().map(|checks| reply.next_request(checks).unwrap());
+        for index in [0, 2] {
+            let (Decided::Read(found), [check]) = (&decided[index], &checks[index]) else {
+                panic!()
+            };
+            assert_eq!(found[0].0.used, if check.can_never_fit() { 0 } else { check.cost });
+        }
+
+        let mut call = ScriptCall::new(Operation::Refund, 1);
+        call.add_refund(
+            &checks[1][0],
+            Receipt { at: Timestamp(START - rng.choice([0, 149]).unwrap()), mark: 3 },
+        );
+        run(call);
+    });
+}
