@@ -18,6 +18,8 @@ pub struct Counter {
     meter: Box<dyn Meter + Send>,
     /// A reading from Redis that was asked for before this time can only raise the usage.
     firm_until: Timestamp,
+    /// How far the counter's own charges have put it above Redis's readings, if it has had any.
+    lead: Option<u64>,
 }
 
 impl Counter {
@@ -29,7 +31,7 @@ impl Counter {
             Algorithm::TokenBucket { .. } => Box::new(TokenBucket(Bucket::new(quota, now))),
             Algorithm::LeakyBucket { .. } => Box::new(LeakyBucket::new(quota, now)),
         };
-        Self { meter, firm_until: Timestamp::EPOCH }
+        Self { meter, firm_until: Timestamp::EPOCH, lead: None }
     }
 
     /// Reads back what [`Counter::to_bytes`] wrote.
@@ -47,17 +49,19 @@ impl Counter {
             Algorithm::LeakyBucket { .. } => Box::new(LeakyBucket::from_numbers(&mut numbers)?),
         };
         numbers.for_each(drop);
-        Some(Self { meter, firm_until: Timestamp(number().unwrap_or(0)) })
+        Some(Self { meter, firm_until: Timestamp(number().unwrap_or(0)), lead: number() })
     }
 
-    /// MessagePack: the meter's numbers, nil, and `firm_until`. A module that replaces another in a
-    /// running Envoy reads the same bytes, and an earlier one stops at the nil.
+    /// MessagePack: the meter's numbers, nil, and the other fields. A module that replaces another in
+    /// a running Envoy reads the same bytes, and an earlier one stops at the nil.
     pub fn to_bytes(&self) -> Vec<u8> {
         // Writing to memory cannot fail.
         let mut bytes = rmp::encode::ByteBuf::with_capacity(64);
         self.meter.to_numbers(&mut |number| _ = rmp::encode::write_uint(&mut bytes, number));
         let _ = rmp::encode::write_nil(&mut bytes);
-        let _ = rmp::encode::write_uint(&mut bytes, self.firm_until.0);
+        for number in [self.firm_until.0].into_iter().chain(self.lead) {
+            let _ = rmp::encode::write_uint(&mut bytes, number);
+        }
         bytes.into_vec()
     }
 
@@ -89,6 +93,7 @@ impl Counter {
                 // Redis knows nothing of this charge, so it cannot take it back. Otherwise each of
                 // several outages would give the client the same room again.
                 self.firm_until = self.meter.expires_at();
+                self.lead = self.lead.map(|lead| (lead + cost).min(used));
                 (Fit::Now { delay }, Some(receipt))
             }
             Some(Millis::ZERO) => (Fit::AT_ONCE, None),
@@ -100,6 +105,9 @@ impl Counter {
 
     /// Gives back as much of a charge as can be without ever admitting too much.
     pub fn refund(&mut self, quota: &Quota, cost: u64, receipt: Receipt, now: Timestamp) {
+        // A reading may have taken the charge's place since, and what Redis has must stay.
+        let cost = self.lead.map_or(cost, |lead| lead.min(cost));
+        self.lead = self.lead.map(|lead| lead - cost);
         self.meter.refund(quota, now, cost, receipt);
     }
 
@@ -122,6 +130,8 @@ impl Counter {
             self.assume(quota, cost, reading, now);
             self.firm_until = self.firm_until.max(now);
         }
+        let lead = self.meter.used(quota, now).saturating_sub(reading.used);
+        self.lead = Some(self.lead.map_or(lead, |earlier| earlier.min(lead)));
     }
 
     /// Takes on that `cost` is being given back in Redis.

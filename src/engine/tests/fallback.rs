@@ -57,6 +57,24 @@ fn refunds_and_resets_are_followed_too() {
 }
 
 #[test]
+fn a_refund_of_the_fallbacks_own_charge_leaves_what_redis_has_reported_since() {
+    for rule in TEN_AN_HOUR {
+        let mut host = Host::new(&document("", &rule.replace(" }", ", refund_on: 5xx }")));
+        let admitted = [("a", 3, 6), ("b", 8, 6), ("c", 8, 0)].map(|(user, locally, in_redis)| {
+            let streams: Vec<_> = (0..locally).map(|_| host.request_in_outage(user)).collect();
+            host.pass(2000);
+            assert_eq!(host.status("probe"), 200);
+            (0..in_redis).for_each(|_| assert_eq!(host.status(user), 200));
+            streams.into_iter().for_each(|stream| host.respond(stream, 500));
+            admitted_in_outage(&mut host, user)
+        });
+        // A bucket's refund leaves out what has refilled since the charge.
+        let left = if rule.contains("bucket") { [4, 3, 9] } else { [4, 4, 10] };
+        assert_eq!(admitted, left, "{rule}");
+    }
+}
+
+#[test]
 fn a_reading_that_comes_out_of_order_lowers_nothing() {
     let mut host = Host::new(&document("", TEN_AN_HOUR[0]));
     host.request("a");

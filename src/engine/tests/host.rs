@@ -239,11 +239,16 @@ impl Host {
     }
 
     /// A request arrives, and Redis cannot be reached.
-    pub fn status_in_outage(&mut self, user: &str) -> u16 {
+    pub fn request_in_outage(&mut self, user: &str) -> StreamId {
         let id = self.request(user);
         while let Some(call) = self.calls.pop_front() {
             self.refuse(call, "LOADING");
         }
+        id
+    }
+
+    pub fn status_in_outage(&mut self, user: &str) -> u16 {
+        let id = self.request_in_outage(user);
         self.answer(id).unwrap()
     }
 
