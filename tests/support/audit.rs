@@ -15,6 +15,7 @@ policies:
   - { id: strict, match: { user: 'strict*' }, on_error: deny, rules: [{ segment: [user], limit: 20, period: 1h }] }
   - { id: api, except: { user: 'strict*' }, rules: [{ segment: [user], limit: 20, period: 1h }] }
 ";
+const KINDS: [&str; 2] = ["strict", "lenient"];
 /// The requests that the load has open at once.
 pub const IN_FLIGHT: u64 = 20;
 /// A user sends two requests in each of this many rounds, which is half as much again as the limit.
@@ -67,10 +68,16 @@ impl Load {
             ([envoy.port; IN_FLIGHT as usize].map(Client::new), stop.clone());
         let thread = std::thread::spawn(move || {
             let mut tallies = BTreeMap::<_, Tally>::new();
-            let goes_on = |round: &u64| *round < 2 * ROUNDS || !stopped.load(Ordering::Relaxed);
-            for round in (0..).take_while(goes_on) {
+            let mut rounds_since_stop = 0;
+            for round in 0.. {
+                rounds_since_stop += u64::from(stopped.load(Ordering::Relaxed));
+                // A fault can last through every round so far, and leave nobody used up yet.
+                let is_enough = rounds_since_stop > 2 * ROUNDS && is_each_kind_refused(&tallies);
+                if is_enough || rounds_since_stop > 100 * ROUNDS {
+                    break;
+                }
                 let user = |seat: u64| {
-                    let kind = if seat.is_multiple_of(2) { "strict" } else { "lenient" };
+                    let kind = KINDS[seat as usize % 2];
                     format!("{kind}-{seat}-{}", (round + seat * 3) / ROUNDS)
                 };
                 let users: Vec<_> = (0..IN_FLIGHT).map(|number| user(number / 2)).collect();
@@ -106,7 +113,7 @@ impl Load {
         let mut totals = Default::default();
         eventually("the refunds are in", || {
             let usage = usage(nodes.clone());
-            totals = ["strict", "lenient"].map(|kind| Totals::of(kind, &tallies, &usage));
+            totals = KINDS.map(|kind| Totals::of(kind, &tallies, &usage));
             totals.iter().map(|it| it.overcharged).sum::<u64>() <= unsettled
         });
         println!("{totals:?}, and {unsettled} unsettled");
@@ -120,6 +127,11 @@ impl Load {
         assert_eq!(totals[1].unavailable, 0);
         assert!(allowed.on_error || (locally, totals[0].unavailable) == (0, 0));
     }
+}
+
+fn is_each_kind_refused(tallies: &BTreeMap<String, Tally>) -> bool {
+    let refused = tallies.iter().filter(|(_, tally)| tally.contains_key(&429));
+    KINDS.iter().all(|kind| refused.clone().any(|(user, _)| user.starts_with(kind)))
 }
 
 /// Summed over the users of one kind.
