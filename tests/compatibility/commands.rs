@@ -7,7 +7,13 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Later releases may add fields, and nothing else.
+/// What the release says that would be untrue of this tree, and what is said in its place.
+const CORRECTIONS: [(&str, &str); 1] = [(
+    "this long quota starts afresh in each Envoy",
+    "each Envoy can grant what is left of this long quota",
+)];
+
+/// Later releases may add fields and make the [`CORRECTIONS`], and nothing else.
 #[track_caller]
 fn assert_extends(new: &Value, old: &Value, path: &str) {
     match (new, old) {
@@ -20,6 +26,10 @@ fn assert_extends(new: &Value, old: &Value, path: &str) {
             for (index, (new, old)) in new.iter().zip(old).enumerate() {
                 assert_extends(new, old, &format!("{path}[{index}]"));
             }
+        }
+        (Value::String(new), Value::String(old)) => {
+            let corrected = CORRECTIONS.iter().fold(old.clone(), |it, (a, b)| it.replace(a, b));
+            assert_eq!(*new, corrected, "today's, then the release's, at {path}");
         }
         _ => assert_eq!(new, old, "today's, then the release's, at {path}"),
     }
