@@ -49,13 +49,16 @@ test-faults: servers module
 test-compatibility: servers module release
 	$(CARGO_TEST) --test compatibility
 
+# The longest tests that no server's version can affect.
+SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_seed
+
 test-matrix: servers module
 	@scripts/tools.sh promtool envoy@1.36.4 envoy@1.40.2 redis-server@7.0 redis-server@8 valkey-server@9
 	ENVOY=$(TOOLS)/envoy@1.36.4/bin/envoy REDIS_SERVER=$(TOOLS)/redis-server@7.0/bin/redis-server \
-		$(CARGO_TEST) --test e2e --lib
+		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS)
 	ENVOY=$(TOOLS)/envoy@1.40.2/bin/envoy REDIS_SERVER=$(TOOLS)/valkey-server@9/bin/valkey-server \
-		$(CARGO_TEST) --test e2e --lib
-	REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib
+		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS)
+	REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib -- $(SKIP_SERVERLESS)
 
 # Each takes SEEDS, how many, and FROM, the first.
 SOAK := SEEDS=$(or $(SEEDS),100000) FROM=$(or $(FROM),0) $(CARGO_TEST) --profile soak --lib --

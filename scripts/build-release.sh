@@ -19,4 +19,7 @@ if [ "$(cat $folder/COMMIT 2>/dev/null)" != "$commit" ]; then
 fi
 
 # In a shared target folder, Cargo could take today's build of the package for the release's.
-env -u CARGO_TARGET_DIR make --no-print-directory --directory $folder build
+unset CARGO_TARGET_DIR
+make --no-print-directory --directory $folder module
+# Only the module's speed is compared, and the command builds minutes sooner without optimisation.
+CARGO_PROFILE_RELEASE_OPT_LEVEL=0 make --no-print-directory --directory $folder command
