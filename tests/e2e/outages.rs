@@ -26,6 +26,25 @@ fn a_restart_under_load_needs_no_action() {
 }
 
 #[test]
+fn a_connection_whose_password_was_refused_is_replaced_once_the_password_is_right() {
+    let redis = Redis::with("--requirepass other");
+    let file = PolicyFile::new("secret");
+    let settings = format!("{EXACT}, password: {{ file: {} }}", file.path());
+    let envoy = Envoy::start(&(redis.section(&settings) + &per_user(5, "1h")));
+    assert_eq!([(); 3].map(|()| envoy.user("alice").status), [503; 3]);
+    assert!(envoy.errors("auth") > 0);
+
+    let mut admin = redis.connect();
+    ::redis::cmd("AUTH").arg("other").exec(&mut admin).unwrap();
+    ::redis::cmd("ACL").arg(&["SETUSER", "default", ">secret"]).exec(&mut admin).unwrap();
+    // One request at a time, so that no command is long enough to close the connection by chance.
+    eventually("counting resumes", || envoy.user("bob").status == 200);
+    assert_eq!(flood(&[&envoy], 4, 12, "alice"), [(200, 5), (429, 7)].into());
+    ::redis::cmd("ACL").arg(&["SETUSER", "default", "nopass"]).exec(&mut admin).unwrap();
+    assert_eq!(usage([&redis])["alice"], 5);
+}
+
+#[test]
 fn a_damaged_key_fails_only_its_own_client_until_it_is_reset() {
     let (redis, envoy) = crate::start(&per_user(50, "1h"));
     redis.run("SET ratelimit:{user0}:v1:api.user:sw 0");

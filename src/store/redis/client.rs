@@ -24,6 +24,9 @@ use crate::time::{Instant, Millis, Now};
 /// The pause before a command that found no server is sent again.
 const DISCOVERY_PAUSE: Millis = Millis(5);
 
+/// While Redis refuses the password, it is tried again this often.
+const RECONNECT_INTERVAL: Millis = Millis::seconds(1);
+
 /// Envoy's timers count from the start of a turn, and so can seem to fire early.
 const TIMER_SLACK: Millis = Millis::seconds(1);
 
@@ -57,6 +60,7 @@ pub struct RedisClient {
     /// Envoy takes requests a moment before it has found the servers. That is no failure of theirs
     /// until this time, which is one timeout after the first call.
     discovery_ends: Option<Instant>,
+    reconnected_at: Option<Instant>,
     results: Results,
     is_cut_off: bool,
 }
@@ -75,6 +79,7 @@ impl RedisClient {
             resends: VecDeque::new(),
             calls: OpenCalls::new(settings.timeout),
             discovery_ends: None,
+            reconnected_at: None,
             results: Results::default(),
             is_cut_off: false,
         }
@@ -142,7 +147,7 @@ impl RedisClient {
             .min()
     }
 
-    /// Whether stopping now would lose nothing but a probe or a slot map.
+    /// Whether stopping now would lose nothing that a request has asked for.
     pub fn is_idle(&self) -> bool {
         let mut batches = self.calls.batches().chain(self.resends.iter().map(|(_, batch)| batch));
         self.outbox.is_empty() && batches.all(|batch| batch.lane.is_none())
@@ -232,7 +237,20 @@ impl RedisClient {
             _ => Timing::InTime,
         };
         self.tell_breakers(&batch, is_unanswered, timing, now);
+        self.reconnect_if_refused(&batch, &replies, now);
         self.complete(batch, replies, timing, now);
+    }
+
+    fn reconnect_if_refused(&mut self, batch: &Batch, replies: &[Answer], now: Instant) {
+        let is_refused = |reply: &Answer| reply.as_ref().is_err_and(|it| it.cause == Cause::Auth);
+        if let Some((command, _)) = batch.commands.iter().zip(replies).find(|it| is_refused(it.1))
+            && !matches!(command, Command::Reconnect { .. })
+            && self.reconnected_at.is_none_or(|time| now >= time + RECONNECT_INTERVAL)
+        {
+            self.reconnected_at = Some(now);
+            let reconnect = Command::Reconnect { key: command.key().to_owned() };
+            self.resends.push_back((now, Batch::new(None, vec![reconnect])));
+        }
     }
 
     fn tell_breakers(&mut self, batch: &Batch, is_unanswered: bool, timing: Timing, now: Instant) {

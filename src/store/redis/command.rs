@@ -25,6 +25,11 @@ pub enum Command {
     Slots {
         key: String,
     },
+    /// Makes a node close Envoy's connection if that is not authenticated. Envoy sends AUTH only when
+    /// it connects, so a connection whose password was refused would stay useless for good.
+    Reconnect {
+        key: String,
+    },
 }
 
 impl Command {
@@ -34,7 +39,7 @@ impl Command {
             Self::Decide(queries) => queries.first().and_then(|query| query.checks().first()),
             Self::Refund(charges) => charges.first().map(|charge| &charge.check),
             Self::Lookup(lookup) => return &lookup.key,
-            Self::Probe { key, .. } | Self::Slots { key } => return key,
+            Self::Probe { key, .. } | Self::Slots { key } | Self::Reconnect { key } => return key,
         };
         check.required("a script has a key").map_or("", |check| check.key.as_str())
     }
@@ -48,7 +53,7 @@ impl Command {
         1 + match self {
             Self::Decide(queries) => queries.iter().map(|query| query.group.len()).sum(),
             Self::Refund(charges) => charges.len(),
-            Self::Lookup(_) | Self::Probe { .. } | Self::Slots { .. } => 0,
+            Self::Lookup(_) | Self::Probe { .. } | Self::Slots { .. } | Self::Reconnect { .. } => 0,
         }
     }
 
@@ -68,6 +73,11 @@ impl Command {
             // Envoy would answer a PING itself.
             Self::Probe { key, .. } => write_command(out, &[b"PTTL", key.as_bytes()]),
             Self::Slots { key } => write_command(out, &[b"EVAL", READ_SLOTS, b"1", key.as_bytes()]),
+            // Redis hangs up on a command of more than ten words, unless its client is authenticated.
+            Self::Reconnect { key } => {
+                let script: &[&[u8]] = &[b"EVAL", b"return 0", b"1", key.as_bytes()];
+                write_command(out, &[script, &[b"".as_slice(); 7]].concat());
+            }
         }
     }
 }

@@ -63,6 +63,7 @@ impl Cause {
             "LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN" | "NOREPLICAS" | "MISCONF" => {
                 Self::NotReady
             }
+            _ if says(&["Protocol error: unauthenticated"]) => Self::Auth,
             _ if says(&["upstream failure"]) => Self::Unreachable,
             _ if says(&["no upstream host"]) => Self::NoHost,
             _ if says(&["readonly replica", "read only replica"]) => Self::ReadOnly,

@@ -98,6 +98,7 @@ impl Results {
                 self.note(reply.err());
             }
             Command::Probe { .. } | Command::Slots { .. } => self.note(reply.err()),
+            Command::Reconnect { .. } => {}
         }
     }
 
