@@ -22,11 +22,11 @@ build: module command
 module:
 	@scripts/tools.sh wasm-target
 	cargo rustc --locked --lib --crate-type cdylib --target $(WASM) --profile module
-	@mkdir -p dist && cp $(TARGET_DIR)/$(WASM)/module/slidegate.wasm dist/new && mv dist/new dist/slidegate.wasm
+	@mkdir -p dist && cp $(TARGET_DIR)/$(WASM)/module/slidegate.wasm dist/$@.new && mv dist/$@.new dist/slidegate.wasm
 
 command:
 	cargo build --locked --release
-	@mkdir -p dist && cp $(TARGET_DIR)/release/slidegate dist/new && mv dist/new dist/slidegate
+	@mkdir -p dist && cp $(TARGET_DIR)/release/slidegate dist/$@.new && mv dist/$@.new dist/slidegate
 
 release:
 	@scripts/tools.sh wasm-target
@@ -51,13 +51,16 @@ test-compatibility: servers module release
 
 # The longest tests that no server's version can affect.
 SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_seed
+# Tests that depend on Envoy's version but not on Redis's. `make test` has run them on the newest Envoy.
+SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,attributes client_ip configuration examples jwt matching \
+	memory_store monitoring replies telemetry)
 
 test-matrix: servers module
 	@scripts/tools.sh promtool envoy@1.36.4 envoy@1.40.2 redis-server@7.0 redis-server@8 valkey-server@9
 	ENVOY=$(TOOLS)/envoy@1.36.4/bin/envoy REDIS_SERVER=$(TOOLS)/redis-server@7.0/bin/redis-server \
 		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS)
 	ENVOY=$(TOOLS)/envoy@1.40.2/bin/envoy REDIS_SERVER=$(TOOLS)/valkey-server@9/bin/valkey-server \
-		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS)
+		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS) $(SKIP_ENVOY_ONLY)
 	REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib -- $(SKIP_SERVERLESS)
 
 # Each takes SEEDS, how many, and FROM, the first.
