@@ -6,12 +6,18 @@
 --            now      the time
 --            writes   false to leave every key as it is
 --
--- Input, for each request:  1 to charge or 0 to ask, the number of checks,
---                           and for each check: key, quota, cost
--- Output, for each request: 1 if it was charged, and for each check: used, reset,
---                           then the receipt's time (and a leaky bucket's delay and mark)
---                           or, if it was not charged, the wait
---                           If a key is not a counter: only 2, and that check's position from 0.
+-- Input, for each request:  its intent, the number of checks, and for each check: key, quota, cost
+--                           To renew, there is one check, and then the receipt's time and mark.
+-- Intents:                  0 read
+--                           1 charge, if every check has room
+--                           2 start a ban on each check that has none, if all of those have bans
+--                           3 charge, or else start bans
+--                           4 renew an open stream's slots, whether or not there is room
+-- Output, for each request: 1 if it was charged, else 0, and for each check: used, reset, and
+--                           if charged: the receipt's time, a leaky bucket's delay, and the mark if any
+--                           if not: the wait, and for a quota with bans: the time left, and 1 if it is new
+--                           If a key holds something else: only 2 for a counter's or 3 for a ban's,
+--                           and that check's position from 0.
 --
 -- `reset` is the time until the counter has more room, and a `wait` of 0 means that it has enough.
 --
@@ -19,17 +25,21 @@
 --   open(key, quota, now)     a counter: a table in memory, with the fields `quota` and `used`;
 --                             nil if the key holds something else (see stored.lua)
 --   falls_to(counter, level)  when usage will have fallen to a level that it is above now
---   charge(counter, cost)     spends, and returns the receipt's time and mark
+--   charge(counter, cost)     spends, and returns the receipt's time, and its mark if it has one
 --   save(counter)             writes what changed
 --   refund(key, quota, now, cost, time, mark)
 --   holds_requests            true if a request waits for the counter to empty
+--   release(counter, cost, time, mark)  only in flight: a refund to a counter that is open
 
 -- The longest that a leaky bucket holds a request.
 local MAX_DELAY = 60000
-local DAMAGED = 2
+local DAMAGED, DAMAGED_BAN = 2, 3
+local CHARGE, BAN, CHARGE_OR_BAN, RENEW = 1, 2, 3, 4
 
 return function(input, at, quotas, now, writes)
   local keys, counters, output, size = KEYS, {}, {}, 0
+  -- By their counters' positions among the keys. Most calls have none.
+  local bans
 
   local function open(index, quota)
     local counter = counters[index]
@@ -74,15 +84,45 @@ return function(input, at, quotas, now, writes)
     return time_to(counter, (used < capacity and used or capacity) - 1)
   end
 
-  local function decide(charged, first, last)
+  -- The time left of the ban on a counter, or nil if the ban's key holds something else.
+  local function ban_left(index)
+    bans = bans or {}
+    bans[index] = bans[index] or require('ban').open(keys[index + 1])
+    return bans[index] and math.max(0, bans[index].ends - now)
+  end
+
+  -- A request that would be refused in any case starts no ban.
+  local function may_ban(first, last)
     for check = first, last, 3 do
-      local counter = open(input[check], quotas[input[check + 1]])
-      if not counter then
-        output[size + 1], output[size + 2], size = DAMAGED, (check - first) / 3, size + 2
+      local counter, cost = counters[input[check]], input[check + 2]
+      if counter.quota.bans then
+        if cost > counter.quota.capacity or ban_left(input[check]) > 0 then
+          return false
+        end
+      elseif wait_for(counter, cost) > 0 then
+        return false
+      end
+    end
+    return true
+  end
+
+  local function decide(intent, first, last)
+    local charged = intent == CHARGE or intent == CHARGE_OR_BAN
+    for check = first, last, 3 do
+      local quota = quotas[input[check + 1]]
+      local counter = open(input[check], quota)
+      local banned_for = counter and (not quota.bans and 0 or ban_left(input[check]))
+      if not banned_for then
+        output[size + 1], output[size + 2], size = counter and DAMAGED_BAN or DAMAGED, (check - first) / 3, size + 2
         return
       end
-      charged = charged and wait_for(counter, input[check + 2]) == 0
+      charged = charged and banned_for == 0 and wait_for(counter, input[check + 2]) == 0
+      if intent == RENEW then
+        quota.algorithm.release(counter, input[last], input[last + 1], input[last + 2])
+        charged = true
+      end
     end
+    local starts_bans = not charged and intent >= BAN and may_ban(first, last)
 
     size = size + 1
     output[size] = charged and 1 or 0
@@ -101,17 +141,24 @@ return function(input, at, quotas, now, writes)
       output[size + 3] = time_or_wait
       size = size + 3
       if delay then
-        output[size + 1] = delay
-        output[size + 2] = mark
-        size = size + 2
+        output[size + 1], size = delay, size + 1
+      end
+      if mark then
+        output[size + 1], size = mark, size + 1
+      elseif not charged and counter.quota.bans then
+        local is_new = starts_bans and time_or_wait > 0
+        if is_new then
+          require('ban').start(bans[input[check]], counter.quota.bans, now)
+        end
+        output[size + 1], output[size + 2], size = ban_left(input[check]), is_new and 1 or 0, size + 2
       end
     end
   end
 
   while input[at] do
-    local last = at + 3 * input[at + 1] - 1
-    decide(input[at] == 1, at + 2, last)
-    at = last + 3
+    local intent, last = input[at], at + 3 * input[at + 1] + 1
+    decide(intent, at + 2, last)
+    at = last + (intent == RENEW and 3 or 1)
   end
 
   if writes then

@@ -24,8 +24,8 @@ function stored.call(...)
 end
 
 -- A string key's MessagePack integers, one for each of `most` and none above it. An empty list if
--- there is no key, and nil if it holds anything else.
-function stored.numbers(key, most)
+-- there is no key, and nil if it holds anything else. With `least`, that many are enough.
+function stored.numbers(key, most, least)
   local packed = stored.call('GET', key)
   if packed == false then
     return {}
@@ -36,8 +36,8 @@ function stored.numbers(key, most)
   if not table.remove(numbers, 1) or numbers[#most + 1] ~= nil then
     return nil
   end
-  for index = 1, #most do
-    if not stored.is_whole(numbers[index], most[index]) then
+  for index = 1, least and math.max(least, table.maxn(numbers)) or #most do
+    if not stored.is_whole(numbers[index], most[index] or -1) then
       return nil
     end
   end

@@ -20,6 +20,38 @@ fn lowercase(mut text: Vec<u8>) -> Vec<u8> {
     chunks.flat_map(|it| [it.valid().to_lowercase().as_bytes(), it.invalid()].concat()).collect()
 }
 
+/// Trimmed, and in one letter case. Going by way of upper case also joins `ß` with `ss`, and `ς`
+/// with `σ`, as Unicode's case folding does.
+pub fn folded(value: &[u8]) -> Vec<u8> {
+    let mut folded = Vec::with_capacity(value.len());
+    let mut chunks = value.utf8_chunks().peekable();
+    while let Some(chunk) = chunks.next() {
+        let mut text = if folded.is_empty() { chunk.valid().trim_start() } else { chunk.valid() };
+        if chunks.peek().is_none() && chunk.invalid().is_empty() {
+            text = text.trim_end();
+        }
+        let upper = text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
+        folded.extend(upper.flat_map(char::to_lowercase).collect::<String>().bytes());
+        folded.extend(chunk.invalid());
+    }
+    folded
+}
+
+/// Stands for an encoded slash inside a segment. No text has this byte.
+const KEPT_SLASH: u8 = 0xff;
+
+/// The ways in which servers read a request target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PathForm {
+    /// Decoded, and then without dot segments.
+    Clean,
+    /// The same, but `%2F` stays inside its segment, as in most routers.
+    WholeSegments,
+    /// Decoded, with its dot segments.
+    WithDots,
+    AsSent,
+}
+
 fn without_query(target: &[u8]) -> &[u8] {
     split_once(split_once(target, b'#').0, b'?').0
 }
@@ -31,26 +63,46 @@ pub fn path_as_sent(target: &[u8]) -> Vec<u8> {
 
 /// The path that a lenient server would serve for a request target.
 pub fn path(target: &[u8]) -> Vec<u8> {
-    decoded_path(target, true)
+    lowercase(cased_path(target, PathForm::Clean))
 }
 
-/// What servers that clean less take a request target for, where that differs from its `clean` path:
-/// the path as it was sent, and the path decoded but with its dot segments.
-pub fn other_paths(target: &[u8], clean: &[u8]) -> Vec<Vec<u8>> {
-    if without_query(target).eq_ignore_ascii_case(clean) {
-        return Vec::new();
+/// What servers that clean less take a request target for, where that differs from its `clean` path.
+pub fn other_paths(target: &[u8], clean: &[u8]) -> Vec<(PathForm, Vec<u8>)> {
+    let mut forms = Vec::<(_, Vec<u8>)>::new();
+    if !without_query(target).eq_ignore_ascii_case(clean) {
+        for form in [PathForm::WholeSegments, PathForm::WithDots, PathForm::AsSent] {
+            let path = lowercase(cased_path(target, form));
+            if path != clean && forms.iter().all(|(_, earlier)| *earlier != path) {
+                forms.push((form, path));
+            }
+        }
     }
-    let mut forms = vec![path_as_sent(target), decoded_path(target, false)];
-    forms.dedup();
-    forms.retain(|form| form != clean);
     forms
 }
 
-fn decoded_path(target: &[u8], resolves_dots: bool) -> Vec<u8> {
-    let is_slash = |byte: &u8| *byte == b'/';
+/// One segment of a path, counted from 0, decoded and in its letter case.
+pub fn path_segment(target: &[u8], form: PathForm, index: usize) -> Option<Vec<u8>> {
+    let path = cased_path(target, form);
+    let segment = path.split(|byte| *byte == b'/').nth(index + 1)?;
+    let restore = |byte: &u8| if *byte == KEPT_SLASH { b'/' } else { *byte };
+    Some(match form {
+        PathForm::Clean | PathForm::WithDots => segment.to_vec(),
+        PathForm::WholeSegments => segment.iter().map(restore).collect(),
+        PathForm::AsSent => percent_decode(split_once(segment, b';').0).collect(),
+    })
+}
+
+fn cased_path(target: &[u8], form: PathForm) -> Vec<u8> {
+    if form == PathForm::AsSent {
+        return without_query(target).to_vec();
+    }
+    let (is_slash, resolves_dots) = (|byte: &u8| *byte == b'/', form != PathForm::WithDots);
     let mut path = Vec::with_capacity(target.len());
     for written in without_query(target).split(is_slash) {
-        let decoded = std::borrow::Cow::from(percent_decode(split_once(written, b';').0));
+        let mut decoded = std::borrow::Cow::from(percent_decode(split_once(written, b';').0));
+        if form == PathForm::WholeSegments {
+            decoded.to_mut().iter_mut().filter(|it| is_slash(it)).for_each(|it| *it = KEPT_SLASH);
+        }
         for segment in decoded.split(is_slash) {
             match segment {
                 b"" => {}
@@ -68,7 +120,7 @@ fn decoded_path(target: &[u8], resolves_dots: bool) -> Vec<u8> {
     if path.is_empty() {
         path.push(b'/');
     }
-    lowercase(path)
+    path
 }
 
 /// Lower case, without the port or the dot that may end a full name.
@@ -123,6 +175,15 @@ mod tests {
         assert_eq!(path(b"/..?x"), b"/");
         assert_eq!(path(b"/CAF%C3%89"), "/café".as_bytes());
         assert_eq!(path(b"/A%C3%89%FF"), b"/a\xc3\xa9\xff");
+    }
+
+    #[test]
+    fn every_case_of_a_name_is_one_name() {
+        for name in ["straße", " STRASSE\t", "\u{a0}STRAẞE\u{3000}", "ſtrasse"] {
+            assert_eq!(folded(name.as_bytes()), b"strasse", "{name}");
+        }
+        assert_eq!(folded("ΟΔΟΣ".as_bytes()), folded("οδος".as_bytes()));
+        assert_eq!(folded(b" A \xff B "), b"a \xff b");
     }
 
     #[test]

@@ -67,6 +67,7 @@ pub mod benchmark {
     pub use crate::algorithm::{Algorithm, Quota};
     pub use crate::config::RuleId;
     pub use crate::policy::{Check, CounterKey};
+    pub use crate::store::Intent;
     pub use crate::store::redis::resp::write_command;
     pub use crate::store::redis::{Operation, Script, ScriptCall};
     pub use crate::time::Millis;

@@ -17,6 +17,8 @@ pub enum Decision {
     Reject(Rejection),
     /// Nothing refused, but a check could not be made and the request may not pass without it.
     Unavailable,
+    /// The request only asked what the counters hold.
+    Inform,
 }
 
 /// What became of one check.
@@ -94,17 +96,46 @@ impl Verdict {
         read.find(|(check, _)| check.rule == rule).map(|(check, _)| check)
     }
 
+    pub fn tightest(&self) -> Option<(&Check, &Reading)> {
+        self.tightest_of(&|_, _| true)
+    }
+
     /// Of the checks that pass `filter`, the one that refuses for longest, else the one with the
-    /// least remaining, else the one whose room comes back last.
-    pub fn tightest(&self, filter: impl Fn(&Check) -> bool) -> Option<(&Check, &Reading)> {
-        self.readings().filter(|(check, _)| filter(check)).max_by_key(|(check, reading)| {
-            let wait = match reading.fit {
-                Fit::Never => Some(Millis(u64::MAX)),
-                Fit::After(wait) => Some(wait),
-                Fit::Now { .. } => None,
-            };
-            (wait, Reverse(check.quota.remaining(reading.used)), reading.reset, Reverse(check.rule))
+    /// least remaining, else the one whose room comes back last. A limit in flight is usually the
+    /// smallest and would hide the quota, so while it has room it comes last.
+    pub fn tightest_of(
+        &self,
+        filter: &dyn Fn(&Check, &Reading) -> bool,
+    ) -> Option<(&Check, &Reading)> {
+        self.readings().filter(|(check, it)| filter(check, it)).max_by_key(|(check, reading)| {
+            let wait = reading.fit.wait().or(reading.refuses().then_some(Millis(u64::MAX)));
+            let room = (check.quota.is_in_flight(), reading.remaining(&check.quota));
+            (wait, Reverse(room), reading.reset, Reverse(check.rule))
         })
+    }
+
+    /// The rules whose bans this request has started.
+    pub fn new_bans(&self) -> impl Iterator<Item = RuleId> {
+        let is_new = |(_, it): &(_, &Reading)| matches!(it.fit, Fit::Banned { is_new: true, .. });
+        self.readings().filter(is_new).map(|(check, _)| check.rule)
+    }
+
+    /// For repeating it to other requests, which have started no ban.
+    pub fn as_repeated(self: &Rc<Self>) -> Rc<Self> {
+        let mut verdict = self.clone();
+        if self.new_bans().next().is_some() {
+            Rc::make_mut(&mut verdict).change_readings(&|_, reading| match reading.fit {
+                Fit::Banned { wait, .. } => reading.banned(wait, false),
+                _ => reading,
+            });
+        }
+        verdict
+    }
+
+    pub fn change_readings(&mut self, change: &dyn Fn(&Check, Reading) -> Reading) {
+        for (check, result) in self.checks.iter().zip(&mut self.results) {
+            result.change(|reading| change(check, reading));
+        }
     }
 
     /// How long the request must wait for its turn in all of its leaky buckets.

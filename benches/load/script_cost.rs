@@ -36,6 +36,7 @@ impl Subject {
             (Redis::start(), Script::with_clock("return tonumber(redis.call('GET', 'now'))"));
         redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut redis.connect()).unwrap();
         let check = |number| Check {
+            ban: None,
             rule: RuleId::FIRST,
             key: CounterKey::untagged(&format!("ratelimit:{{user{number:04}}}:v1:api.user:sw")),
             quota: Quota { algorithm, limit, period: Millis(PERIOD) },
@@ -64,7 +65,7 @@ impl Subject {
             write_command(&mut commands, &[b"SET", b"now", self.now.to_string().as_bytes()]);
             for batch in self.checks.chunks(BATCH) {
                 let mut call = ScriptCall::new(Operation::Decide, BATCH);
-                batch.chunks(1).for_each(|request| call.add_request(request, true));
+                batch.chunks(1).for_each(|request| call.add_request(request, Intent::Charge));
                 call.write(&mut commands, &self.script, false);
             }
             write_command(&mut commands, &[b"ECHO", b"finished"]);

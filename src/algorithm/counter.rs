@@ -1,7 +1,9 @@
 //! A counter of any algorithm. Twin of `lua/decide.lua`, and it can follow one in Redis.
 
+use super::ban::BanRecord;
 use super::bucket::Bucket;
 use super::fixed_window::FixedWindow;
+use super::in_flight::InFlight;
 use super::leaky_bucket::LeakyBucket;
 use super::meter::{Meter, Usage};
 use super::quota::{Algorithm, MAX_DELAY, Quota};
@@ -30,6 +32,8 @@ impl Counter {
             Algorithm::FixedWindow | Algorithm::Calendar(_) => Box::new(FixedWindow::default()),
             Algorithm::TokenBucket { .. } => Box::new(TokenBucket(Bucket::new(quota, now))),
             Algorithm::LeakyBucket { .. } => Box::new(LeakyBucket::new(quota, now)),
+            Algorithm::InFlight => Box::new(InFlight::default()),
+            Algorithm::Ban => Box::new(BanRecord::default()),
         };
         Self { meter, firm_until: Timestamp::EPOCH, lead: None }
     }
@@ -47,6 +51,8 @@ impl Counter {
                 Box::new(TokenBucket(Bucket::from_numbers(&mut numbers)?))
             }
             Algorithm::LeakyBucket { .. } => Box::new(LeakyBucket::from_numbers(&mut numbers)?),
+            Algorithm::InFlight => Box::new(InFlight::from_numbers(&mut numbers)?),
+            Algorithm::Ban => Box::new(BanRecord::from_numbers(&mut numbers)?),
         };
         numbers.for_each(drop);
         Some(Self { meter, firm_until: Timestamp(number().unwrap_or(0)), lead: number() })
@@ -101,6 +107,28 @@ impl Counter {
         };
         let more_room = used.min(quota.capacity()).saturating_sub(1);
         (Reading { fit, used, reset: self.time_to(quota, now, used, more_room) }, receipt)
+    }
+
+    /// Charges an open stream's slots afresh, in place of those `held`. The stream is there whether or
+    /// not the counter has room for it, so this is never refused.
+    pub fn renew(
+        &mut self,
+        quota: &Quota,
+        cost: u64,
+        held: Option<Receipt>,
+        now: Timestamp,
+    ) -> (Reading, Option<Receipt>) {
+        held.into_iter().for_each(|held| self.meter.refund(quota, now, cost, held));
+        let receipt = self.meter.charge(quota, now, cost);
+        let (reading, _) = self.decide(quota, cost, false, now);
+        (Reading { fit: Fit::AT_ONCE, ..reading }, Some(receipt))
+    }
+
+    /// Starts the next ban in a ban's record, and gives a receipt, unless one is running.
+    pub fn start_ban(&mut self, lengths: &[Millis], now: Timestamp) -> (Reading, Option<Receipt>) {
+        let next = usize::try_from(self.meter.earlier_bans()).ok().and_then(|it| lengths.get(it));
+        let period = next.or(lengths.last()).copied().unwrap_or_default();
+        self.decide(&Quota { period, ..Quota::BAN }, 1, true, now)
     }
 
     /// Gives back as much of a charge as can be without ever admitting too much.

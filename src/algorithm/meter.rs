@@ -33,4 +33,9 @@ pub trait Meter {
 
     /// The state as a list of integers, for the memory store.
     fn to_numbers(&self, put: &mut dyn FnMut(u64));
+
+    /// Only a ban's record has any.
+    fn earlier_bans(&self) -> u64 {
+        0
+    }
 }

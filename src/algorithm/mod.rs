@@ -3,10 +3,12 @@
 //! They run the memory store and `RateLimiter`. Each has a twin in `lua/` that must give the same
 //! answers, and `store/tests/` holds the two to that.
 
+mod ban;
 mod bucket;
 mod calendar;
 mod counter;
 mod fixed_window;
+mod in_flight;
 mod leaky_bucket;
 mod meter;
 mod quota;

@@ -23,6 +23,10 @@ pub enum Algorithm {
     TokenBucket { burst: u64 },
     /// Requests leave at a constant rate, and up to `queue` can wait.
     LeakyBucket { queue: u64 },
+    /// A permit is a slot. It returns when it is released, or within one period unless it is renewed.
+    InFlight,
+    /// Not a rule's algorithm, but that of the record of a ban.
+    Ban,
 }
 
 /// A limit with all of its dynamic parts resolved.
@@ -35,6 +39,8 @@ pub struct Quota {
 }
 
 impl Quota {
+    pub const BAN: Self = Self { algorithm: Algorithm::Ban, limit: 1, period: Millis::ZERO };
+
     /// The most that the counter can hold.
     pub fn capacity(&self) -> u64 {
         match self.algorithm {
@@ -42,9 +48,7 @@ impl Quota {
             Algorithm::TokenBucket { burst } => burst,
             // The request whose turn it is does not wait.
             Algorithm::LeakyBucket { queue } => queue + 1,
-            Algorithm::SlidingWindow | Algorithm::FixedWindow | Algorithm::Calendar(_) => {
-                self.limit
-            }
+            _ => self.limit,
         }
     }
 
@@ -56,6 +60,10 @@ impl Quota {
             room = room.min(MAX_DELAY.0 * self.limit / self.period.0.max(1) + 1);
         }
         room.saturating_sub(used)
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.algorithm == Algorithm::InFlight
     }
 
     /// Whether an admitted request may have to wait for its turn.

@@ -1,13 +1,15 @@
 //! What a counter answers.
 
+use super::quota::Quota;
 use crate::time::{Millis, Timestamp};
 
 /// Lets a counter find a charge again, so that it can be refunded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Receipt {
-    /// The time of the charge; for a fixed window, the time that the window opened.
+    /// The time of the charge; for a fixed window, the time that the window opened; for a slot,
+    /// the time at which it lapses.
     pub at: Timestamp,
-    /// The charge's place in a leaky bucket's queue.
+    /// The charge's place in a leaky bucket's queue, or when a slot's counter was last empty.
     pub mark: u64,
 }
 
@@ -18,12 +20,19 @@ pub enum Fit {
     Now { delay: Millis },
     /// It will have after this long.
     After(Millis),
+    /// It is banned. After `wait` the ban is over, and it will have room.
+    Banned { wait: Millis, is_new: bool },
     /// The cost is more than the counter can ever hold.
     Never,
 }
 
 impl Fit {
     pub const AT_ONCE: Self = Self::Now { delay: Millis::ZERO };
+
+    /// Of a refusal that will end.
+    pub fn wait(self) -> Option<Millis> {
+        if let Self::After(wait) | Self::Banned { wait, .. } = self { Some(wait) } else { None }
+    }
 }
 
 /// A counter's state after a decision.
@@ -37,11 +46,30 @@ pub struct Reading {
 }
 
 impl Reading {
+    pub const EMPTY: Self = Self { fit: Fit::AT_ONCE, used: 0, reset: Millis::ZERO };
     /// The refusal that needs no counter.
     pub const NEVER: Self = Self { fit: Fit::Never, used: 0, reset: Millis::ZERO };
 
     pub fn refuses(&self) -> bool {
         !matches!(self.fit, Fit::Now { .. })
+    }
+
+    pub fn is_banned(&self) -> bool {
+        matches!(self.fit, Fit::Banned { .. })
+    }
+
+    /// How many more requests of cost 1 fit.
+    pub fn remaining(&self, quota: &Quota) -> u64 {
+        if self.is_banned() { 0 } else { quota.remaining(self.used) }
+    }
+
+    /// This reading of a counter whose ban lasts this much longer.
+    pub fn banned(self, left: Millis, is_new: bool) -> Self {
+        let wait = left.max(self.fit.wait().unwrap_or_default());
+        match self.fit {
+            Fit::Never => self,
+            _ => Self { fit: Fit::Banned { wait, is_new }, reset: wait, ..self },
+        }
     }
 
     /// This reading without the charge that it reports.
@@ -54,6 +82,9 @@ impl Reading {
     pub fn aged(self, elapsed: Millis) -> Self {
         let fit = match self.fit {
             Fit::After(wait) => Fit::After(wait.saturating_sub(elapsed)),
+            Fit::Banned { wait, is_new } => {
+                Fit::Banned { wait: wait.saturating_sub(elapsed), is_new }
+            }
             other => other,
         };
         Self { fit, reset: self.reset.saturating_sub(elapsed), ..self }

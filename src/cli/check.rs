@@ -2,20 +2,24 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::load::load;
-use super::output::{Format, calendar_unit, count, table};
-use crate::config::{Amount, Config, Dynamic, Password, Rule, Shape, warnings};
+use super::output::{Format, calendar_unit, count, print, table};
+use crate::config::{Amount, Config, Dynamic, Password, Period, Rule, Shape, warnings};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   slidegate check policy.yaml
+  slidegate check policy.yaml --strict    # for CI
   slidegate check policy.yaml --json | jq .warnings")]
 pub struct Args {
     /// The policy file, in YAML or JSON
     file: PathBuf,
+    /// Fail on a warning too
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -35,6 +39,8 @@ struct ShownRule {
     period: String,
     cost: String,
     shadow: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ban: Vec<String>,
 }
 
 pub fn execute(args: &Args) -> Result<String> {
@@ -42,17 +48,23 @@ pub fn execute(args: &Args) -> Result<String> {
     let rules = config.rules().map(|(id, rule)| show(&config, rule, config.is_shadow(id)));
     let mut warnings = warnings(&config);
     warnings.extend(password_newline(&config));
-    args.format.show(&Checked { rules: rules.collect(), warnings }, |checked| {
+    let checked = Checked { rules: rules.collect(), warnings };
+    let shown = args.format.show(&checked, |checked| {
         checked.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         let row = |rule: &ShownRule| {
             let name = [rule.name.as_str(), if rule.shadow { " (shadow)" } else { "" }].concat();
+            let ban = if rule.ban.is_empty() {
+                String::new()
+            } else {
+                format!(", ban {}", rule.ban.join(" "))
+            };
             let segment = format!("[{}]", rule.segment.join(", "));
             [
                 name,
                 segment,
                 rule.algorithm.to_owned(),
                 rule.limit.clone(),
-                rule.period.clone(),
+                rule.period.clone() + &ban,
                 rule.cost.clone(),
             ]
         };
@@ -64,7 +76,12 @@ pub fn execute(args: &Args) -> Result<String> {
             count(checked.rules.len(), "rule", "rules"),
             count(checked.warnings.len(), "warning", "warnings"),
         )
-    })
+    })?;
+    if args.strict && !checked.warnings.is_empty() {
+        print(&shown)?;
+        bail!("--strict allows no warning");
+    }
+    Ok(shown)
 }
 
 fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
@@ -74,6 +91,7 @@ fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
         Shape::Calendar(unit) => ("fixed_window", calendar_unit(*unit)),
         Shape::TokenBucket { period, .. } => ("token_bucket", period.to_string()),
         Shape::LeakyBucket { period, .. } => ("leaky_bucket", period.to_string()),
+        Shape::InFlight { .. } => ("in_flight", "-".to_owned()),
     };
     ShownRule {
         name: rule.name.clone(),
@@ -83,16 +101,17 @@ fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
         period,
         cost: amount(config, &rule.cost),
         shadow,
+        ban: rule.ban.iter().flat_map(|it| it.iter()).map(|it| Period(*it).to_string()).collect(),
     }
 }
 
 fn amount<T: Amount>(config: &Config, dynamic: &Dynamic<T>) -> String {
     let (word, attribute, default) = match dynamic {
         Dynamic::Constant(constant) => return constant.to_string(),
-        Dynamic::From { attribute, default } => ("from", attribute, default),
-        Dynamic::By { attribute, default, .. } => ("by", attribute, default),
+        Dynamic::From { attribute, default } => ("from", *attribute, default),
+        Dynamic::By { cases, default, .. } => ("by", cases.attribute, default),
     };
-    format!("{word} {}, else {}", config.attributes.name(*attribute), amount(config, default))
+    format!("{word} {}, else {}", config.attributes.name(attribute), amount(config, default))
 }
 
 fn password_newline(config: &Config) -> Option<String> {

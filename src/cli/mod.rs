@@ -15,7 +15,6 @@ mod run;
 mod servers;
 mod status;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
@@ -81,11 +80,7 @@ fn execute(command: Command) -> Result<String> {
 }
 
 pub fn main() -> ExitCode {
-    let print = |text: String| match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    };
-    let result = execute(Cli::parse().command).and_then(print);
+    let result = execute(Cli::parse().command).and_then(|text| output::print(&text));
     match invariant::take_broken().map_or(result, |broken| Err(anyhow!("{broken}"))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

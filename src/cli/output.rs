@@ -1,5 +1,7 @@
 //! Results as JSON, or as text for a person.
 
+use std::io::{self, Write};
+
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use serde::Serialize;
@@ -21,6 +23,14 @@ impl Format {
         text: impl FnOnce(&T) -> String,
     ) -> Result<String> {
         if self.json { json(result) } else { Ok(text(result)) }
+    }
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
     }
 }
 
@@ -56,7 +66,10 @@ pub fn calendar_unit(unit: Calendar) -> String {
 pub struct ShownQuota {
     algorithm: &'static str,
     limit: u64,
-    period: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    period: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expire_after: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     burst: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,17 +78,27 @@ pub struct ShownQuota {
 
 impl From<Quota> for ShownQuota {
     fn from(Quota { algorithm, limit, period }: Quota) -> Self {
-        let period = Period(period).to_string();
-        let plain = Self { algorithm: "fixed_window", limit, period, burst: None, queue: None };
+        let period = Some(Period(period).to_string());
+        let plain = Self {
+            algorithm: "fixed_window",
+            limit,
+            period,
+            expire_after: None,
+            burst: None,
+            queue: None,
+        };
         match algorithm {
             Algorithm::SlidingWindow => Self { algorithm: "sliding_window", ..plain },
-            Algorithm::FixedWindow => plain,
-            Algorithm::Calendar(unit) => Self { period: calendar_unit(unit), ..plain },
+            Algorithm::FixedWindow | Algorithm::Ban => plain,
+            Algorithm::Calendar(unit) => Self { period: Some(calendar_unit(unit)), ..plain },
             Algorithm::TokenBucket { burst } => {
                 Self { algorithm: "token_bucket", burst: Some(burst), ..plain }
             }
             Algorithm::LeakyBucket { queue } => {
                 Self { algorithm: "leaky_bucket", queue: Some(queue), ..plain }
+            }
+            Algorithm::InFlight => {
+                Self { algorithm: "in_flight", period: None, expire_after: plain.period, ..plain }
             }
         }
     }
@@ -86,7 +109,8 @@ impl std::fmt::Display for ShownQuota {
         if self.limit == 0 {
             return out.write_str("0 (refuses all)");
         }
-        write!(out, "{} per {}", self.limit, self.period)?;
+        let Some(period) = &self.period else { return write!(out, "{} in flight", self.limit) };
+        write!(out, "{} per {period}", self.limit)?;
         self.burst.map_or(Ok(()), |burst| write!(out, ", burst {burst}"))?;
         self.queue.map_or(Ok(()), |queue| write!(out, ", queue {queue}"))
     }

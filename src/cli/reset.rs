@@ -11,11 +11,12 @@ use super::given_values::{name_and_value, request_with};
 use super::load::load;
 use super::output::{Format, lines};
 use super::servers::Servers;
+use crate::policy::CounterKey;
 use crate::store::redis::resp::Reply;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Clears the rules whose segment is fully given. Every Envoy follows within a second.
+    after_help = "Clears the rules whose segment is fully given, and lifts their bans. Every Envoy follows within a second.
 
 Examples:
   slidegate reset policy.yaml user=alice
@@ -46,6 +47,8 @@ struct Cleared {
     rule: String,
     key: String,
     existed: bool,
+    /// One that was running, or that would have made the next one longer.
+    had_ban: bool,
 }
 
 pub fn execute(args: &Args) -> Result<String> {
@@ -72,20 +75,26 @@ pub fn execute(args: &Args) -> Result<String> {
                 reset.skipped.push(Skipped { rule: name, reason });
             }
             Ok(key) => {
+                // The counter goes first, or a refusal in between would start another ban.
+                let existed = delete(&mut servers, &key)?;
+                let had_ban = rule.ban.is_some() && delete(&mut servers, &key.of_ban())?;
                 let key = key.as_str().to_owned();
-                let deleted = |reply: Reply| Some(reply != Reply::Integer(0));
-                let existed =
-                    servers.ask(&command(&[b"DEL", key.as_bytes()]), deleted)?.contains(&true);
-                reset.counters.push(Cleared { rule: name, key, existed });
+                reset.counters.push(Cleared { rule: name, key, existed, had_ban });
             }
         }
     }
     ensure_some(reset.counters.len(), &reset.skipped)?;
     args.format.show(&reset, |Reset { counters, skipped }| {
-        let line = |Cleared { rule, existed, .. }: &Cleared| match existed {
-            true => format!("cleared {rule}"),
-            false => format!("nothing to clear in {rule}"),
+        let line = |Cleared { rule, existed, had_ban, .. }: &Cleared| match (existed, had_ban) {
+            (_, true) => format!("cleared {rule}, with its ban"),
+            (true, _) => format!("cleared {rule}"),
+            _ => format!("nothing to clear in {rule}"),
         };
         lines(counters.iter().map(line)) + &skipped_lines(skipped)
     })
+}
+
+fn delete(servers: &mut Servers, key: &CounterKey) -> Result<bool> {
+    let deleted = |reply: Reply| Some(reply != Reply::Integer(0));
+    Ok(servers.ask(&command(&[b"DEL", key.as_str().as_bytes()]), deleted)?.contains(&true))
 }

@@ -12,6 +12,7 @@ use super::output::{Format, ShownQuota, lines, table};
 use super::servers::Servers;
 use crate::algorithm::Reading;
 use crate::policy::{Check, Trace, resolve_quota};
+use crate::store::Intent;
 use crate::store::redis::resp::Reply;
 use crate::store::redis::{Decided, Operation, Script, ScriptCall, ScriptReply};
 
@@ -47,6 +48,9 @@ struct ShownCounter {
     used: u64,
     remaining: u64,
     reset_seconds: u64,
+    /// Set while a ban runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ban_seconds: Option<u64>,
 }
 
 pub fn execute(args: &Args) -> Result<String> {
@@ -74,15 +78,24 @@ pub fn execute(args: &Args) -> Result<String> {
                 .push(Skipped { rule: name, reason: "is unlimited for this client".to_owned() });
             continue;
         };
-        let check = Check { rule: id, key, quota, cost: 1 };
+        let check = Check::new(id, key, quota, 1);
         let Reading { used, reset, .. } = inspect(&mut servers, &script, &check)?;
+        let ban = match &rule.ban {
+            // A cost of 0 waits for the ban alone.
+            Some(lengths) => {
+                let free = Check { cost: 0, ..check.clone() }.with_ban(Some(lengths));
+                Some(inspect(&mut servers, &script, &free)?).filter(Reading::is_banned)
+            }
+            None => None,
+        };
         status.counters.push(ShownCounter {
             rule: name,
             key: check.key.as_str().to_owned(),
             quota: quota.into(),
             used,
-            remaining: quota.remaining(used),
+            remaining: if ban.is_some() { 0 } else { quota.remaining(used) },
             reset_seconds: reset.whole_seconds(),
+            ban_seconds: ban.map(|ban| ban.reset.whole_seconds()),
         });
     }
     ensure_some(found, &status.skipped)?;
@@ -95,22 +108,29 @@ fn inspect(servers: &mut Servers, script: &Script, check: &Check) -> Result<Read
     }
     let checks = std::slice::from_ref(check);
     let (mut call, mut request) = (ScriptCall::new(Operation::Inspect, 1), Vec::new());
-    call.add_request(checks, false);
+    call.add_request(checks, Intent::Read);
     call.write(&mut request, script, true);
     let read = |reply: Reply| ScriptReply::new(&reply)?.next_request(checks);
     let mut readings = Vec::new();
     for decided in servers.ask(&request, read)? {
-        let Decided::Read(found) = decided else {
-            bail!("{:?} is not a counter; `slidegate reset` deletes it", check.key.as_str());
-        };
-        readings.extend(found.into_iter().map(|(reading, _)| reading));
+        match decided {
+            Decided::Read(found) => readings.extend(found.into_iter().map(|(reading, _)| reading)),
+            Decided::Damaged(key) => {
+                bail!("{:?} is not a counter; `slidegate reset` deletes it", key.as_str())
+            }
+        }
     }
-    readings.into_iter().max_by_key(|reading| reading.used).context("no server")
+    readings
+        .into_iter()
+        .max_by_key(|reading| (reading.is_banned(), reading.used))
+        .context("no server")
 }
 
 fn text(Status { counters, skipped, notes }: &Status) -> String {
     let row = |it: &ShownCounter| {
         let reset = if it.used == 0 { "-".to_owned() } else { format!("{}s", it.reset_seconds) };
+        let reset =
+            reset + &it.ban_seconds.map(|it| format!(", banned for {it}s")).unwrap_or_default();
         [
             it.rule.clone(),
             it.quota.to_string(),

@@ -13,6 +13,9 @@ pub trait Amount: Copy + Display {
     const DEFAULT: Option<Self> = None;
 
     fn parse(text: &str) -> Result<Self, String>;
+
+    /// More for an amount that lets a client send more.
+    fn generosity(self) -> u64;
 }
 
 /// Digits only. A number too large to hold becomes the largest.
@@ -75,6 +78,10 @@ impl Amount for Limit {
             format!("expected a whole number from 0 to 10^12, or `unlimited`, found `{text}`")
         })
     }
+
+    fn generosity(self) -> u64 {
+        if let Self::Of(limit) = self { limit } else { u64::MAX }
+    }
 }
 
 impl Display for Limit {
@@ -93,6 +100,10 @@ pub struct Count(pub u64);
 impl Amount for Count {
     fn parse(text: &str) -> Result<Self, String> {
         whole_number(text, 1, MAX_COUNT).map(Self)
+    }
+
+    fn generosity(self) -> u64 {
+        self.0
     }
 }
 
@@ -121,6 +132,10 @@ impl Amount for Cost {
     fn parse(text: &str) -> Result<Self, String> {
         whole_number(text, 0, MAX_COUNT).map(Self)
     }
+
+    fn generosity(self) -> u64 {
+        u64::MAX - self.0
+    }
 }
 
 impl Display for Cost {
@@ -135,6 +150,10 @@ pub struct Period(pub Millis);
 impl Amount for Period {
     fn parse(text: &str) -> Result<Self, String> {
         duration(text, Millis(1), MAX_PERIOD).map(Self)
+    }
+
+    fn generosity(self) -> u64 {
+        u64::MAX - self.0.0
     }
 }
 

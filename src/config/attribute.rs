@@ -1,52 +1,13 @@
 //! Named values, and where they come from.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::amounts::{duration, parse_or};
-use super::error::{ConfigError, Result, Within, ensure};
-use super::shapes::{OneOrMany, Text};
-use crate::algorithm::MAX_PERIOD;
+use super::paths::PathTemplate;
 use crate::invariant::Required;
 use crate::time::Millis;
-
-const MAX_ATTRIBUTES: usize = 256;
-const JWT_FILTER: &str = "envoy.filters.http.jwt_authn";
-
-/// A named value. Of its sources, the first with a value wins, in the order listed here.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map such as { header: x-user-id }")]
-#[schemars(rename = "Attribute")]
-pub struct AttributeSection {
-    /// A claim that Envoy's jwt_authn filter verified. A list is a path to a nested claim.
-    jwt_claim: Option<OneOrMany<String>>,
-    /// The provider's payload_in_metadata. Default: payload.
-    jwt_metadata_key: Option<String>,
-    /// The path of an Envoy attribute, such as [connection, uri_san_peer_certificate].
-    property: Option<Vec<String>>,
-    /// A request header.
-    header: Option<String>,
-    /// A cookie.
-    cookie: Option<String>,
-    /// A query parameter.
-    query: Option<String>,
-    /// Removed from the start of the value with the spaces after it, in any letter case.
-    strip_prefix: Option<String>,
-    /// Store, log and print the value only as its SHA-256.
-    #[serde(default)]
-    secret: bool,
-    /// A string in Redis, named without the key prefix.
-    redis_key: Option<String>,
-    /// A hash in Redis, named without the key prefix.
-    redis_hash: Option<String>,
-    /// The request attribute whose value is the field of redis_hash.
-    field_from: Option<String>,
-    /// How long each worker keeps what it read from Redis. Default: 5s.
-    cache: Option<Text>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttributeId(usize);
@@ -68,7 +29,20 @@ pub struct Attribute {
     pub name: String,
     pub origin: Origin,
     pub strip_prefix: Option<String>,
+    pub split: Option<String>,
+    pub lowercase: bool,
     pub secret: bool,
+}
+
+impl Attribute {
+    /// In the order in which they are tried. None, unless it is declared and comes from the request.
+    pub fn sources(&self) -> &[Source] {
+        if let Origin::Request(sources) = &self.origin { sources } else { &[] }
+    }
+
+    pub fn can_be_list(&self) -> bool {
+        self.split.is_some() || !self.sources().iter().all(Source::is_set_by_client)
+    }
 }
 
 #[derive(Debug)]
@@ -84,17 +58,31 @@ pub enum Origin {
 
 #[derive(Debug)]
 pub enum Source {
-    /// The claim's whole path among Envoy's properties.
-    Claim(Vec<String>),
+    Claim {
+        /// Its whole path among Envoy's properties.
+        path: Vec<String>,
+        /// Whether the policy has its name alone, and not in a list.
+        is_bare: bool,
+    },
     Property(Vec<String>),
+    Path(Vec<PathTemplate>),
+    BasicAuth(Credential),
     Header(String),
     Cookie(String),
     Query(String),
 }
 
+/// A part of a Basic Authorization header.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Credential {
+    User,
+    Password,
+}
+
 impl Source {
     pub fn is_set_by_client(&self) -> bool {
-        !matches!(self, Self::Claim(_) | Self::Property(_))
+        !matches!(self, Self::Claim { .. } | Self::Property(_))
     }
 }
 
@@ -106,14 +94,12 @@ pub struct RedisValue {
     pub cache: Millis,
 }
 
-/// The built-in attributes, then the declared ones.
+/// The built-in attributes, then the declared ones. Each comes after the one that names its field.
 #[derive(Debug)]
 pub struct AttributeTable(Vec<Attribute>);
 
 impl AttributeTable {
-    pub(super) fn new(sections: BTreeMap<String, AttributeSection>) -> Result<Self> {
-        let too_many = format_args!("more than the limit of {MAX_ATTRIBUTES} attributes");
-        ensure(sections.len() <= MAX_ATTRIBUTES, "", too_many)?;
+    pub(super) fn built_in() -> Self {
         let built_in = [
             ("ip", Origin::Ip),
             ("method", Origin::Method),
@@ -125,20 +111,29 @@ impl AttributeTable {
             name: name.to_owned(),
             origin,
             strip_prefix: None,
+            split: None,
+            lowercase: false,
             secret: false,
         };
-        let mut table = Self(built_in.map(plain).into());
-        // Lookups refer to request attributes, so they come last.
-        let mut sections: Vec<_> = sections.into_iter().collect();
-        sections.sort_by_key(|(_, section)| section.reads_redis());
-        let lookups: Vec<_> = (sections.iter().filter(|(_, section)| section.reads_redis()))
-            .map(|(name, _)| name.clone())
-            .collect();
-        for (name, section) in sections {
-            let attribute = section.validate(&name, &table, &lookups).within(&name)?;
-            table.0.push(attribute);
-        }
-        Ok(table)
+        Self(built_in.map(plain).into())
+    }
+
+    pub(super) fn push(&mut self, attribute: Attribute) {
+        self.0.push(attribute);
+    }
+
+    /// An attribute, then the one that names its field in Redis, and so on.
+    pub fn chain(&self, id: AttributeId) -> impl Iterator<Item = AttributeId> {
+        std::iter::successors(Some(id), |id| self.redis_value(*id)?.field_from)
+    }
+
+    /// Whether its value says what is asked for, and not who asks.
+    pub fn is_of_endpoint(&self, id: AttributeId) -> bool {
+        self.chain(id).filter_map(|id| self.get(id)).any(|attribute| match &attribute.origin {
+            Origin::Method | Origin::Path | Origin::Route => true,
+            Origin::Request(sources) => sources.iter().all(|it| matches!(it, Source::Path(_))),
+            Origin::Ip | Origin::Host | Origin::Redis(_) => false,
+        })
     }
 
     pub fn get(&self, id: AttributeId) -> Option<&Attribute> {
@@ -183,97 +178,4 @@ pub fn header_name(written: &str) -> std::result::Result<String, String> {
         return Err(format!("expected a header name, found `{written}`"));
     }
     Ok(written.to_ascii_lowercase())
-}
-
-fn filled(field: &str, text: String) -> Result<String> {
-    ensure(!text.is_empty() && !text.contains('\0'), field, "expected text that is not empty")?;
-    Ok(text)
-}
-
-fn filled_path(field: &str, parts: Vec<String>) -> Result<Vec<String>> {
-    ensure(!parts.is_empty(), field, "expected a list that is not empty")?;
-    parts.into_iter().map(|part| filled(field, part)).collect()
-}
-
-impl AttributeSection {
-    fn reads_redis(&self) -> bool {
-        self.redis_key.is_some() || self.redis_hash.is_some()
-    }
-
-    fn validate(
-        mut self,
-        name: &str,
-        table: &AttributeTable,
-        lookups: &[String],
-    ) -> Result<Attribute> {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-        let well_named = (1..=64).contains(&name.len()) && name.bytes().all(is_plain);
-        ensure(well_named, "", "expected a name of 1 to 64 letters, digits, `_` and `-`")?;
-        ensure(table.find(name).is_err(), "", "is built in; choose another name")?;
-
-        let sources = self.take_sources()?;
-        let origin = if self.reads_redis() {
-            ensure(sources.is_empty(), "", "reads either the request or Redis, not both")?;
-            let only_requests = "applies only to values from the request";
-            ensure(self.strip_prefix.is_none(), "strip_prefix", only_requests)?;
-            Origin::Redis(self.take_redis_value(table, lookups)?)
-        } else {
-            let expected = "expected one of jwt_claim, property, header, cookie, query, \
-                            redis_key and redis_hash";
-            ensure(!sources.is_empty(), "", expected)?;
-            ensure(self.cache.is_none(), "cache", "applies only to redis_key and redis_hash")?;
-            Origin::Request(sources)
-        };
-        ensure(self.field_from.is_none(), "field_from", "applies only to redis_hash")?;
-        let strip_prefix =
-            self.strip_prefix.map(|text| filled("strip_prefix", text)).transpose()?;
-        Ok(Attribute { name: name.to_owned(), origin, strip_prefix, secret: self.secret })
-    }
-
-    fn take_sources(&mut self) -> Result<Vec<Source>> {
-        let mut sources = Vec::new();
-        if let Some(claim) = self.jwt_claim.take() {
-            let key = self.jwt_metadata_key.take().unwrap_or_else(|| "payload".to_owned());
-            let mut path = ["metadata", "filter_metadata", JWT_FILTER].map(str::to_owned).to_vec();
-            path.push(filled("jwt_metadata_key", key)?);
-            path.extend(filled_path("jwt_claim", claim.into_vec())?);
-            sources.push(Source::Claim(path));
-        }
-        ensure(self.jwt_metadata_key.is_none(), "jwt_metadata_key", "applies only to jwt_claim")?;
-        if let Some(path) = self.property.take() {
-            sources.push(Source::Property(filled_path("property", path)?));
-        }
-        if let Some(name) = self.header.take() {
-            sources.push(Source::Header(header_name(&name).within("header")?));
-        }
-        if let Some(name) = self.cookie.take() {
-            sources.push(Source::Cookie(filled("cookie", name)?));
-        }
-        if let Some(name) = self.query.take() {
-            sources.push(Source::Query(filled("query", name)?));
-        }
-        Ok(sources)
-    }
-
-    fn take_redis_value(
-        &mut self,
-        table: &AttributeTable,
-        lookups: &[String],
-    ) -> Result<RedisValue> {
-        let (key, field_from) = match (self.redis_key.take(), self.redis_hash.take()) {
-            (Some(key), None) => (filled("redis_key", key)?, None),
-            (None, Some(key)) => {
-                let missing = || ConfigError::at("field_from", "is required with redis_hash");
-                let field = self.field_from.take().ok_or_else(missing)?;
-                let chained = "must name a request attribute, not a value from Redis";
-                ensure(!lookups.contains(&field), "field_from", chained)?;
-                (filled("redis_hash", key)?, Some(table.find(&field).within("field_from")?))
-            }
-            _ => return Err(ConfigError::at("", "has either redis_key or redis_hash, not both")),
-        };
-        let cache = parse_or(self.cache.take(), Millis::seconds(5), |text| {
-            duration(text, Millis(1), MAX_PERIOD)
-        });
-        Ok(RedisValue { key: key.into(), field_from, cache: cache.within("cache")? })
-    }
 }

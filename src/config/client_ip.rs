@@ -26,6 +26,8 @@ pub struct ClientIpSection {
     /// Set this if Envoy's connection manager has skip_xff_append.
     #[serde(default)]
     skip_xff_append: bool,
+    /// IPv4 clients that share this many bits share a counter. Default: 32.
+    ipv4_prefix: Option<Text>,
     /// IPv6 clients that share this many bits share a counter. Default: 64.
     ipv6_prefix: Option<Text>,
 }
@@ -55,6 +57,7 @@ pub struct ClientIp {
     pub syntax: AddressSyntax,
     /// Whether Envoy adds an entry of its own to the header before the filter sees it.
     pub envoy_appends: bool,
+    pub ipv4_prefix: u8,
     pub ipv6_prefix: u8,
 }
 
@@ -95,7 +98,8 @@ impl ClientIpSection {
         };
         let header =
             header_name(self.header.as_deref().unwrap_or(FORWARDED_FOR)).within("header")?;
-        let prefix = parse_or(self.ipv6_prefix, 64, |text| whole_number(text, 1, 128));
+        let ipv4_prefix = parse_or(self.ipv4_prefix, 32, |text| whole_number(text, 1, 32));
+        let ipv6_prefix = parse_or(self.ipv6_prefix, 64, |text| whole_number(text, 1, 128));
         Ok(ClientIp {
             trust,
             envoy_appends: header == FORWARDED_FOR && !self.skip_xff_append,
@@ -105,7 +109,8 @@ impl ClientIpSection {
                 _ => AddressSyntax::List,
             },
             header,
-            ipv6_prefix: prefix.within("ipv6_prefix")? as u8,
+            ipv4_prefix: ipv4_prefix.within("ipv4_prefix")? as u8,
+            ipv6_prefix: ipv6_prefix.within("ipv6_prefix")? as u8,
         })
     }
 }

@@ -9,10 +9,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::amounts::parse_or;
-use super::attribute::{AttributeSection, AttributeTable};
+use super::attribute_section::{AttributeSection, attribute_table};
 use super::client_ip::ClientIpSection;
 use super::error::{ConfigError, Result, Within, ensure};
-use super::matcher::{Matcher, MatcherSection};
+use super::matcher::{Matcher, MatcherSection, share_scanners};
+use super::paths::plain_path;
 use super::policy::{Inherited, PolicySection};
 use super::redis::RedisSection;
 use super::response::{Response, ResponseSection};
@@ -34,6 +35,8 @@ struct Document {
     redis: Option<RedisSection>,
     memory: Option<MemorySection>,
     client_ip: Option<ClientIpSection>,
+    /// The filter answers a GET on this path with the caller's quotas, and spends nothing.
+    quota_path: Option<String>,
     /// Named values, beside the built-in ip, method, host, path and route.
     attributes: Option<BTreeMap<String, AttributeSection>>,
     /// Requests that are exempt from every policy.
@@ -72,13 +75,15 @@ impl Config {
         ensure(rules <= MAX_RULES, "policies", too_many)?;
 
         let attributes =
-            AttributeTable::new(document.attributes.unwrap_or_default()).within("attributes")?;
+            attribute_table(document.attributes.unwrap_or_default()).within("attributes")?;
         let size = document.memory.and_then(|memory| memory.size);
         let response = document.response.unwrap_or_default();
         let response = response.validate(&Response::default()).within("response")?;
         let redis = document.redis.map(RedisSection::validate).transpose().within("redis")?;
         let memory_bytes = parse_or(size, 32 * MIB, memory_size).within("memory.size")?;
         let client_ip = document.client_ip.unwrap_or_default().validate().within("client_ip")?;
+        let quota_path = document.quota_path.as_deref().map(plain_path);
+        let quota_path = quota_path.transpose().within("quota_path")?;
         let mut except = Matcher::for_except(document.except, &attributes).within("except")?;
 
         let top = Inherited {
@@ -93,8 +98,10 @@ impl Config {
             policies.push(policy.within(format_args!("policies[{index}]"))?);
         }
         let matchers = policies.iter_mut().flat_map(|it| [&mut it.matches, &mut it.except]);
-        Matcher::share_scanners(matchers.chain([&mut except]))?;
-        Ok(Self { redis, memory_bytes, client_ip, attributes, except, policies, rules })
+        let mut tests = matchers.chain([&mut except]).flat_map(Matcher::tests_mut).collect();
+        rules.iter_mut().for_each(|rule| rule.collect_tests(&mut tests));
+        share_scanners(tests)?;
+        Ok(Self { redis, memory_bytes, client_ip, quota_path, attributes, except, policies, rules })
     }
 }
 

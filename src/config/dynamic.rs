@@ -7,8 +7,9 @@ use serde::Deserialize;
 
 use super::amounts::Amount;
 use super::attribute::{AttributeId, AttributeTable};
+use super::cases::Cases;
 use super::error::{ConfigError, Result, Within, ensure};
-use super::patterns::literal;
+use super::matcher::Test;
 use super::shapes::{PlainOr, Text};
 
 pub type DynamicSection = PlainOr<Text, Box<ChoiceSection>>;
@@ -22,7 +23,8 @@ pub struct ChoiceSection {
     from: Option<String>,
     /// The attribute whose value picks one of the cases.
     by: Option<String>,
-    /// The amount for each value of `by`.
+    /// The amount for each value of `by`. Keys are patterns as in `match`: an exact key wins, then
+    /// the longest pattern.
     cases: Option<BTreeMap<String, DynamicSection>>,
     /// The amount when the attribute gives none.
     default: Option<DynamicSection>,
@@ -31,8 +33,16 @@ pub struct ChoiceSection {
 #[derive(Debug)]
 pub enum Dynamic<T> {
     Constant(T),
-    From { attribute: AttributeId, default: Box<Self> },
-    By { attribute: AttributeId, cases: BTreeMap<Vec<u8>, Self>, default: Box<Self> },
+    From {
+        attribute: AttributeId,
+        default: Box<Self>,
+    },
+    /// With one amount for each case.
+    By {
+        cases: Box<Cases>,
+        amounts: Vec<Self>,
+        default: Box<Self>,
+    },
 }
 
 impl<T: Amount> Dynamic<T> {
@@ -53,26 +63,29 @@ impl<T: Amount> Dynamic<T> {
                 Ok(Self::From { attribute, default })
             }
             (None, Some(name), Some(sections)) => {
-                let attribute = table.find(&name).within("by")?;
-                let cases = Self::cases(sections, attribute, table).within("cases")?;
-                Ok(Self::By { attribute, cases, default })
+                let mut cases = Box::new(Cases::new(table.find(&name).within("by")?, table));
+                let mut amounts = Vec::new();
+                for (written, section) in sections {
+                    let path = format_args!("cases.{written}");
+                    cases.add(&written, table).within(path)?;
+                    amounts.push(Self::new(section, table).within(path)?);
+                }
+                Ok(Self::By { cases, amounts, default })
             }
             _ => Err(ConfigError::at("", "expected either `from`, or `by` with `cases`")),
         }
     }
 
-    fn cases(
-        sections: BTreeMap<String, DynamicSection>,
-        attribute: AttributeId,
-        table: &AttributeTable,
-    ) -> Result<BTreeMap<Vec<u8>, Self>> {
-        let mut cases = BTreeMap::new();
-        for (written, section) in sections {
-            let value = literal(&written, attribute, table).within(&written)?;
-            let earlier = cases.insert(value, Self::new(section, table).within(&written)?);
-            ensure(earlier.is_none(), &written, "is another spelling of an earlier case")?;
+    pub(super) fn collect_tests<'a>(&'a mut self, tests: &mut Vec<(AttributeId, &'a mut Test)>) {
+        match self {
+            Self::Constant(_) => {}
+            Self::From { default, .. } => default.collect_tests(tests),
+            Self::By { cases, amounts, default } => {
+                tests.extend(cases.tests_mut());
+                amounts.iter_mut().for_each(|amount| amount.collect_tests(tests));
+                default.collect_tests(tests);
+            }
         }
-        Ok(cases)
     }
 
     /// This amount and all those nested in it.
@@ -80,7 +93,7 @@ impl<T: Amount> Dynamic<T> {
         let nested: Vec<&Self> = match self {
             Self::Constant(_) => Vec::new(),
             Self::From { default, .. } => vec![default],
-            Self::By { cases, default, .. } => cases.values().chain([&**default]).collect(),
+            Self::By { amounts, default, .. } => amounts.iter().chain([&**default]).collect(),
         };
         [self].into_iter().chain(nested.into_iter().flat_map(Self::parts)).collect()
     }
@@ -88,9 +101,17 @@ impl<T: Amount> Dynamic<T> {
     pub fn attributes(&self) -> Vec<AttributeId> {
         let attribute = |part: &Self| match part {
             Self::Constant(_) => None,
-            Self::From { attribute, .. } | Self::By { attribute, .. } => Some(*attribute),
+            Self::From { attribute, .. } => Some(*attribute),
+            Self::By { cases, .. } => Some(cases.attribute),
         };
         self.parts().into_iter().filter_map(attribute).collect()
+    }
+
+    pub(super) fn cases(&self) -> Vec<&Cases> {
+        let parts = self.parts().into_iter();
+        parts
+            .filter_map(|it| if let Self::By { cases, .. } = it { Some(&**cases) } else { None })
+            .collect()
     }
 
     pub fn constant(&self) -> Option<T> {

@@ -60,20 +60,26 @@ impl Matcher {
         Ok(Self { alternatives })
     }
 
-    /// Lets all patterns of each attribute be matched in one pass.
-    pub(super) fn share_scanners<'a>(matchers: impl Iterator<Item = &'a mut Self>) -> Result<()> {
-        let mut by_attribute = BTreeMap::<_, Vec<_>>::new();
-        for condition in matchers.flat_map(|matcher| matcher.alternatives.iter_mut().flatten()) {
-            if let Test::Text(patterns) = &mut condition.test {
-                by_attribute.entry(condition.attribute).or_default().push(patterns);
-            }
-        }
-        by_attribute.into_values().try_for_each(Patterns::share_scanner).within("policies")
+    pub(super) fn tests_mut(&mut self) -> impl Iterator<Item = (AttributeId, &mut Test)> {
+        self.alternatives.iter_mut().flatten().map(|it| (it.attribute, &mut it.test))
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = AttributeId> {
         self.alternatives.iter().flatten().map(|condition| condition.attribute)
     }
+}
+
+/// Lets all patterns of each attribute be matched in one pass.
+pub fn share_scanners(mut tests: Vec<(AttributeId, &mut Test)>) -> Result<()> {
+    while let Some(&(attribute, _)) = tests.first() {
+        let own = tests.extract_if(.., |(other, _)| *other == attribute);
+        let patterns = own.filter_map(|(_, test)| match test {
+            Test::Text(patterns) => Some(patterns),
+            Test::Networks(_) => None,
+        });
+        Patterns::share_scanner(patterns.collect()).within("policies")?;
+    }
+    Ok(())
 }
 
 impl Condition {

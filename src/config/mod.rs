@@ -1,30 +1,39 @@
 //! The policy document as written, turned into validated policies or an error with its path.
 //!
-//! Each file holds one part of the document: a `…Section` as serde reads it, and the type that it
+//! Each part of the document has a `…Section` as serde reads it, and the type that this
 //! becomes. The doc comments on the sections are the descriptions in the JSON Schema.
 
 mod amounts;
 mod attribute;
+mod attribute_section;
+mod cases;
 mod client_ip;
 mod document;
 mod dynamic;
 mod error;
 mod ids;
 mod matcher;
+mod paths;
 mod patterns;
+mod placeholders;
 mod policy;
 mod redis;
 mod response;
 mod rule;
+mod rule_section;
 mod secrets;
 mod shapes;
+mod statuses;
+mod subject;
+mod template;
 mod tree;
 mod validated;
 mod warnings;
 mod wildcards;
 
 pub use amounts::{Amount, Cost, Limit, Period};
-pub use attribute::{Attribute, AttributeId, Origin, Source};
+pub use attribute::{Attribute, AttributeId, Credential, Origin, Source};
+pub use cases::Cases;
 pub use client_ip::{AddressSyntax, ClientIp, Trust};
 pub use document::schema;
 pub use dynamic::Dynamic;
@@ -32,12 +41,14 @@ pub use dynamic::Dynamic;
 pub use error::ConfigError;
 pub use ids::{PolicyId, RuleId};
 pub use matcher::{Condition, Matcher, Test};
-pub use patterns::Subject;
+pub use paths::PathTemplate;
+pub use placeholders::Placeholder;
 pub use policy::{Enforcement, Policy};
 pub use redis::{Connection, Endpoint, Mode, OnError, Password, Redis, Tls};
 pub use response::{HeaderSet, Reset};
 pub use rule::{OnMissing, Rule, Shape};
 pub use secrets::without_secrets;
+pub use subject::Subject;
 pub use tree::{MAX_DOCUMENT_BYTES, check_size, parse_json};
 pub use validated::Config;
 pub use warnings::warnings;

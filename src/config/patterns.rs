@@ -1,39 +1,20 @@
 //! The text that a policy compares an attribute with.
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::attribute::{AttributeId, AttributeTable};
+use super::paths::{path_pattern, with_parent};
 use super::secrets::DIGEST_MARK;
-use super::wildcards::{Scan, Scanner, Wildcard};
+use super::subject::Subject;
+use super::template::Template;
+use super::wildcards::{Scanner, Wildcard};
 use crate::canonical;
-
-/// An attribute's value, with what takes a pass over it to work out.
-pub struct Subject {
-    text: Vec<u8>,
-    digest: OnceCell<Box<str>>,
-    scan: OnceCell<Scan>,
-}
-
-impl Subject {
-    pub fn new(text: Vec<u8>) -> Self {
-        Self { text, digest: OnceCell::new(), scan: OnceCell::new() }
-    }
-
-    pub fn text(&self) -> &[u8] {
-        &self.text
-    }
-
-    pub fn digest(&self) -> &str {
-        self.digest.get_or_init(|| canonical::digest(&self.text).into())
-    }
-}
 
 /// A value from a policy, spelled as the attribute's own values are. A secret is a digest by now.
 pub fn literal(written: &str, id: AttributeId, table: &AttributeTable) -> Result<Vec<u8>, String> {
     if !table.is_secret(id) {
-        return spelled(written, id);
+        return spelled(written, id, table);
     }
     match written.strip_prefix(DIGEST_MARK) {
         Some(digest) if digest.len() == 64 && hex::decode(digest).is_ok() => {
@@ -43,7 +24,11 @@ pub fn literal(written: &str, id: AttributeId, table: &AttributeTable) -> Result
     }
 }
 
-fn spelled(written: &str, id: AttributeId) -> Result<Vec<u8>, String> {
+pub(super) fn spelled(
+    written: &str,
+    id: AttributeId,
+    table: &AttributeTable,
+) -> Result<Vec<u8>, String> {
     let bytes = written.as_bytes();
     if written.is_empty() || written.contains('\0') {
         return Err("expected text that is not empty; an empty value counts as absent".to_owned());
@@ -57,16 +42,8 @@ fn spelled(written: &str, id: AttributeId) -> Result<Vec<u8>, String> {
             Err(format!("expected a host without scheme or port, found `{written}`"))
         }
         AttributeId::HOST => Ok(canonical::host(bytes)),
-        AttributeId::PATH if written.contains(['?', '#', ';']) => {
-            Err(format!("expected a path without query or parameters, found `{written}`"))
-        }
-        AttributeId::PATH if written.starts_with('/') => Ok(canonical::path(bytes)),
-        AttributeId::PATH if written.starts_with('*') => {
-            Ok(canonical::path(bytes).into_iter().skip(1).collect())
-        }
-        AttributeId::PATH => {
-            Err(format!("expected a path that starts with `/`, found `{written}`"))
-        }
+        AttributeId::PATH => path_pattern(written),
+        _ if table.get(id).is_some_and(|it| it.lowercase) => Ok(canonical::folded(bytes)),
         _ => Ok(bytes.to_vec()),
     }
 }
@@ -76,6 +53,9 @@ fn spelled(written: &str, id: AttributeId) -> Result<Vec<u8>, String> {
 pub struct Patterns {
     exact: BTreeSet<Vec<u8>>,
     wildcards: Vec<Wildcard>,
+    templates: Vec<Template>,
+    /// As the policy has them.
+    pub(super) written: Vec<String>,
     /// One for all patterns of the attribute.
     scanner: Option<Rc<Scanner>>,
     /// Whether `exact` holds digests.
@@ -90,20 +70,26 @@ impl Patterns {
         table: &AttributeTable,
     ) -> Result<(), String> {
         self.secret = table.is_secret(id);
+        self.written.push(written.to_owned());
         let has_wildcard = written.contains('*');
         let pattern =
-            if has_wildcard { spelled(written, id) } else { literal(written, id, table) }?;
-        if id == AttributeId::PATH {
-            if let Some(parent) = pattern.strip_suffix(b"/*") {
-                self.insert(parent.to_vec());
-            }
-            // It is also compared with the path as it was sent.
-            let as_written = canonical::path_as_sent(written.as_bytes());
-            if as_written != pattern {
-                self.insert(as_written);
+            if has_wildcard { spelled(written, id, table) } else { literal(written, id, table) }?;
+        if id != AttributeId::PATH {
+            self.insert(pattern);
+            return Ok(());
+        }
+        // It is also compared with the path as it was sent.
+        let as_written = Some(canonical::path_as_sent(written.as_bytes()));
+        for pattern in
+            with_parent(&pattern).chain(as_written.as_deref().filter(|it| *it != pattern))
+        {
+            let template = Template::new(pattern);
+            if template.parameters().next().is_some() {
+                self.templates.push(template);
+            } else {
+                self.insert(pattern.to_vec());
             }
         }
-        self.insert(pattern);
         Ok(())
     }
 
@@ -122,7 +108,12 @@ impl Patterns {
         Ok(())
     }
 
+    /// Of a list, whether any item does.
     pub fn matches(&self, subject: &Subject) -> bool {
+        subject.items().iter().any(|item| self.matches_item(item))
+    }
+
+    fn matches_item(&self, subject: &Subject) -> bool {
         let is_listed = match self.secret {
             _ if self.exact.is_empty() => false,
             true => self.exact.contains(subject.digest().as_bytes()),
@@ -133,7 +124,9 @@ impl Patterns {
                 || self.scanner.as_ref().map(|it| it.scan(subject.text())).unwrap_or_default();
             subject.scan.get_or_init(scan).as_slice()
         };
-        is_listed || self.wildcards.iter().any(|wildcard| wildcard.matches(subject.text(), scan))
+        is_listed
+            || self.wildcards.iter().any(|wildcard| wildcard.matches(subject.text(), scan))
+            || self.templates.iter().any(|template| template.fit(subject, "").is_some())
     }
 
     /// Every value that matches starts with one of these.
@@ -141,6 +134,7 @@ impl Patterns {
         if self.secret {
             return vec![Vec::new()];
         }
-        self.exact.iter().chain(self.wildcards.iter().map(|it| &it.prefix)).cloned().collect()
+        let texts = self.exact.iter().chain(self.wildcards.iter().map(|it| &it.prefix)).cloned();
+        texts.chain(self.templates.iter().map(|it| it.prefix().to_vec())).collect()
     }
 }

@@ -11,7 +11,8 @@ use super::ids::PolicyId;
 use super::matcher::{Matcher, MatcherSection};
 use super::redis::{OnError, Redis};
 use super::response::{Response, ResponseSection};
-use super::rule::{Rule, RuleSection, check_id};
+use super::rule::Rule;
+use super::rule_section::{RuleSection, check_id};
 use super::shapes::Text;
 
 /// Rules, and the requests that they apply to. Every policy that matches applies.
@@ -53,8 +54,12 @@ pub struct Policy {
     pub response: Response,
     /// Its places among the rules of all policies.
     pub(super) rules: Range<usize>,
-    /// The values from Redis that the policy and the top-level `except` read.
+    /// The values from Redis that the policy and the top-level `except` read, and those that name
+    /// their fields.
     pub lookups: Vec<AttributeId>,
+    /// Whether the policy itself gives these fields, for `check`.
+    pub(super) has_own_on_error: bool,
+    pub(super) has_own_response: bool,
 }
 
 impl Policy {
@@ -88,7 +93,7 @@ impl PolicySection {
         let except = Matcher::for_except(self.except, table).within("except")?;
 
         ensure(!self.rules.is_empty(), "rules", "expected at least one rule")?;
-        let mut lookups: Vec<_> =
+        let mut read: Vec<_> =
             [&matches, &except, top.except].into_iter().flat_map(Matcher::attributes).collect();
         let first = rules.len();
         for (index, section) in self.rules.into_iter().enumerate() {
@@ -101,14 +106,16 @@ impl PolicySection {
                 path,
                 format_args!("an earlier rule is also called `{name}`; give each an `id`"),
             )?;
-            lookups.extend(rule.attributes());
+            read.extend(rule.attributes());
             rules.push(rule);
         }
-        lookups.retain(|attribute| table.redis_value(*attribute).is_some());
-        lookups.sort_unstable();
-        lookups.dedup();
+        let read: Vec<_> = read.into_iter().flat_map(|id| table.chain(id)).collect();
+        let is_lookup = |id: &AttributeId| table.redis_value(*id).is_some() && read.contains(id);
+        let lookups = table.iter().map(|(id, _)| id).filter(is_lookup).collect();
 
         Ok(Policy {
+            has_own_on_error: self.on_error.is_some(),
+            has_own_response: self.response.is_some(),
             id,
             matches,
             except,

@@ -4,26 +4,34 @@
 
 use serde_json::{Map, Value};
 
-use crate::canonical::digest;
+use crate::canonical::{digest, folded};
 
 /// Starts a digest that stands for a secret.
 pub const DIGEST_MARK: &str = "sha256:";
 
+/// A secret attribute's name, and whether it has `lowercase`.
+type Secret<'a> = (&'a str, bool);
+
 pub fn without_secrets(tree: &Value) -> Value {
     let attributes = tree.get("attributes").and_then(Value::as_object).into_iter().flatten();
-    let is_secret = |attribute: &Value| attribute.get("secret").is_some_and(|flag| flag != false);
-    let secrets: Vec<_> =
-        attributes.filter(|(_, it)| is_secret(it)).map(|(name, _)| name.as_str()).collect();
+    let has = |attribute: &Value, flag| attribute.get(flag).is_some_and(|flag| flag != false);
+    let secrets: Vec<Secret> = (attributes.filter(|(_, it)| has(it, "secret")))
+        .map(|(name, it)| (name.as_str(), has(it, "lowercase")))
+        .collect();
     let mut tree = tree.clone();
     hide(&mut tree, &secrets);
     tree
 }
 
-fn hidden(text: &str) -> String {
-    match text.starts_with(DIGEST_MARK) {
-        true => text.to_owned(),
-        false => DIGEST_MARK.to_owned() + &digest(text.as_bytes()),
-    }
+fn find<'a>(secrets: &[Secret<'a>], name: &str) -> Option<Secret<'a>> {
+    secrets.iter().copied().find(|(secret, _)| *secret == name)
+}
+
+/// Nothing for a text that stays as written: a digest, or a pattern with `*`, which has none.
+fn hidden(text: &str, (_, is_folded): Secret) -> Option<String> {
+    let value = if is_folded { folded(text.as_bytes()) } else { text.into() };
+    let stays = text.starts_with(DIGEST_MARK) || text.contains('*');
+    (!stays).then(|| DIGEST_MARK.to_owned() + &digest(&value))
 }
 
 /// A list's items, or the one item that stands for a list.
@@ -34,10 +42,9 @@ fn items(node: &mut Value) -> &mut [Value] {
     }
 }
 
-fn hide(node: &mut Value, secrets: &[&str]) {
+fn hide(node: &mut Value, secrets: &[Secret]) {
     for fields in items(node).iter_mut().filter_map(Value::as_object_mut) {
-        let is_by_secret =
-            fields.get("by").and_then(Value::as_str).is_some_and(|by| secrets.contains(&by));
+        let by = fields.get("by").and_then(Value::as_str).and_then(|by| find(secrets, by));
         for (name, value) in fields {
             match (name.as_str(), value) {
                 ("attributes", _) => {}
@@ -48,7 +55,7 @@ fn hide(node: &mut Value, secrets: &[&str]) {
                 ("cases", Value::Object(cases)) => {
                     for (case, mut amount) in std::mem::take(cases) {
                         hide(&mut amount, secrets);
-                        cases.insert(if is_by_secret { hidden(&case) } else { case }, amount);
+                        cases.insert(by.and_then(|by| hidden(&case, by)).unwrap_or(case), amount);
                     }
                 }
                 (_, value) => hide(value, secrets),
@@ -57,14 +64,15 @@ fn hide(node: &mut Value, secrets: &[&str]) {
     }
 }
 
-/// A pattern with `*` has no digest, and stays as written.
-fn hide_listed(conditions: &mut Map<String, Value>, secrets: &[&str]) {
-    let lists = conditions.iter_mut().filter(|(name, _)| secrets.contains(&name.as_str()));
-    for value in lists.flat_map(|(_, values)| items(values)) {
-        if let Ok(super::shapes::Text(text)) = serde::Deserialize::deserialize(&*value)
-            && !text.contains('*')
-        {
-            *value = hidden(&text).into();
+fn hide_listed(conditions: &mut Map<String, Value>, secrets: &[Secret]) {
+    for (name, values) in conditions {
+        let Some(secret) = find(secrets, name) else { continue };
+        for value in items(values) {
+            if let Ok(super::shapes::Text(text)) = serde::Deserialize::deserialize(&*value)
+                && let Some(digest) = hidden(&text, secret)
+            {
+                *value = digest.into();
+            }
         }
     }
 }

@@ -15,6 +15,8 @@ pub struct Config {
     #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, reason = "only Envoy has a cap"))]
     pub memory_bytes: u64,
     pub client_ip: ClientIp,
+    /// In the form of a clean path.
+    pub quota_path: Option<Vec<u8>>,
     pub attributes: AttributeTable,
     pub except: Matcher,
     pub(super) policies: Vec<Policy>,

@@ -4,14 +4,15 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::delay_queue::{DelayQueue, Key};
-use super::refusal_cache::RefusalCache;
+use super::flood_guard::FloodGuard;
 use super::rounds::{Progress, Rounds};
+use super::slots::Slots;
 use crate::algorithm::Reading;
-use crate::config::{Config, Enforcement};
+use crate::config::{Config, Enforcement, RuleId};
 use crate::id::AdmissionId;
 use crate::invariant::Required;
 use crate::policy::{Check, Demand};
-use crate::store::{Grant, Query, QueryResult, Readings, StoreError, Stores};
+use crate::store::{Grant, Intent, Issuer, Query, QueryResult, Readings, StoreError, Stores};
 use crate::time::{Instant, Millis, Now};
 use crate::verdict::{CheckResult, Decision, Verdict};
 
@@ -30,6 +31,17 @@ pub struct Admission {
     grants: Vec<Grant>,
     /// A query can outlast the verdict, and still bring grants.
     queries_out: usize,
+    /// Set once it is admitted, if a check is in flight.
+    slots: Option<Box<Slots>>,
+}
+
+/// What an admission is opened for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Enforce,
+    Shadow,
+    /// To read the counters for `quota_path`.
+    Inform,
 }
 
 enum State {
@@ -89,7 +101,10 @@ impl Admission {
 
     /// Whether nothing more can happen to it.
     pub fn is_over(&self) -> bool {
-        self.verdict().is_some() && self.queries_out == 0 && self.grants.is_empty()
+        self.verdict().is_some()
+            && self.queries_out == 0
+            && self.grants.is_empty()
+            && self.slots.as_ref().is_none_or(|slots| !slots.is_renewing())
     }
 }
 
@@ -107,8 +122,11 @@ fn own(readings: Readings, grants: &mut Vec<Grant>) -> Vec<Reading> {
 pub struct Admitter {
     config: Rc<Config>,
     pub stores: Stores,
-    pub refusals: RefusalCache,
-    retries: DelayQueue<AdmissionId>,
+    pub flood_guard: FloodGuard,
+    /// Admissions that wait to retry, or to renew their slots.
+    timers: DelayQueue<AdmissionId>,
+    /// How the slots that open streams hold have changed, until that is reported.
+    pub slot_changes: Vec<(RuleId, i64)>,
     /// The admissions that have no verdict yet.
     waiting: usize,
 }
@@ -118,8 +136,9 @@ impl Admitter {
         Self {
             config,
             stores,
-            refusals: RefusalCache::new(refusals_cap),
-            retries: DelayQueue::new(),
+            flood_guard: FloodGuard::new(refusals_cap),
+            timers: DelayQueue::new(),
+            slot_changes: Vec::new(),
             waiting: 0,
         }
     }
@@ -129,7 +148,7 @@ impl Admitter {
         &mut self,
         id: AdmissionId,
         demand: Demand,
-        enforcement: Enforcement,
+        purpose: Purpose,
         now: Now,
     ) -> Admission {
         let state = match demand {
@@ -137,16 +156,32 @@ impl Admitter {
             Ok(mut checks) => {
                 let grouping = self.stores.primary().grouping();
                 checks.sort_by(|one, other| grouping.group_of(one).cmp(&grouping.group_of(other)));
-                match self.refusals.recall(&checks, now.steady) {
+                let (recalled, start): (_, fn(_) -> _) = match purpose {
+                    Purpose::Inform => {
+                        (self.flood_guard.recall_quotas(&checks, now.steady), Rounds::informing)
+                    }
+                    _ => (self.flood_guard.recall_refusal(&checks, now.steady), Rounds::new),
+                };
+                match recalled {
                     Some(verdict) => State::Decided(verdict),
                     None => {
                         self.waiting += 1;
-                        State::Deciding { rounds: Rounds::new(checks.into()), retry: None }
+                        State::Deciding { rounds: start(checks.into()), retry: None }
                     }
                 }
             }
         };
-        Admission { id, enforcement, began: now.steady, state, grants: Vec::new(), queries_out: 0 }
+        let enforcement =
+            if purpose == Purpose::Shadow { Enforcement::Shadow } else { Enforcement::Enforced };
+        Admission {
+            id,
+            enforcement,
+            began: now.steady,
+            state,
+            grants: Vec::new(),
+            queries_out: 0,
+            slots: None,
+        }
     }
 
     /// Asks whatever can be asked now, and gives the verdict if nothing is left to wait for.
@@ -164,7 +199,7 @@ impl Admitter {
                     admission: *id,
                     all_checks: rounds.checks.clone(),
                     group: group.clone(),
-                    charge: !rounds.is_doomed(),
+                    intent: rounds.intent(group.len()),
                     priority,
                 };
                 match store.decide(query, now) {
@@ -179,10 +214,13 @@ impl Admitter {
             if rounds.has(Progress::Asked) {
                 return;
             }
-            rounds.fall_back(&self.config, |checks, charge| {
-                own(self.stores.memory.decide_now(checks, charge, priority, now.wall), grants)
+            rounds.fall_back(&self.config, |checks, intent| {
+                own(self.stores.memory.decide_now(checks, intent, priority, now.wall), grants)
             });
             if !rounds.has(Progress::Unasked) {
+                rounds.begin_bans();
+            }
+            if !rounds.has(Progress::Unasked) && !rounds.has(Progress::Failed) {
                 let verdict = rounds.verdict(now.wall);
                 return self.conclude(admission, verdict, now);
             }
@@ -196,6 +234,9 @@ impl Admitter {
         result: QueryResult,
         now: Now,
     ) {
+        if let (Intent::Renew(_), Some(slots)) = (query.intent, &mut admission.slots) {
+            return slots.on_result(&query, result, &mut admission.grants, &mut self.stores);
+        }
         if !matches!(result, Err(StoreError::Late)) {
             let others = admission.queries_out.checked_sub(1).required("a result has a query");
             admission.queries_out = others.unwrap_or_default();
@@ -217,7 +258,7 @@ impl Admitter {
                     // A second round could take as long again.
                     StoreError::Late => rounds.ask_no_more(Progress::Failed),
                     StoreError::TryAgain | StoreError::Overloaded => rounds.shed(),
-                    StoreError::Unavailable => {}
+                    StoreError::Unavailable | StoreError::Lost => {}
                 }
             }
         }
@@ -238,18 +279,46 @@ impl Admitter {
 
     fn schedule_retry(&mut self, retry: &mut Option<Retry>, id: AdmissionId, now: Instant) {
         let timeout = self.config.redis.as_ref().map_or(Millis::ZERO, |redis| redis.timeout);
-        retry.iter().for_each(|earlier| self.retries.remove(earlier.timer));
+        retry.iter().for_each(|earlier| self.timers.remove(earlier.timer));
         let until = retry.map_or(now + timeout, |earlier| earlier.until);
-        *retry = Some(Retry { timer: self.retries.insert(now + RETRY_DELAY, id), until });
+        *retry = Some(Retry { timer: self.timers.insert(now + RETRY_DELAY, id), until });
     }
 
-    /// An admission that must be advanced.
+    /// An admission for [`Admitter::on_timer`].
     pub fn pop_due(&mut self, now: Instant) -> Option<AdmissionId> {
-        self.retries.pop_due(now)
+        self.timers.pop_due(now)
+    }
+
+    pub fn on_timer(&mut self, admission: &mut Admission, now: Now) {
+        let Some(slots) = &mut admission.slots else { return self.advance(admission, now) };
+        for issuer in [Issuer::Memory, Issuer::Redis] {
+            slots.renew(issuer, &mut admission.grants, &self.config, &mut self.stores, now);
+        }
+        slots.timer = Some(self.timers.insert(now.steady + slots.interval(), admission.id));
+    }
+
+    fn hold_slots(&mut self, admission: &mut Admission, verdict: &Verdict, now: Now) {
+        admission.slots = Slots::new(admission.id, admission.enforcement.into(), &verdict.checks);
+        let Some(slots) = &mut admission.slots else { return };
+        if self.stores.redis.is_some() {
+            slots.renew(Issuer::Memory, &mut admission.grants, &self.config, &mut self.stores, now);
+        }
+        slots.timer = Some(self.timers.insert(admission.began + slots.interval(), admission.id));
+        self.slot_changes.extend(slots.checks().map(|check| (check.rule, check.cost as i64)));
+    }
+
+    /// For when its stream has ended. The slots themselves are released as its grants are settled.
+    pub fn stop_renewing(&mut self, admission: &mut Admission) {
+        if let Some(slots) = &mut admission.slots
+            && let Some(timer) = slots.timer.take()
+        {
+            self.timers.remove(timer);
+            self.slot_changes.extend(slots.checks().map(|it| (it.rule, -(it.cost as i64))));
+        }
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.retries.next_due()
+        self.timers.next_due()
     }
 
     pub fn waiting(&self) -> usize {
@@ -267,15 +336,15 @@ impl Admitter {
     fn conclude(&mut self, admission: &mut Admission, mut verdict: Verdict, now: Now) {
         self.waiting -= 1;
         if let State::Deciding { retry: Some(retry), .. } = admission.state {
-            self.retries.remove(retry.timer);
+            self.timers.remove(retry.timer);
         }
-        if verdict.decision != Decision::Admit {
+        if verdict.decision == Decision::Admit {
+            self.hold_slots(admission, &verdict, now);
+        } else {
             admission.grants.iter().for_each(|grant| verdict.discount(grant.rule()));
         }
         let verdict = Rc::new(verdict);
-        if verdict.decision == Decision::Refuse {
-            self.refusals.remember(&verdict, admission.began, now.steady);
-        }
+        self.flood_guard.remember(&verdict, admission.began, now.steady);
         admission.state = State::Decided(verdict);
     }
 }

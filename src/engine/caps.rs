@@ -6,7 +6,7 @@ pub struct Caps {
     pub waiting: usize,
     /// Requests that wait for their turn in a leaky bucket.
     pub delayed: usize,
-    /// Remembered refusals.
+    /// Remembered refusals, and as many bans and answers on `quota_path`.
     pub refusals: usize,
     /// Cached values from Redis.
     pub lookups: usize,

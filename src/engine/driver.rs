@@ -1,5 +1,6 @@
 //! The engine's face to a host: events in, effects out.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use super::caps::Caps;
@@ -34,6 +35,7 @@ const MAX_ARRIVALS: usize = 50;
 /// | --- | --- |
 /// | A request's headers arrive | [`Engine::on_request`], and pauses the request if told to |
 /// | Its response's headers arrive | [`Engine::handle`] with [`Event::Status`] if [`Engine::wants_status`], then [`Engine::response_headers`] |
+/// | A gRPC response's trailers arrive | [`Engine::handle`] with [`Event::Status`], if its headers had none |
 /// | It ends, in any way and any phase | [`Engine::handle`] with [`Event::End`] |
 /// | It ends upstream with no response | The same, or with [`Event::Interrupted`] |
 /// | It comes back after an internal redirect | [`Engine::handle`] with [`Event::Redirect`], then as for a new request |
@@ -60,7 +62,7 @@ const MAX_ARRIVALS: usize = 50;
 /// A run at any other time does no harm. [`Phase`] lists what a stream goes through on the way.
 pub struct Engine {
     config: Rc<Config>,
-    has_refunds: bool,
+    reads_statuses: bool,
     streams: Streams,
     /// Set from a request that had to pause until the run that follows.
     is_batching: bool,
@@ -88,9 +90,9 @@ impl Engine {
     pub fn new(config: Rc<Config>, counters: Box<dyn Counters>, caps: Caps, seed: u64) -> Self {
         let redis = config.redis.as_ref().map(RedisClient::new);
         let stores = Stores { redis, memory: MemoryStore::new(counters) };
-        let has_refunds = config.rules().any(|(_, rule)| !rule.refund_on.is_empty());
+        let reads_statuses = config.rules().any(|(_, rule)| rule.reads_status());
         Self {
-            has_refunds,
+            reads_statuses,
             streams: Streams::new(config.clone(), stores, caps, seed),
             is_batching: false,
             arrivals: Vec::new(),
@@ -149,7 +151,7 @@ impl Engine {
 
     /// Whether the response's status can change a charge. Reading it is a host call.
     pub fn wants_status(&self, id: StreamId) -> bool {
-        self.has_refunds && self.is_counted(id)
+        self.reads_statuses && self.is_counted(id)
     }
 
     /// Gives `set` the headers for the upstream's response. An [`Effect::Reply`] has its own.
@@ -157,13 +159,14 @@ impl Engine {
         &self,
         id: StreamId,
         now: impl FnOnce() -> Instant,
-        set: impl FnMut(&'static str, &str),
+        mut set: impl FnMut(Cow<'static, str>, &str),
     ) {
         if self.is_counted(id) {
             let now = now();
-            let verdicts = self.streams.passes(id).filter_map(|stream| stream.verdict_at(now));
+            let verdicts =
+                self.streams.passes(id).filter_map(|stream| stream.verdict_at(&self.config, now));
             if let Some(verdict) = verdicts.reduce(|later, earlier| later.joined(&earlier).into()) {
-                rate_limit_headers(&self.config, &verdict, set);
+                rate_limit_headers(&self.config, &verdict, &mut set);
             }
         }
     }

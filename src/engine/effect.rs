@@ -6,7 +6,7 @@ use crate::config::RuleId;
 use crate::id::StreamId;
 use crate::reply::LocalReply;
 use crate::store::redis::{Call, Cause};
-use crate::telemetry::{Incident, Outcome};
+use crate::telemetry::{Annotation, Incident};
 use crate::time::Millis;
 use crate::verdict::Verdict;
 
@@ -20,8 +20,8 @@ pub enum Flow {
 
 #[derive(Debug)]
 pub enum Effect {
-    /// Note the rule and outcome that stand for a paused request, for access logs.
-    Annotate(StreamId, RuleId, Outcome),
+    /// Note what stands for a paused request, for access logs.
+    Annotate(StreamId, Annotation),
     /// Let a paused request go to the upstream.
     Resume(StreamId),
     /// Answer a paused request in place of the upstream.
@@ -35,6 +35,8 @@ pub enum Effect {
     CountVerdict(Rc<Verdict>),
     CountFailure(Cause),
     Count(Incident, u64),
+    /// Add this to the gauge of the slots that open streams hold in a rule.
+    CountSlots(RuleId, i64),
     /// Set the gauge that shows whether `on_error` decides.
     SetDegraded(bool),
     Log(log::Level, String),

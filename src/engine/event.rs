@@ -7,7 +7,8 @@ use crate::store::redis::Failure;
 /// Everything that happens, but for a request's arrival, which needs an answer on the spot.
 #[derive(Debug)]
 pub enum Event {
-    /// The status of a stream's response. Needed only if `Engine::wants_status` says so.
+    /// The status of a stream's response; for gRPC, the HTTP equivalent of `grpc-status`. Needed only
+    /// if `Engine::wants_status` says so.
     Status(StreamId, u16),
     /// The stream is over, whether its response was sent, or cut off, or never began. Every stream
     /// gets exactly one of these, or else an `Interrupted`.

@@ -32,6 +32,7 @@ impl Gathered {
     pub fn give(&self, attributes: &mut Attributes) {
         for (attribute, value) in &self.values {
             match value {
+                _ if attributes.is_given(*attribute) => {}
                 Some(value) => attributes.give(*attribute, value),
                 None => attributes.mark_unavailable(*attribute),
             }
@@ -45,7 +46,7 @@ impl Gathered {
         match fetched {
             Ok(fetched) => *value = Some(fetched),
             Err(StoreError::Late) => self.is_late = true,
-            Err(StoreError::Unavailable) => {}
+            Err(StoreError::Unavailable | StoreError::Lost) => {}
             Err(StoreError::Overloaded | StoreError::TryAgain) => {
                 (*value, self.is_shed) = (None, true)
             }
@@ -67,17 +68,18 @@ impl Gatherer {
         Self { cache: LookupCache::new(cache_cap), fetching, waiting }
     }
 
-    /// Fetches the values that are due, if the worker `has_room`. Returns nothing if the stream must
-    /// wait for some, which it never does for a shadow policy's.
+    /// Adds the `wanted` values to those `gathered`, and fetches the ones that are due if the worker
+    /// `has_room`. Returns nothing if the stream must wait for some, which it never does for a shadow
+    /// policy's, nor once it has waited out the timeout.
     pub fn gather(
         &mut self,
         stream: StreamId,
+        mut gathered: Gathered,
         wanted: Vec<(Lookup, Enforcement)>,
         has_room: bool,
         redis: &mut RedisClient,
         now: Instant,
     ) -> Option<Gathered> {
-        let mut gathered = Gathered::default();
         for (lookup, enforcement) in wanted {
             let entry = self.cache.get(&lookup);
             let is_due = entry.is_none_or(|it| now >= it.refresh_at);
@@ -91,13 +93,13 @@ impl Gatherer {
                 && let Some(waiters) = self.fetch(lookup, enforcement.into(), redis, now)
                 && is_awaited
                 && is_enforced
+                && !gathered.is_late
             {
                 waiters.push(stream);
                 gathered.awaited += 1;
             }
-            if is_enforced || value.is_some() {
-                gathered.values.push((attribute, value));
-            }
+            // A shadow policy takes a value that it does not know for absent.
+            gathered.values.push((attribute, value.or_else(|| (!is_enforced).then(Rc::default))));
         }
         if gathered.awaited == 0 {
             return Some(gathered);

@@ -7,16 +7,19 @@ mod delay_queue;
 mod driver;
 mod effect;
 mod event;
+mod flood_guard;
 mod gatherer;
 mod lookup_cache;
-mod refusal_cache;
+mod planner;
 mod reporter;
 mod rounds;
+mod slots;
 mod stream;
 mod streams;
 #[cfg(test)]
 mod tests;
 mod timer;
+mod verdict_cache;
 
 #[cfg(not(target_arch = "wasm32"))]
 pub use caps::Caps;

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use log::Level;
 
 use super::effect::Effect;
+use crate::algorithm::Fit;
 use crate::config::{Config, RuleId};
 use crate::invariant;
 use crate::policy::{BadValue, Trace};
@@ -22,6 +23,7 @@ const DEGRADED_FOR: Millis = Millis::seconds(2);
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Topic {
     Refusal(RuleId),
+    Ban(RuleId),
     Failure(Cause),
     BadValue,
     BadAddress,
@@ -50,12 +52,22 @@ impl Reporter {
         now: Instant,
         client: impl FnOnce() -> String,
     ) -> Option<(RuleId, Outcome)> {
+        if verdict.decision == Decision::Inform {
+            self.effects.push(Effect::Count(Incident::QuotaRequest, 1));
+            return None;
+        }
         self.effects.push(Effect::CountVerdict(verdict.clone()));
         let (rule, outcome) = summary(verdict)?;
         if verdict.decision != Decision::Admit && outcome != Outcome::ErrorDenied {
-            self.log(Topic::Refusal(rule), now, |config| {
+            // A ban's start must not drown in the refusals that it causes.
+            let (topic, ban) = match verdict.tightest().map(|(_, reading)| reading.fit) {
+                _ if verdict.new_bans().next().is_some() => (Topic::Ban(rule), " ban=started"),
+                Some(Fit::Banned { .. }) => (Topic::Refusal(rule), " ban=running"),
+                _ => (Topic::Refusal(rule), ""),
+            };
+            self.log(topic, now, |config| {
                 let (outcome, name) = (outcome.label_for(rule, config), config.rule_name(rule));
-                format!("{outcome} rule={name} {}", client())
+                format!("{outcome} rule={name} {}{ban}", client())
             });
         }
         Some((rule, outcome))
@@ -74,6 +86,13 @@ impl Reporter {
         self.effects.push(Effect::Count(Incident::Abandoned, 1));
     }
 
+    pub fn slots(&mut self, changes: &mut Vec<(RuleId, i64)>) {
+        if !changes.is_empty() {
+            self.effects
+                .extend(changes.drain(..).map(|(rule, change)| Effect::CountSlots(rule, change)));
+        }
+    }
+
     pub fn unsettled(&mut self, charges: u64) {
         self.effects
             .extend((charges > 0).then_some(Effect::Count(Incident::UnsettledCharge, charges)));
@@ -86,6 +105,9 @@ impl Reporter {
                 let name = config.attributes.name(*attribute);
                 format!("`{name}` has a bad value in Redis, so the default applies: {problem:?}")
             });
+        }
+        if let Some(problem) = attributes.overlong_list() {
+            self.log(Topic::BadValue, now, |_| problem);
         }
         if let Some(bad) = attributes.bad_address() {
             self.log(Topic::BadAddress, now, |_| bad.to_string());
@@ -128,7 +150,7 @@ impl Reporter {
 
     fn log(&mut self, topic: Topic, now: Instant, line: impl FnOnce(&Config) -> String) {
         let (level, lines) = match topic {
-            Topic::Refusal(_) => (Level::Info, 10),
+            Topic::Refusal(_) | Topic::Ban(_) => (Level::Info, 10),
             Topic::Failure(_) | Topic::BadValue | Topic::BadAddress => (Level::Warn, 1),
             Topic::BrokenInvariant => (Level::Error, 1),
         };

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::algorithm::Reading;
+use crate::algorithm::{Fit, Reading};
 use crate::config::{Config, OnError};
 use crate::invariant::Required;
 use crate::policy::Check;
-use crate::store::Grouping;
+use crate::store::{Grouping, Intent};
 use crate::time::Timestamp;
 use crate::verdict::{CheckResult, Decision, Verdict};
 
@@ -26,7 +26,16 @@ impl Progress {
     }
 }
 
+/// What the stores are being asked for.
+enum Errand {
+    Admit,
+    /// To start the bans of a refusal that had these results.
+    Ban(Vec<Progress>),
+    Inform,
+}
+
 pub struct Rounds {
+    errand: Errand,
     /// Sorted by group.
     pub checks: Rc<[Check]>,
     /// One for each check.
@@ -35,6 +44,8 @@ pub struct Rounds {
     /// grant a second limit.
     moving: Vec<Range<usize>>,
     is_denied: bool,
+    /// Set once Redis has had all the time that the request can give it.
+    is_closed: bool,
 }
 
 impl Rounds {
@@ -43,12 +54,20 @@ impl Rounds {
         let is_blocked = checks.iter().any(|check| check.quota.limit == 0);
         let progress =
             if is_blocked { Progress::Done(CheckResult::Unknown) } else { Progress::Unasked };
-        Self {
-            progress: vec![progress; checks.len()],
-            checks,
-            moving: Vec::new(),
-            is_denied: false,
-        }
+        Self::start(Errand::Admit, vec![progress; checks.len()], checks)
+    }
+
+    /// For a request that only asks what the counters hold.
+    pub fn informing(checks: Rc<[Check]>) -> Self {
+        let progress = |check: &Check| match check.quota.limit {
+            0 => Progress::Done(CheckResult::Unknown),
+            _ => Progress::Unasked,
+        };
+        Self::start(Errand::Inform, checks.iter().map(progress).collect(), checks)
+    }
+
+    fn start(errand: Errand, progress: Vec<Progress>, checks: Rc<[Check]>) -> Self {
+        Self { errand, checks, progress, moving: Vec::new(), is_denied: false, is_closed: false }
     }
 
     pub fn has(&self, progress: Progress) -> bool {
@@ -56,10 +75,51 @@ impl Rounds {
     }
 
     /// Whether the request is known not to pass. Its other checks are then read, not charged.
-    pub fn is_doomed(&self) -> bool {
+    fn is_doomed(&self) -> bool {
         self.is_denied
             || self.progress.iter().filter_map(Progress::result).any(|result| result.refuses())
             || self.checks.iter().any(Check::can_never_fit)
+    }
+
+    /// For a query of this many checks.
+    pub fn intent(&self, checks: usize) -> Intent {
+        match self.errand {
+            Errand::Ban(_) => Intent::Ban,
+            Errand::Admit if self.is_doomed() => Intent::Read,
+            // Only a query that has all checks can tell that no other rule refuses.
+            Errand::Admit if checks == self.checks.len() => Intent::ChargeOrBan,
+            Errand::Admit => Intent::Charge,
+            Errand::Inform => Intent::Read,
+        }
+    }
+
+    /// Once all results are in, begins a round that starts bans, if only rules with a ban refuse.
+    ///
+    /// The store looks at their counters again. Those may have been full only of charges that
+    /// another node had doomed, which is no fault of this client's.
+    pub fn begin_bans(&mut self) {
+        let results = || self.checks.iter().zip(self.progress.iter().filter_map(Progress::result));
+        let mut refusing = results().filter(|(_, result)| result.refuses()).peekable();
+        let may_ban = |(check, result): (&Check, CheckResult)| {
+            check.ban.is_some()
+                && result.reading().is_some_and(|it| matches!(it.fit, Fit::After(_)))
+        };
+        if !matches!(self.errand, Errand::Admit)
+            || refusing.peek().is_none()
+            || !refusing.all(may_ban)
+            || self.checks.iter().any(Check::can_never_fit)
+        {
+            return;
+        }
+        let ask_again = |progress: &Progress| match progress {
+            Progress::Done(CheckResult::Read(it)) if it.refuses() && !self.is_closed => {
+                Progress::Unasked
+            }
+            Progress::Done(CheckResult::Fallback(it)) if it.refuses() => Progress::Failed,
+            other => *other,
+        };
+        let next = self.progress.iter().map(ask_again).collect();
+        self.errand = Errand::Ban(std::mem::replace(&mut self.progress, next));
     }
 
     /// The next group of this round.
@@ -69,7 +129,9 @@ impl Rounds {
     /// full in this way. So that group goes in a second round, once the others have passed.
     pub fn next_group(&self, grouping: Grouping) -> Option<Range<usize>> {
         let start = self.progress.iter().position(|progress| *progress == Progress::Unasked)?;
-        let mut groups = self.checks.iter().skip(start).map(|check| grouping.group_of(check));
+        let unasked = self.checks.iter().zip(&self.progress).skip(start);
+        let unasked = unasked.take_while(|(_, progress)| **progress == Progress::Unasked);
+        let mut groups = unasked.map(|(check, _)| grouping.group_of(check));
         let group = groups.next()?;
         if group.is_for_everybody && (self.has(Progress::Asked) || self.has(Progress::Failed)) {
             return None;
@@ -101,6 +163,7 @@ impl Rounds {
 
     /// Marks whatever has not been asked.
     pub fn ask_no_more(&mut self, as_if: Progress) {
+        self.is_closed = true;
         self.progress.iter_mut().filter(|it| **it == Progress::Unasked).for_each(|it| *it = as_if);
     }
 
@@ -111,11 +174,11 @@ impl Rounds {
     }
 
     /// Lets the strictest `on_error` among the failed checks decide them. `count_locally` gets the
-    /// checks and whether to charge them.
+    /// checks and what to do with them.
     pub fn fall_back(
         &mut self,
         config: &Config,
-        count_locally: impl FnOnce(&[&Check], bool) -> Vec<Reading>,
+        count_locally: impl FnOnce(&[&Check], Intent) -> Vec<Reading>,
     ) {
         if !self.has(Progress::Failed) {
             return;
@@ -126,7 +189,8 @@ impl Rounds {
         let on_error = config.strictest_on_error(failed.iter().map(|check| check.rule));
         self.is_denied |= !self.moving.is_empty() || on_error == OnError::Deny;
         let counts = on_error == OnError::Local && !self.is_denied;
-        let readings = if counts { count_locally(&failed, !self.is_doomed()) } else { Vec::new() };
+        let intent = self.intent(failed.len());
+        let readings = if counts { count_locally(&failed, intent) } else { Vec::new() };
         let mut results = readings.into_iter().map(CheckResult::Fallback);
         for progress in self.progress.iter_mut().filter(|it| **it == Progress::Failed) {
             *progress = Progress::Done(results.next().unwrap_or(CheckResult::Unknown));
@@ -151,8 +215,15 @@ impl Rounds {
             }
             result => result.unwrap_or(CheckResult::Unknown),
         };
-        let results: Vec<_> = self.checks.iter().zip(&self.progress).map(result).collect();
+        let mut results: Vec<_> = self.checks.iter().zip(&self.progress).map(result).collect();
+        if let Errand::Ban(before) = &self.errand {
+            // The refusal stands, even if its counter has since got room or failed.
+            for (result, before) in results.iter_mut().zip(before).filter(|it| !it.0.refuses()) {
+                *result = before.result().unwrap_or(*result);
+            }
+        }
         let decision = match self.is_denied {
+            _ if matches!(self.errand, Errand::Inform) => Decision::Inform,
             _ if results.iter().any(CheckResult::refuses) => Decision::Refuse,
             true => Decision::Unavailable,
             false => Decision::Admit,

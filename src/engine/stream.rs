@@ -5,10 +5,10 @@ use std::rc::Rc;
 use super::admission::Admission;
 use super::delay_queue::Key;
 use super::gatherer::Gathered;
-use crate::config::{Config, Enforcement, RuleId};
+use crate::config::{Config, Enforcement, Rule, RuleId};
 use crate::id::StreamId;
 use crate::policy::Demand;
-use crate::store::{Grant, Settlement, Stores};
+use crate::store::{Change, Grant, Settlement, Stores};
 use crate::time::Instant;
 use crate::verdict::{Decision, Verdict};
 
@@ -62,35 +62,50 @@ impl Stream {
         self.admissions.first().filter(|it| it.enforcement == Enforcement::Enforced)?.verdict()
     }
 
-    /// The verdict as it stands at `now`, if the request was let through.
-    pub fn verdict_at(&self, now: Instant) -> Option<Rc<Verdict>> {
-        let Phase::Upstream { since, .. } = self.phase else { return None };
+    /// The verdict as it stands at `now`, if the request was let through. What its status gives
+    /// back is taken out already.
+    pub fn verdict_at(&self, config: &Config, now: Instant) -> Option<Rc<Verdict>> {
+        let Phase::Upstream { since, status } = self.phase else { return None };
         let mut verdict = self.verdict()?.clone();
         if now > since {
             Rc::make_mut(&mut verdict).age(now.since(since));
         }
+        if let Some(status) = status {
+            Rc::make_mut(&mut verdict).change_readings(&|check, reading| match config
+                .rule(check.rule)
+                .and_then(|rule| change_on(status, rule))
+            {
+                Some(Change::Refund) => reading.refunded(check.cost),
+                Some(Change::Clear) => reading.refunded(reading.used),
+                None => reading,
+            });
+        }
         Some(verdict)
     }
 
-    /// Settles each grant whose final cost is known by now, in all admissions or in `only` one. No
-    /// grant is settled anywhere else.
-    pub fn settle(&mut self, only: Option<usize>, config: &Config, stores: &mut Stores) {
+    /// All of them, or `only` one.
+    pub fn admissions(&mut self, only: Option<usize>) -> impl Iterator<Item = &mut Admission> {
         let (first, count) = only.map_or((0, usize::MAX), |index| (index, 1));
-        for admission in self.admissions.iter_mut().skip(first).take(count) {
+        self.admissions.iter_mut().skip(first).take(count)
+    }
+
+    /// Settles each grant whose final cost is known by now. No other code settles one, but for a
+    /// slot that a renewal replaces.
+    pub fn settle(&mut self, only: Option<usize>, config: &Config, stores: &mut Stores) {
+        let phase = self.phase;
+        for admission in self.admissions(only) {
             let Some((verdict, grants)) = admission.verdict_and_grants() else { continue };
-            let settlement =
-                |grant: &Grant| settlement(grant, verdict.decision, self.phase, config);
-            for due in [Settlement::Refund, Settlement::Keep] {
-                for grant in grants.extract_if(.., |it| settlement(it) == Some(due)) {
-                    // What the fallback was told of, it is told the end of too.
-                    if due == Settlement::Refund
-                        && config.has_fallback(grant.rule())
-                        && let Some(check) = verdict.read_check(grant.rule())
-                    {
-                        stores.memory.follow_refund(check);
-                    }
-                    stores.settle(grant, due);
+            let settlement = |grant: &Grant| settlement(grant, verdict.decision, phase, config);
+            for grant in grants.extract_if(.., |grant| settlement(grant).is_some()) {
+                let settlement = settlement(&grant).unwrap_or(Settlement::Keep);
+                // What the fallback was told of, it is told the end of too.
+                if let Settlement::Amend(change) = settlement
+                    && config.has_fallback(grant.rule())
+                    && let Some(check) = verdict.read_check(grant.rule())
+                {
+                    stores.memory.follow_change(check, change);
                 }
+                stores.settle(grant, settlement);
             }
         }
     }
@@ -110,17 +125,26 @@ fn settlement(
     phase: Phase,
     config: &Config,
 ) -> Option<Settlement> {
-    let refunds_on = |status| config.rule(grant.rule()).is_some_and(|rule| rule.refunds_on(status));
+    let refund = Some(Settlement::Amend(Change::Refund));
+    let rule = || config.rule(grant.rule());
     match phase {
-        _ if decision != Decision::Admit => Some(Settlement::Refund),
-        Phase::Settled(Ending::Abandoned) => Some(Settlement::Refund),
+        _ if decision != Decision::Admit => refund,
+        Phase::Settled(Ending::Abandoned) => refund,
         Phase::Upstream { status: Some(status), .. }
         | Phase::Settled(Ending::Forwarded { status: Some(status) })
-            if refunds_on(status) =>
+            if let Some(change) = rule().and_then(|rule| change_on(status, rule)) =>
         {
-            Some(Settlement::Refund)
+            Some(Settlement::Amend(change))
         }
+        Phase::Settled(_) if rule().is_some_and(Rule::is_in_flight) => refund,
         Phase::Settled(_) => Some(Settlement::Keep),
         _ => None,
     }
+}
+
+fn change_on(status: u16, rule: &Rule) -> Option<Change> {
+    if rule.reset_on.contains(status) {
+        return Some(Change::Clear);
+    }
+    rule.refund_on.contains(status).then_some(Change::Refund)
 }

@@ -6,24 +6,24 @@ use std::rc::Rc;
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
 
-use super::admission::{Admission, Admitter, Barrier};
+use super::admission::{Admission, Admitter, Barrier, Purpose};
 use super::caps::Caps;
 use super::delay_queue::DelayQueue;
 use super::effect::{Effect, Flow};
 use super::event::PausedRequests;
-use super::gatherer::Gatherer;
+use super::planner::{Arrival, Next, Planner};
 use super::reporter::Reporter;
 use super::stream::{Ending, Phase, Stream};
 use crate::config::{Config, Enforcement};
 use crate::id::{AdmissionId, StreamId};
 use crate::invariant::{self, Required};
-use crate::policy::{Demand, Evaluator, Plan, Rejection, Trace};
+use crate::policy::Demand;
 use crate::reply::LocalReply;
-use crate::request::{Attributes, Request};
+use crate::request::Request;
 use crate::store::{Query, StoreError, Stores};
-use crate::telemetry::describe_client;
+use crate::telemetry::Annotation;
 use crate::time::{Instant, Millis, Now};
-use crate::verdict::{Decision, Verdict};
+use crate::verdict::Decision;
 
 const IS_KNOWN: &str = "a stream is kept until nothing more can happen to it";
 const IS_READABLE: &str = "a paused request can be read";
@@ -31,8 +31,7 @@ const IS_READABLE: &str = "a paused request can be read";
 pub struct Streams {
     config: Rc<Config>,
     caps: Caps,
-    evaluator: Evaluator,
-    gatherer: Gatherer,
+    planner: Planner,
     admitter: Admitter,
     pub reporter: Reporter,
     rng: Rng,
@@ -51,8 +50,7 @@ impl Streams {
     pub fn new(config: Rc<Config>, stores: Stores, caps: Caps, seed: u64) -> Self {
         Self {
             caps,
-            evaluator: Evaluator::new(config.clone()),
-            gatherer: Gatherer::new(caps.lookups),
+            planner: Planner::new(config.clone(), caps.lookups),
             admitter: Admitter::new(config.clone(), stores, caps.refusals),
             reporter: Reporter::new(config.clone()),
             rng: Rng::with_seed(seed),
@@ -95,7 +93,7 @@ impl Streams {
     }
 
     fn waiting(&self) -> usize {
-        self.gatherer.waiting() + self.admitter.waiting() + self.ready.len()
+        self.planner.gatherer.waiting() + self.admitter.waiting() + self.ready.len()
     }
 
     pub fn insert(&mut self, id: StreamId, predecessor: Option<StreamId>) {
@@ -114,46 +112,20 @@ impl Streams {
             invariant::broken("a request's checks are worked out only once");
             return Flow::Pause;
         }
-        let config = self.config.clone();
-        let mut attributes = Attributes::new(&config, request);
-        if let (Some(redis), None) = (&mut self.admitter.stores.redis, &stream.gathered)
-            && let wanted = self.evaluator.lookups(&attributes)
-            && !wanted.is_empty()
-        {
-            let gathered = self.gatherer.gather(id, wanted, has_room, redis, now.steady);
-            let Some(gathered) = gathered else { return Flow::Pause };
-            stream.gathered = Some(gathered.into());
-        }
-        stream.gathered.iter().for_each(|gathered| gathered.give(&mut attributes));
-
-        let mut trace = Trace::default();
-        let Plan { mut enforced, waived, shadows } =
-            self.evaluator.plan_without(&counted, &attributes, &mut trace);
-        self.reporter.evaluation(&trace, &attributes, now.steady);
-        if !shadows.is_empty() {
-            let checks = shadows.iter().flatten().flatten().map(|check| check.rule);
-            let rejections = shadows.iter().filter_map(|it| it.as_ref().err().copied());
-            stream.shadow_client =
-                describe_client(&attributes, checks.chain(rejections.map(Rejection::rule)));
-            stream.shadow_demands = shadows;
-        }
-        let gathered = stream.gathered.as_deref();
-        if let Some(rejection) = trace.first_guess {
-            if gathered.is_some_and(|it| it.is_shed) {
-                self.reporter.overload(now.steady);
-                enforced = Err(rejection);
-            } else {
-                self.reporter.degrade(now.steady);
+        let arrival = Arrival { id, request, counted: &counted, has_room };
+        let redis = self.admitter.stores.redis.as_mut();
+        match self.planner.plan(arrival, stream, redis, &mut self.reporter, now.steady) {
+            Next::Gather => {}
+            Next::Pass => {
+                self.let_through(id, now);
+                return Flow::Continue;
+            }
+            Next::Ask(demand, purpose, barrier) => {
+                stream.phase = Phase::Admitting;
+                stream.admissions.reserve_exact(1 + stream.shadow_demands.len());
+                self.admit(id, demand, purpose, barrier, now);
             }
         }
-        if enforced.as_ref().is_ok_and(Vec::is_empty) && waived.is_empty() {
-            self.let_through(id, now);
-            return Flow::Continue;
-        }
-        let barrier = gathered.is_some_and(|it| it.is_late).then_some(Barrier::Timeout);
-        (stream.phase, stream.waived) = (Phase::Admitting, waived);
-        stream.admissions.reserve_exact(1 + stream.shadow_demands.len());
-        self.admit(id, enforced, Enforcement::Enforced, barrier, now);
         Flow::Pause
     }
 
@@ -161,21 +133,21 @@ impl Streams {
         &mut self,
         stream: StreamId,
         demand: Demand,
-        enforcement: Enforcement,
+        purpose: Purpose,
         barrier: Option<Barrier>,
         now: Now,
     ) {
-        let cap = self.caps.waiting / if enforcement == Enforcement::Shadow { 4 } else { 1 };
+        let cap = self.caps.waiting / if purpose == Purpose::Shadow { 4 } else { 1 };
         let is_full = self.admitter.stores.redis.is_some() && self.waiting() >= cap;
         let Some(Stream { admissions, .. }) = self.streams.get_mut(&stream).required(IS_KNOWN)
         else {
             return;
         };
         let id = AdmissionId { stream, index: admissions.len() };
-        let mut admission = self.admitter.open(id, demand, enforcement, now);
+        let mut admission = self.admitter.open(id, demand, purpose, now);
         if let Some(barrier) = barrier.or(is_full.then_some(Barrier::Overload))
             && admission.bar(barrier)
-            && (barrier, enforcement) == (Barrier::Overload, Enforcement::Enforced)
+            && (barrier, admission.enforcement) == (Barrier::Overload, Enforcement::Enforced)
         {
             self.reporter.overload(now.steady);
         }
@@ -287,10 +259,12 @@ impl Streams {
         };
         let summary = self.reporter.verdict(verdict, now.steady, || {
             let request = requests.get(id).required(IS_READABLE);
-            request.map(|it| describe(it, stream, verdict, &self.config)).unwrap_or_default()
+            request.map(|it| self.planner.describe(it, stream, verdict)).unwrap_or_default()
         });
-        effects.extend(summary.map(|(rule, outcome)| Effect::Annotate(id, rule, outcome)));
-        match LocalReply::for_verdict(&self.config, verdict, &mut self.rng) {
+        let reply = LocalReply::for_verdict(&self.config, verdict, &mut self.rng);
+        let wait = reply.as_ref().map_or(Some(verdict.delay()), |reply| reply.retry_after);
+        effects.extend(summary.map(|it| Effect::Annotate(id, Annotation::new(verdict, it, wait))));
+        match reply {
             Some(reply) => {
                 effects.push(Effect::Reply(id, reply));
                 stream.phase = Phase::Settled(Ending::Answered);
@@ -308,7 +282,7 @@ impl Streams {
         stream.phase = Phase::Upstream { since: now.steady, status: None };
         for demand in std::mem::take(&mut stream.shadow_demands) {
             if !demand.as_ref().is_ok_and(Vec::is_empty) {
-                self.admit(id, demand, Enforcement::Shadow, None, now);
+                self.admit(id, demand, Purpose::Shadow, None, now);
             }
         }
     }
@@ -348,7 +322,12 @@ impl Streams {
     fn settle(&mut self, id: StreamId, only: Option<usize>) {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
         stream.settle(only, &self.config, &mut self.admitter.stores);
-        let predecessor = stream.predecessor.take_if(|_| matches!(stream.phase, Phase::Settled(_)));
+        let has_ended = matches!(stream.phase, Phase::Settled(_));
+        if has_ended {
+            stream.admissions(only).for_each(|admission| self.admitter.stop_renewing(admission));
+        }
+        self.reporter.slots(&mut self.admitter.slot_changes);
+        let predecessor = stream.predecessor.take_if(|_| has_ended);
         if stream.is_over() {
             self.streams.remove(&id);
         }
@@ -384,7 +363,7 @@ impl Streams {
     pub fn collect(&mut self, now: Now) {
         while let Some((query, result)) = self.admitter.stores.primary().take_result() {
             match result {
-                Err(StoreError::Unavailable | StoreError::Late) => {
+                Err(StoreError::Unavailable | StoreError::Lost | StoreError::Late) => {
                     self.reporter.degrade(now.steady)
                 }
                 Err(StoreError::Overloaded) => self.reporter.overload(now.steady),
@@ -395,7 +374,7 @@ impl Streams {
             });
         }
         let Some(redis) = &mut self.admitter.stores.redis else { return };
-        for (id, gathered) in self.gatherer.collect(redis, now.steady) {
+        for (id, gathered) in self.planner.gatherer.collect(redis, now.steady) {
             if let Some(stream) = self.streams.get_mut(&id) {
                 stream.gathered = Some(gathered.into());
                 self.ready.push_back(id);
@@ -407,7 +386,7 @@ impl Streams {
 
     pub fn on_timer(&mut self, now: Now) {
         while let Some(id) = self.admitter.pop_due(now.steady) {
-            self.step(id, now, |admitter, admission| admitter.advance(admission, now));
+            self.step(id, now, |admitter, admission| admitter.on_timer(admission, now));
         }
         self.ready.extend(std::iter::from_fn(|| self.turns.pop_due(now.steady)));
     }
@@ -416,17 +395,10 @@ impl Streams {
     #[cfg(test)]
     pub fn held(&self) -> Caps {
         Caps {
-            waiting: self.gatherer.waiting() + self.admitter.waiting(),
+            waiting: self.planner.gatherer.waiting() + self.admitter.waiting(),
             delayed: self.turns.len(),
-            refusals: self.admitter.refusals.len(),
-            lookups: self.gatherer.cache.len(),
+            refusals: self.admitter.flood_guard.len(),
+            lookups: self.planner.gatherer.cache.len(),
         }
     }
-}
-
-/// Reads the request again, so that the many refusals that are not logged cost nothing.
-fn describe(request: &dyn Request, stream: &Stream, verdict: &Verdict, config: &Config) -> String {
-    let mut attributes = Attributes::new(config, request);
-    stream.gathered.iter().for_each(|gathered| gathered.give(&mut attributes));
-    describe_client(&attributes, verdict.rules())
 }

@@ -1,4 +1,4 @@
-//! What a client writes: paths, queries, cookies and addresses.
+//! What a client writes: paths, queries, cookies, lists, credentials and addresses.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::mutator::mutate;
 use crate::canonical;
 use crate::config::{AttributeId, Config};
-use crate::request::Attributes;
+use crate::request::{Attributes, map_fields};
 use crate::testing::{request, yaml};
 
 pub const PATHS: &[&[u8]] = &[
@@ -40,8 +40,54 @@ pub fn path(input: &[u8], _: &mut Rng) {
     for spelling in [encoded(&clean), input.to_ascii_uppercase(), [b"/x/..//", input].concat()] {
         assert_eq!(canonical::path(&spelling), clean, "{}", spelling.escape_ascii());
     }
-    let forms = [canonical::other_paths(input, &clean), vec![clean]].concat();
-    assert!(forms.contains(&canonical::path_as_sent(input)));
+    let others = canonical::other_paths(input, &clean).into_iter().map(|(_, path)| path);
+    assert!(others.chain([clean]).any(|path| path == canonical::path_as_sent(input)));
+}
+
+static PARAMETER: LazyLock<Value> =
+    LazyLock::new(|| yaml("attributes: { id: { path: '/users/{id}/posts' } }\npolicies: []"));
+
+/// An id is read whole and in its case, however the path around it is spelled.
+pub fn path_parameter(input: &[u8], rng: &mut Rng) {
+    let (config, id) =
+        (Config::from_tree(&PARAMETER).unwrap(), [b"x", &without(input, b"/")[..]].concat());
+    let before = rng.choice(["/users/", "//USERS;a/./", "/a/../%75sers/%2e/"]).unwrap();
+    let target = [before.as_bytes(), &encoded(&id), b";b/Posts/?", input].concat();
+    let read = |target: &[u8]| {
+        let request = request(&[(":path", target)]);
+        Attributes::new(&config, &request)
+            .value(config.attributes.find("id").unwrap())
+            .map(<[u8]>::to_vec)
+    };
+    assert_eq!(read(&target), Some(id));
+    assert!(read(&[b"/users/", input].concat()).is_none_or(|id| !id.is_empty()));
+}
+
+pub const LISTS: &[&[u8]] = &[
+    b"\x02\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0a\0\0bc\0\0",
+    "read, ,WRITE, Stra\u{df}e".as_bytes(),
+    b"Basic Ym9iOmh1bnRlcjI=",
+];
+
+static LIST: LazyLock<Value> = LazyLock::new(|| {
+    yaml(
+        "attributes: { a: { basic_auth: user, header: a, split: ',', lowercase: true } }\npolicies: []",
+    )
+});
+
+/// A list is a set, and a map's fields are inside the map.
+pub fn list(input: &[u8], _: &mut Rng) {
+    let config = Config::from_tree(&LIST).unwrap();
+    let read = |name: &str, value: &[u8]| {
+        let request = request(&[(name, value)]);
+        Attributes::new(&config, &request)
+            .value(config.attributes.find("a").unwrap())
+            .map(<[u8]>::to_vec)
+    };
+    assert_eq!(read("a", &[b"x,", input].concat()), read("a", &[b",", input, b",X"].concat()));
+    assert!(read("authorization", input).is_none_or(|user| !user.is_empty()));
+    let fields = map_fields(input).unwrap_or_default();
+    assert!(fields.iter().flatten().map(|it| it.len() + 5).sum::<usize>() <= input.len());
 }
 
 static QUERY_AND_COOKIE: LazyLock<Value> = LazyLock::new(|| {

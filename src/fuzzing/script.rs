@@ -10,8 +10,9 @@ use super::stored::{STATES, some_check};
 use crate::algorithm::{Algorithm, Receipt};
 use crate::store::redis::resp::Reply;
 use crate::store::redis::{Decided, Operation, ScriptCall, ScriptReply};
+use crate::store::{Change, Intent};
 use crate::testing::{ClockedRedis, START, check, commands};
-use crate::time::Timestamp;
+use crate::time::{Millis, Timestamp};
 
 /// A sliding window, some of whose members and scores are wrong.
 fn damage_window(redis: &mut ClockedRedis, rng: &mut Rng) {
@@ -41,11 +42,14 @@ fn whatever_a_key_holds_the_script_decides_the_other_clients() {
     let states = STATES.map(|state| state[..state.len() - 10].to_vec());
     let token_bucket = [&states[3][..], &[0]].concat();
     let redis = Mutex::new(ClockedRedis::start());
-    fuzz(&[&states[1], &token_bucket, &states[4]], |input, rng| {
+    fuzz(&[&states[1], &token_bucket, &states[4], &states[5]], |input, rng| {
         let mut redis = redis.lock().unwrap();
-        redis.command(&["DEL", "damaged", "before", "after"]);
+        redis.command(&["DEL", "damaged", "before", "after", "damaged:ban"]);
         let mut checks = ["before", "damaged", "after"].map(|key| [some_check(key, rng)]);
-        if rng.bool() {
+        if rng.u8(..5) == 0 {
+            redis.command(&[b"SET", &b"damaged:ban"[..], input]);
+            checks[1] = [some_check("damaged", rng).with_ban(Some(&[Millis(9)].into()))];
+        } else if rng.bool() {
             redis.command(&[b"SET", &b"damaged"[..], input]);
         } else {
             damage_window(&mut redis, rng);
@@ -59,7 +63,7 @@ fn whatever_a_key_holds_the_script_decides_the_other_clients() {
         };
 
         let mut call = ScriptCall::new(Operation::Decide, 3);
-        checks.iter().for_each(|checks| call.add_request(checks, true));
+        checks.iter().for_each(|checks| call.add_request(checks, Intent::ChargeOrBan));
         let packed = run(call);
         let mut reply = ScriptReply::new(&Reply::Bytes(&packed)).unwrap();
         let decided = checks.each_ref().map(|checks| reply.next_request(checks).unwrap());
@@ -70,10 +74,11 @@ fn whatever_a_key_holds_the_script_decides_the_other_clients() {
             assert_eq!(found[0].0.used, if check.can_never_fit() { 0 } else { check.cost });
         }
 
-        let mut call = ScriptCall::new(Operation::Refund, 1);
-        call.add_refund(
+        let mut call = ScriptCall::new(Operation::Amend, 1);
+        call.add_amendment(
             &checks[1][0],
             Receipt { at: Timestamp(START - rng.choice([0, 149]).unwrap()), mark: 3 },
+            Change::Refund,
         );
         run(call);
     });

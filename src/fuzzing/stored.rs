@@ -5,23 +5,24 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 
 use super::mutator::mutate;
-use crate::algorithm::{Algorithm, Calendar, Counter, Receipt};
+use crate::algorithm::{Algorithm, Calendar, Counter, Quota, Receipt};
 use crate::policy::Check;
-use crate::store::Priority;
 use crate::store::memory::{Counters, SharedData};
+use crate::store::{Intent, Priority};
 use crate::testing::{START, SharedBuckets, check};
-use crate::time::Timestamp;
+use crate::time::{Millis, Timestamp};
 
-const ALGORITHMS: [Algorithm; 5] = [
+const ALGORITHMS: [Algorithm; 6] = [
     Algorithm::SlidingWindow,
     Algorithm::FixedWindow,
     Algorithm::Calendar(Calendar::Month),
     Algorithm::TokenBucket { burst: 9 },
     Algorithm::LeakyBucket { queue: 9 },
+    Algorithm::InFlight,
 ];
 
 /// Each algorithm's counter after three charges.
-pub static STATES: LazyLock<[&[u8]; 5]> = LazyLock::new(|| {
+pub static STATES: LazyLock<[&[u8]; 6]> = LazyLock::new(|| {
     ALGORITHMS.map(|algorithm| {
         let Check { quota, .. } = check("", algorithm, 9, 60_000, 1);
         let mut counter = Counter::new(&quota, Timestamp(START));
@@ -38,16 +39,21 @@ pub fn some_check(key: &str, rng: &mut Rng) -> Check {
 pub fn shared_data(input: &[u8], rng: &mut Rng) {
     let (check, now) = (some_check("a", rng), Timestamp(START + rng.u64(..100)));
     if let Some(mut counter) = Counter::from_bytes(&check.quota, input) {
-        let (reading, _) = counter.decide(&check.quota, check.cost, true, now);
+        let (reading, receipt) = counter.decide(&check.quota, check.cost, true, now);
         counter.refund(&check.quota, 1, Receipt { at: Timestamp(START), mark: 3 }, now);
+        counter.renew(&check.quota, 1, receipt, now);
         counter.follow(&check.quota, check.cost, &reading, now, now);
         counter.follow_refund(&check.quota, 1, counter.expires_at());
     }
 
+    if let Some(mut record) = Counter::from_bytes(&Quota::BAN, input) {
+        assert_eq!(record.start_ban(&[Millis(1), Millis::DAY], now).0.used, 1);
+    }
+
     let buckets = SharedBuckets::default();
     let mut counters = SharedBuckets::counters(buckets.clone());
-    counters.decide(&[&check], true, Priority::Normal, now);
+    counters.decide(&[&check], Intent::Charge, Priority::Normal, now);
     (0..8).for_each(|it| _ = buckets.write(it, &mutate(rng, &[&buckets.read(it).0]), None));
-    let (reading, receipt) = counters.decide(&[&check], true, Priority::Normal, now)[0];
+    let (reading, receipt) = counters.decide(&[&check], Intent::Charge, Priority::Normal, now)[0];
     assert_eq!(reading.refuses(), receipt.is_none());
 }

@@ -9,7 +9,7 @@ use super::{replies, requests, stored};
 type Target = (fn(&[u8], &mut Rng), &'static [&'static [u8]]);
 
 /// Each with its samples.
-fn targets() -> [Target; 7] {
+fn targets() -> [Target; 9] {
     [
         (replies::resp, replies::REPLIES),
         (replies::bridge, &[replies::CALL]),
@@ -18,6 +18,8 @@ fn targets() -> [Target; 7] {
         (requests::query_and_cookie, requests::PAIRS),
         (requests::address, requests::ADDRESSES),
         (stored::shared_data, &*stored::STATES),
+        (requests::path_parameter, requests::PATHS),
+        (requests::list, requests::LISTS),
     ]
 }
 

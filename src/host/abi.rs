@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "these are calls across the wasm boundary")]
 
 use crate::reply::LocalReply;
+use crate::request::map_fields;
 
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {
@@ -56,21 +57,8 @@ pub fn request_header_lines(wanted: &str) -> Option<Vec<Vec<u8>>> {
     let map = returned_bytes(|data, size| unsafe {
         proxy_get_header_map_pairs(REQUEST_HEADERS, data, size)
     })?;
-    // A count, the sizes of each name and value, then the names and values, each ending in NUL.
-    let (count, rest) = map.split_first_chunk()?;
-    let (sizes, mut texts) = rest.split_at_checked(usize::from_le_bytes(*count).checked_mul(8)?)?;
-    let mut fields = sizes.as_chunks().0.iter().map_while(|size| {
-        let (text, rest) = texts.split_at_checked(usize::from_le_bytes(*size))?;
-        texts = rest.get(1..)?;
-        Some(text)
-    });
-    let mut lines = Vec::new();
-    while let (Some(name), Some(value)) = (fields.next(), fields.next()) {
-        if name == wanted.as_bytes() {
-            lines.push(value.to_vec());
-        }
-    }
-    Some(lines)
+    let lines = map_fields(&map)?.into_iter().filter(|[name, _]| *name == wanted.as_bytes());
+    Some(lines.map(|[_, value]| value.to_vec()).collect())
 }
 
 /// The parts of `path` are separated by NUL.
@@ -111,7 +99,7 @@ pub fn declare_for_whole_request(name: &str) -> Option<()> {
 /// The SDK's own version takes either an HTTP or a gRPC status. With both, Envoy picks.
 pub fn send_local_reply(reply: &LocalReply) {
     const DETAILS: &str = "slidegate";
-    let fields = || reply.headers.iter().flat_map(|(name, value)| [*name, value]);
+    let fields = || reply.headers.iter().flat_map(|(name, value)| [&**name, value]);
     let mut map = Vec::with_capacity(256);
     map.extend(reply.headers.len().to_le_bytes());
     fields().for_each(|field| map.extend(field.len().to_le_bytes()));

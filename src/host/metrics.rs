@@ -8,7 +8,7 @@ use std::time::Duration;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 
-use crate::config::{Config, RuleId};
+use crate::config::{Config, Rule, RuleId};
 use crate::invariant::Required;
 use crate::store::redis::Cause;
 use crate::telemetry::{Incident, Outcome, rule_outcomes};
@@ -29,8 +29,8 @@ impl Metric {
         DEFINED.with_borrow_mut(|defined| *defined.entry(name).or_insert_with_key(define))
     }
 
-    fn add(self, count: u64) {
-        let _ = self.0.map(|id| hostcalls::increment_metric(id, count as i64));
+    fn add(self, count: i64) {
+        let _ = self.0.map(|id| hostcalls::increment_metric(id, count));
     }
 
     fn record(self, value: u64) {
@@ -42,7 +42,10 @@ pub struct Metrics {
     config: Rc<Config>,
     decisions: RefCell<BTreeMap<(RuleId, Outcome), Metric>>,
     /// Summed up between flushes, which saves a host call for most requests.
-    unflushed: RefCell<Vec<((RuleId, Outcome), u64)>>,
+    unflushed: RefCell<Vec<((RuleId, Outcome), i64)>>,
+    /// Of the rules that have a ban, and of those in flight.
+    bans: Vec<(RuleId, Metric)>,
+    slots: Vec<(RuleId, Metric)>,
     failures: [(Cause, Metric); Cause::ALL.len()],
     incidents: [(Incident, Metric); Incident::ALL.len()],
     latency: Metric,
@@ -57,7 +60,13 @@ impl Metrics {
             (cause, Metric::define(MetricType::Counter, name))
         };
         let incident = |it: Incident| (it, Metric::define(MetricType::Counter, it.metric().into()));
+        let by_rule = |kind, name: &str, has_it: fn(&Rule) -> bool| {
+            let define = |rule: &Rule| Metric::define(kind, format!("{name}.rule.{}", rule.name));
+            config.rules().filter(|(_, it)| has_it(it)).map(|(id, it)| (id, define(it))).collect()
+        };
         let metrics = Self {
+            bans: by_rule(MetricType::Counter, "slidegate_bans_total", |it| it.ban.is_some()),
+            slots: by_rule(MetricType::Gauge, "slidegate_in_flight", Rule::is_in_flight),
             decisions: RefCell::default(),
             unflushed: RefCell::default(),
             failures: Cause::ALL.map(failure),
@@ -89,6 +98,9 @@ impl Metrics {
     }
 
     pub fn count_verdict(&self, verdict: &Verdict) {
+        if !self.bans.is_empty() {
+            verdict.new_bans().for_each(|rule| add_to(&self.bans, rule, 1));
+        }
         let mut unflushed = self.unflushed.borrow_mut();
         for counted in rule_outcomes(verdict) {
             match unflushed.iter_mut().find(|(counter, _)| *counter == counted) {
@@ -109,7 +121,11 @@ impl Metrics {
     }
 
     pub fn count_incident(&self, incident: Incident, count: u64) {
-        add_to(&self.incidents, incident, count);
+        add_to(&self.incidents, incident, count as i64);
+    }
+
+    pub fn count_slots(&self, rule: RuleId, change: i64) {
+        add_to(&self.slots, rule, change);
     }
 
     pub fn record_call(&self, queries: usize, latency: Duration) {
@@ -124,7 +140,7 @@ impl Metrics {
     }
 }
 
-fn add_to<T: PartialEq>(counters: &[(T, Metric)], wanted: T, count: u64) {
+fn add_to<T: PartialEq>(counters: &[(T, Metric)], wanted: T, count: i64) {
     let found = counters.iter().find(|(it, _)| *it == wanted);
     found.required("all that is counted has a counter").iter().for_each(|(_, it)| it.add(count));
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use proxy_wasm::hostcalls;
 
 use super::clock::Clock;
-use super::envoy_request::EffectiveContext;
+use super::envoy_request::{EffectiveContext, EnvoyRequest};
 use super::metrics::Metrics;
 use super::redirects::Redirects;
 use super::shared_data::open_counters;
@@ -17,6 +17,7 @@ use crate::config::Config;
 use crate::engine::{Effect, Engine, EngineCell, Event};
 use crate::id::CallId;
 use crate::invariant::{self, Required};
+use crate::request::Request;
 use crate::store::redis::Call;
 use crate::time::Now;
 
@@ -133,12 +134,14 @@ impl Worker {
             return invariant::broken("the context of an effect exists");
         }
         match effect {
-            Effect::Annotate(_, rule, outcome) => {
-                abi::set_filter_state("slidegate.verdict", outcome.label());
-                abi::set_filter_state("slidegate.rule", self.config.rule_name(rule));
+            Effect::Annotate(_, annotation) => {
+                annotation.write(&self.config, abi::set_filter_state)
             }
             Effect::Resume(_) => _ = hostcalls::resume_http_request(),
-            Effect::Reply(_, reply) => abi::send_local_reply(&reply),
+            Effect::Reply(_, mut reply) => {
+                reply.adapt_to(EnvoyRequest.header("content-type").as_deref());
+                abi::send_local_reply(&reply);
+            }
             Effect::Call(call) => self.send(&call),
             Effect::SetTimer(delay) => {
                 _ = hostcalls::set_tick_period(Duration::from_millis(delay.0))
@@ -147,6 +150,7 @@ impl Worker {
             Effect::CountVerdict(verdict) => self.metrics.count_verdict(&verdict),
             Effect::CountFailure(cause) => self.metrics.count_failure(cause),
             Effect::Count(incident, count) => self.metrics.count_incident(incident, count),
+            Effect::CountSlots(rule, change) => self.metrics.count_slots(rule, change),
             Effect::SetDegraded(is_degraded) => self.metrics.set_degraded(is_degraded),
             Effect::Log(level, line) => log::log!(level, "slidegate: {line}"),
             Effect::Retired => {}

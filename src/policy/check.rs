@@ -1,8 +1,11 @@
 //! What one rule asks of one request.
 
+use std::rc::Rc;
+
 use super::key::CounterKey;
 use crate::algorithm::Quota;
 use crate::config::{AttributeId, RuleId};
+use crate::time::Millis;
 
 /// A cost to be spent from a counter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -11,9 +14,30 @@ pub struct Check {
     pub key: CounterKey,
     pub quota: Quota,
     pub cost: u64,
+    pub ban: Option<Rc<Ban>>,
+}
+
+/// What a refusal starts, and what then refuses in the counter's place.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Ban {
+    /// Where the ban is kept, as a counter that is full while it lasts.
+    pub record: Check,
+    pub lengths: Rc<[Millis]>,
 }
 
 impl Check {
+    pub fn new(rule: RuleId, key: CounterKey, quota: Quota, cost: u64) -> Self {
+        Self { rule, key, quota, cost, ban: None }
+    }
+
+    pub fn with_ban(mut self, lengths: Option<&Rc<[Millis]>>) -> Self {
+        if let Some(lengths) = lengths {
+            let record = Self::new(self.rule, self.key.of_ban(), Quota::BAN, 1);
+            self.ban = Some(Rc::new(Ban { record, lengths: lengths.clone() }));
+        }
+        self
+    }
+
     pub fn can_never_fit(&self) -> bool {
         self.cost > self.quota.capacity()
     }

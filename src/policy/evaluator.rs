@@ -39,32 +39,33 @@ pub struct Evaluator {
     config: Rc<Config>,
     index: Index,
     has_lookups: bool,
+    /// Whether a value from Redis can lead to another.
+    pub has_chains: bool,
 }
 
 impl Evaluator {
     pub fn new(config: Rc<Config>) -> Self {
         let has_lookups = config.policies().any(|(_, policy)| !policy.lookups.is_empty());
-        Self { index: Index::new(&config), has_lookups, config }
+        let table = &config.attributes;
+        let is_lookup = |id: AttributeId| table.redis_value(id).is_some();
+        let has_chains = table.iter().any(|(id, _)| table.chain(id).skip(1).any(is_lookup));
+        Self { index: Index::new(&config), has_lookups, has_chains, config }
     }
 
     /// The values that [`Evaluator::plan`] may read and that `attributes` lacks. A value that both
-    /// kinds of policy read counts as enforced.
+    /// kinds of policy read counts as enforced. In a chain, only the first that it lacks is named.
     pub fn lookups(&self, attributes: &Attributes) -> Vec<(Lookup, Enforcement)> {
         if !self.has_lookups || exception(&self.config.except, attributes).is_some() {
             return Vec::new();
         }
         let is_unknown = |id| self.config.attributes.redis_value(id).is_some();
         let may_apply =
-            |id, policy| applies(id, policy, attributes, is_unknown, &mut Trace::default());
-        let mut wanted: Vec<_> = (self.candidates(attributes))
-            .filter(|(id, policy)| !policy.lookups.is_empty() && may_apply(*id, policy))
-            .flat_map(|(_, policy)| policy.lookups.iter().map(|id| (*id, policy.enforcement)))
-            .filter(|(id, _)| !attributes.is_given(*id))
-            .collect();
-        wanted.sort_unstable();
-        wanted.dedup_by_key(|(id, _)| *id);
-        let lookup = |(id, enforcement)| Some((Lookup::new(id, attributes)?, enforcement));
-        wanted.into_iter().filter_map(lookup).collect()
+            |id, policy| applies(id, policy, attributes, &is_unknown, &mut Trace::default());
+        let policies = self.candidates(attributes);
+        lookups_of(
+            policies.filter(|(id, it)| !it.lookups.is_empty() && may_apply(*id, it)),
+            attributes,
+        )
     }
 
     /// The values of the lookups must have been given to `attributes`. A trace that keeps steps
@@ -89,10 +90,10 @@ impl Evaluator {
                 return trace.add(|| Step::Skipped(id, Miss::Exempt(named(conditions))));
             }
             let rules = || self.config.rules_of(policy).filter(|(id, _)| !counted.contains(id));
-            let mut is_applied = applies(id, policy, attributes, |_| false, trace);
+            let mut is_applied = applies(id, policy, attributes, &|_| false, trace);
             if !policy.is_shadow()
                 && policy.lookups.iter().copied().any(is_unavailable)
-                && applies(id, policy, attributes, is_unavailable, &mut Trace::default())
+                && applies(id, policy, attributes, &is_unavailable, &mut Trace::default())
                 && let Some((first, _)) = rules().next()
             {
                 // `local` goes on as for a client that has no such value.
@@ -133,6 +134,26 @@ impl Evaluator {
     }
 }
 
+pub(super) fn lookups_of<'a>(
+    policies: impl Iterator<Item = (PolicyId, &'a Policy)>,
+    attributes: &Attributes,
+) -> Vec<(Lookup, Enforcement)> {
+    let mut wanted = Vec::<(Lookup, Enforcement)>::new();
+    for (_, policy) in policies {
+        let is_open =
+            |id: &&AttributeId| !attributes.is_given(**id) && !attributes.is_unavailable(**id);
+        for id in policy.lookups.iter().filter(is_open) {
+            match wanted.iter_mut().find(|(lookup, _)| lookup.attribute == *id) {
+                Some((_, enforcement)) => *enforcement = policy.enforcement.min(*enforcement),
+                None => {
+                    wanted.extend(Lookup::new(*id, attributes).map(|it| (it, policy.enforcement)))
+                }
+            }
+        }
+    }
+    wanted
+}
+
 /// The first rejection takes the place of all checks.
 fn add(demand: &mut Demand, result: RuleResult) {
     match (result, &mut *demand) {
@@ -143,14 +164,14 @@ fn add(demand: &mut Demand, result: RuleResult) {
 }
 
 /// Whether the policy matches and has no exception. Its `match` takes `assumed` attributes to fit.
-fn applies(
+pub(super) fn applies(
     id: PolicyId,
     policy: &Policy,
     attributes: &Attributes,
-    assumed: impl Fn(AttributeId) -> bool,
+    assumed: &dyn Fn(AttributeId) -> bool,
     trace: &mut Trace,
 ) -> bool {
-    let failed = || failures(&policy.matches, attributes, &assumed);
+    let failed = || failures(&policy.matches, attributes, assumed);
     if failed().all(|failure| failure.is_some()) {
         trace.add(|| Step::Skipped(id, Miss::Unmatched(failed().flatten().collect())));
         return false;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::{AttributeId, Condition, Config, PolicyId, Test};
+use crate::config::{AttributeId, Condition, Config, PolicyId, Subject, Test};
 use crate::request::Attributes;
 
 /// Enough to tell policies apart, and it bounds the trie's depth.
@@ -85,11 +85,14 @@ impl Index {
     pub fn candidates(&self, attributes: &Attributes) -> Vec<PolicyId> {
         let mut found = self.unindexed.clone();
         for (attribute, trie) in &self.tries {
-            if let Some(value) = attributes.value(*attribute) {
-                trie.collect(value, &mut found);
+            for item in attributes.subject(*attribute).into_iter().flat_map(Subject::items) {
+                trie.collect(item.text(), &mut found);
             }
             if *attribute == AttributeId::PATH {
-                attributes.other_paths().iter().for_each(|it| trie.collect(it.text(), &mut found));
+                attributes
+                    .other_paths()
+                    .iter()
+                    .for_each(|(_, it)| trie.collect(it.text(), &mut found));
             }
         }
         found.sort_unstable();

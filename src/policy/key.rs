@@ -3,18 +3,14 @@
 use std::fmt::Write;
 use std::net::IpAddr;
 
-use ipnet::Ipv6Net;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use ipnet::IpNet;
 
 use crate::canonical::digest;
-use crate::config::{AttributeId, OnMissing, Rule, Shape};
+use crate::config::{AttributeId, ClientIp, OnMissing, Rule, Shape};
 use crate::invariant::Required;
 use crate::request::Attributes;
 
 const FORMAT_VERSION: &str = "v1";
-/// Escaping leaves `, ! ~ # { }` to the format itself.
-const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b':').remove(b'/').remove(b'@').remove(b'-');
 const EVERYBODY: &str = "!";
 const MAX_PLAIN_PART: usize = 64;
 const MAX_PLAIN_TAG: usize = 128;
@@ -51,6 +47,7 @@ impl CounterKey {
             Shape::FixedWindow { .. } | Shape::Calendar(_) => "fw",
             Shape::TokenBucket { .. } => "tb",
             Shape::LeakyBucket { .. } => "lb",
+            Shape::InFlight { .. } => "if",
         };
         text.extend(["}:", FORMAT_VERSION, ":", &rule.name, ":", algorithm]);
         Ok(Self { text, tag_start, tag_end })
@@ -60,6 +57,12 @@ impl CounterKey {
     #[cfg(any(test, feature = "benchmark", feature = "fuzzing"))]
     pub fn untagged(text: &str) -> Self {
         Self { text: text.into(), tag_start: 0, tag_end: text.len() }
+    }
+
+    /// The key of this counter's ban, which outlasts a change of the rule's algorithm.
+    pub fn of_ban(&self) -> Self {
+        let stem = self.text.rsplit_once(':').map_or(self.as_str(), |(stem, _)| stem);
+        Self { text: [stem, ":ban"].concat(), ..*self }
     }
 
     pub fn as_str(&self) -> &str {
@@ -85,17 +88,19 @@ fn push_part(
     on_missing: OnMissing,
     attributes: &Attributes,
 ) -> Result<(), AttributeId> {
-    let ipv6_prefix = attributes.config.client_ip.ipv6_prefix;
+    let settings = &attributes.config.client_ip;
     if id == AttributeId::IP {
         if let Some(ip) = attributes.ip() {
-            push_ip(text, ip, ipv6_prefix);
+            push_ip(text, ip, settings);
             return Ok(());
         }
     } else if let Some(value) = attributes.subject(id) {
         if attributes.config.attributes.is_secret(id) || value.text().len() > MAX_PLAIN_PART {
+            // A text can spell what a list's digest is made from.
+            text.extend(value.is_list().then_some('+'));
             push_digest(text, value.digest());
         } else {
-            text.extend(percent_encode(value.text(), ESCAPED));
+            text.extend(value.escaped());
         }
         return Ok(());
     }
@@ -105,17 +110,18 @@ fn push_part(
         OnMissing::Ip => {
             text.push('~');
             if let Some(ip) = attributes.ip() {
-                push_ip(text, ip, ipv6_prefix);
+                push_ip(text, ip, settings);
             }
         }
     }
     Ok(())
 }
 
-fn push_ip(text: &mut String, ip: IpAddr, ipv6_prefix: u8) {
+fn push_ip(text: &mut String, ip: IpAddr, settings: &ClientIp) {
     let network = match ip {
-        IpAddr::V6(ipv6) => Ipv6Net::new(ipv6, ipv6_prefix).ok(),
-        IpAddr::V4(_) => None,
+        IpAddr::V4(_) if settings.ipv4_prefix == 32 => None,
+        IpAddr::V4(_) => IpNet::new(ip, settings.ipv4_prefix).ok(),
+        IpAddr::V6(_) => IpNet::new(ip, settings.ipv6_prefix).ok(),
     };
     // Writing to a string cannot fail.
     let _ = match network {

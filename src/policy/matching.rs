@@ -17,7 +17,7 @@ fn holds_by_form(condition: &Condition, attributes: &Attributes) -> impl Iterato
     };
     let on_path = patterns.filter(|_| condition.attribute == AttributeId::PATH).into_iter();
     let others =
-        on_path.flat_map(|it| attributes.other_paths().iter().map(|path| it.matches(path)));
+        on_path.flat_map(|it| attributes.other_paths().iter().map(|(_, path)| it.matches(path)));
     std::iter::once(holds).chain(others)
 }
 

@@ -4,6 +4,7 @@ mod amount;
 mod check;
 mod evaluator;
 mod index;
+mod inquiry;
 mod key;
 mod lookup;
 mod matching;
@@ -14,6 +15,7 @@ mod trace;
 
 pub use check::{Check, Demand, Rejection, RuleResult};
 pub use evaluator::{Evaluator, Plan};
+pub use inquiry::Inquiry;
 pub use key::CounterKey;
 pub use lookup::Lookup;
 pub use rule::resolve_quota;

@@ -29,26 +29,29 @@ pub fn apply_rule(
         Ok(Cost(cost)) => cost.max(1),
         Err(attribute) => return RuleResult::Reject(Rejection::BadCost(id, attribute)),
     };
-    RuleResult::Check(Check { rule: id, key, quota, cost })
+    RuleResult::Check(Check::new(id, key, quota, cost).with_ban(rule.ban.as_ref()))
 }
 
 /// Nothing if the limit is `unlimited`.
 pub fn resolve_quota(rule: &Rule, attributes: &Attributes, trace: &mut Trace) -> Option<Quota> {
-    let Limit::Of(limit) = resolve("limit", &rule.limit, attributes, trace) else { return None };
+    let Limit::Of(limit) = resolve("limit", &rule.limit, attributes, trace)? else { return None };
     let (algorithm, period) = match &rule.shape {
         Shape::SlidingWindow { period } => {
-            (Algorithm::SlidingWindow, resolve("period", period, attributes, trace).0)
+            (Algorithm::SlidingWindow, resolve("period", period, attributes, trace)?.0)
         }
         Shape::FixedWindow { period } => (Algorithm::FixedWindow, period.0),
         Shape::Calendar(unit) => (Algorithm::Calendar(*unit), unit.longest()),
         Shape::TokenBucket { period, burst } => {
-            let burst =
-                burst.as_ref().map_or(limit, |burst| resolve("burst", burst, attributes, trace).0);
+            let burst = match burst {
+                Some(burst) => resolve("burst", burst, attributes, trace)?.0,
+                None => limit,
+            };
             (Algorithm::TokenBucket { burst }, period.0)
         }
         Shape::LeakyBucket { period, queue } => {
             (Algorithm::LeakyBucket { queue: queue.unwrap_or(limit) }, period.0)
         }
+        Shape::InFlight { expire_after } => (Algorithm::InFlight, expire_after.0),
     };
     Some(Quota { algorithm, limit, period })
 }

@@ -15,6 +15,67 @@ fn checks(config: &Rc<Config>, request: &GivenRequest, trace: &mut Trace) -> Vec
     Evaluator::new(config.clone()).plan(&Attributes::new(config, request), trace).enforced.unwrap()
 }
 
+/// The limit that `cases` gives a request with this header. The default is 1.
+fn limit_by(attribute: &str, cases: &str, header: (&str, &str)) -> u64 {
+    let config = config(&format!(
+        "attributes:
+  key: {{ header: h }}
+  hidden: {{ header: h, secret: true, lowercase: true }}
+  roles: {{ header: h, split: ' ' }}
+client_ip: {{ trusted_hops: 1 }}
+policies: [{{ id: p, rules: [{{ segment: [], period: 1, limit: {{ by: {attribute}, cases: {cases}, default: 1 }} }}] }}]"
+    ));
+    checks(&config, &request(&[(header.0, header.1.as_bytes())]), &mut Trace::default())[0]
+        .quota
+        .limit
+}
+
+#[test]
+fn an_exact_case_wins_then_the_longest_pattern_in_any_order_of_the_map() {
+    let mut cases =
+        ["sk_live_9: 9", "'sk_*': 2", "'sk_live_*': 3", "'*_live_*x': 4", "'sk_*e_x*': 5"];
+    for _ in 0..cases.len() {
+        cases.rotate_left(1);
+        let cases = format!("{{ {} }}", cases.join(", "));
+        for attribute in ["key", "hidden"] {
+            let keys = ["sk_live_9", "sk_live_1", "sk_test_1", "sk_live_x", "sk_the_x", "pk"];
+            assert_eq!(keys.map(|key| limit_by(attribute, &cases, ("h", key))), [9, 3, 2, 4, 5, 1]);
+        }
+    }
+    assert_eq!(limit_by("hidden", "{ Bob: 7 }", ("h", "BOB")), 7);
+    let networks = "{ 10.0.0.0/8: 2, 10.1.0.0/16: 3, 10.1.1.1: 4 }";
+    let by_ip = |ip| limit_by("ip", networks, ("x-forwarded-for", ip));
+    assert_eq!(["10.2.0.1", "10.1.0.1", "10.1.1.1", "11.0.0.1"].map(by_ip), [2, 3, 4, 1]);
+}
+
+#[test]
+fn a_list_takes_its_most_generous_case_and_a_path_its_strictest() {
+    let by_roles = |roles| limit_by("roles", "{ trial: 0, pro: 5, 'team-*': 9 }", ("h", roles));
+    assert_eq!(["pro team-a trial", "trial pro", "trial x", "x y"].map(by_roles), [9, 5, 0, 1]);
+    let cases =
+        "{ '/public/*': 9, '/public/{longer-name}': 8, '/public/*.gz': 7, '/export/*': 0, /x: 5 }";
+    let paths =
+        ["/public/a/b", "/public/a.gz", "/public/%2e%2e/admin", "/export/%2e%2e/public/a", "/X/"];
+    assert_eq!(paths.map(|path| limit_by("path", cases, (":path", path))), [9, 7, 1, 0, 5]);
+}
+
+#[test]
+fn a_list_never_shares_a_key_with_a_text_that_spells_it() {
+    let rules = "policies: [{ id: p, rules: [{ segment: [a], limit: 0 }] }]";
+    for secret in [false, true] {
+        let config = config(&format!(
+            "attributes: {{ a: {{ header: a, split: ' ', secret: {secret} }} }}\n{rules}"
+        ));
+        let key = |value: &str| {
+            checks(&config, &request(&[("a", value.as_bytes())]), &mut Trace::default())
+                .remove(0)
+                .key
+        };
+        assert_eq!(key("a b"), key("b a b"));
+        assert_ne!(key("a b"), key("a+b"));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
@@ -31,7 +92,7 @@ policies: [{ id: p, rules: [{ segment: [a, b], limit: 1, period: 1, on_missing: 
 
     #[test]
     fn the_index_finds_the_policies_that_a_trace_of_all_of_them_does(
-        matchers in vec(vec(("(/[ab*é]{1,2}){1,2}|[*]", "[ab*]{1,2}", any::<bool>()), 1..3), 1..8),
+        matchers in vec(vec(("(/([ab*é]{1,2}|[{]x[}])){1,2}|[*]", "[ab*]{1,2}", any::<bool>()), 1..3), 1..8),
         path in "((/|%2f)([abé]{1,2}|[.][.])){1,3}",
         host in "[ab]{0,2}",
     ) {

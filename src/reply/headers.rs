@@ -1,5 +1,7 @@
 //! `X-RateLimit-*`, and the IETF drafts' `RateLimit` and `RateLimit-Policy`.
 
+use std::borrow::Cow;
+
 use crate::algorithm::{Algorithm, Calendar, Quota, Reading};
 use crate::config::{Config, HeaderSet, Reset};
 use crate::policy::Check;
@@ -9,57 +11,87 @@ use crate::verdict::{Decision, Verdict};
 /// Keeps the IETF headers far below any proxy's limit on header size.
 const MAX_ITEMS: usize = 16;
 
-pub fn rate_limit_headers(
-    config: &Config,
-    verdict: &Verdict,
-    mut set: impl FnMut(&'static str, &str),
-) {
-    let response = |check: &Check| config.policy_of(check.rule).map(|policy| &policy.response);
-    let shows = |check: &Check, set| response(check).is_some_and(|it| it.headers.contains(&set));
-    let is_refusal = verdict.decision == Decision::Refuse;
-    let Some((check, reading)) =
-        verdict.tightest(|it| is_refusal || shows(it, HeaderSet::XRateLimit))
-    else {
-        return ietf_headers(config, verdict, set);
+const NAMES: [&str; 3] = ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"];
+
+pub type SetHeader<'a> = &'a mut dyn FnMut(Cow<'static, str>, &str);
+
+pub fn rate_limit_headers(config: &Config, verdict: &Verdict, set: SetHeader) {
+    let is_silent = |(check, _): (&Check, _)| {
+        config.policy_of(check.rule).is_none_or(|policy| policy.response.headers.is_empty())
     };
     // When the rule that refused is silent, the room in the others would mislead.
-    let Some(response) = response(check).filter(|it| !it.headers.is_empty()) else { return };
-    if response.headers.contains(&HeaderSet::XRateLimit) {
-        let reset = match response.reset {
-            Reset::Seconds => reading.reset,
-            Reset::Epoch => (verdict.at + reading.reset).since(Timestamp::EPOCH),
-        };
-        let mut digits = itoa::Buffer::new();
-        set("x-ratelimit-limit", digits.format(check.quota.limit));
-        set("x-ratelimit-remaining", digits.format(check.quota.remaining(reading.used)));
-        set("x-ratelimit-reset", digits.format(reset.whole_seconds()));
+    if verdict.decision == Decision::Refuse && verdict.tightest().is_some_and(is_silent) {
+        return;
+    }
+    x_headers(config, verdict, None, set);
+    let mut done = Vec::new();
+    for suffix in verdict.checks.iter().filter_map(|check| suffix_of(config, check)) {
+        if !done.contains(&suffix) {
+            x_headers(config, verdict, Some(suffix), set);
+            done.push(suffix);
+        }
     }
     ietf_headers(config, verdict, set);
 }
 
-fn ietf_headers(config: &Config, verdict: &Verdict, mut set: impl FnMut(&'static str, &str)) {
+fn suffix_of<'a>(config: &'a Config, check: &Check) -> Option<&'a str> {
+    config.rule(check.rule)?.header_suffix.as_deref()
+}
+
+/// Of the tightest among the rules that have this suffix, or none.
+fn x_headers(
+    config: &Config,
+    verdict: &Verdict,
+    suffix: Option<&str>,
+    set: SetHeader,
+) -> Option<()> {
+    let response = |check: &Check| {
+        let response = &config.policy_of(check.rule)?.response;
+        response.headers.contains(&HeaderSet::XRateLimit).then_some(response)
+    };
+    let (check, reading) = verdict.tightest_of(&|check, reading| {
+        suffix_of(config, check) == suffix && (reading.refuses() || response(check).is_some())
+    })?;
+    let reset = match response(check)?.reset {
+        Reset::Seconds => reading.reset,
+        Reset::Epoch => (verdict.at + reading.reset).since(Timestamp::EPOCH),
+    };
+    let values = [check.quota.limit, reading.remaining(&check.quota), reset.whole_seconds()];
+    for (name, value) in NAMES.into_iter().zip(values) {
+        let name = suffix.map_or(name.into(), |suffix| [name, "-", suffix].concat().into());
+        set(name, itoa::Buffer::new().format(value));
+    }
+    Some(())
+}
+
+fn ietf_headers(config: &Config, verdict: &Verdict, set: SetHeader) {
     let with_names =
         |(check, reading): (_, _)| Some((check, reading, parameter_names(config, check)?));
     let mut items: Vec<(&Check, &Reading, _)> = verdict.readings().filter_map(with_names).collect();
     if items.is_empty() {
         return;
     }
-    items.sort_by_key(|(check, reading, _)| {
-        (!reading.refuses(), check.quota.remaining(reading.used))
-    });
-    items.truncate(MAX_ITEMS);
-    items.sort_by_key(|(check, ..)| check.rule);
+    // One kind of key for both orders, since each kind adds a whole sort to the module.
+    let mut sort_by = |key: &dyn Fn(&Check, &Reading) -> (bool, u64)| {
+        items.sort_unstable_by_key(|(check, reading, _)| (key(check, reading), check.rule));
+        items.truncate(MAX_ITEMS);
+    };
+    sort_by(&|check, reading| (!reading.refuses(), reading.remaining(&check.quota)));
+    sort_by(&|_, _| Default::default());
 
     let (mut policies, mut states) = (Vec::new(), Vec::new());
     for (Check { rule, quota, .. }, reading, (room, time)) in items {
         let name = config.rule_name(*rule);
-        let window = window(quota).map(|seconds| format!(";w={seconds}")).unwrap_or_default();
+        let window = match window(quota) {
+            _ if quota.is_in_flight() => r#";qu="concurrent-requests""#.to_owned(),
+            seconds => seconds.map(|seconds| format!(";w={seconds}")).unwrap_or_default(),
+        };
         policies.push(format!("\"{name}\";q={}{window}", quota.limit));
-        let (remaining, reset) = (quota.remaining(reading.used), reading.reset.whole_seconds());
+        let (remaining, reset) = (reading.remaining(quota), reading.reset.whole_seconds());
         states.push(format!("\"{name}\";{room}={remaining};{time}={reset}"));
     }
-    set("ratelimit-policy", &policies.join(", "));
-    set("ratelimit", &states.join(", "));
+    set("ratelimit-policy".into(), &policies.join(", "));
+    set("ratelimit".into(), &states.join(", "));
 }
 
 fn parameter_names(config: &Config, check: &Check) -> Option<(char, char)> {

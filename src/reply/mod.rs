@@ -1,7 +1,11 @@
 //! From a verdict to what the client is told.
 
+mod grpc;
 mod headers;
 mod local;
+mod quotas;
 
+#[cfg(not(target_arch = "wasm32"))]
+pub use grpc::GrpcStatus;
 pub use headers::rate_limit_headers;
 pub use local::LocalReply;

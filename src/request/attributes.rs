@@ -3,15 +3,15 @@
 //! Whatever takes time in a value's length is kept too, so a long value costs no more under a
 //! thousand rules than under one.
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::net::IpAddr;
 
 use super::client_ip::{BadAddress, client_ip};
+use super::value::{MAX_ITEMS, finished, stripped};
 use super::view::Request;
-use super::{pairs, property};
-use crate::canonical;
-use crate::config::{Attribute, AttributeId, Config, Cost, Origin, Source, Subject};
+use super::{basic_auth, pairs, property};
+use crate::canonical::{self, PathForm};
+use crate::config::{Attribute, AttributeId, Config, Cost, Origin, PathTemplate, Source, Subject};
 use crate::invariant::Required;
 
 const HAS_CELL: &str = "every attribute has a place for its value";
@@ -27,40 +27,66 @@ pub struct Attributes<'a> {
     unavailable: Vec<AttributeId>,
     ip: OnceCell<(Option<IpAddr>, Option<BadAddress>)>,
     target: OnceCell<Vec<u8>>,
-    other_paths: OnceCell<Vec<Subject>>,
-    costs: RefCell<BTreeMap<AttributeId, ClientCost>>,
+    other_paths: OnceCell<Vec<(PathForm, Subject)>>,
+    costs: RefCell<Vec<(AttributeId, ClientCost)>>,
+    overlong: Cell<Option<&'a str>>,
 }
 
 impl<'a> Attributes<'a> {
     pub fn new(config: &'a Config, request: &'a dyn Request) -> Self {
-        let values = config.attributes.iter().map(|_| OnceCell::new()).collect();
-        let (given, unavailable, ip, target, other_paths, costs) = Default::default();
-        let mut attributes =
-            Self { config, request, values, given, unavailable, ip, target, other_paths, costs };
-        request.given_values().iter().for_each(|(id, value)| attributes.give(*id, value));
+        let mut attributes = Self {
+            config,
+            request,
+            values: config.attributes.iter().map(|_| OnceCell::new()).collect(),
+            given: Vec::new(),
+            unavailable: Vec::new(),
+            ip: OnceCell::new(),
+            target: OnceCell::new(),
+            other_paths: OnceCell::new(),
+            costs: RefCell::default(),
+            overlong: Cell::default(),
+        };
+        for (id, items) in request.given_values() {
+            attributes.give_items(*id, items.clone());
+        }
         attributes
     }
 
     /// Sets a value that came from Redis or from an operator. Empty means absent.
     pub fn give(&mut self, id: AttributeId, value: &[u8]) {
-        let value = match id {
-            _ if value.is_empty() => None,
-            AttributeId::IP => {
+        self.give_items(id, vec![value.to_vec()]);
+    }
+
+    fn give_items(&mut self, id: AttributeId, mut items: Vec<Vec<u8>>) {
+        let Some(attribute) = self.config.attributes.get(id) else { return };
+        items.retain(|item| !item.is_empty());
+        let subject = match (&attribute.origin, items.first()) {
+            (Origin::Ip, Some(value)) => {
                 self.ip = (canonical::address(value), None).into();
-                self.ip().map(|ip| ip.to_string().into_bytes())
+                self.read(attribute)
             }
-            AttributeId::METHOD => Some(value.to_ascii_uppercase()),
-            AttributeId::HOST => Some(canonical::host(value)),
-            AttributeId::PATH => {
-                self.target = value.to_vec().into();
-                Some(canonical::path(value))
+            (Origin::Method, Some(value)) => Some(Subject::new(value.to_ascii_uppercase())),
+            (Origin::Host, Some(value)) => Some(Subject::new(canonical::host(value))),
+            (Origin::Path, Some(value)) => {
+                self.target = value.clone().into();
+                self.read(attribute)
             }
-            _ => self.config.attributes.get(id).and_then(|it| stripped(it, value.to_vec())),
+            _ => self.finish(attribute, all_stripped(attribute, items)),
         };
         if let Some(cell) = self.values.get_mut(id.index()).required(HAS_CELL) {
-            *cell = value.map(Subject::new).into();
+            *cell = subject.into();
             self.given.push(id);
         }
+    }
+
+    /// Makes absent what tells one endpoint from another, which leaves what tells who is asking.
+    pub fn forget_endpoint(&mut self) {
+        let table = &self.config.attributes;
+        table
+            .iter()
+            .filter(|(id, _)| table.is_of_endpoint(*id))
+            .for_each(|(id, _)| self.give(id, b""));
+        self.other_paths = Vec::new().into();
     }
 
     pub fn is_given(&self, id: AttributeId) -> bool {
@@ -72,8 +98,10 @@ impl<'a> Attributes<'a> {
         self.unavailable.push(id);
     }
 
+    /// So is a value whose field is named by an unavailable one.
     pub fn is_unavailable(&self, id: AttributeId) -> bool {
-        self.unavailable.contains(&id)
+        !self.unavailable.is_empty()
+            && self.config.attributes.chain(id).any(|id| self.unavailable.contains(&id))
     }
 
     pub fn ip(&self) -> Option<IpAddr> {
@@ -85,24 +113,29 @@ impl<'a> Attributes<'a> {
         self.ip.get()?.1.as_ref()
     }
 
+    /// Names an attribute that was read, and whose list was too long.
+    pub fn overlong_list(&self) -> Option<String> {
+        let name = self.overlong.get()?;
+        Some(format!("`{name}` has more than {MAX_ITEMS} items, so it counts as absent"))
+    }
+
     /// The path and query, as sent.
     fn target(&self) -> &[u8] {
         self.target.get_or_init(|| self.request.header(":path").unwrap_or_default())
     }
 
     /// The forms of the path that differ from the clean one, for servers that clean less.
-    pub fn other_paths(&self) -> &[Subject] {
+    pub fn other_paths(&self) -> &[(PathForm, Subject)] {
         self.other_paths.get_or_init(|| {
             let clean = self.value(AttributeId::PATH);
             let forms = clean.map(|clean| canonical::other_paths(self.target(), clean));
-            forms.into_iter().flatten().map(Subject::new).collect()
+            forms.into_iter().flatten().map(|(form, path)| (form, Subject::new(path))).collect()
         })
     }
 
     pub fn subject(&self, id: AttributeId) -> Option<&Subject> {
-        let read = || self.read(self.config.attributes.get(id)?).filter(|value| !value.is_empty());
         let cell = self.values.get(id.index()).required(HAS_CELL)?;
-        cell.get_or_init(|| read().map(Subject::new)).as_ref()
+        cell.get_or_init(|| self.read(self.config.attributes.get(id)?)).as_ref()
     }
 
     /// The value itself, even of a secret. Never empty.
@@ -119,72 +152,125 @@ impl<'a> Attributes<'a> {
 
     /// The largest of the numbers that the client has sent.
     pub fn cost(&self, id: AttributeId) -> ClientCost {
-        *self.costs.borrow_mut().entry(id).or_insert_with(|| {
-            // Proxies join repeated header lines with commas.
-            let values = self.repeated_values(id);
-            let mut costs = values.iter().flat_map(|value| value.split(|byte| *byte == b','));
-            costs.try_fold(None, |largest: Option<Cost>, text| {
-                Ok(largest.max(Some(Cost::from_client(text.trim_ascii()).ok_or(id)?)))
-            })
-        })
+        if let Some((_, known)) = self.costs.borrow().iter().find(|(it, _)| *it == id) {
+            return *known;
+        }
+        // Proxies join repeated header lines with commas.
+        let values = self.repeated_values(id);
+        let mut costs = values.iter().flat_map(|value| value.split(|byte| *byte == b','));
+        let cost = costs.try_fold(None, |largest: Option<Cost>, text| {
+            Ok(largest.max(Some(Cost::from_client(text.trim_ascii()).ok_or(id)?)))
+        });
+        self.costs.borrow_mut().push((id, cost));
+        cost
     }
 
     /// Every value of the first source that has one, where a client may have repeated it.
     fn repeated_values(&self, id: AttributeId) -> Vec<Vec<u8>> {
+        let texts = |subject: Option<&Subject>| {
+            subject.into_iter().flat_map(Subject::items).map(|it| it.text().to_vec()).collect()
+        };
         match self.config.attributes.get(id) {
             Some(attribute @ Attribute { origin: Origin::Request(sources), .. })
                 if !self.is_given(id) =>
             {
                 let mut values = sources.iter().map(|source| self.all_from(attribute, source));
-                values.find(|values| !values.is_empty()).unwrap_or_default()
+                let values = values.find(|values| !values.is_empty()).unwrap_or_default();
+                match attribute.split {
+                    // A list that is too long stays whole, and so is no number.
+                    Some(_) => {
+                        finished(attribute, values.clone()).map_or(values, |it| texts(it.as_ref()))
+                    }
+                    None => values,
+                }
             }
-            _ => self.value(id).map(<[u8]>::to_vec).into_iter().collect(),
+            _ => texts(self.subject(id)),
         }
     }
 
-    fn read(&self, attribute: &Attribute) -> Option<Vec<u8>> {
-        match &attribute.origin {
+    fn read(&self, attribute: &'a Attribute) -> Option<Subject> {
+        let text = match &attribute.origin {
             Origin::Ip => self.ip().map(|ip| ip.to_string().into_bytes()),
             Origin::Method => self.request.header(":method").map(|it| it.to_ascii_uppercase()),
             Origin::Host => self.request.header(":authority").map(|it| canonical::host(&it)),
             Origin::Path => (!self.target().is_empty()).then(|| canonical::path(self.target())),
             Origin::Route => self.request.route(),
             Origin::Request(sources) => {
-                sources.iter().find_map(|source| self.first_from(attribute, source))
+                return sources.iter().find_map(|source| self.read_from(attribute, source));
             }
             Origin::Redis(_) => None,
-        }
+        };
+        text.filter(|text| !text.is_empty()).map(Subject::new)
     }
 
-    fn first_from(&self, attribute: &Attribute, source: &Source) -> Option<Vec<u8>> {
+    /// Of values that a client has repeated, the first. A list that is to be split takes them all,
+    /// as it would if a proxy had joined them.
+    fn read_from(&self, attribute: &'a Attribute, source: &Source) -> Option<Subject> {
         if let Source::Header(name) = source
-            && let Some(value) = stripped(attribute, self.request.header(name)?)
+            && attribute.split.is_none()
+            && let Some(value) = Some(self.request.header(name)?)
+                .filter(|line| !is_left_to_basic_auth(attribute, line))
+                .and_then(|line| stripped(attribute, line))
         {
-            return Some(value);
+            return match attribute.lowercase {
+                true => self.finish(attribute, vec![value]),
+                false => Some(Subject::new(value)),
+            };
         }
-        self.all_from(attribute, source).into_iter().next()
+        let mut values = self.all_from(attribute, source);
+        if source.is_set_by_client() && attribute.split.is_none() {
+            values.truncate(1);
+        }
+        self.finish(attribute, values)
+    }
+
+    fn finish(&self, attribute: &'a Attribute, texts: Vec<Vec<u8>>) -> Option<Subject> {
+        finished(attribute, texts).inspect_err(|_| self.overlong.set(Some(&attribute.name))).ok()?
     }
 
     fn all_from(&self, attribute: &Attribute, source: &Source) -> Vec<Vec<u8>> {
         let values = match source {
-            Source::Claim(path) | Source::Property(path) => {
-                self.request.property(path).map(property::as_text).into_iter().collect()
+            Source::Claim { path, .. } | Source::Property(path) => {
+                self.request.property(path).map(property::as_texts).unwrap_or_default()
             }
-            Source::Header(name) => self.request.header_lines(name),
+            Source::Path(templates) => Vec::from_iter(self.path_value(templates, &attribute.name)),
+            Source::BasicAuth(part) => {
+                let line = self.request.header("authorization");
+                Vec::from_iter(line.and_then(|line| basic_auth::credential(&line, *part)))
+            }
+            Source::Header(name) => {
+                let mut lines = self.request.header_lines(name);
+                lines.retain(|line| !is_left_to_basic_auth(attribute, line));
+                lines
+            }
             Source::Cookie(name) => {
                 pairs::cookie_values(&self.request.header_lines("cookie"), name)
             }
             Source::Query(name) => pairs::query_values(self.target(), name),
         };
-        values.into_iter().filter_map(|value| stripped(attribute, value)).collect()
+        all_stripped(attribute, values)
+    }
+
+    /// The clean path comes first, so no spelling of it gives another value. The other forms count
+    /// because a `match` holds on them too.
+    fn path_value(&self, templates: &[PathTemplate], name: &str) -> Option<Vec<u8>> {
+        let in_form = |form, path| {
+            let fit = |template: &'_ PathTemplate| match template.fit(path, name)? {
+                Some(index) => canonical::path_segment(self.target(), form, index),
+                None => Some(template.written.clone().into()),
+            };
+            templates.iter().find_map(fit)
+        };
+        in_form(PathForm::Clean, self.subject(AttributeId::PATH)?)
+            .or_else(|| self.other_paths().iter().find_map(|(form, path)| in_form(*form, path)))
     }
 }
 
-/// Without the attribute's prefix, or nothing if that leaves nothing.
-fn stripped(attribute: &Attribute, value: Vec<u8>) -> Option<Vec<u8>> {
-    let rest = attribute.strip_prefix.as_ref().and_then(|prefix| {
-        let (start, rest) = value.split_at_checked(prefix.len())?;
-        start.eq_ignore_ascii_case(prefix.as_bytes()).then(|| rest.trim_ascii_start().to_vec())
-    });
-    Some(rest.unwrap_or(value)).filter(|value| !value.is_empty())
+fn all_stripped(attribute: &Attribute, values: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    values.into_iter().filter_map(|value| stripped(attribute, value)).collect()
+}
+
+fn is_left_to_basic_auth(attribute: &Attribute, line: &[u8]) -> bool {
+    attribute.sources().iter().any(|source| matches!(source, Source::BasicAuth(_)))
+        && basic_auth::token(line).is_some()
 }

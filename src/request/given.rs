@@ -11,12 +11,20 @@ pub struct GivenRequest {
     /// Whether the headers are as Envoy left them, and not as the client sent them.
     pub is_from_envoy: bool,
     /// Values that take the place of an attribute's sources.
-    pub values: Vec<(AttributeId, Vec<u8>)>,
+    pub values: Vec<(AttributeId, Vec<Vec<u8>>)>,
 }
 
 impl GivenRequest {
     pub fn add_header(&mut self, name: &str, value: impl Into<Vec<u8>>) {
         self.headers.push((name.to_ascii_lowercase(), value.into()));
+    }
+
+    /// Several values of one attribute are a list.
+    pub fn add_value(&mut self, attribute: AttributeId, value: Vec<u8>) {
+        match self.values.iter_mut().find(|(it, _)| *it == attribute) {
+            Some((_, items)) => items.push(value),
+            None => self.values.push((attribute, vec![value])),
+        }
     }
 
     fn lines(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
@@ -49,7 +57,7 @@ impl Request for GivenRequest {
         self.is_from_envoy
     }
 
-    fn given_values(&self) -> &[(AttributeId, Vec<u8>)] {
+    fn given_values(&self) -> &[(AttributeId, Vec<Vec<u8>>)] {
         &self.values
     }
 }

@@ -1,12 +1,38 @@
 //! Envoy's properties as text.
 //!
 //! They carry no type: a number is 8 raw bytes, and a boolean is one. Text is told apart by being
-//! printable, which the bytes of a realistic number are not.
+//! printable, which the bytes of a realistic number are not. A list is framed as a map of headers is,
+//! with its items as the names.
 
 /// Whole numbers up to here are exact in a double, and as integers they look like no real double.
 const EXACT: u64 = 1 << 53;
 
-pub fn as_text(raw: Vec<u8>) -> Vec<u8> {
+/// The names and values of a map: a count, the size of each name and value, and then each of those
+/// with a NUL after it. Nothing if the bytes are anything else.
+pub fn map_fields(map: &[u8]) -> Option<Vec<[&[u8]; 2]>> {
+    let size = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes) as usize;
+    let (count, rest) = map.split_first_chunk()?;
+    let (sizes, mut texts) = rest.split_at_checked(size(count).checked_mul(8)?)?;
+    let mut next = |bytes| {
+        let (text, rest) = texts.split_at_checked(size(bytes))?;
+        texts = rest.strip_prefix(b"\0")?;
+        Some(text)
+    };
+    let sizes = sizes.as_chunks().0.as_chunks().0;
+    let fields: Option<_> =
+        sizes.iter().map(|[name, value]| Some([next(name)?, next(value)?])).collect();
+    fields.filter(|_| texts.is_empty())
+}
+
+/// The items of a list, or else the one value.
+pub fn as_texts(raw: Vec<u8>) -> Vec<Vec<u8>> {
+    match map_fields(&raw).filter(|fields| fields.iter().all(|[_, value]| value.is_empty())) {
+        Some(items) => items.iter().map(|[item, _]| as_text(item.to_vec())).collect(),
+        None => vec![as_text(raw)],
+    }
+}
+
+fn as_text(raw: Vec<u8>) -> Vec<u8> {
     let is_text = str::from_utf8(&raw).is_ok_and(|text| !text.chars().any(char::is_control));
     let text = match (raw.as_slice(), <[u8; 8]>::try_from(raw.as_slice())) {
         ([flag @ (0 | 1)], _) => (*flag == 1).to_string(),

@@ -21,8 +21,9 @@ pub trait Request {
     /// Whether Envoy's connection manager has already edited the headers.
     fn is_inside_envoy(&self) -> bool;
 
-    /// Values that take the place of their attributes' sources, as `--attr` gives them.
-    fn given_values(&self) -> &[(AttributeId, Vec<u8>)] {
+    /// Values that take the place of their attributes' sources, as `--attr` gives them. Each has one
+    /// item, or those of a list.
+    fn given_values(&self) -> &[(AttributeId, Vec<Vec<u8>>)] {
         &[]
     }
 }

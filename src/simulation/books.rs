@@ -9,7 +9,7 @@ use super::scenario::{Mode, Rule};
 pub struct Books {
     /// By Envoy process. Charges that have not been refunded.
     standing: BTreeMap<(usize, Entry), u64>,
-    /// Each charge's time, node, key and cost.
+    /// Each charge's time, node, key and cost. A ban's start counts as a charge of nothing.
     history: Vec<(u64, usize, String, u64)>,
     /// By node, since when its replica has had no charge.
     in_step_at: [usize; 3],
@@ -29,6 +29,7 @@ impl Books {
         entries: Entries,
         now: u64,
     ) -> Checked {
+        self.history.extend(entries.bans.into_iter().map(|key| (now, node, key, 0)));
         for charge in entries.charges {
             self.history.push((now, node, charge.key.clone(), charge.cost));
             *self.standing.entry((process, charge)).or_default() += 1;
@@ -68,7 +69,12 @@ impl Books {
         }
         for exchange in exchanges.iter().filter(|it| it.passed.is_some() && mode != Mode::Memory) {
             let Exchange { request, process, status, .. } = exchange;
-            let is_kept = |rule: &&Rule| !(rule.refunds && *status == Some(500));
+            let is_kept = |rule: &&Rule| match status {
+                _ if rule.is_in_flight() => false,
+                Some(500) => !rule.refunds,
+                Some(204) => !rule.resets,
+                _ => true,
+            };
             for rule in rules.iter().filter(|it| it.applies_to(request.user)).filter(is_kept) {
                 let account = accounts.entry((*process, rule.key(request.user), request.cost));
                 let [_, must, may] = account.or_default();

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::books::Books;
 use super::observed::{Checked, Exchange, Wait, require};
-use super::scenario::{LONG, Mode, Rule, Scenario, TIERS_KEY, is_pro};
+use super::scenario::{ACCOUNTS_KEY, LONG, Mode, Rule, Scenario, TIERS_KEY, is_pro};
 use super::server::node_of;
 use crate::engine::Caps;
+use crate::verdict::Verdict;
 
 pub struct Checker<'a> {
     scenario: &'a Scenario,
@@ -18,6 +19,10 @@ pub struct Checker<'a> {
     /// The processes that have counted an `overload`.
     pub overloaded: BTreeSet<usize>,
     pub has_redis_clock_gone_back: bool,
+    /// Whether a worker has stalled or a clock has jumped, so that a slot can lapse unrenewed.
+    pub may_slots_lapse: bool,
+    /// Each ban's counter, and the exchange that started it with the time of its answer.
+    bans: Vec<(String, usize, u64)>,
 }
 
 /// The most that a counter can hold for this user.
@@ -48,6 +53,8 @@ impl<'a> Checker<'a> {
             damaged,
             overloaded,
             has_redis_clock_gone_back,
+            may_slots_lapse: false,
+            bans: Vec::new(),
         }
     }
 
@@ -74,13 +81,43 @@ impl<'a> Checker<'a> {
         let Scenario { mode, rules, .. } = self.scenario;
         let needs_tier = rules.iter().any(|it| !it.is_shadow && (it.is_tiered || it.is_for_pros));
         let keys = self.rules_for(exchange).map(|rule| rule.key(exchange.request.user));
-        keys.chain(needs_tier.then(|| TIERS_KEY.to_owned())).all(|key| {
+        let hashes = [(TIERS_KEY, true), (ACCOUNTS_KEY, self.scenario.is_chained)];
+        let hashes = hashes.into_iter().filter(|(_, is_read)| needs_tier && *is_read);
+        keys.chain(hashes.map(|(key, _)| key.to_owned())).all(|key| {
             // A ring's nodes share calls.
             let is_troubled = match mode {
                 Mode::Ring => !self.troubled.is_empty(),
                 _ => self.troubled.contains(&node_of(&key, self.scenario.nodes())),
             };
             !is_troubled && !self.damaged.contains(&key)
+        })
+    }
+
+    /// For a verdict that is counted in the metrics, which name the rules whose bans it starts.
+    pub fn on_counted(&mut self, index: usize, verdict: &Verdict, now: u64) -> Checked {
+        for rule in verdict.new_bans() {
+            let has_ban = |key: &str| {
+                let user = self.exchanges[index].request.user;
+                self.scenario.rules.iter().any(|it| it.key(user) == key && it.ban.is_some())
+            };
+            let mut refusing = verdict.each().filter(|(_, result)| result.refuses());
+            let is_deserved = refusing.all(|(check, _)| has_ban(check.key.as_str()));
+            require(is_deserved, "another rule's refusal starts no ban", || {
+                format!("{verdict:?}")
+            })?;
+            self.bans
+                .extend(verdict.read_check(rule).map(|it| (it.key.as_str().into(), index, now)));
+        }
+        Ok(())
+    }
+
+    /// For a request on the quota path that has just got this status.
+    pub fn on_inquiry(&self, index: usize, status: u16) -> Checked {
+        let exchange = &self.exchanges[index];
+        let may_fail =
+            !self.has_healthy_redis(exchange) || self.overloaded.contains(&exchange.process);
+        require(status == 200 || (status == 503 && may_fail), "a quota can be read", || {
+            format!("{status} for {exchange:?}")
         })
     }
 
@@ -100,6 +137,7 @@ impl<'a> Checker<'a> {
         if exchange.passed.is_none() {
             return self.retry_after_is_true(exchange, is_healthy);
         }
+        require(!exchange.request.is_inquiry, "a quota can be read", describe)?;
         self.rules_for(exchange).try_for_each(|rule| {
             require(exchange.outcome.is_some(), "no request passes unseen", describe)?;
             let is_decided = exchange.was("allowed") || rule.on_error != "deny";
@@ -110,20 +148,59 @@ impl<'a> Checker<'a> {
                 "deny admits nothing uncounted",
                 describe,
             )?;
+            self.ban_holds(rule, exchange, is_healthy)?;
+            if rule.is_in_flight() {
+                return self.never_more_open(rule, exchange, is_healthy);
+            }
             self.never_over(rule, exchange)?;
             self.fallback_goes_on(rule, exchange)
         })
+    }
+
+    /// A ban started after its request arrived, and before that was answered.
+    fn ban_holds(&self, rule: &Rule, exchange: &Exchange, is_healthy: bool) -> Checked {
+        let (Some(length), Some((_, passed))) = (rule.ban, exchange.passed) else { return Ok(()) };
+        let key = rule.key(exchange.request.user);
+        let covers = |(banned, starter, answered): &&(String, usize, u64)| {
+            let starter = &self.exchanges[*starter];
+            *banned == key
+                && *answered < exchange.arrived
+                && passed < starter.arrived_by_store + length
+                && (self.scenario.mode != Mode::Memory || starter.process == exchange.process)
+        };
+        let ban = self.bans.iter().find(covers).filter(|_| is_healthy);
+        require(ban.is_none(), "a ban holds everywhere", || format!("{ban:?} and {exchange:?}"))
+    }
+
+    fn never_more_open(&self, rule: &Rule, exchange: &Exchange, is_healthy: bool) -> Checked {
+        let neighbours = self.neighbours(rule, exchange);
+        let open = neighbours.iter().filter(|it| {
+            !it.has_ended && it.was("allowed") && !self.books.dead.contains(&it.process)
+        });
+        let open: u64 = open.map(|it| it.request.cost).sum();
+        let is_excused = !is_healthy || self.may_slots_lapse;
+        require(
+            open <= capacity(rule, exchange.request.user) || is_excused,
+            "never more open",
+            || format!("{open} are open in {rule:?}"),
+        )
+    }
+
+    /// How often a counter can have started afresh.
+    fn lives(&self, rule: &Rule, exchange: &Exchange) -> u64 {
+        let neighbours = self.neighbours(rule, exchange);
+        1 + neighbours.iter().filter(|it| rule.resets && it.status == Some(204)).count() as u64
     }
 
     /// Each request was decided between its arrival and its passing, so all that have arrived since
     /// one of them did were decided within the span from then until now.
     fn never_over(&self, rule: &Rule, exchange: &Exchange) -> Checked {
         let (user, (_, now)) = (exchange.request.user, exchange.passed.unwrap());
-        let mut total = 0;
+        let (mut total, lives) = (0, self.lives(rule, exchange));
         for earlier in self.neighbours(rule, exchange).iter().rev().filter(|it| it.was("allowed")) {
             total += earlier.request.cost;
             let span = now - earlier.arrived_by_store;
-            let allowed = allowance(rule, user, span) + self.books.leeway(&rule.key(user));
+            let allowed = lives * allowance(rule, user, span) + self.books.leeway(&rule.key(user));
             require(total <= allowed, "never over", || {
                 format!("{total} in {span} ms of {rule:?}")
             })?;
@@ -145,7 +222,8 @@ impl<'a> Checker<'a> {
         let is_one_group = self.scenario.mode == Mode::Standalone;
         let locally = cost_of(&|it| is_one_group && it.was("local_allowed"));
         // A bucket refills a little even in a short timeline.
-        let allowed = allowance(rule, user, LONG / 50) + self.books.leeway(&rule.key(user));
+        let allowed = self.lives(rule, exchange) * allowance(rule, user, LONG / 50)
+            + self.books.leeway(&rule.key(user));
         require(
             (seen + exchange.request.cost).max(locally) <= allowed,
             "the fallback goes on from what is known",
@@ -159,10 +237,15 @@ impl<'a> Checker<'a> {
         };
         // The refusal may be a remembered one, and up to a second older.
         let since = refusal.arrived.saturating_sub(1000);
-        let is_room_taken = self
-            .rules_for(retry)
-            .any(|rule| self.books.has_charge_since(&rule.key(retry.request.user), since));
+        let is_room_taken = self.rules_for(retry).any(|rule| {
+            rule.is_in_flight() || self.books.has_charge_since(&rule.key(retry.request.user), since)
+        });
+        // A ban that is repeated to a flood knows of no other rule's wait.
+        let others =
+            self.exchanges.iter().filter(|it| (since..=refusal.arrived).contains(&it.arrived));
+        let is_flood = others.count() > 8 && self.rules_for(retry).any(|rule| rule.ban.is_some());
         let is_excused = is_room_taken
+            || is_flood
             || !is_healthy
             || self.has_redis_clock_gone_back
             || self.scenario.mode == Mode::Memory;
@@ -173,8 +256,8 @@ impl<'a> Checker<'a> {
     pub fn on_wait(&self, index: usize, wait: Wait) -> Checked {
         let Scenario { timeout, rules, .. } = self.scenario;
         let is_held = rules.iter().any(|rule| rule.algorithm == "leaky_bucket");
-        // A value, a script that is missing, a slot that moves and a second round each take a call.
-        let calls = if wait.has_heard { 8 } else { 1 };
+        // Each value, a script that is missing, a slot that moves and each further round take a call.
+        let calls = if wait.has_heard { 10 } else { 1 };
         let patience = calls * (timeout + 10) + if is_held { 60_000 } else { 0 };
         require(wait.millis <= patience, "always an answer", || {
             format!("{wait:?} for {:?}", self.exchanges[index])

@@ -1,14 +1,16 @@
 //! Envoy's part: it gives each engine its events, and carries out the effects.
 
+use std::collections::VecDeque;
+
 use super::observed::{Checked, Exchange, require};
-use super::scenario::Request;
+use super::scenario::{QUOTA_PATH, Request};
 use super::server::{key_of, node_of};
 use super::worker::Worker;
 use super::world::{Envoy, Happening, OpenCall, Task, World};
 use crate::engine::{Effect, Engine, Event, Flow};
 use crate::id::StreamId;
 use crate::store::redis::{Call, Cause};
-use crate::telemetry::Incident;
+use crate::telemetry::{Annotation, Incident, summary};
 use crate::testing::{commands, request};
 
 /// The most turns of a busy worker's event loop that a reply takes to reach the filter.
@@ -34,15 +36,19 @@ impl World<'_> {
             outcome,
             passed,
             status,
+            has_ended: false,
         };
         self.checker.exchanges.push(exchange);
         self.open_stream(worker, self.checker.exchanges.len() - 1)
     }
 
     fn open_stream(&mut self, worker: usize, exchange: usize) -> Checked {
-        let Request { user, cost, hangs_up_after, .. } = self.checker.exchanges[exchange].request;
+        let Request { user, cost, hangs_up_after, is_inquiry, .. } =
+            self.checker.exchanges[exchange].request;
         let mut request =
             request(&[("user", &[b'u', b'0' + user]), ("cost", cost.to_string().as_bytes())]);
+        request.add_header(":method", "GET");
+        request.add_header(":path", if is_inquiry { QUOTA_PATH } else { "/" });
         request.peer = Some(format!("192.0.2.{}", user / 2).into());
         let (stream, now) = (StreamId(self.number() as u32), self.time_of(worker));
         if let Some(patience) = hangs_up_after {
@@ -150,7 +156,8 @@ impl World<'_> {
     fn end(&mut self, worker: usize, stream: StreamId) {
         let Worker { engine, streams, paused, .. } = &mut self.workers[worker];
         paused.0.remove(&stream.0);
-        if let (Some(engine), Some(_)) = (engine, streams.remove(&stream.0)) {
+        if let (Some(engine), Some(index)) = (engine, streams.remove(&stream.0)) {
+            self.checker.exchanges[index].has_ended = true;
             engine.handle(Event::End(stream));
             self.wake_if_needed(worker);
         }
@@ -162,6 +169,8 @@ impl World<'_> {
         if effects.iter().any(|it| matches!(it, Effect::CountFailure(Cause::Overload))) {
             self.checker.overloaded.insert(process);
         }
+        // Verdicts are counted after the answers, and those of enforced policies in the same order.
+        let mut annotated = VecDeque::new();
         for effect in effects {
             let host = &mut self.workers[worker];
             if let Effect::Resume(stream) | Effect::Reply(stream, _) = effect {
@@ -169,7 +178,8 @@ impl World<'_> {
                 require(was_paused, "one answer for each request", || format!("{stream:?}"))?;
             }
             match effect {
-                Effect::Annotate(stream, _, outcome) => {
+                Effect::Annotate(stream, Annotation { outcome, .. }) => {
+                    annotated.push_back(host.streams[&stream.0]);
                     let exchange = &mut self.checker.exchanges[host.streams[&stream.0]];
                     exchange.outcome.get_or_insert(outcome.label());
                 }
@@ -187,6 +197,9 @@ impl World<'_> {
                         self.plan(self.now + 1000 * seconds, retry);
                     }
                     self.end(worker, stream);
+                    if request.is_inquiry {
+                        self.checker.on_inquiry(index, reply.status)?;
+                    }
                     passed.map_or_else(|| self.checker.on_answer(index), |_| Ok(()))?;
                 }
                 Effect::Call(call) => self.send(worker, &call),
@@ -198,6 +211,14 @@ impl World<'_> {
                 Effect::Count(Incident::UnsettledCharge, count) => {
                     *self.checker.books.reported.entry(process).or_default() += count;
                 }
+                Effect::CountVerdict(verdict) => {
+                    if summary(&verdict).is_some_and(|(rule, _)| !self.config.is_shadow(rule))
+                        && let Some(index) = annotated.pop_front()
+                    {
+                        self.checker.on_counted(index, &verdict, self.now)?;
+                    }
+                }
+                Effect::CountSlots(_, change) => host.slots += change,
                 Effect::SetDegraded(is_degraded) => host.is_degraded = is_degraded,
                 Effect::Retired => host.engine = None,
                 _ => {}

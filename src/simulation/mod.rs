@@ -13,6 +13,7 @@ mod host;
 mod network;
 mod observed;
 mod scenario;
+mod script_input;
 mod server;
 mod tests;
 mod worker;

@@ -26,7 +26,10 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Entries {
     pub charges: Vec<Entry>,
+    /// A charge whose counter is cleared, or that a renewal replaces, is among these.
     pub refunds: Vec<Entry>,
+    /// The keys of the counters on which a ban has started.
+    pub bans: Vec<String>,
 }
 
 /// One request, as its client and the access log see it.
@@ -46,6 +49,7 @@ pub struct Exchange {
     pub passed: Option<(u64, u64)>,
     /// The upstream's, once the filter has seen it.
     pub status: Option<u16>,
+    pub has_ended: bool,
 }
 
 impl Exchange {

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use crate::engine::Caps;
 
 pub const TIERS_KEY: &str = "tiers";
+pub const ACCOUNTS_KEY: &str = "accounts";
+pub const QUOTA_PATH: &str = "/quota";
 /// A period in which nothing comes back during a timeline.
 pub const LONG: u64 = 3_600_000;
 
@@ -25,8 +27,13 @@ pub struct Rule {
     pub limit: u64,
     /// Whether pros get twice the limit.
     pub is_tiered: bool,
+    /// In flight, `expire_after`.
     pub period: u64,
+    /// Whether a 500 refunds its charge, and whether a 204 clears its counter.
     pub refunds: bool,
+    pub resets: bool,
+    /// The first ban's length. Later ones last twice as long.
+    pub ban: Option<u64>,
     // These are its policy's.
     pub on_error: &'static str,
     pub is_shadow: bool,
@@ -45,6 +52,8 @@ pub struct Request {
     pub is_redirected: bool,
     /// Whether the client comes back after `Retry-After`.
     pub retries: bool,
+    /// Whether it only asks for its quotas.
+    pub is_inquiry: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -109,6 +118,8 @@ pub struct Scenario {
     pub caps: Caps,
     /// Of a hundred writes to shared data, how many lose a race.
     pub conflicts: u8,
+    /// Whether a tier is found by way of the user's account.
+    pub is_chained: bool,
     pub rules: Vec<Rule>,
     pub requests: Vec<(u64, Request)>,
     pub faults: Vec<(u64, Fault)>,
@@ -121,6 +132,10 @@ pub fn is_pro(user: u8) -> bool {
 impl Rule {
     pub fn applies_to(&self, user: u8) -> bool {
         !self.is_for_pros || is_pro(user)
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.algorithm == "in_flight"
     }
 
     /// The hash tag of a user's counter. Two users share each address.
@@ -146,15 +161,25 @@ impl Rule {
     fn json(&self) -> Value {
         let tiers =
             json!({ "by": "tier", "cases": { "pro": 2 * self.limit }, "default": self.limit });
-        json!({
+        let mut rule = json!({
             "id": self.ids().1,
             "segment": if self.segment.is_empty() { json!([]) } else { json!([self.segment]) },
             "algorithm": self.algorithm,
             "limit": if self.is_tiered { tiers } else { json!(self.limit) },
-            "period": format!("{}ms", self.period),
             "cost": { "from": "cost" },
-            "refund_on": if self.refunds { json!(["5xx"]) } else { json!([]) },
-        })
+        });
+        let millis = |length: u64| json!(format!("{length}ms"));
+        rule[if self.is_in_flight() { "expire_after" } else { "period" }] = millis(self.period);
+        let optional = [
+            ("refund_on", self.refunds.then(|| json!("5xx"))),
+            ("reset_on", self.resets.then(|| json!(204))),
+            ("ban", self.ban.map(|first| json!([millis(first), millis(2 * first)]))),
+        ];
+        optional
+            .into_iter()
+            .filter_map(|(name, it)| Some((name, it?)))
+            .for_each(|(name, it)| rule[name] = it);
+        rule
     }
 }
 
@@ -176,6 +201,7 @@ impl Scenario {
             workers: rng.usize(1..=2),
             caps: pick(rng, [small, Caps::default(), Caps::default()]),
             conflicts: pick(rng, [0, 30]),
+            is_chained: rng.u8(..3) == 0,
             rules: (0..rng.usize(1..=3)).flat_map(|id| policy(rng, id, mode, unit)).collect(),
             requests: Vec::new(),
             faults: Vec::new(),
@@ -205,10 +231,11 @@ impl Scenario {
                     cost: if unit == 1 { 1 } else { 1000 + self.requests.len() as u64 },
                     hangs_up_after: (rng.u8(..8) == 0)
                         .then(|| rng.u64(..2) * rng.u64(..2 * self.timeout)),
-                    upstream_takes: pick(rng, [0, 3, 500]),
-                    status: pick(rng, [200, 200, 500]),
+                    upstream_takes: pick(rng, [0, 0, 3, 3, 500, 500, 2500]),
+                    status: pick(rng, [200, 200, 200, 204, 500, 500]),
                     is_redirected: rng.u8(..10) == 0,
                     retries: rng.u8(..4) == 0,
+                    is_inquiry: rng.u8(..16) == 0,
                 };
                 self.requests.push((time, request));
             }
@@ -254,11 +281,14 @@ impl Scenario {
                 "rules": rules.iter().map(Rule::json).collect::<Value>(),
             })
         };
+        let tier_from = if self.is_chained { "account" } else { "user" };
         let mut document = json!({
+            "quota_path": QUOTA_PATH,
             "attributes": {
                 "user": { "header": "user" },
                 "cost": { "header": "cost" },
-                "tier": { "redis_hash": TIERS_KEY, "field_from": "user", "cache": "600ms" },
+                "account": { "redis_hash": ACCOUNTS_KEY, "field_from": "user", "cache": "900ms" },
+                "tier": { "redis_hash": TIERS_KEY, "field_from": tier_from, "cache": "600ms" },
             },
             "policies": self.rules.chunk_by(is_one_policy).map(policy).collect::<Value>(),
         });
@@ -276,8 +306,11 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
     let (is_shadow, is_for_pros) = (id > 0 && rng.bool(), has_tiers && rng.u8(..3) == 0);
     let rule = |number| {
         let sliding = "sliding_window";
-        let algorithm =
-            pick(rng, [sliding, sliding, "fixed_window", "token_bucket", "leaky_bucket"]);
+        let algorithm = pick(
+            rng,
+            [sliding, sliding, "fixed_window", "token_bucket", "leaky_bucket", "in_flight"],
+        );
+        let is_windowed = algorithm != "in_flight";
         let segment = pick(rng, ["user", "user", "ip", ""]);
         Rule {
             name: format!("p{id}.r{number}"),
@@ -285,8 +318,14 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
             algorithm,
             limit: rng.u64(1..=8) * unit * if segment.is_empty() { 3 } else { 1 },
             is_tiered: has_tiers && segment == "user" && rng.bool(),
-            period: pick(rng, [200, 1500, if algorithm == "leaky_bucket" { 500 } else { LONG }]),
-            refunds: rng.u8(..3) == 0,
+            period: match algorithm {
+                "in_flight" => pick(rng, [1000, 30_000]),
+                "leaky_bucket" => pick(rng, [200, 500, 1500]),
+                _ => pick(rng, [200, 1500, LONG]),
+            },
+            refunds: is_windowed && rng.u8(..3) == 0,
+            resets: is_windowed && rng.u8(..8) == 0,
+            ban: (rng.u8(..5) == 0).then(|| pick(rng, [300, 4000])),
             on_error,
             is_shadow,
             is_for_pros,

@@ -4,16 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::observed::{Entries, Entry};
-use super::scenario::is_pro;
+use super::scenario::{ACCOUNTS_KEY, is_pro};
+use super::script_input::{Words, Work, read_work};
 use crate::algorithm::{Algorithm, Counter, Fit, Reading, Receipt};
 use crate::policy::Check;
-use crate::store::Priority;
 use crate::store::memory::{Counters, Update};
-use crate::testing::check;
+use crate::store::{Change, Charge, Intent, Priority};
 use crate::time::Timestamp;
-
-/// A command's arguments.
-pub type Words = Vec<Vec<u8>>;
 
 const SLOTS: usize = 16384;
 
@@ -114,6 +111,9 @@ impl Server {
     ) -> Vec<u8> {
         match &words[0][..] {
             b"PTTL" => b":-2\r\n".into(),
+            b"HGET" if words[1] == ACCOUNTS_KEY.as_bytes() => {
+                [b"$2\r\na", &words[2][1..], b"\r\n"].concat()
+            }
             b"HGET" if is_pro(words[2][1] - b'0') => b"$3\r\npro\r\n".into(),
             b"HGET" => b"$-1\r\n".into(),
             b"EVAL" if words.len() == 4 => self.slots().into(),
@@ -144,7 +144,6 @@ impl Server {
         format!("*{count}\r\n{}", self.nodes.iter().enumerate().map(row).collect::<String>())
     }
 
-    /// As `lua/main.lua` describes it.
     fn run_script(
         &mut self,
         node: usize,
@@ -152,65 +151,62 @@ impl Server {
         now: Timestamp,
         entries: &mut Entries,
     ) -> Vec<u64> {
-        let input = unpack(words.last().unwrap());
-        let (quotas, mut work) = input[2..].split_at(5 * input[1] as usize);
-        let check_at = |numbers: &[u64]| {
-            let key = str::from_utf8(&words[2 + numbers[0] as usize]).unwrap();
-            assert_eq!(node_of(key, self.nodes.len()), node, "a script's keys share a node");
-            let &[kind, limit, period, capacity, _] =
-                &quotas.as_chunks().0[numbers[1] as usize - 1];
-            let algorithm = match kind {
-                1 => Algorithm::SlidingWindow,
-                2 => Algorithm::FixedWindow,
-                3 => Algorithm::TokenBucket { burst: capacity },
-                _ => Algorithm::LeakyBucket { queue: capacity - 1 },
+        let is_here =
+            |key: &Vec<u8>| node_of(str::from_utf8(key).unwrap(), self.nodes.len()) == node;
+        assert!(words[3..words.len() - 1].iter().all(is_here), "a script's keys share a node");
+        let (keys, mut output) = (&mut self.nodes[node].keys, Vec::new());
+        for work in read_work(words) {
+            let (intent, checks) = match work {
+                Work::Request(intent, checks) => (intent, checks),
+                Work::Amendment(check, receipt, change) => {
+                    entries.refunds.push(entry(&check, receipt));
+                    match change {
+                        Change::Refund => {
+                            keys.refund(&Charge { check, receipt, priority: Priority::Normal }, now)
+                        }
+                        Change::Clear if self.damaged.remove(check.key.as_str()) => {}
+                        Change::Clear => _ = keys.0.remove(check.key.as_str()),
+                    }
+                    continue;
+                }
             };
-            check(key, algorithm, limit, period, numbers[2])
-        };
-        let entry = |check: &Check, Receipt { at, mark }| Entry {
-            key: check.key.as_str().to_owned(),
-            cost: check.cost,
-            receipt: (at.0, mark),
-        };
-        if input[0] == 3 {
-            let refund = |it: &[u64]| (check_at(it), Receipt { at: Timestamp(it[3]), mark: it[4] });
-            for (check, receipt) in work.chunks(5).map(refund).collect::<Vec<_>>() {
-                entries.refunds.push(entry(&check, receipt));
-                self.nodes[node].keys.update(&check, Priority::Normal, now, &|counter| {
-                    counter.refund(&check.quota, check.cost, receipt, now);
-                    (Reading::NEVER, None)
-                });
-            }
-            return Vec::new();
-        }
-
-        let mut requests = Vec::new();
-        while let [charge, count, rest @ ..] = work {
-            let checks;
-            (checks, work) = rest.split_at(3 * *count as usize);
-            requests.push((*charge == 1, checks.chunks(3).map(check_at).collect::<Vec<_>>()));
-        }
-        let (mut output, keys) = (Vec::new(), &mut self.nodes[node].keys);
-        for (charge, checks) in requests {
             let is_sound = |check: &&Check| !self.damaged.contains(check.key.as_str());
             let sound: Vec<_> = checks.iter().take_while(is_sound).collect();
-            let results =
-                keys.decide(&sound, charge && sound.len() == checks.len(), Priority::Normal, now);
             if sound.len() < checks.len() {
+                keys.decide(&sound, Intent::Read, Priority::Normal, now);
                 output.extend([2, sound.len() as u64]);
                 continue;
             }
+            if let Intent::Renew(Some(held)) = intent {
+                entries.refunds.push(entry(&checks[0], held));
+            }
+            let results = keys.decide(&sound, intent, Priority::Normal, now);
             output.push(results[0].1.is_some().into());
-            for (check, (Reading { fit, used, reset }, receipt)) in checks.iter().zip(results) {
+            for (check, (reading, receipt)) in checks.iter().zip(results) {
+                entries.charges.extend(receipt.map(|receipt| entry(check, receipt)));
+                let is_new = matches!(reading.fit, Fit::Banned { is_new: true, .. });
+                entries.bans.extend(is_new.then(|| check.key.as_str().to_owned()));
+                // The script reports a counter and its ban apart.
+                let mut read = |check: &Check| {
+                    let alone = Check { ban: None, ..check.clone() };
+                    keys.decide(&[&alone], Intent::Read, Priority::Normal, now)[0].0
+                };
+                let Reading { fit, used, reset } =
+                    if reading.is_banned() { read(check) } else { reading };
                 output.extend([used, reset.0]);
                 match (fit, receipt) {
-                    (Fit::Now { delay }, Some(receipt)) => {
-                        entries.charges.push(entry(check, receipt));
-                        let count = if check.quota.holds_requests() { 3 } else { 1 };
-                        output.extend(&[receipt.at.0, delay.0, receipt.mark][..count]);
+                    (Fit::Now { delay }, Some(Receipt { at, mark })) => match check.quota.algorithm
+                    {
+                        Algorithm::LeakyBucket { .. } => output.extend([at.0, delay.0, mark]),
+                        Algorithm::InFlight => output.extend([at.0, mark]),
+                        _ => output.push(at.0),
+                    },
+                    _ => {
+                        output.push(fit.wait().map_or((fit == Fit::Never).into(), |wait| wait.0));
+                        let bans =
+                            check.ban.iter().map(|ban| [read(&ban.record).reset.0, is_new.into()]);
+                        output.extend(bans.flatten());
                     }
-                    (Fit::After(wait), _) => output.push(wait.0),
-                    (fit, _) => output.push((fit == Fit::Never).into()),
                 }
             }
         }
@@ -218,8 +214,6 @@ impl Server {
     }
 }
 
-/// A MessagePack array of integers.
-pub fn unpack(mut packed: &[u8]) -> Vec<u64> {
-    let count = rmp::decode::read_array_len(&mut packed).unwrap();
-    (0..count).map(|_| rmp::decode::read_int(&mut packed).unwrap()).collect()
+fn entry(check: &Check, Receipt { at, mark }: Receipt) -> Entry {
+    Entry { key: check.key.as_str().to_owned(), cost: check.cost, receipt: (at.0, mark) }
 }

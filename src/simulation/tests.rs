@@ -6,11 +6,12 @@ use fastrand::Rng;
 
 use super::observed::Checked;
 use super::scenario::Scenario;
-use super::server::{Step, unpack};
+use super::script_input::{AMEND, split, unpack};
+use super::server::Step;
 use super::world::{Sabotage, World};
 use crate::engine::Effect;
 use crate::store::redis::resp::write_command;
-use crate::telemetry::{Incident, Outcome};
+use crate::telemetry::{Annotation, Incident, Outcome};
 use crate::testing::{ClockedRedis, commands, for_each_seed};
 
 fn simulate<T>(seed: u64, play: impl FnOnce(&mut World) -> T) -> T {
@@ -66,12 +67,12 @@ fn edit_scripts(effects: &mut [Effect], edit: fn(&mut Vec<u64>)) {
 
 /// Where a script's work begins, if it is a refund.
 fn refunds_at(numbers: &[u64]) -> Option<usize> {
-    (numbers[0] == 3).then_some(2 + 5 * numbers[1] as usize)
+    (numbers[0] == AMEND).then(|| numbers.len() - split(numbers).1.len())
 }
 
 #[test]
 fn the_checker_catches_each_kind_of_fault() {
-    let faults: [(&str, Sabotage); 8] = [
+    let faults: [(&str, Sabotage); 11] = [
         ("a charge is refunded at most once", |effects| {
             edit_scripts(effects, |it| {
                 refunds_at(it).into_iter().for_each(|at| it.extend_from_within(at..))
@@ -85,22 +86,37 @@ fn the_checker_catches_each_kind_of_fault() {
         }),
         // The first quota's capacity.
         ("never over", |effects| edit_scripts(effects, |it| it[5] += it[5].div_ceil(8))),
+        // The first quota's slots lapse before they are renewed.
+        ("never more open", |effects| {
+            edit_scripts(effects, |it| it[4] = if it[2] == 5 { 8 } else { it[4] })
+        }),
+        // The first quota's first ban.
+        ("a ban holds everywhere", |effects| {
+            edit_scripts(effects, |it| (it[7] > 0).then(|| it[8] = 1).unwrap_or_default())
+        }),
+        ("a quota can be read", |effects| {
+            for effect in effects {
+                let Effect::Reply(_, reply) = effect else { continue };
+                reply.status = reply.status.max(429);
+            }
+        }),
         ("always an answer", |effects| effects.retain(|it| !matches!(it, Effect::Reply(..)))),
         ("on_error is for a Redis that fails", |effects| {
             for effect in effects {
-                if let Effect::Annotate(.., outcome @ Outcome::Refused) = effect {
+                if let Effect::Annotate(_, Annotation { outcome: outcome @ Outcome::Refused, .. }) =
+                    effect
+                {
                     *outcome = Outcome::LocalRefused;
                 }
             }
         }),
         ("the fallback goes on from what is known", |effects| {
-            let is_refused =
-                |it: &Effect| matches!(it, Effect::Annotate(.., Outcome::LocalRefused));
+            let is_refused = |it: &Effect| matches!(it, Effect::Annotate(_, it) if it.outcome == Outcome::LocalRefused);
             if let Some(at) = effects.iter().position(is_refused)
-                && let Effect::Annotate(stream, rule, _) = effects[at]
+                && let Effect::Annotate(stream, annotation) = &mut effects[at]
             {
-                effects[at] = Effect::Annotate(stream, rule, Outcome::LocalAllowed);
-                effects[at + 1] = Effect::Resume(stream);
+                annotation.outcome = Outcome::LocalAllowed;
+                effects[at + 1] = Effect::Resume(*stream);
             }
         }),
         ("Retry-After is true", |effects| {

@@ -63,6 +63,8 @@ pub struct Worker {
     pub timer: Option<u64>,
     pub is_waking: bool,
     pub is_degraded: bool,
+    /// Its part of the gauges of slots in flight.
+    pub slots: i64,
     pub replies: u64,
     /// Until when the worker is busy, from when, and how long a turn takes.
     busy: (u64, u64, u64),

@@ -9,7 +9,8 @@ use super::checker::Checker;
 use super::network::Network;
 use super::observed::{Checked, Entries, require};
 use super::scenario::{Fault, Mode, Request, Scenario};
-use super::server::{Server, Words};
+use super::script_input::Words;
+use super::server::Server;
 use super::worker::{Contended, Worker};
 use crate::config::Config;
 use crate::engine::{Effect, Engine};
@@ -77,7 +78,7 @@ pub struct Envoy {
 
 pub struct World<'a> {
     pub scenario: &'a Scenario,
-    config: Rc<Config>,
+    pub config: Rc<Config>,
     pub rng: Rng,
     pub now: u64,
     /// By time. At one time, timers come last, as in Envoy.
@@ -143,6 +144,8 @@ impl<'a> World<'a> {
             let (worker, now) = (&self.workers[index], self.time_of(index));
             let Some((exchange, wait)) = worker.longest_wait(END) else {
                 let is_degraded = worker.is_degraded && worker.engine.is_some();
+                let is_dead = self.checker.books.dead.contains(&worker.process);
+                require(worker.slots == 0 || is_dead, "everything goes idle", || "a gauge".into())?;
                 let effects = self.workers[index].engine.as_mut().map(|it| it.retire(now));
                 let has_retired =
                     effects.is_none_or(|it| matches!(it.last(), Some(Effect::Retired)));
@@ -195,6 +198,10 @@ impl<'a> World<'a> {
     }
 
     fn inflict(&mut self, fault: Fault) -> Checked {
+        self.checker.may_slots_lapse |= matches!(
+            fault,
+            Fault::Busy { turn: 8.., .. } | Fault::EnvoyClock { .. } | Fault::RedisClock { .. }
+        );
         match fault {
             Fault::Busy { envoy, worker, turn, lasts } => {
                 self.workers[self.envoys[envoy].workers[worker]].make_busy(turn, lasts, self.now)

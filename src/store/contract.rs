@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::task::Poll;
 
-use super::grant::{Charge, Grant, Priority};
-use crate::algorithm::Reading;
+use super::grant::{Amendment, Grant, Priority};
+use crate::algorithm::{Reading, Receipt};
 use crate::id::AdmissionId;
 use crate::invariant::Required;
 use crate::policy::Check;
@@ -13,14 +13,15 @@ use crate::time::Now;
 
 /// A place that keeps counters, on these terms:
 ///
-/// 1. **All or nothing.** A query is charged in all of its checks or in none. It is charged if it
-///    says so and every check has room. No other query, on any worker, gets that room too.
+/// 1. **All or nothing.** A query is charged in all of its checks or in none. It is charged if that is
+///    its [`Intent`], and every check has room and no ban. No other query, on any worker, gets that
+///    room too.
 /// 2. **A grant for each charge.** A result has a reading for each check, in order, and a [`Grant`]
 ///    for each that was charged.
 /// 3. **One result for each query**: at once, or later from [`Store::take_result`]. A store that has
 ///    had its time says [`StoreError::Late`] first. The result still follows, and the grants in it
 ///    must be settled.
-/// 4. **At most once.** What may have run is never run again. After [`StoreError::Unavailable`] a
+/// 4. **At most once.** What may have run is never run again. After [`StoreError::Lost`] a
 ///    query may thus have been charged with no grant to show for it. A store that is failing or
 ///    overloaded may also lose a refund. Both leave a counter too full, never too empty, and
 ///    are counted.
@@ -42,8 +43,8 @@ pub trait Store {
     /// The result of a query that was pending.
     fn take_result(&mut self) -> Option<(Query, QueryResult)>;
 
-    /// Only `Stores::settle` calls this. It queues the refund, which a later run of the engine makes.
-    fn refund(&mut self, charge: Charge);
+    /// Only `Stores::settle` calls this. It queues the change, which a later run of the engine makes.
+    fn amend(&mut self, amendment: Amendment);
 }
 
 /// Which counters a store can change in one atomic step.
@@ -72,6 +73,29 @@ impl Grouping {
     }
 }
 
+/// What a query is to do, besides reading its counters.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intent {
+    Read,
+    Charge,
+    /// Start a ban on each check that refuses, unless the request would be refused in any case: by
+    /// a rule that has no ban, by a ban that is running, or for a cost that never fits.
+    Ban,
+    ChargeOrBan,
+    /// Charge one `in_flight` check whether or not it has room, in place of this earlier charge.
+    Renew(Option<Receipt>),
+}
+
+impl Intent {
+    pub fn charges(self) -> bool {
+        !matches!(self, Self::Read | Self::Ban)
+    }
+
+    pub fn bans(self) -> bool {
+        matches!(self, Self::Ban | Self::ChargeOrBan)
+    }
+}
+
 /// One group of an admission's checks.
 #[derive(Clone)]
 pub struct Query {
@@ -79,8 +103,7 @@ pub struct Query {
     pub admission: AdmissionId,
     pub all_checks: Rc<[Check]>,
     pub group: Range<usize>,
-    /// Unset to read the counters without spending anything.
-    pub charge: bool,
+    pub intent: Intent,
     pub priority: Priority,
 }
 
@@ -106,7 +129,11 @@ pub enum StoreError {
     TryAgain,
     /// The store has had all of its time. This is not yet the result.
     Late,
+    /// Nothing ran.
     Unavailable,
+    /// It may have run.
+    Lost,
     /// The fault is Envoy's, and not the store's. Traffic can cause that, so it must admit nothing.
+    /// It may have run.
     Overloaded,
 }

@@ -31,7 +31,7 @@ pub struct Charge {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Issuer {
+pub enum Issuer {
     Redis,
     Memory,
 }
@@ -40,7 +40,22 @@ pub(super) enum Issuer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settlement {
     Keep,
-    Refund,
+    Amend(Change),
+}
+
+/// Numbered as in `lua/amend.lua`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Gives the charge back. For a slot, that is its release.
+    Refund = 1,
+    /// Empties the charge's whole counter.
+    Clear = 2,
+}
+
+#[derive(Clone, Debug)]
+pub struct Amendment {
+    pub charge: Charge,
+    pub change: Change,
 }
 
 /// A charge that a store has made, and that is not yet final.
@@ -74,10 +89,19 @@ impl Grant {
         self.charge.check.rule
     }
 
-    /// Gives the charge to undo, and the store that has it, if there is anything to undo.
-    pub(super) fn close(mut self, settlement: Settlement) -> Option<(Charge, Issuer)> {
+    pub fn receipt(&self) -> Receipt {
+        self.charge.receipt
+    }
+
+    pub fn issuer(&self) -> Issuer {
+        self.issuer
+    }
+
+    /// Gives what its store must change, if anything.
+    pub(super) fn close(mut self, settlement: Settlement) -> Option<Amendment> {
         self.is_settled = true;
-        (settlement == Settlement::Refund).then(|| (self.charge.clone(), self.issuer))
+        let Settlement::Amend(change) = settlement else { return None };
+        Some(Amendment { charge: self.charge.clone(), change })
     }
 }
 

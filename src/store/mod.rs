@@ -8,6 +8,8 @@ mod stores;
 #[cfg(test)]
 mod tests;
 
-pub use contract::{Grouping, Query, QueryResult, Readings, StoreError};
-pub use grant::{Grant, Priority, Settlement};
+pub use contract::{Grouping, Intent, Query, QueryResult, Readings, StoreError};
+#[cfg(test)]
+pub use grant::Charge;
+pub use grant::{Change, Grant, Issuer, Priority, Settlement};
 pub use stores::Stores;

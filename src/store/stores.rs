@@ -21,16 +21,20 @@ impl Stores {
         }
     }
 
-    /// A refund goes to the store that made the charge.
+    pub fn get(&mut self, issuer: Issuer) -> Option<&mut dyn Store> {
+        match issuer {
+            Issuer::Redis => Some(self.redis.as_mut()?),
+            Issuer::Memory => Some(&mut self.memory),
+        }
+    }
+
+    /// An amendment goes to the store that made the charge.
     pub fn settle(&mut self, grant: Grant, settlement: Settlement) {
-        match grant.close(settlement) {
-            None => {}
-            Some((charge, Issuer::Memory)) => self.memory.refund(charge),
-            Some((charge, Issuer::Redis)) => {
-                if let Some(redis) = self.redis.as_mut().required("a grant's store exists") {
-                    redis.refund(charge);
-                }
-            }
+        let issuer = grant.issuer();
+        if let Some(amendment) = grant.close(settlement)
+            && let Some(store) = self.get(issuer).required("a grant's store exists")
+        {
+            store.amend(amendment);
         }
     }
 

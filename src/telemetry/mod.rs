@@ -1,10 +1,12 @@
 //! What operators are told: the outcomes that metrics count, and the log lines.
 
+mod annotation;
 mod incident;
 mod log_lines;
 mod outcome;
 mod throttle;
 
+pub use annotation::Annotation;
 pub use incident::Incident;
 pub use log_lines::describe_client;
 pub use outcome::{Outcome, rule_outcomes, summary};

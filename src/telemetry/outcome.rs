@@ -65,6 +65,6 @@ pub fn rule_outcomes(verdict: &Verdict) -> impl Iterator<Item = (RuleId, Outcome
 
 /// The one rule and outcome that stand for a request: the most degraded, then the tightest.
 pub fn summary(verdict: &Verdict) -> Option<(RuleId, Outcome)> {
-    let tightest = verdict.tightest(|_| true).map(|(check, _)| check.rule);
+    let tightest = verdict.tightest().map(|(check, _)| check.rule);
     rule_outcomes(verdict).max_by_key(|(rule, outcome)| (*outcome, Some(*rule) == tightest))
 }

@@ -28,7 +28,7 @@ pub fn request(headers: &[(&str, &[u8])]) -> GivenRequest {
 /// The period is in milliseconds.
 pub fn check(key: &str, algorithm: Algorithm, limit: u64, period: u64, cost: u64) -> Check {
     let quota = Quota { algorithm, limit, period: Millis(period) };
-    Check { rule: RuleId::FIRST, key: CounterKey::untagged(key), quota, cost }
+    Check::new(RuleId::FIRST, CounterKey::untagged(key), quota, cost)
 }
 
 /// Shared data by Envoy's rules: a write fails if the version has changed, but not if the bucket

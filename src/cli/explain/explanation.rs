@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::cli::output::{ShownQuota, lines};
-use crate::config::{AttributeId, Config, Policy, RuleId};
+use crate::config::{AttributeId, Config, Enforcement, Period, Policy, RuleId};
 use crate::policy::{
-    BadValue, Choice, Evaluator, Lookup, Miss, Plan, Rejection, RuleResult, Step, Trace,
+    BadValue, Choice, Evaluator, Inquiry, Lookup, Miss, Plan, Rejection, RuleResult, Step, Trace,
 };
 use crate::request::Attributes;
 
 #[derive(Serialize)]
 pub struct Explanation {
     policies: Vec<ShownPolicy>,
+    /// On `quota_path`, the rules that the answer lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota: Option<Vec<String>>,
     notes: Vec<String>,
 }
 
@@ -45,10 +48,18 @@ enum Effect {
         quota: ShownQuota,
         cost: u64,
         fits: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ban: Option<ShownBan>,
     },
     DoesNotCount {
         reason: String,
     },
+}
+
+#[derive(Serialize)]
+struct ShownBan {
+    key: String,
+    lengths: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -61,7 +72,18 @@ struct ShownChoice {
 }
 
 impl Explanation {
-    pub fn new(evaluator: &Evaluator, attributes: &Attributes) -> Self {
+    pub fn new(evaluator: &Evaluator, mut attributes: Attributes) -> Self {
+        let Some(inquiry) = Inquiry::of(&mut attributes) else {
+            return Self::of_policies(evaluator, &attributes);
+        };
+        let mut trace = Trace::default();
+        let checks = inquiry.plan(&attributes, &mut trace).enforced.unwrap_or_default();
+        let names = checks.iter().map(|check| attributes.config.rule_name(check.rule).to_owned());
+        let notes = notes(&inquiry.lookups(&attributes), &trace.bad_values, &attributes);
+        Self { policies: Vec::new(), quota: Some(names.collect()), notes }
+    }
+
+    fn of_policies(evaluator: &Evaluator, attributes: &Attributes) -> Self {
         let config = attributes.config;
         let mut trace = Trace { steps: Some(Vec::new()), ..Trace::default() };
         let plan = evaluator.plan(attributes, &mut trace);
@@ -89,18 +111,14 @@ impl Explanation {
             }
         }
 
-        let unread =
-            evaluator.lookups(attributes).into_iter().map(|(it, _)| unread_note(&it, config));
-        let bad = trace.bad_values.iter().map(|BadValue { attribute, problem }| {
-            let name = config.attributes.name(*attribute);
-            format!("{name} gives the default: {}", problem.escape_debug())
-        });
-        let address = attributes.bad_address().map(ToString::to_string);
-        Self { policies, notes: unread.chain(bad).chain(address).collect() }
+        let notes = notes(&evaluator.lookups(attributes), &trace.bad_values, attributes);
+        Self { policies, quota: None, notes }
     }
 
     pub fn text(&self) -> String {
-        let mut out = Vec::new();
+        let mut out = Vec::from_iter(self.quota.as_ref().map(|rules| {
+            format!("quota_path answers, spends nothing, and lists [{}]", rules.join(", "))
+        }));
         for ShownPolicy { id, shadow, reason, rules, .. } in &self.policies {
             out.push(match reason {
                 Some(reason) => format!("{id} does not apply, because {reason}"),
@@ -115,9 +133,14 @@ impl Explanation {
 impl ShownRule {
     fn lines(&self) -> Vec<String> {
         let mut lines = match &self.effect {
-            Effect::Counts { key, quota, cost, fits } => {
+            Effect::Counts { key, quota, cost, fits, ban } => {
                 let never = if *fits { "" } else { ", which can never fit" };
-                vec![format!("{quota}, cost {cost}{never}"), format!("key {}", key.escape_debug())]
+                let ban = ban.iter().map(|ShownBan { key, lengths }| {
+                    format!("ban {}, key {}", lengths.join(" then "), key.escape_debug())
+                });
+                let counter =
+                    [format!("{quota}, cost {cost}{never}"), format!("key {}", key.escape_debug())];
+                counter.into_iter().chain(ban).collect()
             }
             Effect::DoesNotCount { reason } => vec![reason.clone()],
         };
@@ -178,7 +201,11 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
         }
         RuleResult::Check(check) => {
             let (key, fits) = (check.key.as_str().to_owned(), !check.can_never_fit());
-            return Effect::Counts { key, quota: check.quota.into(), cost: check.cost, fits };
+            let ban = check.ban.map(|ban| ShownBan {
+                key: ban.record.key.as_str().to_owned(),
+                lengths: ban.lengths.iter().map(|length| Period(*length).to_string()).collect(),
+            });
+            return Effect::Counts { key, quota: check.quota.into(), cost: check.cost, fits, ban };
         }
         RuleResult::Reject(Rejection::Unauthorized(_, id)) => {
             format!("answers 401: {} is absent", name(id))
@@ -193,6 +220,21 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
         RuleResult::Uncounted => "not counted: the limit is unlimited, or the cost is 0".to_owned(),
     };
     Effect::DoesNotCount { reason }
+}
+
+fn notes(
+    unread: &[(Lookup, Enforcement)],
+    bad: &[BadValue],
+    attributes: &Attributes,
+) -> Vec<String> {
+    let config = attributes.config;
+    let unread = unread.iter().map(|(lookup, _)| unread_note(lookup, config));
+    let bad = bad.iter().map(|BadValue { attribute, problem }| {
+        let name = config.attributes.name(*attribute);
+        format!("{name} gives the default: {}", problem.escape_debug())
+    });
+    let address = attributes.bad_address().map(ToString::to_string);
+    unread.chain(bad).chain(address).chain(attributes.overlong_list()).collect()
 }
 
 fn unread_note(Lookup { attribute, key, field, .. }: &Lookup, config: &Config) -> String {

@@ -39,7 +39,7 @@ pub struct Args {
     /// The address from which the request reaches Envoy
     #[arg(long, default_value = "127.0.0.1")]
     ip: IpAddr,
-    /// An attribute's value, in place of its sources
+    /// An attribute's value, in place of its sources. Repeat it for each item of a list
     #[arg(long = "attr", value_name = "NAME=VALUE", value_parser = name_and_value)]
     values: Vec<(String, String)>,
     #[command(flatten)]
@@ -55,7 +55,7 @@ pub fn execute(args: &Args) -> Result<String> {
     let config = Rc::new(load(&args.file)?.config);
     let request = request(args, &config)?;
     let attributes = Attributes::new(&config, &request);
-    let explanation = Explanation::new(&Evaluator::new(config.clone()), &attributes);
+    let explanation = Explanation::new(&Evaluator::new(config.clone()), attributes);
     args.format.show(&explanation, Explanation::text)
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 // Groups are named as the fields of a JSON line are. Istio's extra fields are passed over.
 const ENVOY: &str = r#"(?x-u) ^\[(?<time>[^\]]+)\]
-    \ "(?<method>[^\ ]+)\ (?<path>.+?)\ [^\ ]+"\ (?<status>\d+)\ .*?\d+\ \d+\ (?:\d+|-)\ (?:\d+|-)
+    \ "(?<method>[^\ ]+)\ (?<path>.+?)\ [^\ ]+"\ (?<status>\d+)\ .*?\d+\ \d+\ (?<duration>\d+|-)\ (?:\d+|-)
     \ "(?<x_forwarded_for>[^"]*)"\ "(?<user_agent>.*?)"\ "(?<x_request_id>[^"]*)"\ "(?<authority>[^"]*)"\ "[^"]*""#;
 const COMBINED: &str = r#"(?x-u) ^(?:(?<authority>[^\ ]+)\ )??(?<remote_addr>[^\ ]+)\ [^\ ]+\ (?<remote_user>[^\ ]+)
     \ \[(?<time>[^\]]+)\]\ "(?<method>[A-Za-z]+)\ (?<path>[^\ ]+)(?:\ [^"]*)?"\ (?<status>\d+)\ [\d-]+
@@ -35,13 +35,19 @@ fn captured(format: &Regex, line: &[u8]) -> Option<Fields> {
     Some(format.capture_names().flatten().filter_map(field).collect())
 }
 
-/// Nested objects and lists are passed over.
+/// A list gives a field for each item. Nested objects are passed over.
 fn json_fields(line: &[u8]) -> Option<Fields> {
     let object: Map<String, Value> = serde_json::from_slice(line).ok()?;
-    let field = |(name, value)| match value {
-        Value::String(text) => Some((name, text.into_bytes())),
-        Value::Number(_) | Value::Bool(_) => Some((name, value.to_string().into_bytes())),
-        _ => None,
-    };
-    Some(object.into_iter().filter_map(field).collect())
+    let mut fields = Fields::new();
+    for (name, value) in object {
+        let items = if let Value::Array(items) = value { items } else { vec![value] };
+        fields.extend(items.into_iter().filter_map(|item| match item {
+            Value::String(text) => Some((name.clone(), text.into_bytes())),
+            Value::Number(_) | Value::Bool(_) => {
+                Some((name.clone(), item.to_string().into_bytes()))
+            }
+            _ => None,
+        }));
+    }
+    Some(fields)
 }

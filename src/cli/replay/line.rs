@@ -4,12 +4,19 @@ use std::rc::Rc;
 
 use super::fields::Formats;
 use crate::config::Config;
-use crate::request::GivenRequest;
-use crate::time::Timestamp;
+use crate::request::{GivenRequest, grpc_status};
+use crate::time::{Millis, Timestamp};
+
+/// By gRPC's code, in lower case and without underscores. Envoy and gRPC spell the second differently.
+const GRPC_NAMES: &str = "ok canceled unknown invalidargument deadlineexceeded notfound alreadyexists \
+    permissiondenied resourceexhausted failedprecondition aborted outofrange unimplemented internal \
+    unavailable dataloss unauthenticated";
 
 pub struct Logged {
     pub time: Timestamp,
     pub status: Option<u16>,
+    /// How long the stream was open.
+    pub duration: Option<Millis>,
     pub request: GivenRequest,
     /// The length of the line.
     pub size: usize,
@@ -28,6 +35,7 @@ impl LineReader {
     pub fn read(&self, line: &[u8]) -> Result<Logged, &'static str> {
         let fields = self.formats.fields(line)?;
         let (mut time, mut status, mut request) = (None, None, GivenRequest::default());
+        let (mut grpc, mut duration) = (None, None);
         for (name, value) in fields.into_iter().filter(|(_, value)| !matches!(&**value, b"" | b"-"))
         {
             let text = || str::from_utf8(&value).ok();
@@ -37,6 +45,13 @@ impl LineReader {
                     time = time.or(text().and_then(parse_time));
                 }
                 "status" | "response_code" => status = text().and_then(|text| text.parse().ok()),
+                "grpc_status" => grpc = text().map(parse_grpc_status),
+                "duration" if !self.is_attribute(&name) => {
+                    duration = text().and_then(|it| parse_duration(it, 1.0))
+                }
+                "request_time" if !self.is_attribute(&name) => {
+                    duration = text().and_then(|it| parse_duration(it, 1000.0))
+                }
                 known => self.add_field(&mut request, known, &name, value),
             }
         }
@@ -49,10 +64,15 @@ impl LineReader {
         }
         Ok(Logged {
             time: time.ok_or("has no time that can be read")?,
-            status,
+            status: grpc.or(status),
+            duration,
             request,
             size: line.len(),
         })
+    }
+
+    fn is_attribute(&self, name: &str) -> bool {
+        self.config.attributes.find(name).is_ok()
     }
 
     /// Any other field is the attribute of that name, or else the header.
@@ -72,10 +92,22 @@ impl LineReader {
             _ => written,
         };
         match self.config.attributes.iter().find(|(_, it)| it.name == attribute) {
-            Some((id, _)) => request.values.push((id, value)),
+            Some((id, _)) => request.add_value(id, value),
             None => request.add_header(&known.trim_start_matches("http_").replace('_', "-"), value),
         }
     }
+}
+
+/// A code or its name, as its HTTP equivalent.
+fn parse_grpc_status(text: &str) -> u16 {
+    let name = text.to_ascii_lowercase().replace('_', "").replace("cancelled", "canceled");
+    let code = GRPC_NAMES.split(' ').position(|known| known == name);
+    grpc_status(code.map_or(name, |code| code.to_string()).as_bytes())
+}
+
+/// A stream's renewals take time to replay, so it counts as open for a day at most.
+fn parse_duration(text: &str, millis_per_unit: f64) -> Option<Millis> {
+    Some(Millis((text.parse::<f64>().ok()? * millis_per_unit).round() as u64).min(Millis::DAY))
 }
 
 /// RFC 3339, the combined format's own, or seconds or milliseconds since the epoch.

@@ -30,6 +30,8 @@ pub struct RuleTally {
     pub refused: u64,
     /// With 401 or 400.
     pub rejected: u64,
+    /// How many the rule would have started.
+    pub bans: u64,
     /// The attributes that the rule reads and that no line has.
     pub lacks: Vec<String>,
 }
@@ -106,6 +108,10 @@ impl Report {
         let late = format!(
             "note: {late} too far out of order, and ran late; sort the log or raise --reorder"
         );
-        lines(lacking.chain((self.late_lines > 0).then_some(late)))
+        let bans =
+            self.rules.iter().filter(|it| it.bans > 0).map(|RuleTally { rule, bans, .. }| {
+                format!("note: {rule} would have started {}", count(*bans as usize, "ban", "bans"))
+            });
+        lines(bans.chain(lacking).chain((self.late_lines > 0).then_some(late)))
     }
 }

@@ -8,10 +8,11 @@ use crate::engine::stream::Phase;
 use crate::engine::{Caps, Effect, Engine, Event, Flow, PausedRequests};
 use crate::id::StreamId;
 use crate::policy::{Evaluator, Trace};
+use crate::reply::LocalReply;
 use crate::request::{Attributes, GivenRequest, Request};
-use crate::store::Priority;
 use crate::store::memory::Counters;
 use crate::store::redis::{Call, Cause, Failure, Script};
+use crate::store::{Intent, Priority};
 use crate::telemetry::{Incident, rule_outcomes};
 use crate::testing::{Redis, SharedBuckets, config, request, send};
 use crate::time::{Instant, Millis, Now, Timestamp};
@@ -50,12 +51,15 @@ pub struct Host {
     streams: u32,
     paused: Paused,
     answers: HashMap<StreamId, u16>,
+    pub last_reply: Option<LocalReply>,
     /// Calls that were made, and that the test has yet to answer.
     pub calls: VecDeque<Call>,
     /// How often each outcome, cause of failure and incident was counted.
     counts: BTreeMap<String, usize>,
     pub log: String,
     pub is_degraded: bool,
+    /// The gauges of slots in flight, together.
+    pub slots: i64,
     pub is_retired: bool,
     pub most_answers_in_a_run: usize,
 }
@@ -87,10 +91,12 @@ impl Host {
             streams: 0,
             paused: Paused::default(),
             answers: HashMap::new(),
+            last_reply: None,
             calls: VecDeque::new(),
             counts: BTreeMap::new(),
             log: String::new(),
             is_degraded: false,
+            slots: 0,
             is_retired: false,
             most_answers_in_a_run: 0,
         }
@@ -98,8 +104,21 @@ impl Host {
 
     /// A request arrives, and the turn of the event loop goes on.
     pub fn arrive(&mut self, user: &str) -> StreamId {
+        self.arrive_with(request(&[("u", user.as_bytes())]))
+    }
+
+    /// A `GET` arrives in a turn of its own, and Redis answers all that it is asked.
+    pub fn get(&mut self, path: &str, user: &str) -> StreamId {
+        let headers = [(":method", "GET"), (":path", path), ("u", user)];
+        let id = self.arrive_with(request(&headers.map(|(name, it)| (name, it.as_bytes()))));
+        self.run();
+        self.serve();
+        id
+    }
+
+    fn arrive_with(&mut self, request: GivenRequest) -> StreamId {
         self.streams += 1;
-        let (id, request) = (StreamId(self.streams), request(&[("u", user.as_bytes())]));
+        let id = StreamId(self.streams);
         match self.engine.on_request(id, &request, || self.now) {
             Flow::Continue => _ = self.answers.insert(id, 200),
             Flow::Pause => _ = self.paused.0.insert(id, request),
@@ -274,7 +293,10 @@ impl Host {
             let mut count = |label: String| *self.counts.entry(label).or_default() += 1;
             match effect {
                 Effect::Resume(id) => answer(id, 200),
-                Effect::Reply(id, reply) => answer(id, reply.status),
+                Effect::Reply(id, reply) => {
+                    answer(id, reply.status);
+                    self.last_reply = Some(reply);
+                }
                 Effect::Annotate(id, ..) => assert!(self.paused.0.contains_key(&id)),
                 Effect::Call(call) => self.calls.push_back(call),
                 Effect::SetTimer(delay) => self.timer = Some(self.now.steady + delay),
@@ -282,10 +304,12 @@ impl Host {
                 Effect::CountVerdict(verdict) => {
                     rule_outcomes(&verdict)
                         .for_each(|(rule, it)| count(it.label_for(rule, &self.config)));
+                    verdict.new_bans().for_each(|_| count("ban".to_owned()));
                 }
                 Effect::CountFailure(cause) => count(cause.label().to_owned()),
                 Effect::Count(Incident::BrokenInvariant, _) => panic!("an invariant is broken"),
                 Effect::Count(it, times) => (0..times).for_each(|_| count(format!("{it:?}"))),
+                Effect::CountSlots(_, change) => self.slots += change,
                 Effect::SetDegraded(is_degraded) => self.is_degraded = is_degraded,
                 Effect::Log(_, line) => self.log += &(line + "\n"),
                 Effect::Retired => self.is_retired = true,
@@ -311,9 +335,14 @@ impl Host {
         let attributes = Attributes::new(&self.config, &request);
         let plan = Evaluator::new(self.config.clone()).plan(&attributes, &mut Trace::default());
         let mut counters = SharedBuckets::counters(self.buckets.clone());
-        counters.decide(&[&plan.enforced.unwrap()[0]], false, Priority::Normal, self.now.wall)[0]
-            .0
-            .used
+        counters.decide(
+            &[&plan.enforced.unwrap()[0]],
+            Intent::Read,
+            Priority::Normal,
+            self.now.wall,
+        )[0]
+        .0
+        .used
     }
 }
 

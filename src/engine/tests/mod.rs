@@ -1,10 +1,13 @@
 //! The engine on a made-up clock, in orders of events that a real network gives only by chance.
 
+mod bans;
 mod batching;
 mod breakers;
 mod endings;
 mod fallback;
 mod host;
 mod lookups;
+mod quotas;
 mod reentry;
+mod slots;
 mod timing;

@@ -1,9 +1,10 @@
 //! All-or-nothing decisions, over any place that can update one counter atomically.
 
-use crate::algorithm::{Counter, Reading, Receipt};
+use crate::algorithm::{Counter, Fit, Reading, Receipt};
 use crate::policy::Check;
+use crate::store::contract::Intent;
 use crate::store::grant::{Charge, Priority};
-use crate::time::Timestamp;
+use crate::time::{Millis, Timestamp};
 
 /// It may be applied more than once, each time to a fresh copy of the counter.
 pub type Update<'a> = &'a dyn Fn(&mut Counter) -> (Reading, Option<Receipt>);
@@ -18,8 +19,51 @@ pub trait Counters {
         update: Update,
     ) -> (Reading, Option<Receipt>);
 
-    /// Charges every check or none; with `charge` unset, only reads.
     fn decide(
+        &mut self,
+        checks: &[&Check],
+        intent: Intent,
+        priority: Priority,
+        now: Timestamp,
+    ) -> Vec<(Reading, Option<Receipt>)> {
+        if let (Intent::Renew(held), [check]) = (intent, checks) {
+            let renew = |it: &mut Counter| it.renew(&check.quota, check.cost, held, now);
+            return vec![self.update(check, priority, now, &renew)];
+        }
+        if checks.iter().all(|check| check.ban.is_none()) {
+            return self.charge_all(checks, intent.charges(), priority, now);
+        }
+        let ban_left = |check: &&Check| {
+            let record = &check.ban.as_ref()?.record;
+            self.update(record, priority, now, &|it| it.decide(&record.quota, 1, false, now))
+                .0
+                .fit
+                .wait()
+        };
+        let bans: Vec<Option<Millis>> = checks.iter().map(ban_left).collect();
+        let is_banned = bans.iter().any(Option::is_some);
+        let mut results = self.charge_all(checks, intent.charges() && !is_banned, priority, now);
+        let may_ban = |(check, (reading, _)): (&&Check, &(Reading, _))| match reading.fit {
+            Fit::After(_) => check.ban.is_some(),
+            _ => !reading.refuses(),
+        };
+        let starts_bans = intent.bans() && !is_banned && checks.iter().zip(&results).all(may_ban);
+        for ((check, left), (reading, _)) in checks.iter().zip(bans).zip(&mut results) {
+            if let Some(left) = left {
+                *reading = reading.banned(left, false);
+            } else if let Some(ban) =
+                check.ban.as_ref().filter(|_| starts_bans && reading.refuses())
+            {
+                let start = |it: &mut Counter| it.start_ban(&ban.lengths, now);
+                let (record, receipt) = self.update(&ban.record, priority, now, &start);
+                *reading = reading.banned(record.reset, receipt.is_some());
+            }
+        }
+        results
+    }
+
+    /// Charges every check or none; with `charge` unset, only reads.
+    fn charge_all(
         &mut self,
         checks: &[&Check],
         charge: bool,
@@ -55,6 +99,13 @@ pub trait Counters {
             }
         }
         results
+    }
+
+    fn clear(&mut self, check: &Check, priority: Priority, now: Timestamp) {
+        self.update(check, priority, now, &|counter| {
+            *counter = Counter::new(&check.quota, now);
+            counter.decide(&check.quota, check.cost, false, now)
+        });
     }
 
     fn refund(&mut self, Charge { check, receipt, priority }: &Charge, now: Timestamp) {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::task::Poll;
 
 use super::counters::Counters;
-use crate::algorithm::{Counter, Reading};
+use crate::algorithm::{Counter, Fit, Reading};
 use crate::policy::{Check, CounterKey};
-use crate::store::contract::{Grouping, Query, QueryResult, Readings, Store};
-use crate::store::grant::{Charge, Grant, Issuer, Priority};
+use crate::store::contract::{Grouping, Intent, Query, QueryResult, Readings, Store};
+use crate::store::grant::{Amendment, Change, Grant, Issuer, Priority};
 use crate::time::{Now, Timestamp};
 
 /// What has happened to a counter in Redis since the last run.
@@ -17,31 +17,33 @@ struct News {
     reading: Option<(Reading, Timestamp)>,
     /// The cost that is being refunded since that reading.
     refunded: u64,
+    /// Whether it is being cleared, and so starts afresh before that reading.
+    is_cleared: bool,
 }
 
 pub struct MemoryStore {
     counters: Box<dyn Counters>,
     /// These need the time, which the events that cause them do not bring.
-    refunds: Vec<Charge>,
+    amendments: Vec<Amendment>,
     /// A busy client's counter is written once a run, and not once a request.
     news: BTreeMap<CounterKey, News>,
 }
 
 impl MemoryStore {
     pub fn new(counters: Box<dyn Counters>) -> Self {
-        Self { counters, refunds: Vec::new(), news: BTreeMap::new() }
+        Self { counters, amendments: Vec::new(), news: BTreeMap::new() }
     }
 
     /// [`Store::decide`] for a caller that cannot wait, such as the fallback.
     pub fn decide_now(
         &mut self,
         checks: &[&Check],
-        charge: bool,
+        intent: Intent,
         priority: Priority,
         now: Timestamp,
     ) -> Readings {
         self.catch_up(now);
-        let results = self.counters.decide(checks, charge, priority, now);
+        let results = self.counters.decide(checks, intent, priority, now);
         Grant::issue(checks.iter().copied(), results, priority, Issuer::Memory)
     }
 
@@ -50,27 +52,59 @@ impl MemoryStore {
     /// Workers share a lock on this store, and most requests are far from their limit. So of a usage
     /// under 1% only the first charge is kept, which shows that the counter has started again.
     pub fn follow(&mut self, check: &Check, reading: Reading, asked: Timestamp) {
-        if reading.used >= check.quota.capacity() / 100 || reading.used <= check.cost {
-            let news = News { check: check.clone(), reading: Some((reading, asked)), refunded: 0 };
-            self.news.insert(check.key.clone(), news);
+        if let Some(ban) = &check.ban {
+            let record = match reading.fit {
+                Fit::Banned { wait, .. } => Reading { fit: Fit::After(wait), used: 1, reset: wait },
+                _ => Reading::EMPTY,
+            };
+            self.follow(&ban.record, record, asked);
+        }
+        // A ban's wait covers the counter's own, and hides it.
+        if !reading.is_banned()
+            && (reading.used >= check.quota.capacity() / 100 || reading.used <= check.cost)
+            && let Some(news) = self.news_of(check)
+        {
+            (news.reading, news.refunded) = (Some((reading, asked)), 0);
         }
     }
 
-    pub fn follow_refund(&mut self, check: &Check) {
-        // A leaky bucket seldom takes one.
-        if !check.quota.holds_requests() {
-            let no_news = || News { check: check.clone(), reading: None, refunded: 0 };
-            self.news.entry(check.key.clone()).or_insert_with(no_news).refunded += check.cost;
+    pub fn follow_change(&mut self, check: &Check, change: Change) {
+        let Some(news) = self.news_of(check) else { return };
+        match change {
+            // A leaky bucket seldom takes one.
+            Change::Refund if check.quota.holds_requests() => {}
+            Change::Refund => news.refunded += check.cost,
+            Change::Clear => (news.reading, news.refunded, news.is_cleared) = (None, 0, true),
         }
+    }
+
+    /// Nothing for slots, which their streams hold in this store too.
+    fn news_of(&mut self, check: &Check) -> Option<&mut News> {
+        if check.quota.is_in_flight() {
+            return None;
+        }
+        let no_news =
+            || News { check: check.clone(), reading: None, refunded: 0, is_cleared: false };
+        let news = self.news.entry(check.key.clone()).or_insert_with(no_news);
+        (news.check.quota, news.check.cost) = (check.quota, check.cost);
+        Some(news)
     }
 
     pub fn is_behind(&self) -> bool {
-        !self.refunds.is_empty() || !self.news.is_empty()
+        !self.amendments.is_empty() || !self.news.is_empty()
     }
 
     pub fn catch_up(&mut self, now: Timestamp) {
-        self.refunds.drain(..).for_each(|charge| self.counters.refund(&charge, now));
-        while let Some((_, News { check, reading, refunded })) = self.news.pop_first() {
+        for Amendment { charge, change } in self.amendments.drain(..) {
+            match change {
+                Change::Refund => self.counters.refund(&charge, now),
+                Change::Clear => self.counters.clear(&charge.check, charge.priority, now),
+            }
+        }
+        while let Some((_, News { check, reading, refunded, is_cleared })) = self.news.pop_first() {
+            if is_cleared {
+                self.counters.clear(&check, Priority::Normal, now);
+            }
             let Check { quota, cost, .. } = &check;
             self.counters.update(&check, Priority::Normal, now, &|counter: &mut Counter| {
                 reading
@@ -90,14 +124,14 @@ impl Store for MemoryStore {
 
     fn decide(&mut self, query: Query, now: Now) -> Poll<QueryResult> {
         let checks: Vec<_> = query.checks().iter().collect();
-        Poll::Ready(Ok(self.decide_now(&checks, query.charge, query.priority, now.wall)))
+        Poll::Ready(Ok(self.decide_now(&checks, query.intent, query.priority, now.wall)))
     }
 
     fn take_result(&mut self) -> Option<(Query, QueryResult)> {
         None
     }
 
-    fn refund(&mut self, charge: Charge) {
-        self.refunds.push(charge);
+    fn amend(&mut self, amendment: Amendment) {
+        self.amendments.push(amendment);
     }
 }

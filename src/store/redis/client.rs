@@ -1,4 +1,4 @@
-//! Turns queries, refunds and lookups into calls to the bridge, and the replies into results.
+//! Turns queries, amendments and lookups into calls to the bridge, and the replies into results.
 
 use std::collections::VecDeque;
 use std::task::Poll;
@@ -18,7 +18,7 @@ use crate::config::{Mode, Redis};
 use crate::id::CallId;
 use crate::policy::Lookup;
 use crate::store::contract::{Grouping, Query, QueryResult, Store, StoreError};
-use crate::store::grant::{Charge, Priority};
+use crate::store::grant::{Amendment, Priority};
 use crate::time::{Instant, Millis, Now};
 
 /// The pause before a command that found no server is sent again.
@@ -280,7 +280,7 @@ impl RedisClient {
         let (had_source, mut pause) = (resend.with_source, Millis::ZERO);
         let is_discovering = self.discovery_ends.is_some_and(|end| now < end);
         for (command, reply) in batch.commands.into_iter().zip(replies) {
-            let is_wanted = timing != Timing::Late || matches!(command, Command::Refund(_));
+            let is_wanted = timing != Timing::Late || matches!(command, Command::Amend(_));
             match reply.as_ref().err().map(|failure| failure.cause) {
                 Some(Cause::NoScript) if !had_source && is_wanted => resend.with_source = true,
                 Some(Cause::NoHost) if is_discovering && is_wanted => pause = DISCOVERY_PAUSE,
@@ -364,8 +364,8 @@ impl Store for RedisClient {
         self.results.queries.pop_front()
     }
 
-    fn refund(&mut self, charge: Charge) {
-        let priority = charge.priority;
-        self.outbox.push(Work::Refund(charge), priority, &mut self.results);
+    fn amend(&mut self, amendment: Amendment) {
+        let priority = amendment.charge.priority;
+        self.outbox.push(Work::Amendment(amendment), priority, &mut self.results);
     }
 }

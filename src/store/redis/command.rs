@@ -7,14 +7,14 @@ use super::wire::{Operation, ScriptCall};
 use crate::invariant::Required;
 use crate::policy::Lookup;
 use crate::store::contract::Query;
-use crate::store::grant::Charge;
+use crate::store::grant::Amendment;
 
 const READ_SLOTS: &[u8] = include_bytes!("../../../lua/slots.lua");
 
 pub enum Command {
     /// Queries of one group, in one run of the script.
     Decide(Vec<Query>),
-    Refund(Vec<Charge>),
+    Amend(Vec<Amendment>),
     Lookup(Lookup),
     /// Finds out whether a node whose breaker is open answers again.
     Probe {
@@ -37,7 +37,7 @@ impl Command {
     pub fn key(&self) -> &str {
         let check = match self {
             Self::Decide(queries) => queries.first().and_then(|query| query.checks().first()),
-            Self::Refund(charges) => charges.first().map(|charge| &charge.check),
+            Self::Amend(amendments) => amendments.first().map(|it| &it.charge.check),
             Self::Lookup(lookup) => return &lookup.key,
             Self::Probe { key, .. } | Self::Slots { key } | Self::Reconnect { key } => return key,
         };
@@ -52,7 +52,7 @@ impl Command {
     pub fn work(&self) -> usize {
         1 + match self {
             Self::Decide(queries) => queries.iter().map(|query| query.group.len()).sum(),
-            Self::Refund(charges) => charges.len(),
+            Self::Amend(amendments) => amendments.len(),
             Self::Lookup(_) | Self::Probe { .. } | Self::Slots { .. } | Self::Reconnect { .. } => 0,
         }
     }
@@ -61,12 +61,14 @@ impl Command {
         match self {
             Self::Decide(queries) => {
                 let mut call = ScriptCall::new(Operation::Decide, self.work());
-                queries.iter().for_each(|query| call.add_request(query.checks(), query.charge));
+                queries.iter().for_each(|query| call.add_request(query.checks(), query.intent));
                 call.write(out, script, with_source);
             }
-            Self::Refund(charges) => {
-                let mut call = ScriptCall::new(Operation::Refund, charges.len());
-                charges.iter().for_each(|charge| call.add_refund(&charge.check, charge.receipt));
+            Self::Amend(amendments) => {
+                let mut call = ScriptCall::new(Operation::Amend, amendments.len());
+                for Amendment { charge, change } in amendments {
+                    call.add_amendment(&charge.check, charge.receipt, *change);
+                }
                 call.write(out, script, with_source);
             }
             Self::Lookup(lookup) => write_command(out, &lookup.command()),

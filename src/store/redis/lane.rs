@@ -6,12 +6,12 @@ use std::collections::VecDeque;
 use super::command::Command;
 use crate::policy::Lookup;
 use crate::store::contract::{Grouping, Query};
-use crate::store::grant::{Charge, Priority};
+use crate::store::grant::{Amendment, Priority};
 use crate::time::Millis;
 
 /// In checks, as all work is. Bounds the time for which one script call holds Redis.
 const MAX_BATCH: usize = 256;
-/// For refunds, and for lookups. Queries need no cap here, since the engine caps those that wait.
+/// For amendments, and for lookups. Queries need no cap here, since the engine caps those that wait.
 const MAX_QUEUED: usize = 20_000;
 /// Each call takes a connection to the bridge.
 const MAX_CALLS: usize = 64;
@@ -23,7 +23,7 @@ const WORK_PER_MILLISECOND: u64 = 2;
 
 pub enum Work {
     Query(Query),
-    Refund(Charge),
+    Amendment(Amendment),
     Lookup(Lookup),
 }
 
@@ -32,7 +32,7 @@ impl Work {
     pub fn key(&self) -> &str {
         match self {
             Self::Query(query) => query.key(),
-            Self::Refund(charge) => charge.check.key.as_str(),
+            Self::Amendment(it) => it.charge.check.key.as_str(),
             Self::Lookup(lookup) => &lookup.key,
         }
     }
@@ -65,7 +65,7 @@ impl Limits {
 pub struct Lane {
     limits: Limits,
     queries: VecDeque<Query>,
-    refunds: VecDeque<Charge>,
+    amendments: VecDeque<Amendment>,
     lookups: VecDeque<Lookup>,
     timely_calls: usize,
     timely_work: usize,
@@ -74,15 +74,25 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(limits: Limits) -> Self {
-        let (queries, refunds, lookups) = Default::default();
-        Self { limits, queries, refunds, lookups, timely_calls: 0, timely_work: 0, late_calls: 0 }
+        let (queries, amendments, lookups) = Default::default();
+        Self {
+            limits,
+            queries,
+            amendments,
+            lookups,
+            timely_calls: 0,
+            timely_work: 0,
+            late_calls: 0,
+        }
     }
 
     /// Gives back what there is no room for.
     pub fn push(&mut self, work: Work) -> Option<Work> {
         match work {
             Work::Query(query) => self.queries.push_back(query),
-            Work::Refund(it) if self.refunds.len() < MAX_QUEUED => self.refunds.push_back(it),
+            Work::Amendment(it) if self.amendments.len() < MAX_QUEUED => {
+                self.amendments.push_back(it)
+            }
             Work::Lookup(it) if self.lookups.len() < MAX_QUEUED => self.lookups.push_back(it),
             excess => return Some(excess),
         }
@@ -100,12 +110,12 @@ impl Lane {
         withdrawn
     }
 
-    pub fn take_refunds(&mut self) -> impl Iterator<Item = Work> {
-        self.refunds.drain(..).map(Work::Refund)
+    pub fn take_amendments(&mut self) -> impl Iterator<Item = Work> {
+        self.amendments.drain(..).map(Work::Amendment)
     }
 
     pub fn has_work(&self) -> bool {
-        !self.queries.is_empty() || !self.refunds.is_empty() || !self.lookups.is_empty()
+        !self.queries.is_empty() || !self.amendments.is_empty() || !self.lookups.is_empty()
     }
 
     pub fn queries(&self) -> usize {
@@ -162,9 +172,9 @@ impl Lane {
             let lookups = take(&mut self.lookups, self.limits.batch(), |_| 1, together);
             return lookups.into_iter().map(Command::Lookup).collect();
         }
-        // Refunds go first, so that the queries behind them find the room.
-        let mut commands = self.take_refund_commands(grouping, is_apart);
-        if (is_apart && !commands.is_empty()) || !self.refunds.is_empty() {
+        // Amendments go first, so that the queries behind them find the room.
+        let mut commands = self.take_amend_commands(grouping, is_apart);
+        if (is_apart && !commands.is_empty()) || !self.amendments.is_empty() {
             return commands;
         }
         let order = |one: &Query, other: &Query| {
@@ -185,23 +195,25 @@ impl Lane {
         commands
     }
 
-    fn take_refund_commands(&mut self, grouping: Grouping, is_apart: bool) -> Vec<Command> {
-        let is_one_key = |one: &Charge, other: &Charge| one.check.key == other.check.key;
-        let mut refunds = take(
-            &mut self.refunds,
+    fn take_amend_commands(&mut self, grouping: Grouping, is_apart: bool) -> Vec<Command> {
+        let is_one_key =
+            |one: &Amendment, other: &Amendment| one.charge.check.key == other.charge.check.key;
+        let mut amendments = take(
+            &mut self.amendments,
             self.limits.batch(),
             |_| 1,
             |one, other| !is_apart || is_one_key(one, other),
         );
         // A leaky bucket takes back only its last charge, so the latest goes first.
-        refunds.sort_by(|one, other| {
-            let [one, other] = [one, other].map(|it| (it.check.key.as_str(), Reverse(it.receipt)));
+        amendments.sort_by(|one, other| {
+            let [one, other] =
+                [&one.charge, &other.charge].map(|it| (it.check.key.as_str(), Reverse(it.receipt)));
             one.cmp(&other)
         });
         // While a hash slot moves, a script on one key is redirected, but one on several gets
-        // TRYAGAIN. A refund is not retried, so each key gets a script of its own.
-        runs(refunds, |one, other| grouping == Grouping::All || is_one_key(one, other))
-            .map(Command::Refund)
+        // TRYAGAIN. An amendment is not retried, so each key gets a script of its own.
+        runs(amendments, |one, other| grouping == Grouping::All || is_one_key(one, other))
+            .map(Command::Amend)
             .collect()
     }
 }

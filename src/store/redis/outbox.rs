@@ -45,7 +45,7 @@ impl Outbox {
         self.nodes.set_slots(slots);
         let mut waiting = Vec::new();
         for (id, lane) in &mut self.lanes {
-            waiting.extend(lane.take_refunds().map(|work| (work, id.priority)));
+            waiting.extend(lane.take_amendments().map(|work| (work, id.priority)));
             waiting.extend(lane.take_awaited().map(|work| (work, id.priority)));
         }
         self.lanes.retain(|_, lane| lane.has_calls());
@@ -124,7 +124,7 @@ impl Outbox {
             if breakers.is_silent(&id.node)
                 && open_since.is_some_and(|it| now >= it + REFUND_PATIENCE)
             {
-                lane.take_refunds().for_each(fail);
+                lane.take_amendments().for_each(fail);
             }
         }
     }

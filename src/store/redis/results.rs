@@ -51,7 +51,7 @@ impl Results {
             Work::Lookup(lookup) => {
                 self.lookups.push(Fetched { lookup, priority, value: Err(error) })
             }
-            Work::Refund(_) => self.unsettled += 1,
+            Work::Amendment(_) => self.unsettled += 1,
         }
     }
 
@@ -93,8 +93,8 @@ impl Results {
                     self.lookups.push(Fetched { lookup, priority, value });
                 }
             }
-            Command::Refund(charges) => {
-                self.unsettled += if reply.is_err() { charges.len() as u64 } else { 0 };
+            Command::Amend(amendments) => {
+                self.unsettled += if reply.is_err() { amendments.len() as u64 } else { 0 };
                 self.note(reply.err());
             }
             Command::Probe { .. } | Command::Slots { .. } => self.note(reply.err()),
@@ -120,16 +120,21 @@ impl Results {
                 Some(Decided::Read(found)) => {
                     Ok(Grant::issue(checks, found, query.priority, Issuer::Redis))
                 }
-                Some(Decided::Damaged(check)) => {
-                    self.note(Some(Failure::damaged_counter(check.key.as_str())));
+                Some(Decided::Damaged(key)) => {
+                    self.note(Some(Failure::damaged_counter(key.as_str())));
                     Err(StoreError::Unavailable)
                 }
                 None => {
                     reply = reply.and(Err(Failure::unexpected_reply()));
-                    if query.charge && reply.as_ref().is_err_and(|it| it.cause.may_have_run()) {
+                    let may_have_run = reply.as_ref().is_err_and(|it| it.cause.may_have_run());
+                    if may_have_run && query.intent.charges() {
                         self.unsettled += checks.len() as u64;
                     }
-                    Err(error)
+                    Err(if may_have_run && error == StoreError::Unavailable {
+                        StoreError::Lost
+                    } else {
+                        error
+                    })
                 }
             };
             self.queries.push_back((query, result));

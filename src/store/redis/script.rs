@@ -4,16 +4,18 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../lua/", $name, ".lua")))),*] };
 }
 
-const MODULES: [(&str, &str); 9] = modules![
+const MODULES: [(&str, &str); 11] = modules![
     "stored",
     "decide",
-    "refund",
+    "amend",
+    "ban",
     "calendar",
     "bucket",
     "sliding_window",
     "fixed_window",
     "token_bucket",
-    "leaky_bucket"
+    "leaky_bucket",
+    "in_flight"
 ];
 const CLOCK: &str = include_str!("../../../lua/clock.lua");
 const MAIN: &str = include_str!("../../../lua/main.lua");

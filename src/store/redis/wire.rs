@@ -6,7 +6,9 @@ use rustc_hash::FxBuildHasher;
 use super::resp::{Reply, write_command};
 use super::script::Script;
 use crate::algorithm::{Algorithm, Fit, Quota, Reading, Receipt};
-use crate::policy::Check;
+use crate::policy::{Check, CounterKey};
+use crate::store::contract::Intent;
+use crate::store::grant::Change;
 use crate::time::{Millis, Timestamp};
 
 /// Lua counts exactly up to here.
@@ -18,7 +20,7 @@ pub enum Operation {
     /// Reads counters, and writes nothing.
     #[cfg(not(target_arch = "wasm32"))]
     Inspect = 2,
-    Refund = 3,
+    Amend = 3,
 }
 
 /// One run of the script. Each distinct key and quota is sent once.
@@ -26,7 +28,8 @@ pub struct ScriptCall<'a> {
     operation: Operation,
     // A call is too small for crafted collisions to matter, so the hash is a fast one.
     keys: IndexSet<&'a str, FxBuildHasher>,
-    quotas: IndexSet<Quota, FxBuildHasher>,
+    /// Each with the lengths of its bans.
+    quotas: IndexSet<(Quota, &'a [Millis]), FxBuildHasher>,
     work: Vec<u64>,
 }
 
@@ -40,29 +43,48 @@ impl<'a> ScriptCall<'a> {
         }
     }
 
-    pub fn add_request(&mut self, checks: &'a [Check], charge: bool) {
-        self.work.extend([charge.into(), checks.len() as u64]);
-        checks.iter().for_each(|check| self.add_check(check));
+    pub fn add_request(&mut self, checks: &'a [Check], intent: Intent) {
+        let (code, held) = match intent {
+            Intent::Read => (0, None),
+            Intent::Charge => (1, None),
+            Intent::Ban => (2, None),
+            Intent::ChargeOrBan => (3, None),
+            // No slot lapses at time 0.
+            Intent::Renew(held) => (4, Some(held.map_or([0, 0], |it| [it.at.0, it.mark]))),
+        };
+        self.work.extend([code, checks.len() as u64]);
+        for check in checks {
+            self.add_check(check, check.ban.as_ref().map_or(&[], |ban| &ban.lengths));
+            if let Some(ban) = &check.ban {
+                self.keys.insert(ban.record.key.as_str());
+            }
+        }
+        self.work.extend(held.into_iter().flatten());
     }
 
-    pub fn add_refund(&mut self, check: &'a Check, receipt: Receipt) {
-        self.add_check(check);
-        self.work.extend([receipt.at.0, receipt.mark]);
+    pub fn add_amendment(&mut self, check: &'a Check, receipt: Receipt, change: Change) {
+        self.add_check(check, &[]);
+        self.work.extend([receipt.at.0, receipt.mark, change as u64]);
     }
 
-    fn add_check(&mut self, check: &'a Check) {
+    fn add_check(&mut self, check: &'a Check, bans: &'a [Millis]) {
         let (key, _) = self.keys.insert_full(check.key.as_str());
-        let (quota, _) = self.quotas.insert_full(check.quota);
+        let (quota, _) = self.quotas.insert_full((check.quota, bans));
         self.work.extend([key as u64 + 1, quota as u64 + 1, check.cost]);
     }
 
     /// Appends `EVALSHA`, or `EVAL` for a Redis that does not have the script.
     pub fn write(&self, out: &mut Vec<u8>, script: &Script, with_source: bool) {
         let head = [self.operation as u64, self.quotas.len() as u64];
-        let count = head.len() + 5 * self.quotas.len() + self.work.len();
+        let mut quotas = Vec::with_capacity(6 * self.quotas.len());
+        for (quota, bans) in &self.quotas {
+            quotas.extend(quota_numbers(quota));
+            quotas.push(bans.len() as u64);
+            quotas.extend(bans.iter().map(|length| length.0));
+        }
+        let count = head.len() + quotas.len() + self.work.len();
         let mut packed = rmp::encode::ByteBuf::with_capacity(2 * count + 16);
         let _ = rmp::encode::write_array_len(&mut packed, count as u32);
-        let quotas = self.quotas.iter().flat_map(quota_numbers);
         for number in head.into_iter().chain(quotas).chain(self.work.iter().copied()) {
             // Writing to memory cannot fail.
             let _ = rmp::encode::write_uint(&mut packed, number);
@@ -86,6 +108,8 @@ fn quota_numbers(quota: &Quota) -> [u64; 5] {
         Algorithm::Calendar(unit) => (2, unit as u64),
         Algorithm::TokenBucket { .. } => (3, 0),
         Algorithm::LeakyBucket { .. } => (4, 0),
+        // A ban's record goes with its counter, and has no quota of its own.
+        Algorithm::InFlight | Algorithm::Ban => (5, 0),
     };
     [algorithm, quota.limit, quota.period.0, quota.capacity(), calendar]
 }
@@ -93,8 +117,8 @@ fn quota_numbers(quota: &Quota) -> [u64; 5] {
 /// What the script made of one request.
 pub enum Decided<'a> {
     Read(Vec<(Reading, Option<Receipt>)>),
-    /// This check's key holds something else than a counter, so nothing was charged.
-    Damaged(&'a Check),
+    /// This key holds something else than a counter or a ban, so nothing was charged.
+    Damaged(&'a CounterKey),
 }
 
 /// The script's reply, read in the order in which the requests were added.
@@ -115,7 +139,11 @@ impl<'a> ScriptReply<'a> {
         let charged = match self.number()? {
             0 => false,
             1 => true,
-            _ => return checks.get(usize::try_from(self.number()?).ok()?).map(Decided::Damaged),
+            kind => {
+                let check = checks.get(usize::try_from(self.number()?).ok()?)?;
+                let ban = check.ban.as_ref().filter(|_| kind == 3);
+                return Some(Decided::Damaged(ban.map_or(&check.key, |ban| &ban.record.key)));
+            }
         };
         let readings = checks.iter().map(|check| self.next_reading(check, charged));
         readings.collect::<Option<_>>().map(Decided::Read)
@@ -126,13 +154,21 @@ impl<'a> ScriptReply<'a> {
         let (fit, receipt) = match self.number()? {
             at if charged => {
                 let holds = check.quota.holds_requests();
-                let (delay, mark) = if holds { (self.number()?, self.number()?) } else { (0, 0) };
+                let delay = if holds { self.number()? } else { 0 };
+                let mark = if holds || check.quota.is_in_flight() { self.number()? } else { 0 };
                 (Fit::Now { delay: Millis(delay) }, Some(Receipt { at: Timestamp(at), mark }))
             }
             _ if check.can_never_fit() => (Fit::Never, None),
             0 => (Fit::AT_ONCE, None),
             wait => (Fit::After(Millis(wait)), None),
         };
-        Some((Reading { fit, used, reset }, receipt))
+        let mut reading = Reading { fit, used, reset };
+        if !charged
+            && check.ban.is_some()
+            && let (left @ 1.., is_new) = (self.number()?, self.number()?)
+        {
+            reading = reading.banned(Millis(left), is_new == 1);
+        }
+        Some((reading, receipt))
     }
 }

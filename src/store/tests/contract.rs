@@ -7,7 +7,7 @@ use crate::id::{AdmissionId, StreamId};
 use crate::policy::Check;
 use crate::store::memory::{Counters, MemoryStore, Table};
 use crate::store::redis::RedisClient;
-use crate::store::{Grant, Priority, Query, Settlement, Stores};
+use crate::store::{Change, Grant, Intent, Priority, Query, Settlement, Stores};
 use crate::testing::{Redis, SharedBuckets, check, config, send};
 use crate::time::{Instant, Now, Timestamp};
 
@@ -36,7 +36,7 @@ impl Subject {
             admission: AdmissionId { stream: StreamId(1), index: 0 },
             all_checks: checks.into(),
             group: 0..checks.len(),
-            charge,
+            intent: if charge { Intent::Charge } else { Intent::Read },
             priority: Priority::Normal,
         };
         let mut results = Vec::new();
@@ -96,7 +96,7 @@ fn the_next_query_finds_the_room_of_a_refund() {
         subject.decide_and(Settlement::Keep, &two_counters(), true);
         for _ in 0..3 {
             assert_eq!(
-                subject.decide_and(Settlement::Refund, &two_counters(), true),
+                subject.decide_and(Settlement::Amend(Change::Refund), &two_counters(), true),
                 (vec![4, 4], 2)
             );
             assert!(subject.stores.has_work() && !subject.stores.is_idle());

@@ -1,8 +1,10 @@
 //! The stores against their contract, and the script on real Redis against its twins in Rust.
 
+mod bans;
 mod contract;
 mod promises;
 mod shared_data;
+mod slots;
 mod storage;
 mod timelines;
 mod twin_bench;

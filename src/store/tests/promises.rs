@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::twin_bench::{Bench, wait};
 use crate::algorithm::{Algorithm, Calendar, Fit, Reading, Receipt};
 use crate::policy::Check;
+use crate::store::Intent;
 use crate::testing::check;
 
 const ALGORITHMS: [Algorithm; 5] = [
@@ -93,6 +94,7 @@ fn is_over(first: &Admission, last: &Admission, total: u64) -> bool {
         Algorithm::LeakyBucket { .. } => {
             (total - last.check.cost) * period > (span + 1) * quota.limit
         }
+        Algorithm::InFlight | Algorithm::Ban => panic!("no limit over time"),
     }
 }
 
@@ -173,7 +175,7 @@ fn a_refusal_by_one_rule_spends_nothing_in_the_others() {
     for round in 0..59 {
         // The IP's limit binds in the first minute, the user's minute after that, and then the hour.
         let ip = sliding("ip", if round == 0 { 70 } else { 1000 }, 60_000);
-        let requests = vec![(vec![minute.clone(), hour.clone(), ip.clone()], true); 120];
+        let requests = vec![(vec![minute.clone(), hour.clone(), ip.clone()], Intent::Charge); 120];
         let passed = bench.batch(&requests).iter().filter(|it| it[0].1.is_some()).count() as u64;
         assert_eq!(passed, if round == 0 { 70 } else { 100.min(5000 - admitted) });
         admitted += passed;

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 
 use crate::algorithm::{Algorithm, Fit};
 use crate::policy::Check;
-use crate::store::Priority;
 use crate::store::grant::Charge;
 use crate::store::memory::{Counters, SharedCounters, SharedData, Version};
+use crate::store::{Intent, Priority};
 use crate::testing::{SharedBuckets, check};
 use crate::time::{Millis, Timestamp};
 
@@ -45,14 +45,14 @@ fn counter(key: &str, limit: u64) -> Check {
 }
 
 fn charge(worker: &mut impl Counters, checks: &[&Check]) -> bool {
-    let results = worker.decide(checks, true, Priority::Normal, NOW);
+    let results = worker.decide(checks, Intent::Charge, Priority::Normal, NOW);
     let is_admitted = !results.iter().any(|(reading, _)| reading.refuses());
     assert!(results.iter().all(|(_, receipt)| receipt.is_some() == is_admitted));
     is_admitted
 }
 
 fn used(worker: &mut Worker, check: &Check) -> u64 {
-    worker.decide(&[check], false, Priority::Normal, NOW)[0].0.used
+    worker.decide(&[check], Intent::Read, Priority::Normal, NOW)[0].0.used
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_refund_that_loses_a_race_is_made_once() {
         assert!(write != 3 || charge(rival, &[&check]));
     });
     assert!(charge(&mut worker, &[&check]));
-    let receipt = worker.decide(&[&check], true, Priority::Normal, NOW)[0].1.unwrap();
+    let receipt = worker.decide(&[&check], Intent::Charge, Priority::Normal, NOW)[0].1.unwrap();
     worker.refund(&Charge { check: check.clone(), receipt, priority: Priority::Normal }, NOW);
     assert_eq!(used(&mut onlooker, &check), 2);
 }
@@ -113,7 +113,7 @@ fn a_refund_that_loses_a_race_is_made_once() {
 fn a_worker_that_never_wins_refuses() {
     let check = counter("a", 1_000_000);
     let (mut worker, _) = workers(|_, rival| assert!(charge(rival, &[&check])));
-    let (reading, receipt) = worker.decide(&[&check], true, Priority::Normal, NOW)[0];
+    let (reading, receipt) = worker.decide(&[&check], Intent::Charge, Priority::Normal, NOW)[0];
     assert_eq!((reading.fit, receipt), (Fit::After(Millis(1)), None));
 }
 

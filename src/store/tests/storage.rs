@@ -4,7 +4,9 @@ use fastrand::Rng;
 
 use super::twin_bench::{Bench, START};
 use crate::algorithm::{Algorithm, MAX_COUNT};
+use crate::store::Intent;
 use crate::testing::check;
+use crate::time::Millis;
 
 /// As long as a key gets with the default prefix and a hashed tag.
 const KEY: &str =
@@ -57,10 +59,11 @@ fn format_version_1_is_what_is_stored() {
         check("fw", Algorithm::FixedWindow, 10, 1000, 3),
         check("tb", Algorithm::TokenBucket { burst: 10 }, 10, 1000, 3),
         check("lb", Algorithm::LeakyBucket { queue: 10 }, 10, 1000, 3),
+        check("if", Algorithm::InFlight, 10, 1000, 3),
     ];
-    bench.batch(&[(checks.clone(), true)]);
+    bench.batch(&[(checks.clone(), Intent::Charge)]);
     bench.now += 150;
-    bench.batch(&[(checks, true)]);
+    bench.batch(&[(checks, Intent::Charge)]);
 
     let start = START as i64;
     let members: Vec<i64> = bench.redis.server.get("ZRANGE sw 0 -1 WITHSCORES");
@@ -73,4 +76,11 @@ fn format_version_1_is_what_is_stored() {
     assert_eq!(numbers("fw"), [start, start + 1000, 6]);
     assert_eq!(numbers("tb"), [start + 150, 5, 500, 10, 1000, start, 0]);
     assert_eq!(numbers("lb"), [start + 150, 5, 500, 10, 1000, start, 6]);
+    assert_eq!(numbers("if"), [start, start + 1000, 3, start + 1125, 3]);
+
+    let banning =
+        check("fw", Algorithm::FixedWindow, 6, 1000, 1).with_ban(Some(&[Millis(70)].into()));
+    bench.charge(&banning);
+    let packed: Vec<u8> = bench.redis.server.get("GET fw:ban");
+    assert_eq!(packed, [&[0xcf][..], &(START + 220).to_be_bytes(), &[1]].concat());
 }

@@ -4,19 +4,19 @@ use std::collections::HashMap;
 
 use redis::Commands;
 
-use crate::algorithm::{Counter, Fit, Reading, Receipt};
+use crate::algorithm::{Counter, Reading, Receipt};
 use crate::policy::Check;
-use crate::store::Priority;
 use crate::store::memory::{Counters, Update};
 use crate::store::redis::resp::Reply;
 use crate::store::redis::{Decided, Operation, ScriptCall, ScriptReply};
+use crate::store::{Change, Intent, Priority};
 pub use crate::testing::START;
 use crate::testing::{ClockedRedis, commands};
 use crate::time::Timestamp;
 
 /// In milliseconds, as all times in these tests are.
 pub fn wait(reading: Reading) -> Option<u64> {
-    if let Fit::After(wait) = reading.fit { Some(wait.0) } else { None }
+    reading.fit.wait().map(|wait| wait.0)
 }
 
 #[derive(Default)]
@@ -85,22 +85,22 @@ impl Bench {
         self.redis.run_script(&commands(&command)[0], self.now)
     }
 
-    /// One script call. Each request has its checks, and whether to charge them.
+    /// One script call. Each request has its checks, and its intent.
     pub fn batch(
         &mut self,
-        requests: &[(Vec<Check>, bool)],
+        requests: &[(Vec<Check>, Intent)],
     ) -> Vec<Vec<(Reading, Option<Receipt>)>> {
         let mut call = ScriptCall::new(Operation::Decide, 0);
-        requests.iter().for_each(|(checks, charge)| call.add_request(checks, *charge));
+        requests.iter().for_each(|(checks, intent)| call.add_request(checks, *intent));
         let packed = self.run(&call);
         let mut readings = ScriptReply::new(&Reply::Bytes(&packed)).unwrap();
-        let compare = |(checks, charge): &(Vec<Check>, bool)| {
+        let compare = |(checks, intent): &(Vec<Check>, Intent)| {
             let Some(Decided::Read(from_lua)) = readings.next_request(checks) else {
                 panic!("no readings for {checks:?}");
             };
             let from_rust = self.twin.decide(
                 &checks.iter().collect::<Vec<_>>(),
-                *charge,
+                *intent,
                 Priority::Normal,
                 Timestamp(self.now),
             );
@@ -115,18 +115,24 @@ impl Bench {
     }
 
     pub fn charge_for_receipt(&mut self, check: &Check) -> (Reading, Option<Receipt>) {
-        self.batch(&[(vec![check.clone()], true)])[0][0]
+        self.batch(&[(vec![check.clone()], Intent::ChargeOrBan)])[0][0]
     }
 
     pub fn ask(&mut self, check: &Check) -> Reading {
-        self.batch(&[(vec![check.clone()], false)])[0][0].0
+        self.batch(&[(vec![check.clone()], Intent::Read)])[0][0].0
     }
 
     pub fn refund(&mut self, check: &Check, receipt: Receipt) {
-        let mut call = ScriptCall::new(Operation::Refund, 0);
-        call.add_refund(check, receipt);
+        self.amend(check, receipt, Change::Refund);
+    }
+
+    pub fn amend(&mut self, check: &Check, receipt: Receipt, change: Change) {
+        let mut call = ScriptCall::new(Operation::Amend, 0);
+        call.add_amendment(check, receipt, change);
         self.run(&call);
-        if let Some(counter) = self.twin.0.get_mut(check.key.as_str()) {
+        if change == Change::Clear {
+            self.twin.0.remove(check.key.as_str());
+        } else if let Some(counter) = self.twin.0.get_mut(check.key.as_str()) {
             counter.refund(&check.quota, check.cost, receipt, Timestamp(self.now));
         }
     }

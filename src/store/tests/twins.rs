@@ -5,7 +5,9 @@ use fastrand::Rng;
 use super::twin_bench::{Bench, START};
 use crate::algorithm::{Algorithm, Calendar, MAX_COUNT, MAX_PERIOD};
 use crate::policy::Check;
+use crate::store::{Change, Intent};
 use crate::testing::check;
+use crate::time::Millis;
 
 const LIMITS: [u64; 9] = [1, 2, 5, 100, 120, 121, 10_000, 999_999_937, MAX_COUNT];
 const PERIODS: [u64; 8] = [1, 7, 100, 1000, 60_000, 3_600_007, 86_400_000, MAX_PERIOD.0];
@@ -19,7 +21,7 @@ const UNITS: [Calendar; 6] = [
 ];
 
 /// The key is the algorithm's number, as a real key holds the algorithm's name.
-fn random_check(rng: &mut Rng, kind: usize) -> Check {
+fn random_check(rng: &mut Rng, (kind, has_ban): (usize, bool)) -> Check {
     let (limit, mut period) = (rng.choice(LIMITS).unwrap(), rng.choice(PERIODS).unwrap());
     let size = if rng.bool() { limit } else { rng.choice(LIMITS).unwrap() };
     let algorithm = match kind {
@@ -29,9 +31,15 @@ fn random_check(rng: &mut Rng, kind: usize) -> Check {
             rng.choice(UNITS).inspect(|unit| period = unit.longest().0).unwrap(),
         ),
         2 => Algorithm::TokenBucket { burst: size },
-        _ => Algorithm::LeakyBucket { queue: size - 1 },
+        3 => Algorithm::LeakyBucket { queue: size - 1 },
+        _ => {
+            period = rng.choice([1000, 1001, 30_000, 86_400_000]).unwrap();
+            Algorithm::InFlight
+        }
     };
-    check(&kind.to_string(), algorithm, limit, period, 1)
+    // The script finds a ban's key by its place, so within a call a key has a ban or has none.
+    let lengths = [period / 10 + 1, period / 2 + 1].map(Millis).into();
+    check(&kind.to_string(), algorithm, limit, period, 1).with_ban(has_ban.then_some(&lengths))
 }
 
 fn with_random_cost(rng: &mut Rng, check: &Check) -> Check {
@@ -47,6 +55,7 @@ fn run_timelines(kinds: &[usize]) {
         println!("seed {seed}");
         bench.clear();
         let mut rng = Rng::with_seed(seed);
+        let kinds: Vec<_> = kinds.iter().map(|kind| (*kind, rng.u8(..3) == 0)).collect();
         let mut rules: Vec<_> = kinds.iter().map(|kind| random_check(&mut rng, *kind)).collect();
         let (changes_per_hundred, mut charges) = (rng.choice([0, 1, 20]).unwrap(), Vec::new());
         for _ in 0..150 {
@@ -65,7 +74,12 @@ fn run_timelines(kinds: &[usize]) {
                 }
                 (
                     rules.iter().map(|rule| with_random_cost(rng, rule)).collect::<Vec<_>>(),
-                    rng.u8(..10) > 0,
+                    match rng.u8(..10) {
+                        0 => Intent::Read,
+                        1 => Intent::Ban,
+                        2 | 3 => Intent::ChargeOrBan,
+                        _ => Intent::Charge,
+                    },
                 )
             };
             let requests: Vec<_> = (0..rng.usize(1..4)).map(|_| request(&mut rng)).collect();
@@ -79,7 +93,15 @@ fn run_timelines(kinds: &[usize]) {
             if rng.u8(..5) == 0 && !charges.is_empty() {
                 let (check, receipt) =
                     charges.remove(rng.usize(charges.len().saturating_sub(6)..charges.len()));
-                bench.refund(&check, receipt);
+                match rng.u8(..20) {
+                    0 => bench.amend(&check, receipt, Change::Clear),
+                    ..10 if check.quota.is_in_flight() => {
+                        let renewal =
+                            (vec![check.clone()], Intent::Renew(rng.bool().then_some(receipt)));
+                        charges.push((check, bench.batch(&[renewal])[0][0].1.unwrap()));
+                    }
+                    _ => bench.refund(&check, receipt),
+                }
             }
         }
     }
@@ -110,8 +132,13 @@ fn leaky_bucket() {
 }
 
 #[test]
+fn in_flight() {
+    run_timelines(&[4]);
+}
+
+#[test]
 fn all_algorithms_in_one_decision() {
-    run_timelines(&[0, 1, 2, 3]);
+    run_timelines(&[0, 1, 2, 3, 4]);
 }
 
 #[test]
@@ -125,9 +152,11 @@ fn counters_that_are_never_idle_outlive_the_wrap_of_their_totals() {
     ];
     let cost = MAX_COUNT / 2 - 7;
     let checks = algorithms.map(|it| check(&format!("{it:?}"), it, MAX_COUNT, 1000, cost)).to_vec();
-    bench.batch(&[(checks[2..].to_vec(), true)]);
+    bench.batch(&[(checks[2..].to_vec(), Intent::Charge)]);
     for _ in 0..(1 << 52) / cost + 100 {
-        assert!(bench.batch(&[(checks.clone(), true)])[0].iter().all(|it| it.1.is_some()));
+        assert!(
+            bench.batch(&[(checks.clone(), Intent::Charge)])[0].iter().all(|it| it.1.is_some())
+        );
         bench.now += 505;
     }
 }

@@ -1,0 +1,107 @@
+-- The slots of open streams.
+--
+-- A slot lapses within one period (the rule's `expire_after`), unless its stream renews it. A member
+-- for each stream would grow with the limit, so the period is cut into slices, and the slots that
+-- lapse in one slice share an entry.
+--
+-- The key is a string of MessagePack integers: since, and for each entry: lapses, slots.
+--
+-- A counter has these fields:
+--   key, quota, now  as given to `open`
+--   since            when the counter was last empty
+--   entries          those that have not lapsed, in order, each as { lapses, slots }
+--   used             their slots together
+--   changed          whether `save` has anything to write
+--
+-- A receipt has the entry's `lapses` as its time, and `since` as its mark. No two entries ever have
+-- both in common, so a slot that has lapsed, or was reset, cannot free another stream's.
+
+local stored = require('stored')
+
+local SLICES = 8
+-- Only a period that keeps changing gets there.
+local MAX_ENTRIES = 16
+-- Nobody knows when a stream will end, so this is only a hint.
+local WAIT = 1000
+
+local MOST = { stored.MAX_TIME }
+for entry = 1, MAX_ENTRIES do
+  MOST[2 * entry], MOST[2 * entry + 1] = stored.MAX_TIME, 2 ^ 48
+end
+
+local in_flight = {}
+
+function in_flight.open(key, quota, now)
+  local numbers = stored.numbers(key, MOST, 3)
+  if not numbers or (numbers[1] and #numbers % 2 == 0) then
+    return nil
+  end
+  local entries, used = {}, 0
+  for at = 2, #numbers, 2 do
+    if numbers[at] > now then
+      entries[#entries + 1], used = { lapses = numbers[at], slots = numbers[at + 1] }, used + numbers[at + 1]
+    end
+  end
+  return { key = key, quota = quota, now = now, since = numbers[1], entries = entries, used = used, changed = false }
+end
+
+function in_flight.falls_to(counter)
+  return counter.now + WAIT
+end
+
+function in_flight.charge(counter, cost)
+  local entries, period = counter.entries, counter.quota.period
+  if not entries[1] then
+    counter.since = counter.now
+  end
+  local lapses = counter.now + period
+  lapses = lapses - lapses % math.floor(period / SLICES)
+  -- After the clock has gone back, an earlier entry could have the time of one that has lapsed.
+  if not entries[1] or entries[#entries].lapses < lapses then
+    entries[#entries + 1] = { lapses = lapses, slots = 0 }
+  end
+  if #entries > MAX_ENTRIES then
+    -- Those slots can no longer be released, so they come back late and never early.
+    local oldest = table.remove(entries, 1)
+    entries[1].slots = entries[1].slots + oldest.slots
+  end
+  local last = entries[#entries]
+  last.slots, counter.used, counter.changed = last.slots + cost, counter.used + cost, true
+  return last.lapses, counter.since
+end
+
+function in_flight.release(counter, cost, time, mark)
+  for index, entry in ipairs(counter.entries) do
+    if entry.lapses == time and counter.since == mark then
+      local freed = math.min(cost, entry.slots)
+      entry.slots, counter.used, counter.changed = entry.slots - freed, counter.used - freed, true
+      if entry.slots == 0 then
+        table.remove(counter.entries, index)
+      end
+      return
+    end
+  end
+end
+
+function in_flight.save(counter)
+  local entries = counter.entries
+  if counter.changed and not entries[1] then
+    redis.call('DEL', counter.key)
+  elseif counter.changed then
+    local value = cmsgpack.pack(counter.since)
+    for _, entry in ipairs(entries) do
+      value = value .. cmsgpack.pack(entry.lapses, entry.slots)
+    end
+    redis.call('SET', counter.key, value, 'PXAT', string.format('%d', entries[#entries].lapses))
+  end
+end
+
+function in_flight.refund(key, quota, now, cost, time, mark)
+  local counter = in_flight.open(key, quota, now)
+  if counter then
+    in_flight.release(counter, cost, time, mark)
+    in_flight.save(counter)
+  end
+end
+
+return in_flight

@@ -1,0 +1,87 @@
+//! The slots of open streams. Twin of `lua/in_flight.lua`, which gives the reasons.
+
+use super::meter::{Meter, Usage};
+use super::quota::Quota;
+use super::reading::Receipt;
+use crate::time::{Millis, Timestamp};
+
+const SLICES: u64 = 8;
+const MAX_ENTRIES: usize = 16;
+/// Nobody knows when a stream will end, so this is only a hint.
+const WAIT: Millis = Millis::seconds(1);
+
+/// The slots that lapse together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Entry {
+    lapses: Timestamp,
+    slots: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct InFlight {
+    /// When the counter was last empty.
+    since: Timestamp,
+    /// In the order in which they lapse.
+    entries: Vec<Entry>,
+}
+
+impl InFlight {
+    pub fn from_numbers(mut numbers: impl Iterator<Item = u64>) -> Option<Self> {
+        let (since, mut entries) = (Timestamp(numbers.next()?), Vec::new());
+        while let Some(lapses) = numbers.next() {
+            entries.push(Entry { lapses: Timestamp(lapses), slots: numbers.next()? });
+        }
+        Some(Self { since, entries })
+    }
+}
+
+impl Meter for InFlight {
+    fn adopt(&mut self, _: &Quota, _: Timestamp) {}
+
+    fn used(&self, _: &Quota, now: Timestamp) -> u64 {
+        self.entries.iter().filter(|entry| now < entry.lapses).map(|entry| entry.slots).sum()
+    }
+
+    fn falls_to(&self, _: &Quota, now: Timestamp, _: u64) -> Timestamp {
+        now + WAIT
+    }
+
+    fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt {
+        self.entries.retain(|entry| now < entry.lapses);
+        if self.entries.is_empty() {
+            self.since = now;
+        }
+        let lapses = (now + quota.period).rounded_down(quota.period / SLICES);
+        match self.entries.last_mut() {
+            Some(last) if last.lapses >= lapses => last.slots += cost,
+            _ => self.entries.push(Entry { lapses, slots: cost }),
+        }
+        if self.entries.len() > MAX_ENTRIES
+            && let [oldest, next, ..] = &mut *self.entries
+        {
+            next.slots += oldest.slots;
+            self.entries.remove(0);
+        }
+        Receipt { at: self.expires_at(), mark: self.since.0 }
+    }
+
+    fn refund(&mut self, _: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
+        let is_held = receipt.mark == self.since.0 && now < receipt.at;
+        if let Some(entry) = self.entries.iter_mut().find(|it| is_held && it.lapses == receipt.at) {
+            entry.slots = entry.slots.saturating_sub(cost);
+            self.entries.retain(|entry| now < entry.lapses && entry.slots > 0);
+        }
+    }
+
+    /// Other Envoys' streams end unseen, so the fallback counts its own and follows no reading.
+    fn assume(&mut self, _: &Quota, _: Timestamp, _: Usage) {}
+
+    fn expires_at(&self) -> Timestamp {
+        self.entries.last().map_or(Timestamp::EPOCH, |last| last.lapses)
+    }
+
+    fn to_numbers(&self, put: &mut dyn FnMut(u64)) {
+        put(self.since.0);
+        self.entries.iter().flat_map(|entry| [entry.lapses.0, entry.slots]).for_each(put);
+    }
+}

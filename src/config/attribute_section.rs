@@ -1,0 +1,191 @@
+//! The `attributes` section, as it is written.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::amounts::{duration, parse_or};
+use super::attribute::{
+    Attribute, AttributeTable, Credential, Origin, RedisValue, Source, header_name,
+};
+use super::error::{ConfigError, Result, Within, ensure};
+use super::paths::PathTemplate;
+use super::shapes::{OneOrMany, Text};
+use crate::algorithm::MAX_PERIOD;
+use crate::time::Millis;
+
+const MAX_ATTRIBUTES: usize = 256;
+/// Each lookup of a chain can cost a request a call to Redis.
+const MAX_CHAIN: usize = 3;
+const JWT_FILTER: &str = "envoy.filters.http.jwt_authn";
+
+/// A named value. Of its sources, the first with a value wins, in the order listed here.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as { header: x-user-id }")]
+#[schemars(rename = "Attribute")]
+pub struct AttributeSection {
+    /// A claim that Envoy's jwt_authn filter verified. A list is a path to a nested claim.
+    jwt_claim: Option<OneOrMany<String>>,
+    /// The provider's payload_in_metadata. Default: payload.
+    jwt_metadata_key: Option<String>,
+    /// The path of an Envoy attribute, such as [connection, uri_san_peer_certificate].
+    property: Option<Vec<String>>,
+    /// Path templates, such as /channels/{channel}/*; the first that fits wins. The value is the
+    /// segment in this attribute's own {name}, or else the template itself.
+    path: Option<OneOrMany<String>>,
+    /// That part of a Basic Authorization header, which `header` then does not read.
+    basic_auth: Option<Credential>,
+    /// A request header.
+    header: Option<String>,
+    /// A cookie.
+    cookie: Option<String>,
+    /// A query parameter.
+    query: Option<String>,
+    /// Removed from the start of the value with the spaces after it, in any letter case.
+    strip_prefix: Option<String>,
+    /// Cuts the value into a list wherever it has this text.
+    split: Option<String>,
+    /// Trims the value and folds its letter case.
+    #[serde(default)]
+    lowercase: bool,
+    /// Store, log and print the value only as its SHA-256.
+    #[serde(default)]
+    secret: bool,
+    /// A string in Redis, named without the key prefix.
+    redis_key: Option<String>,
+    /// A hash in Redis, named without the key prefix.
+    redis_hash: Option<String>,
+    /// The attribute whose value is the field of redis_hash. Lookups chain three deep at most.
+    field_from: Option<String>,
+    /// How long each worker keeps what it read from Redis. Default: 5s.
+    cache: Option<Text>,
+}
+
+pub fn attribute_table(sections: BTreeMap<String, AttributeSection>) -> Result<AttributeTable> {
+    let too_many = format_args!("more than the limit of {MAX_ATTRIBUTES} attributes");
+    ensure(sections.len() <= MAX_ATTRIBUTES, "", too_many)?;
+    let depth = |name: &String| depth(name, &sections).within("field_from").within(name);
+    let depths: Vec<usize> = sections.keys().map(depth).collect::<Result<_>>()?;
+    let mut sections: Vec<_> = depths.into_iter().zip(sections).collect();
+    let mut table = AttributeTable::built_in();
+    for depth in 0..=MAX_CHAIN {
+        for (_, (name, section)) in sections.extract_if(.., |(it, _)| *it == depth) {
+            table.push(section.validate(&name, &table).within(&name)?);
+        }
+    }
+    Ok(table)
+}
+
+/// How many lookups it takes to get an attribute's value.
+fn depth(
+    name: &str,
+    sections: &BTreeMap<String, AttributeSection>,
+) -> std::result::Result<usize, String> {
+    let (mut chain, mut next) = (Vec::new(), Some(name));
+    while let Some(name) = next
+        && let Some(section) = sections.get(name).filter(|it| it.reads_redis())
+    {
+        if chain.contains(&name) {
+            return Err(format!("the lookups form a cycle: {} -> {name}", chain.join(" -> ")));
+        }
+        chain.push(name);
+        next = section.field_from.as_deref();
+    }
+    match chain.len() {
+        depth @ ..=MAX_CHAIN => Ok(depth),
+        _ => Err(format!("lookups chain {MAX_CHAIN} deep at most: {}", chain.join(" -> "))),
+    }
+}
+
+fn filled(field: &str, text: String) -> Result<String> {
+    ensure(!text.is_empty() && !text.contains('\0'), field, "expected text that is not empty")?;
+    Ok(text)
+}
+
+fn filled_path(field: &str, parts: Vec<String>) -> Result<Vec<String>> {
+    ensure(!parts.is_empty(), field, "expected a list that is not empty")?;
+    parts.into_iter().map(|part| filled(field, part)).collect()
+}
+
+impl AttributeSection {
+    fn reads_redis(&self) -> bool {
+        self.redis_key.is_some() || self.redis_hash.is_some()
+    }
+
+    fn validate(mut self, name: &str, table: &AttributeTable) -> Result<Attribute> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        let well_named = (1..=64).contains(&name.len()) && name.bytes().all(is_plain);
+        ensure(well_named, "", "expected a name of 1 to 64 letters, digits, `_` and `-`")?;
+        ensure(table.find(name).is_err(), "", "is built in; choose another name")?;
+
+        let sources = self.take_sources(name)?;
+        let origin = if self.reads_redis() {
+            ensure(sources.is_empty(), "", "reads either the request or Redis, not both")?;
+            let only_requests = "applies only to values from the request";
+            ensure(self.strip_prefix.is_none(), "strip_prefix", only_requests)?;
+            Origin::Redis(self.take_redis_value(table)?)
+        } else {
+            let expected = "expected one of jwt_claim, property, path, basic_auth, header, \
+                            cookie, query, redis_key and redis_hash";
+            ensure(!sources.is_empty(), "", expected)?;
+            ensure(self.cache.is_none(), "cache", "applies only to redis_key and redis_hash")?;
+            Origin::Request(sources)
+        };
+        ensure(self.field_from.is_none(), "field_from", "applies only to redis_hash")?;
+        let strip_prefix =
+            self.strip_prefix.map(|text| filled("strip_prefix", text)).transpose()?;
+        let split = self.split.map(|text| filled("split", text)).transpose()?;
+        let (name, lowercase, secret) = (name.to_owned(), self.lowercase, self.secret);
+        Ok(Attribute { name, origin, strip_prefix, split, lowercase, secret })
+    }
+
+    fn take_sources(&mut self, attribute: &str) -> Result<Vec<Source>> {
+        let mut sources = Vec::new();
+        if let Some(claim) = self.jwt_claim.take() {
+            let key = self.jwt_metadata_key.take().unwrap_or_else(|| "payload".to_owned());
+            let mut path = ["metadata", "filter_metadata", JWT_FILTER].map(str::to_owned).to_vec();
+            path.push(filled("jwt_metadata_key", key)?);
+            let is_bare = matches!(claim, OneOrMany::One(_));
+            path.extend(filled_path("jwt_claim", claim.into_vec())?);
+            sources.push(Source::Claim { path, is_bare });
+        }
+        ensure(self.jwt_metadata_key.is_none(), "jwt_metadata_key", "applies only to jwt_claim")?;
+        if let Some(path) = self.property.take() {
+            sources.push(Source::Property(filled_path("property", path)?));
+        }
+        if let Some(templates) = self.path.take() {
+            let templates = templates.convert(|it| PathTemplate::new(it, attribute).within(""));
+            let templates = templates.within("path")?;
+            ensure(!templates.is_empty(), "path", "expected a list that is not empty")?;
+            sources.push(Source::Path(templates));
+        }
+        sources.extend(self.basic_auth.map(Source::BasicAuth));
+        if let Some(name) = self.header.take() {
+            sources.push(Source::Header(header_name(&name).within("header")?));
+        }
+        if let Some(name) = self.cookie.take() {
+            sources.push(Source::Cookie(filled("cookie", name)?));
+        }
+        if let Some(name) = self.query.take() {
+            sources.push(Source::Query(filled("query", name)?));
+        }
+        Ok(sources)
+    }
+
+    fn take_redis_value(&mut self, table: &AttributeTable) -> Result<RedisValue> {
+        let (key, field_from) = match (self.redis_key.take(), self.redis_hash.take()) {
+            (Some(key), None) => (filled("redis_key", key)?, None),
+            (None, Some(key)) => {
+                let missing = || ConfigError::at("field_from", "is required with redis_hash");
+                let field = self.field_from.take().ok_or_else(missing)?;
+                (filled("redis_hash", key)?, Some(table.find(&field).within("field_from")?))
+            }
+            _ => return Err(ConfigError::at("", "has either redis_key or redis_hash, not both")),
+        };
+        let cache = parse_or(self.cache.take(), Millis::seconds(5), |text| {
+            duration(text, Millis(1), MAX_PERIOD)
+        });
+        Ok(RedisValue { key: key.into(), field_from, cache: cache.within("cache")? })
+    }
+}

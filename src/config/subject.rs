@@ -1,0 +1,70 @@
+//! An attribute's value, with what takes a pass over it to work out.
+
+use std::cell::OnceCell;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode};
+
+use super::wildcards::Scan;
+use crate::canonical;
+
+/// Escaping leaves `, + ! ~ # { }` to the format of keys.
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b':').remove(b'/').remove(b'@').remove(b'-');
+
+/// One text, or a list of several.
+#[derive(Default)]
+pub struct Subject {
+    text: Vec<u8>,
+    /// Empty unless it is a list.
+    items: Box<[Subject]>,
+    digest: OnceCell<Box<str>>,
+    pub(super) scan: OnceCell<Scan>,
+    slashes: OnceCell<Box<[usize]>>,
+}
+
+impl Subject {
+    pub fn new(text: Vec<u8>) -> Self {
+        Self { text, ..Self::default() }
+    }
+
+    /// The same for any order and any repetition of the items. A list of one is that item.
+    pub fn list(mut items: Vec<Vec<u8>>) -> Option<Self> {
+        items.sort_unstable();
+        items.dedup();
+        if items.len() < 2 {
+            return items.pop().map(Self::new);
+        }
+        let items: Box<[Self]> = items.into_iter().map(Self::new).collect();
+        let escaped: Vec<String> = items.iter().map(|item| item.escaped().collect()).collect();
+        Some(Self { text: escaped.join("+").into(), items, ..Self::default() })
+    }
+
+    /// Of a list, its escaped items, joined by `+`.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    pub fn escaped(&self) -> PercentEncode<'_> {
+        const BETWEEN_ITEMS: &AsciiSet = &ESCAPED.remove(b'+').remove(b'%');
+        percent_encode(&self.text, if self.is_list() { BETWEEN_ITEMS } else { ESCAPED })
+    }
+
+    pub fn is_list(&self) -> bool {
+        !self.items.is_empty()
+    }
+
+    /// A text is its own only item.
+    pub fn items(&self) -> &[Self] {
+        if self.is_list() { &self.items } else { std::slice::from_ref(self) }
+    }
+
+    pub fn digest(&self) -> &str {
+        self.digest.get_or_init(|| canonical::digest(&self.text).into())
+    }
+
+    /// Where the text has them, in order.
+    pub(super) fn slashes(&self) -> &[usize] {
+        let places = || (0..).zip(&self.text).filter(|(_, byte)| **byte == b'/').map(|it| it.0);
+        self.slashes.get_or_init(|| places().collect())
+    }
+}

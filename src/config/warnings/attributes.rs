@@ -1,0 +1,102 @@
+//! Warnings about a declared attribute.
+
+use super::patterns::{path_problem, sample};
+use crate::config::attribute::{Attribute, AttributeId, Origin, Source};
+use crate::config::paths::PathTemplate;
+use crate::config::validated::Config;
+
+/// The first parts of Envoy's attributes. The last two have no values before the response.
+const PROPERTY_ROOTS: [&str; 9] = [
+    "connection",
+    "destination",
+    "filter_state",
+    "metadata",
+    "request",
+    "source",
+    "xds",
+    "response",
+    "upstream",
+];
+
+pub fn warnings(config: &Config, id: AttributeId, attribute: &Attribute) -> Vec<String> {
+    let of_sources = attribute.sources().iter().flat_map(|it| of_source(config, attribute, it));
+    let origin = origin(config, &attribute.origin, attribute.secret).map(String::from);
+    let mut found: Vec<_> = origin.into_iter().chain(of_sources).collect();
+    if found.is_empty() && is_unused(config, id, attribute) {
+        found.push("no rule, `match` or `except` reads it".to_owned());
+    }
+    found
+}
+
+fn origin(config: &Config, origin: &Origin, secret: bool) -> Option<&'static str> {
+    let is_credential = |source: &Source| matches!(source, Source::Header(name) if name == "authorization" || name.ends_with("api-key"));
+    match origin {
+        Origin::Redis(_) if config.redis.is_none() => {
+            Some("never has a value, because there is no `redis` section")
+        }
+        Origin::Request(sources)
+            if sources.iter().any(Source::is_set_by_client)
+                && !sources.iter().all(Source::is_set_by_client) =>
+        {
+            Some(
+                "falls back from a verified source to one that clients set, so they can pose as anybody",
+            )
+        }
+        Origin::Request(sources) if !secret && sources.iter().any(is_credential) => {
+            Some("looks like a credential; add `secret: true` to keep it out of Redis and the logs")
+        }
+        _ => None,
+    }
+}
+
+/// The log shows `user`, so that one always has a use.
+fn is_unused(config: &Config, id: AttributeId, attribute: &Attribute) -> bool {
+    let matchers = config.policies.iter().flat_map(|it| [&it.matches, &it.except]);
+    let matched = matchers.chain([&config.except]).flat_map(|it| it.attributes());
+    let read = matched.chain(config.rules.iter().flat_map(|rule| rule.attributes()));
+    matches!(attribute.origin, Origin::Request(_) | Origin::Redis(_))
+        && attribute.name != "user"
+        && !read.flat_map(|id| config.attributes.chain(id)).any(|it| it == id)
+}
+
+fn of_source(config: &Config, attribute: &Attribute, source: &Source) -> Vec<String> {
+    let as_list = |text: &str| format!("[{}]", text.replace('.', ", "));
+    Vec::from_iter(match source {
+        Source::Path(templates) => return of_templates(config, &attribute.name, templates),
+        // A claim whose name is a URL has dots of its own.
+        Source::Claim { path, is_bare: true } => (path.last())
+            .filter(|name| name.contains('.') && !name.contains([':', '/']))
+            .map(|name| {
+                let nested = as_list(name);
+                format!("`{name}` is one claim's whole name; write {nested} for a nested claim, or [{name}] if that is meant")
+            }),
+        Source::Property(path) => path.first().and_then(|first| {
+            let root = PROPERTY_ROOTS.into_iter().find(|it| first.split('.').next() == Some(it))?;
+            match root {
+                "response" | "upstream" => Some(format!("`{root}` is not known when a request is decided")),
+                _ => (first != root).then(|| format!("Envoy has no `{first}`; write {}", as_list(first))),
+            }
+        }),
+        _ => None,
+    })
+}
+
+fn of_templates(config: &Config, name: &str, templates: &[PathTemplate]) -> Vec<String> {
+    let problem = |(index, template): (usize, &PathTemplate)| {
+        let written = &template.written;
+        let sample = sample(written, AttributeId::PATH, &config.attributes)?;
+        let hiding = templates.iter().take(index).find(|it| it.fit(&sample, name).is_some());
+        let is_constant =
+            templates.len() == 1 && written.contains('{') && template.count_of(name) == 0;
+        match hiding {
+            Some(earlier) => {
+                Some(format!("`{written}` never wins, since `{}` fits first", earlier.written))
+            }
+            None if is_constant => {
+                Some(format!("`{written}` has no `{{{name}}}`, so all its paths give one value"))
+            }
+            None => path_problem(written),
+        }
+    };
+    templates.iter().enumerate().filter_map(problem).collect()
+}

@@ -1,0 +1,55 @@
+//! What is valid, but can never match or take effect, or is otherwise probably not what was meant.
+
+mod attributes;
+mod patterns;
+mod policies;
+mod rules;
+
+use super::client_ip::Trust;
+use super::validated::Config;
+
+pub fn warnings(config: &Config) -> Vec<String> {
+    let mut found = Vec::new();
+    let mut add = |place: &str, texts: Vec<String>| {
+        found.extend(texts.into_iter().map(|text| format!("{place}: {text}")));
+    };
+    let is_empty = config.policies.is_empty();
+    add("policies", Vec::from_iter(is_empty.then(|| "is empty, so nothing is limited".into())));
+    add("client_ip", Vec::from_iter(client_ip(config).map(String::from)));
+    add("quota_path", Vec::from_iter(quota_path(config).map(String::from)));
+    for (id, attribute) in config.attributes.iter() {
+        add(&format!("attributes.{}", attribute.name), attributes::warnings(config, id, attribute));
+    }
+    add("except", patterns::of_matcher(config, &config.except));
+    for policy in &config.policies {
+        add(&format!("policy {}", policy.id), policies::warnings(config, policy));
+    }
+    for rule in &config.rules {
+        add(&format!("rule {}", rule.name), rules::warnings(config, rule));
+    }
+    found
+}
+
+fn client_ip(config: &Config) -> Option<&'static str> {
+    match &config.client_ip.trust {
+        Trust::Nobody if !config.client_ip.has_usual_header() => {
+            Some("`header` is not read without trusted_proxies or trusted_hops")
+        }
+        Trust::Proxies(networks) if networks.iter().any(|network| network.prefix_len() == 0) => {
+            Some("trusted_proxies covers every address, so any client can choose its own IP")
+        }
+        _ => None,
+    }
+}
+
+fn quota_path(config: &Config) -> Option<&'static str> {
+    let shown =
+        config.policies.iter().filter(|it| !it.is_shadow() && !it.response.headers.is_empty());
+    let is_listed = shown.flat_map(|policy| config.rules_of(policy)).any(|(_, rule)| {
+        !rule.segment.is_empty()
+            && !rule.segment.iter().any(|id| config.attributes.is_of_endpoint(*id))
+    });
+    (config.quota_path.is_some() && !is_listed).then_some(
+        "will list nothing, since no enforced rule with headers counts by the caller alone",
+    )
+}

@@ -1,0 +1,63 @@
+//! Warnings about a policy.
+
+use super::patterns::{RUN_AS_GET, of_matcher, sample};
+use crate::config::attribute::AttributeId;
+use crate::config::matcher::{Condition, Matcher, Test};
+use crate::config::policy::Policy;
+use crate::config::subject::Subject;
+use crate::config::validated::Config;
+
+pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
+    let exceptions = || policy.except.alternatives.iter().chain(&config.except.alternatives);
+    let is_excepted = |matched: &Vec<Condition>| {
+        exceptions().any(|except| except.iter().all(|it| covers(config, it, matched)))
+    };
+    let body = policy.response.body.as_ref().filter(|_| !policy.is_shadow());
+    let found =
+        [
+            misses_head(&policy.matches)
+                .then(|| format!("`match` lists GET and not HEAD, {RUN_AS_GET}")),
+            policy.matches.alternatives.iter().all(is_excepted).then(|| {
+                "never applies, since an `except` holds for all that it matches".to_owned()
+            }),
+            (policy.has_own_on_error && config.redis.is_none())
+                .then(|| "`on_error` does nothing without a `redis` section".to_owned()),
+            (policy.has_own_response && policy.is_shadow())
+                .then(|| "`response` does nothing in a shadow policy".to_owned()),
+            body.and_then(|body| body.problem()).map(|problem| format!("in `body`, {problem}")),
+        ];
+    let of_patterns = [&policy.matches, &policy.except].map(|it| of_matcher(config, it));
+    found.into_iter().flatten().chain(of_patterns.into_iter().flatten()).collect()
+}
+
+/// Whether a condition of an `except` holds whenever all of `matched` do.
+fn covers(config: &Config, except: &Condition, matched: &[Condition]) -> bool {
+    let (id, table) = (except.attribute, &config.attributes);
+    match (&except.test, matched.iter().find(|it| it.attribute == id).map(|it| &it.test)) {
+        (Test::Networks(wide), Some(Test::Networks(narrow))) => {
+            narrow.iter().all(|narrow| wide.iter().any(|wide| wide.contains(narrow)))
+        }
+        (Test::Text(wide), Some(Test::Text(narrow))) => narrow.written.iter().all(|written| {
+            wide.written.contains(written)
+                || sample(written, id, table).is_some_and(|it| wide.matches(&it))
+        }),
+        // Every request has these two.
+        (Test::Text(wide), None) if id == AttributeId::PATH || id == AttributeId::METHOD => {
+            let any = if id == AttributeId::PATH { "/*" } else { "*" };
+            sample(any, id, table).is_some_and(|it| wide.matches(&it))
+        }
+        _ => false,
+    }
+}
+
+/// Whether some alternative takes GET, and none that tests the method takes HEAD.
+fn misses_head(matcher: &Matcher) -> bool {
+    let takes = |method: &[u8]| {
+        let mut conditions = matcher.alternatives.iter().flatten();
+        conditions.any(|Condition { attribute, test }| {
+            matches!(test, Test::Text(patterns)
+                if *attribute == AttributeId::METHOD && patterns.matches(&Subject::new(method.into())))
+        })
+    };
+    takes(b"GET") && !takes(b"HEAD")
+}

@@ -1,0 +1,154 @@
+//! Warnings about a rule.
+
+use super::patterns::{RUN_AS_GET, are_disjoint, problem};
+use crate::algorithm::MAX_DELAY;
+use crate::config::amounts::{Amount, Cost, Limit, Period};
+use crate::config::attribute::{AttributeId, Source};
+use crate::config::cases::Cases;
+use crate::config::dynamic::Dynamic;
+use crate::config::matcher::{Condition, Test};
+use crate::config::redis::OnError;
+use crate::config::response::HeaderSet;
+use crate::config::rule::{Rule, Shape};
+use crate::config::subject::Subject;
+use crate::config::validated::Config;
+use crate::time::Millis;
+
+/// Above this period, counting apart in each Envoy gives away a noticeable amount.
+const LONG_PERIOD: Millis = Millis::seconds(3600);
+
+pub fn warnings(config: &Config, rule: &Rule) -> Vec<String> {
+    let found = [
+        long_quota(config, rule),
+        chosen_by_client(config, rule),
+        unusable(rule),
+        idle_field(config, rule).map(String::from),
+        never_a_number(config, rule),
+        path_outside_match(config, rule),
+    ];
+    let of_cases = rule.cases().into_iter().flat_map(|cases| of_cases(config, cases));
+    found.into_iter().flatten().chain(of_cases).collect()
+}
+
+fn of_cases(config: &Config, cases: &Cases) -> Vec<String> {
+    let has = |method: &str| cases.find(&Subject::new(method.into()), None).is_some();
+    if cases.keys.is_empty() {
+        return vec!["`cases` is empty, so the default always applies".to_owned()];
+    }
+    let misses_head = (cases.attribute == AttributeId::METHOD && has("GET") && !has("HEAD"))
+        .then(|| format!("`cases` has GET and not HEAD, {RUN_AS_GET}"));
+    let keys = cases.keys.iter().map(|key| String::from_utf8_lossy(key));
+    keys.filter_map(|key| problem(config, cases.attribute, &key)).chain(misses_head).collect()
+}
+
+fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
+    let policy = config.policy(rule.policy)?;
+    let has_headers =
+        !policy.is_shadow() && policy.response.headers.contains(&HeaderSet::XRateLimit);
+    let mut refunded = rule.refund_on.0.iter().cloned().flatten().peekable();
+    let refuses_all = rule.limit.constant() == Some(Limit::Of(0));
+    Some(if rule.limit.constant() == Some(Limit::Unlimited) {
+        "counts nothing, since its limit is always `unlimited`"
+    } else if constants(&rule.limit).all(|it| it != Limit::Of(0))
+        && rule.cost.constant() == Some(Cost(0))
+    {
+        "counts nothing, since its cost is always 0"
+    } else if refuses_all && (rule.ban.is_some() || rule.reads_status()) {
+        "`ban`, `refund_on` and `reset_on` do nothing at a limit of 0, which refuses every request"
+    } else if refunded.peek().is_some() && refunded.all(|status| rule.reset_on.contains(status)) {
+        "`refund_on` does nothing, since `reset_on` has all of its statuses"
+    } else if rule.header_suffix.is_some() && !has_headers {
+        "`header_suffix` does nothing, since the policy sets no x-ratelimit headers"
+    } else {
+        return None;
+    })
+}
+
+fn never_a_number(config: &Config, rule: &Rule) -> Option<String> {
+    let built_in = [AttributeId::IP, AttributeId::METHOD, AttributeId::HOST, AttributeId::PATH];
+    let mut read = [rule.quota_attributes(), rule.cost.attributes()].concat();
+    // What is left is read by `from`.
+    for cases in rule.cases() {
+        read.extract_if(.., |id| *id == cases.attribute).next();
+    }
+    let name = config.attributes.name(read.into_iter().find(|id| built_in.contains(id))?);
+    Some(format!("`from: {name}` never gives a number; use `by` with `cases`"))
+}
+
+/// An attribute none of whose templates fits a path that the policy matches.
+fn path_outside_match(config: &Config, rule: &Rule) -> Option<String> {
+    let alternatives = &config.policy(rule.policy)?.matches.alternatives;
+    let mut attributes = rule.attributes().into_iter().filter_map(|id| config.attributes.get(id));
+    let attribute = attributes.find(|attribute| {
+        let [Source::Path(templates)] = attribute.sources() else { return false };
+        let is_outside = |path: &String| templates.iter().all(|it| are_disjoint(&it.written, path));
+        let excludes = |Condition { attribute, test }: &Condition| {
+            matches!(test, Test::Text(it) if *attribute == AttributeId::PATH && it.written.iter().all(is_outside))
+        };
+        alternatives.iter().all(|conditions| conditions.iter().any(excludes))
+    })?;
+    Some(format!(
+        "`{}` never has a value, since its `path` fits nothing that the policy matches",
+        attribute.name
+    ))
+}
+
+fn constants<T: Amount>(amount: &Dynamic<T>) -> impl Iterator<Item = T> {
+    amount.parts().into_iter().filter_map(Dynamic::constant)
+}
+
+fn long_quota(config: &Config, rule: &Rule) -> Option<String> {
+    let longest = match &rule.shape {
+        Shape::SlidingWindow { period } => constants(period).map(|Period(length)| length).max()?,
+        Shape::Calendar(unit) => unit.longest(),
+        Shape::InFlight { .. } => return None,
+        Shape::FixedWindow { period }
+        | Shape::TokenBucket { period, .. }
+        | Shape::LeakyBucket { period, .. } => period.0,
+    };
+    let policy = config.policy(rule.policy)?;
+    if longest < LONG_PERIOD || policy.on_error != OnError::Local || policy.is_shadow() {
+        return None;
+    }
+    Some(match config.redis {
+        Some(_) => {
+            "under `on_error: local` each Envoy can grant what is left of this long quota while \
+             Redis fails; set `on_error: deny` on the policy if it must hold"
+                .to_owned()
+        }
+        None => "without Redis this long quota starts afresh whenever Envoy restarts".to_owned(),
+    })
+}
+
+fn chosen_by_client(config: &Config, rule: &Rule) -> Option<String> {
+    // A client that chooses another path also gets another endpoint.
+    let is_set_by_client = |id: &AttributeId| {
+        let sources = config.attributes.get(*id).map_or(&[][..], |it| it.sources());
+        sources.iter().any(Source::is_set_by_client) && !config.attributes.is_of_endpoint(*id)
+    };
+    // Choosing by the counter's own identity gives nothing that the identity does not.
+    let mut others = rule.quota_attributes().into_iter().filter(|id| !rule.segment.contains(id));
+    let name = config.attributes.name(others.find(is_set_by_client)?);
+    Some(format!(
+        "`{name}` sets the limit, and clients can send it unless a proxy in front replaces it"
+    ))
+}
+
+fn unusable(rule: &Rule) -> Option<String> {
+    let Limit::Of(limit @ 1..) = rule.limit.constant()? else { return None };
+    let capacity = match &rule.shape {
+        Shape::TokenBucket { burst: Some(burst), .. } => burst.constant()?.0,
+        Shape::LeakyBucket { period, queue } => {
+            let (queue, reachable) = (queue.unwrap_or(limit), MAX_DELAY.0 * limit / period.0.0);
+            if queue > reachable {
+                return Some(format!(
+                    "no request is held above 60s, so at most {reachable} can wait"
+                ));
+            }
+            queue + 1
+        }
+        _ => limit,
+    };
+    let Cost(cost) = constants(&rule.cost).max()?;
+    (cost > capacity).then(|| format!("a cost of {cost} can never fit in {capacity}"))
+}

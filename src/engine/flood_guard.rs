@@ -1,0 +1,85 @@
+//! Which verdicts are repeated, and for how long, so that a flood costs Redis almost nothing.
+
+use std::rc::Rc;
+
+use super::verdict_cache::VerdictCache;
+use crate::policy::Check;
+use crate::time::{Instant, Millis};
+use crate::verdict::{CheckResult, Decision, Verdict};
+
+/// So that a reset takes effect within a second.
+const MAX_AGE: Millis = Millis::seconds(1);
+/// A slot can be released at any moment.
+const MAX_AGE_IN_FLIGHT: Millis = Millis(25);
+/// What is not sure to stand is repeated only to a client that asks this often within `MAX_AGE`.
+const FLOOD: usize = 8;
+
+pub struct FloodGuard {
+    /// By all of a request's checks: another cost or tier is another question.
+    refusals: VerdictCache,
+    /// By the ban alone, whatever else its client changes. Such a verdict lacks the other rules,
+    /// whose waits may be longer.
+    bans: VerdictCache,
+    /// Answers on `quota_path`, which any other request can outdate.
+    quotas: VerdictCache,
+}
+
+impl FloodGuard {
+    /// `cap` is for each kind of verdict.
+    pub fn new(cap: usize) -> Self {
+        let [refusals, bans, quotas] = [1, FLOOD, FLOOD].map(|asks| VerdictCache::new(cap, asks));
+        Self { refusals, bans, quotas }
+    }
+
+    /// We know only that Redis decided between `arrived` and `now`. Expire the entry from
+    /// `arrived`, so that it is never repeated too long, and count `Retry-After` from `now`, so that
+    /// it is never too short.
+    pub fn remember(&mut self, verdict: &Rc<Verdict>, arrived: Instant, now: Instant) {
+        let (cache, life) = match verdict.decision {
+            Decision::Refuse => (&mut self.refusals, life_of_refusal(verdict)),
+            Decision::Inform => (&mut self.quotas, MAX_AGE),
+            _ => return,
+        };
+        let verdict = verdict.as_repeated();
+        cache.remember(verdict.checks.clone(), verdict.clone(), arrived + life, now);
+
+        for (check, result) in verdict.each().filter(|_| verdict.decision == Decision::Refuse) {
+            if let Some(ban) = &check.ban
+                && result.reading().is_some_and(|reading| reading.is_banned())
+            {
+                let (checks, results): (_, Vec<CheckResult>) =
+                    ([check.clone()].into(), vec![*result]);
+                let alone = Verdict { checks, results, waived: Vec::new(), ..*verdict };
+                let until = arrived + life_of_refusal(&alone);
+                self.bans.remember([ban.record.clone()].into(), alone.into(), until, now);
+            }
+        }
+    }
+
+    pub fn recall_refusal(&mut self, checks: &[Check], now: Instant) -> Option<Rc<Verdict>> {
+        self.refusals.recall(checks, now).or_else(|| {
+            let mut bans = checks.iter().filter_map(|check| check.ban.as_ref());
+            bans.find_map(|ban| self.bans.recall(std::slice::from_ref(&ban.record), now))
+        })
+    }
+
+    pub fn recall_quotas(&mut self, checks: &[Check], now: Instant) -> Option<Rc<Verdict>> {
+        self.quotas.recall(checks, now)
+    }
+
+    /// Of the fullest kind.
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.refusals.len().max(self.bans.len()).max(self.quotas.len())
+    }
+}
+
+/// Until the first of its waits is over.
+fn life_of_refusal(verdict: &Verdict) -> Millis {
+    let refusing = verdict.readings().filter(|(_, reading)| reading.refuses());
+    let firm = refusing.filter(|(check, reading)| {
+        !check.quota.is_in_flight() || reading.is_banned() || check.can_never_fit()
+    });
+    let lives = firm.map(|(_, reading)| reading.fit.wait().map_or(MAX_AGE, |it| it.min(MAX_AGE)));
+    lives.min().unwrap_or(MAX_AGE_IN_FLIGHT)
+}

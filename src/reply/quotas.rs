@@ -1,0 +1,23 @@
+//! The answer on `quota_path`.
+
+use crate::config::Config;
+use crate::verdict::Verdict;
+
+/// Nothing if a counter could not be read.
+pub fn quota_document(config: &Config, verdict: &Verdict) -> Option<String> {
+    let mut rows = Vec::with_capacity(verdict.checks.len());
+    for (check, result) in verdict.each() {
+        let (reading, name) = (result.reading()?, config.rule_name(check.rule));
+        let row = format!(
+            r#"{{"rule":"{name}","limit":{},"used":{},"remaining":{},"reset":{}{}}}"#,
+            check.quota.limit,
+            reading.used,
+            reading.remaining(&check.quota),
+            reading.reset.whole_seconds(),
+            if reading.is_banned() { r#","banned":true"# } else { "" },
+        );
+        rows.insert(rows.partition_point(|(rule, _)| *rule < check.rule), (check.rule, row));
+    }
+    let rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
+    Some(format!(r#"{{"rules":[{}]}}"#, rows.join(",")))
+}

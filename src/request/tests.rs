@@ -1,0 +1,85 @@
+//! Attributes, from what a client sends to their values.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::Attributes;
+use super::response::response_status;
+use crate::testing::{config, request};
+
+/// The value of the attribute `a`, which has these fields.
+fn value(fields: &str, headers: &[(&str, &str)]) -> Option<String> {
+    let config = config(&format!("attributes: {{ a: {{ {fields} }} }}\npolicies: []"));
+    let headers: Vec<_> = headers.iter().map(|(name, value)| (*name, value.as_bytes())).collect();
+    let request = request(&headers);
+    let attributes = Attributes::new(&config, &request);
+    let value = attributes.value(config.attributes.find("a").unwrap());
+    value.map(|value| String::from_utf8(value.to_vec()).unwrap())
+}
+
+#[test]
+fn a_path_gives_the_own_segment_of_the_first_template_that_fits_or_else_that_template() {
+    let templates =
+        "path: ['/guilds/{g}/channels/{a}', '/channels/{a}/*', '*/by/{a}', '/users/{id}']";
+    for (path, expected) in [
+        ("/channels/Ab1/messages/7", Some("Ab1")),
+        ("/channels/ab1", Some("ab1")),
+        ("//CHANNELS/./x/../%41b1;v=2/?q=/", Some("Ab1")),
+        ("/channels%2FAb1%2Fmessages", Some("Ab1")),
+        ("/channels/%C4%B0d/by/x", Some("İd")),
+        ("/İ/İ/by/Zoë", Some("Zoë")),
+        ("/guilds/1/channels/2", Some("2")),
+        ("/guilds/1/ch%61nnels/a%2Fb", Some("a/b")),
+        ("/guilds/1/channels/%2e%2e", Some("..")),
+        ("/users/7", Some("/users/{id}")),
+        ("/users/7/x", None),
+        ("/channels/", None),
+    ] {
+        assert_eq!(value(templates, &[(":path", path)]).as_deref(), expected, "{path}");
+    }
+}
+
+#[test]
+fn basic_credentials_are_one_value_however_they_are_spelled_and_a_bearer_token_is_still_read() {
+    let fields = "header: authorization, strip_prefix: Bearer, basic_auth: user";
+    let of = |fields, line: &str| value(fields, &[("authorization", line)]);
+    assert_eq!(BASE64_STANDARD.encode("bob?>:a:b"), "Ym9iPz46YTpi");
+    for line in ["Basic Ym9iPz46YTpi", "bAsIc \t Ym9i.Pz46YQ", "Basic Ym9iPz46YR==", "Bearer bob?>"]
+    {
+        assert_eq!(of(fields, line).as_deref(), Some("bob?>"), "{line}");
+    }
+    assert_eq!(of("basic_auth: password", "Basic Ym9iPz46YTpi").as_deref(), Some("a:b"));
+    assert_eq!(of("basic_auth: user", "Basic Pz8_Og"), of("basic_auth: user", "Basic Pz8/Og=="));
+    for line in ["Basic OnNlY3JldA==", "Basic", "Basic !"] {
+        assert_eq!(of(fields, line), None, "{line} has no user, and is no token");
+    }
+}
+
+#[test]
+fn a_list_is_a_set_of_its_trimmed_items() {
+    let of = |lines: &[&str]| {
+        let headers: Vec<_> = lines.iter().map(|line| ("h", *line)).collect();
+        value("header: h, split: ',', lowercase: true", &headers)
+    };
+    for lines in [&["b+c,a"][..], &[" A , B+C,,a,"], &["a", "b+c"]] {
+        assert_eq!(of(lines).as_deref(), Some("a+b%2Bc"), "{lines:?}");
+    }
+    assert_eq!([of(&["a,A"]), of(&[" , "])], [Some("a".to_owned()), None]);
+    let numbers = |count: usize| (0..count).map(|it| format!("{it},")).collect::<String>();
+    assert_eq!([256, 257].map(|count| of(&[&numbers(count)]).is_some()), [true, false]);
+}
+
+#[test]
+fn a_grpc_status_counts_as_its_http_equivalent() {
+    let grpc = ("content-type", "application/grpc+proto");
+    for (headers, expected) in [
+        (&[(":status", "200"), ("grpc-status", "16")][..], Some(200)),
+        (&[(":status", "200"), grpc, ("grpc-status", "16")], Some(401)),
+        (&[(":status", "200"), grpc, ("grpc-status", "0")], Some(200)),
+        (&[(":status", "200"), grpc, ("grpc-status", "99")], Some(500)),
+        (&[(":status", "200"), grpc], None),
+        (&[(":status", "502"), grpc], Some(502)),
+    ] {
+        let header = |name: &str| headers.iter().find(|it| it.0 == name).map(|it| it.1.into());
+        assert_eq!(response_status(header), expected, "{headers:?}");
+    }
+}
