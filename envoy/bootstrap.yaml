@@ -157,7 +157,7 @@ stats_config:
   stats_tags:
     - { tag_name: outcome, regex: "^wasmcustom[.]slidegate_decisions_total([.]outcome[.]([^.]+))" }
     - tag_name: rule
-      regex: "^wasmcustom[.]slidegate_decisions_total[.]outcome[.][^.]+([.]rule[.](.+))$"
+      regex: "^wasmcustom[.]slidegate_(?:decisions_total[.]outcome[.][^.]+|bans_total|in_flight)([.]rule[.](.+))$"
     - { tag_name: cause, regex: "^wasmcustom[.]slidegate_redis_errors_total([.]cause[.](.+))$" }
   histogram_bucket_settings:
     - match: { prefix: wasmcustom.slidegate_redis_latency }

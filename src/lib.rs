@@ -10,6 +10,7 @@
 mod canonical;
 mod id;
 mod invariant;
+mod order;
 mod time;
 mod verdict;
 

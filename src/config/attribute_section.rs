@@ -1,7 +1,5 @@
 //! The `attributes` section, as it is written.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -62,11 +60,11 @@ pub struct AttributeSection {
     cache: Option<Text>,
 }
 
-pub fn attribute_table(sections: BTreeMap<String, AttributeSection>) -> Result<AttributeTable> {
+pub fn attribute_table(sections: Vec<(String, AttributeSection)>) -> Result<AttributeTable> {
     let too_many = format_args!("more than the limit of {MAX_ATTRIBUTES} attributes");
     ensure(sections.len() <= MAX_ATTRIBUTES, "", too_many)?;
-    let depth = |name: &String| depth(name, &sections).within("field_from").within(name);
-    let depths: Vec<usize> = sections.keys().map(depth).collect::<Result<_>>()?;
+    let depth = |(name, _): &(String, _)| depth(name, &sections).within("field_from").within(name);
+    let depths: Vec<usize> = sections.iter().map(depth).collect::<Result<_>>()?;
     let mut sections: Vec<_> = depths.into_iter().zip(sections).collect();
     let mut table = AttributeTable::built_in();
     for depth in 0..=MAX_CHAIN {
@@ -80,11 +78,12 @@ pub fn attribute_table(sections: BTreeMap<String, AttributeSection>) -> Result<A
 /// How many lookups it takes to get an attribute's value.
 fn depth(
     name: &str,
-    sections: &BTreeMap<String, AttributeSection>,
+    sections: &[(String, AttributeSection)],
 ) -> std::result::Result<usize, String> {
     let (mut chain, mut next) = (Vec::new(), Some(name));
     while let Some(name) = next
-        && let Some(section) = sections.get(name).filter(|it| it.reads_redis())
+        && let Some((_, section)) =
+            sections.iter().find(|(it, section)| it == name && section.reads_redis())
     {
         if chain.contains(&name) {
             return Err(format!("the lookups form a cycle: {} -> {name}", chain.join(" -> ")));

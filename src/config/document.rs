@@ -1,7 +1,5 @@
 //! The whole document as it is written, and its schema.
 
-use std::collections::BTreeMap;
-
 use bytesize::{ByteSize, GIB, KIB, MIB};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -18,7 +16,7 @@ use super::policy::{Inherited, PolicySection};
 use super::redis::RedisSection;
 use super::response::{Response, ResponseSection};
 use super::secrets::without_secrets;
-use super::shapes::Text;
+use super::shapes::{Named, Text};
 use super::tree::check_nodes;
 use super::validated::Config;
 
@@ -38,7 +36,7 @@ struct Document {
     /// The filter answers a GET on this path with the caller's quotas, and spends nothing.
     quota_path: Option<String>,
     /// Named values, beside the built-in ip, method, host, path and route.
-    attributes: Option<BTreeMap<String, AttributeSection>>,
+    attributes: Option<Named<AttributeSection>>,
     /// Requests that are exempt from every policy.
     except: Option<MatcherSection>,
     policies: Vec<PolicySection>,
@@ -75,7 +73,8 @@ impl Config {
         ensure(rules <= MAX_RULES, "policies", too_many)?;
 
         let attributes =
-            attribute_table(document.attributes.unwrap_or_default()).within("attributes")?;
+            attribute_table(document.attributes.map(|Named(it)| it).unwrap_or_default())
+                .within("attributes")?;
         let size = document.memory.and_then(|memory| memory.size);
         let response = document.response.unwrap_or_default();
         let response = response.validate(&Response::default()).within("response")?;

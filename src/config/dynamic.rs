@@ -1,7 +1,5 @@
 //! Amounts that may depend on an attribute.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,7 +8,7 @@ use super::attribute::{AttributeId, AttributeTable};
 use super::cases::Cases;
 use super::error::{ConfigError, Result, Within, ensure};
 use super::matcher::Test;
-use super::shapes::{PlainOr, Text};
+use super::shapes::{Named, PlainOr, Text};
 
 pub type DynamicSection = PlainOr<Text, Box<ChoiceSection>>;
 
@@ -25,7 +23,7 @@ pub struct ChoiceSection {
     by: Option<String>,
     /// The amount for each value of `by`. Keys are patterns as in `match`: an exact key wins, then
     /// the longest pattern.
-    cases: Option<BTreeMap<String, DynamicSection>>,
+    cases: Option<Named<DynamicSection>>,
     /// The amount when the attribute gives none.
     default: Option<DynamicSection>,
 }
@@ -62,7 +60,7 @@ impl<T: Amount> Dynamic<T> {
                 ensure(!table.is_secret(attribute), "from", "cannot be a secret attribute")?;
                 Ok(Self::From { attribute, default })
             }
-            (None, Some(name), Some(sections)) => {
+            (None, Some(name), Some(Named(sections))) => {
                 let mut cases = Box::new(Cases::new(table.find(&name).within("by")?, table));
                 let mut amounts = Vec::new();
                 for (written, section) in sections {

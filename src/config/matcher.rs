@@ -1,16 +1,14 @@
 //! `match` and `except`.
 
-use std::collections::BTreeMap;
-
 use ipnet::IpNet;
 
 use super::attribute::{AttributeId, AttributeTable};
 use super::client_ip::network;
 use super::error::{Result, Within, ensure};
 use super::patterns::Patterns;
-use super::shapes::{OneOrMany, Text};
+use super::shapes::{Named, OneOrMany, Text};
 
-pub type MatcherSection = OneOrMany<BTreeMap<String, OneOrMany<Text>>>;
+pub type MatcherSection = OneOrMany<Named<OneOrMany<Text>>>;
 
 /// Holds when all the conditions of one alternative do.
 #[derive(Debug, Default)]
@@ -56,7 +54,8 @@ impl Matcher {
     fn new(section: MatcherSection, table: &AttributeTable) -> Result<Self> {
         let condition =
             |(name, values): (String, _)| Condition::new(&name, values, table).within(&name);
-        let alternatives = section.convert(|map| map.into_iter().map(condition).collect())?;
+        let alternatives =
+            section.convert(|Named(map)| map.into_iter().map(condition).collect())?;
         Ok(Self { alternatives })
     }
 

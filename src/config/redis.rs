@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::amounts::{duration, parse_or, whole_number};
 use super::error::{ConfigError, Result, Within, ensure};
 use super::shapes::{OneOrMany, PlainOr, Text};
+use crate::order::sort;
 use crate::time::Millis;
 
 /// The Redis that holds the counters. Leave it out to count in one Envoy's memory.
@@ -96,7 +97,7 @@ impl Tls {
     /// A server's certificate must have one of these.
     pub fn names<'a>(&'a self, servers: &'a [Endpoint]) -> Vec<&'a str> {
         let hosts = servers.iter().map(|server| server.host.as_str());
-        let hosts = || std::collections::BTreeSet::from_iter(hosts).into_iter().collect();
+        let hosts = || distinct(hosts.collect());
         self.server_name.as_deref().map_or_else(hosts, |name| vec![name])
     }
 }
@@ -228,7 +229,7 @@ impl RedisSection {
         let servers = self.servers.take().unwrap_or_default().convert(server).within("servers")?;
         let several = "has several entries, which needs `mode: cluster` or `mode: ring`";
         ensure(mode != Mode::Standalone || servers.len() <= 1, "servers", several)?;
-        let distinct = std::collections::BTreeSet::from_iter(&servers).len();
+        let distinct = distinct(servers.iter().collect()).len();
         ensure(distinct == servers.len(), "servers", "lists a server twice")?;
 
         let password = match self.password.take() {
@@ -251,4 +252,10 @@ impl RedisSection {
         ensure(is_paired, "tls", "needs both `cert` and `key`, or neither")?;
         Ok(Connection { servers, username: self.username.take(), password, tls })
     }
+}
+
+fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    sort(&mut items);
+    items.dedup();
+    items
 }

@@ -1,6 +1,5 @@
 //! What clients are told.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use schemars::JsonSchema;
@@ -10,7 +9,7 @@ use super::amounts::{duration, parse_or, whole_number};
 use super::attribute::header_name;
 use super::error::{ConfigError, Result, Within, ensure};
 use super::placeholders::Fillable;
-use super::shapes::{OneOrMany, Text};
+use super::shapes::{Named, OneOrMany, Text};
 use crate::time::Millis;
 
 const MAX_BODY: usize = 64 * 1024;
@@ -34,7 +33,7 @@ pub struct ResponseSection {
     /// The status of a refusal. Default: 429.
     status: Option<Text>,
     /// Set on a refusal. Values may hold ${retry_after}, ${limit}, ${remaining} and ${rule}.
-    add_headers: Option<BTreeMap<String, Text>>,
+    add_headers: Option<Named<Text>>,
     /// Replaces the problem document. It may hold the placeholders of add_headers.
     body: Option<String>,
     /// The type of `body`. Default: text/plain; charset=utf-8.
@@ -88,7 +87,7 @@ fn is_one_line(text: &str) -> bool {
     text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
 }
 
-fn added_headers(section: BTreeMap<String, Text>) -> Result<Rc<[(String, Fillable)]>> {
+fn added_headers(Named(section): Named<Text>) -> Result<Rc<[(String, Fillable)]>> {
     let size: usize = section.iter().map(|(name, Text(value))| name.len() + value.len()).sum();
     ensure(size <= MAX_ADDED_BYTES, "", "is larger than the limit of 4 KiB")?;
     let mut headers = Vec::<(String, _)>::new();

@@ -3,6 +3,7 @@
 //! These are visitors because serde's untagged enums lose both the path and the cause of an error.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -11,6 +12,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 
 use super::error::{Result as Validated, Within};
+use crate::order::sort_by;
 
 /// A string, whole number or boolean, as text. Quoting a number changes nothing.
 #[derive(Clone, Debug)]
@@ -108,6 +110,35 @@ impl<T> OneOrMany<T> {
 impl<T> Default for OneOrMany<T> {
     fn default() -> Self {
         Self::Many(Vec::new())
+    }
+}
+
+/// A map's entries in the order of their names, since control planes lose the order as written.
+/// A `BTreeMap` for each kind of entry would make the module larger.
+#[derive(JsonSchema)]
+#[schemars(transparent, inline)]
+pub struct Named<T>(#[schemars(with = "BTreeMap<String, T>")] pub Vec<(String, T)>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ShapeVisitor<Named<T>> {
+    type Value = Named<T>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut entries = Vec::<(String, T)>::new();
+        while let Some(entry) = map.next_entry()? {
+            entries.push(entry);
+        }
+        sort_by(&mut entries, |(one, _), (other, _)| one.cmp(other));
+        Ok(Named(entries))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(ShapeVisitor::<Self>(PhantomData))
     }
 }
 

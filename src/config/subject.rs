@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode};
 
 use super::wildcards::Scan;
-use crate::canonical;
+use crate::{canonical, order};
 
 /// Escaping leaves `, + ! ~ # { }` to the format of keys.
 const ESCAPED: &AsciiSet =
@@ -29,7 +29,7 @@ impl Subject {
 
     /// The same for any order and any repetition of the items. A list of one is that item.
     pub fn list(mut items: Vec<Vec<u8>>) -> Option<Self> {
-        items.sort_unstable();
+        order::sort(&mut items);
         items.dedup();
         if items.len() < 2 {
             return items.pop().map(Self::new);

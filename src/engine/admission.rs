@@ -11,6 +11,7 @@ use crate::algorithm::Reading;
 use crate::config::{Config, Enforcement, RuleId};
 use crate::id::AdmissionId;
 use crate::invariant::Required;
+use crate::order::sort_by;
 use crate::policy::{Check, Demand};
 use crate::store::{Grant, Intent, Issuer, Query, QueryResult, Readings, StoreError, Stores};
 use crate::time::{Instant, Millis, Now};
@@ -155,7 +156,9 @@ impl Admitter {
             Err(rejection) => State::Decided(Verdict::rejecting(rejection, now.wall).into()),
             Ok(mut checks) => {
                 let grouping = self.stores.primary().grouping();
-                checks.sort_by(|one, other| grouping.group_of(one).cmp(&grouping.group_of(other)));
+                sort_by(&mut checks, |one, other| {
+                    grouping.group_of(one).cmp(&grouping.group_of(other))
+                });
                 let (recalled, start): (_, fn(_) -> _) = match purpose {
                     Purpose::Inform => {
                         (self.flood_guard.recall_quotas(&checks, now.steady), Rounds::informing)

@@ -1,9 +1,9 @@
 //! What operators are told, as effects: counts, throttled log lines and the degraded gauge.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use log::Level;
+use rustc_hash::FxHashMap;
 
 use super::effect::Effect;
 use crate::algorithm::Fit;
@@ -20,7 +20,7 @@ use crate::verdict::{Decision, Verdict};
 const DEGRADED_FOR: Millis = Millis::seconds(2);
 
 /// Each topic has a throttle of its own, so that a flood on one does not hide the others.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, Hash)]
 enum Topic {
     Refusal(RuleId),
     Ban(RuleId),
@@ -32,7 +32,7 @@ enum Topic {
 
 pub struct Reporter {
     config: Rc<Config>,
-    throttles: BTreeMap<Topic, Throttle>,
+    throttles: FxHashMap<Topic, Throttle>,
     degraded_until: Option<Instant>,
     was_degraded: bool,
     effects: Vec<Effect>,

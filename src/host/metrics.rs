@@ -1,12 +1,12 @@
 //! Envoy stats. They have no labels, so the names carry them for `stats_tags` to extract.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
+use rustc_hash::FxHashMap;
 
 use crate::config::{Config, Rule, RuleId};
 use crate::invariant::Required;
@@ -21,7 +21,7 @@ impl Metric {
     fn define(kind: MetricType, name: String) -> Self {
         thread_local! {
             /// Envoy keeps each definition for as long as the VM lives, which is across reloads.
-            static DEFINED: RefCell<BTreeMap<String, Metric>> = RefCell::default();
+            static DEFINED: RefCell<FxHashMap<String, Metric>> = RefCell::default();
         }
         let define = |name: &String| {
             Self(hostcalls::define_metric(kind, name).ok().required("a metric can be defined"))
@@ -40,7 +40,7 @@ impl Metric {
 
 pub struct Metrics {
     config: Rc<Config>,
-    decisions: RefCell<BTreeMap<(RuleId, Outcome), Metric>>,
+    decisions: RefCell<FxHashMap<(RuleId, Outcome), Metric>>,
     /// Summed up between flushes, which saves a host call for most requests.
     unflushed: RefCell<Vec<((RuleId, Outcome), i64)>>,
     /// Of the rules that have a ban, and of those in flight.

@@ -1,11 +1,11 @@
 //! The engine of one Envoy worker: when it runs, and how its effects become host calls.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
+use rustc_hash::FxHashMap;
 
 use super::clock::Clock;
 use super::envoy_request::{EffectiveContext, EnvoyRequest};
@@ -41,7 +41,7 @@ pub struct Worker {
     queue: Cell<Option<u32>>,
     is_waking: Cell<bool>,
     /// By Envoy's token.
-    calls: RefCell<BTreeMap<u32, SentCall>>,
+    calls: RefCell<FxHashMap<u32, SentCall>>,
 }
 
 impl Worker {

@@ -1,8 +1,9 @@
 //! Finds the few policies that may match, without trying each of hundreds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::config::{AttributeId, Condition, Config, PolicyId, Subject, Test};
+use crate::order::sort;
 use crate::request::Attributes;
 
 /// Enough to tell policies apart, and it bounds the trie's depth.
@@ -38,10 +39,9 @@ impl Trie {
     }
 }
 
-#[derive(Default)]
 pub struct Index {
     unindexed: Vec<PolicyId>,
-    tries: BTreeMap<AttributeId, Trie>,
+    tries: Vec<(AttributeId, Trie)>,
 }
 
 impl Index {
@@ -56,21 +56,28 @@ impl Index {
             }
             _ => None,
         };
-        let mut variety = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut variety = vec![BTreeSet::new(); config.attributes.iter().len()];
         let alternatives = config.policies().flat_map(|(_, policy)| &policy.matches.alternatives);
         for (attribute, prefixes) in alternatives.flatten().filter_map(prefixes) {
-            variety.entry(attribute).or_default().extend(prefixes);
+            variety
+                .get_mut(attribute.index())
+                .into_iter()
+                .for_each(|it| it.extend(prefixes.clone()));
         }
 
-        let mut index = Self::default();
+        let tries = config.attributes.iter().map(|(id, _)| (id, Trie::default())).collect();
+        let mut index = Self { unindexed: Vec::new(), tries };
         for (id, policy) in config.policies() {
             for conditions in &policy.matches.alternatives {
                 let choices = conditions.iter().filter_map(prefixes);
-                match choices.max_by_key(|(attribute, _)| variety.get(attribute).map(BTreeSet::len))
+                match choices
+                    .max_by_key(|(attribute, _)| variety.get(attribute.index()).map(BTreeSet::len))
                 {
                     None => index.unindexed.push(id),
                     Some((attribute, prefixes)) => {
-                        let trie = index.tries.entry(attribute).or_default();
+                        let Some((_, trie)) = index.tries.get_mut(attribute.index()) else {
+                            continue;
+                        };
                         for prefix in prefixes {
                             trie.insert(prefix.get(..MAX_PREFIX).unwrap_or(&prefix), id);
                         }
@@ -78,6 +85,7 @@ impl Index {
                 }
             }
         }
+        index.tries.retain(|(_, trie)| !trie.policies.is_empty() || !trie.children.is_empty());
         index
     }
 
@@ -95,7 +103,7 @@ impl Index {
                     .for_each(|(_, it)| trie.collect(it.text(), &mut found));
             }
         }
-        found.sort_unstable();
+        sort(&mut found);
         found.dedup();
         found
     }

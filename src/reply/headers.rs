@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::algorithm::{Algorithm, Calendar, Quota, Reading};
 use crate::config::{Config, HeaderSet, Reset};
+use crate::order::sort_by;
 use crate::policy::Check;
 use crate::time::Timestamp;
 use crate::verdict::{Decision, Verdict};
@@ -71,13 +72,10 @@ fn ietf_headers(config: &Config, verdict: &Verdict, set: SetHeader) {
     if items.is_empty() {
         return;
     }
-    // One kind of key for both orders, since each kind adds a whole sort to the module.
-    let mut sort_by = |key: &dyn Fn(&Check, &Reading) -> (bool, u64)| {
-        items.sort_unstable_by_key(|(check, reading, _)| (key(check, reading), check.rule));
-        items.truncate(MAX_ITEMS);
-    };
-    sort_by(&|check, reading| (!reading.refuses(), reading.remaining(&check.quota)));
-    sort_by(&|_, _| Default::default());
+    let room = |(check, it, _): &(&Check, &Reading, _)| (!it.refuses(), it.remaining(&check.quota));
+    sort_by(&mut items, |one, other| room(one).cmp(&room(other)));
+    items.truncate(MAX_ITEMS);
+    sort_by(&mut items, |(one, ..), (other, ..)| one.rule.cmp(&other.rule));
 
     let (mut policies, mut states) = (Vec::new(), Vec::new());
     for (Check { rule, quota, .. }, reading, (room, time)) in items {

@@ -9,6 +9,7 @@ use super::headers::rate_limit_headers;
 use super::quotas::quota_document;
 use crate::config::{Config, Placeholder};
 use crate::invariant::Required;
+use crate::order::sort;
 use crate::policy::Rejection;
 use crate::time::Millis;
 use crate::verdict::{Decision, Verdict};
@@ -157,7 +158,7 @@ fn quota_exceeded(config: &Config, verdict: &Verdict, status: u16, detail: &str)
     let mut rules: Vec<_> = (verdict.readings().filter(|(_, reading)| reading.refuses()))
         .map(|(check, _)| check.rule)
         .collect();
-    rules.sort_unstable();
+    sort(&mut rules);
     let names: Vec<_> = rules.into_iter().map(|rule| config.rule_name(rule)).collect();
     [
         r#"{"type":""#,

@@ -1,6 +1,7 @@
 //! The answer on `quota_path`.
 
 use crate::config::Config;
+use crate::order::sort;
 use crate::verdict::Verdict;
 
 /// Nothing if a counter could not be read.
@@ -16,8 +17,9 @@ pub fn quota_document(config: &Config, verdict: &Verdict) -> Option<String> {
             reading.reset.whole_seconds(),
             if reading.is_banned() { r#","banned":true"# } else { "" },
         );
-        rows.insert(rows.partition_point(|(rule, _)| *rule < check.rule), (check.rule, row));
+        rows.push((check.rule, row));
     }
+    sort(&mut rows);
     let rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
     Some(format!(r#"{{"rules":[{}]}}"#, rows.join(",")))
 }

@@ -5,7 +5,7 @@ use crate::policy::Rejection;
 use crate::verdict::{CheckResult, Decision, Verdict};
 
 /// Of the outcomes that one request can have, the more degraded comes later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Outcome {
     Allowed,
     Refused,

@@ -71,6 +71,28 @@ fn bad_rules() {
             ".limit.cases.a: is another spelling",
         ),
         ("limit: 5, period: 1s, refund_on: [2xx, 99]", ".refund_on[1]: expected a status such as"),
+        (
+            "limit: 5, algorithm: in_flight, period: 1s",
+            ".period: does not go with `algorithm: in_flight`",
+        ),
+        ("limit: 5, algorithm: in_flight, calendar: day", ".calendar: does not go with"),
+        ("limit: 5, algorithm: in_flight, refund_on: 5xx", ".refund_on: does not go with"),
+        ("limit: 5, algorithm: in_flight, reset_on: 2xx", ".reset_on: does not go with"),
+        ("limit: 5, algorithm: in_flight, burst: 9", ".burst: needs `algorithm: token_bucket`"),
+        (
+            "limit: 5, algorithm: in_flight, expire_after: 10ms",
+            ".expire_after: expected a duration",
+        ),
+        ("limit: 5, period: 1s, expire_after: 1m", ".expire_after: needs `algorithm: in_flight`"),
+        ("limit: 5, period: 1s, ban: []", ".ban: expected 1 to 16 durations"),
+        ("limit: 5, period: 1s, ban: [1h, 1m]", ".ban[1]: is shorter than the ban before it"),
+        ("limit: 5, period: 1s, ban: forever", ".ban: expected a duration"),
+        ("limit: 5, period: 1s, reset_on: ok", ".reset_on: expected a status such as"),
+        ("limit: 5, period: 1s, header_suffix: -tokens", ".header_suffix: expected a word such as"),
+        (
+            "limit: { by: ip, cases: { '10.*': 1 }, default: 1 }, period: 1s",
+            ".limit.cases.10.*: expected an IP",
+        ),
         ("limit: 5, period: 1s, id: 'a b'", ".id: expected up to 64 letters"),
     ] {
         let document = format!("policies: [{{ id: api, rules: [{{ segment: [ip], {fields} }}] }}]");
@@ -181,8 +203,52 @@ fn bad_sections() {
             "attributes.a.field_from: is required with redis_hash",
         ),
         (
-            "attributes: { a: { redis_hash: a, field_from: b }, b: { redis_key: b } }",
-            "attributes.a.field_from: must name a request",
+            "attributes: { a: { redis_hash: a, field_from: b }, b: { redis_hash: b, field_from: a } }",
+            "attributes.a.field_from: the lookups form a cycle: a -> b -> a",
+        ),
+        (
+            "attributes: { a: { redis_key: a }, b: { redis_hash: b, field_from: a },
+  c: { redis_hash: c, field_from: b }, d: { redis_hash: d, field_from: c } }",
+            "attributes.d.field_from: lookups chain 3 deep at most: d -> c -> b -> a",
+        ),
+        (
+            "attributes: { a: { path: '/f/{a}.json' } }",
+            "attributes.a.path: expected `{name}` as a whole",
+        ),
+        (
+            "attributes: { a: { path: ['/{a}/{a}'] } }",
+            "attributes.a.path[0]: has `{a}` more than once",
+        ),
+        ("attributes: { a: { path: [] } }", "attributes.a.path: expected a list that is not empty"),
+        (
+            "attributes: { a: { basic_auth: name } }",
+            "attributes.a.basic_auth: unknown variant `name`",
+        ),
+        (
+            "attributes: { a: { header: a, split: '' } }",
+            "attributes.a.split: expected text that is not",
+        ),
+        (
+            "client_ip: { ipv4_prefix: 33 }",
+            "client_ip.ipv4_prefix: expected a whole number from 1 to 32",
+        ),
+        ("quota_path: quota", "quota_path: expected a path that starts with `/`"),
+        ("quota_path: '/quota/*'", "quota_path: expected one path"),
+        (
+            "response: { add_headers: { a: \"b\\r\\nc: d\" } }",
+            "response.add_headers.a: expected one line",
+        ),
+        (
+            "response: { add_headers: { a: '${user}' } }",
+            "response.add_headers.a: `${user}` is none of",
+        ),
+        (
+            "response: { add_headers: { Content-Length: 0 } }",
+            "response.add_headers.Content-Length: cannot",
+        ),
+        (
+            "response: { add_headers: { A: 0, a: 1 } }",
+            "response.add_headers.a: is another spelling",
         ),
         (
             "response: { headers: [ietf-11, ietf-12] }",

@@ -84,6 +84,9 @@ fn likely_mistakes_are_warned_of() {
         ("", "limit: 5, period: 1s, cost: 6", "a cost of 6 can never fit in 5"),
         ("", "limit: 10, period: 5m, algorithm: leaky_bucket", "at most 2 can wait"),
         ("", "limit: { by: method, cases: { GET: 0 }, default: 0 }, period: 1s", "and not HEAD"),
+        ("", "limit: unlimited", "counts nothing"),
+        ("", "limit: 0, ban: 1m", "do nothing at a limit of 0"),
+        ("quota_path: /q\nresponse: { headers: [] }", "limit: 0", "will list nothing"),
         (&with_newline, "limit: 0", "the file ends with a newline"),
     ] {
         let file = PolicyFile::new(format!(
@@ -92,6 +95,84 @@ fn likely_mistakes_are_warned_of() {
         let output = file.run("check");
         assert_contains(&output.stderr, expected);
         assert_contains(&output.ok(), "1 rule, 1 warning\n");
+    }
+}
+
+#[test]
+fn what_can_never_match_or_take_effect_is_warned_of() {
+    // The fields of the attribute `a`, of the policy and of its rule; and the warning, if any.
+    for (attribute, policy, rule, expected) in [
+        ("header: a", "match: { path: '/channels/{id}/messages' }", "", ""),
+        ("header: a", "match: { path: ['/v1/jobs/{id}/*:cancel', '/f/a.*', '/Users(1)'] }", "", ""),
+        ("header: a", "match: { path: '/channels/:id' }", "", "write `{name}` for one segment"),
+        ("header: a", "except: { path: '/channels/<id>' }", "", "write `{name}` for one segment"),
+        ("header: a", "match: { path: '/api/.*' }", "", "is no regular expression"),
+        ("header: a", "match: { path: '/f/{id}.json' }", "", "only for a whole segment"),
+        ("header: a", "match: { host: '{tenant}.example.com' }", "", "is no host"),
+        ("header: a", "match: { method: 'PUT,POST' }", "", "is no method"),
+        (
+            "header: a, strip_prefix: Bearer",
+            "match: { a: 'bearer *' }",
+            "",
+            "`strip_prefix` has removed",
+        ),
+        ("header: a, split: ' '", "match: { a: 'read write' }", "", "the separator of `split`"),
+        ("header: a", "match: { a: 'x ' }", "", "ends with a space"),
+        ("basic_auth: user", "match: { a: 'bob:pw' }", "", "holds a colon"),
+        ("header: a", "match: { path: '/a/{x}/*' }, except: { path: '/a/*' }", "", "never applies"),
+        ("header: a", "match: { path: '/a/*' }, except: { path: '/a/{x}' }", "", ""),
+        (
+            "header: a",
+            "match: { ip: 10.1.0.0/16 }, except: { ip: 10.0.0.0/8 }",
+            "",
+            "never applies",
+        ),
+        ("header: a", "except: { path: '*' }", "", "never applies"),
+        ("header: a", "on_error: deny", "", "without a `redis` section"),
+        ("header: a", "shadow: true, response: { status: 403 }", "", "nothing in a shadow policy"),
+        ("header: a", "response: { body: '${retry-after}' }", "", "`${retry-after}` is none of"),
+        (
+            "header: a",
+            "response: { headers: [] }",
+            "header_suffix: x",
+            "`header_suffix` does nothing",
+        ),
+        ("header: a", "", "cost: 0", "its cost is always 0"),
+        ("header: a", "", "cost: { from: path }", "never gives a number"),
+        ("header: a", "", "cost: { by: a, cases: {} }", "`cases` is empty"),
+        ("header: a", "", "cost: { by: path, cases: { '/a/:id': 2 } }", "write `{name}`"),
+        ("header: a", "", "refund_on: 204, reset_on: 2xx", "`refund_on` does nothing"),
+        (
+            "header: a }, b: { header: b",
+            "",
+            "",
+            "attributes.b: no rule, `match` or `except` reads it",
+        ),
+        ("jwt_claim: realm.roles", "", "", "write [realm, roles] for a nested claim"),
+        ("jwt_claim: [realm.roles]", "", "", ""),
+        ("jwt_claim: 'https://example.com/roles'", "", "", ""),
+        ("property: [request.host]", "", "", "write [request, host]"),
+        ("property: [response, code]", "", "", "is not known when a request is decided"),
+        ("path: '/channels/{id}'", "", "", "has no `{a}`"),
+        ("path: '/channels/:a'", "", "", "write `{name}`"),
+        ("path: ['/c/*', '/c/{a}']", "", "", "`/c/{a}` never wins"),
+        ("path: '/c/{a}'", "match: { path: ['/c/{id}/x', '/d/*'] }", "", "`a` never has a value"),
+        ("path: '/c/{a}/*'", "match: { path: '/c/{id}' }", "", ""),
+    ] {
+        let rules = format!("rules: [{{ segment: [a], limit: 5, period: 1s, {rule} }}]");
+        let document = format!(
+            "attributes: {{ a: {{ {attribute} }} }}\npolicies: [{{ id: p, {rules}, {policy} }}]"
+        );
+        let output = PolicyFile::new(&document).run("check --strict --json");
+        let warnings =
+            serde_json::from_str::<serde_json::Value>(&output.stdout).unwrap()["warnings"].take();
+        assert_eq!(
+            warnings.as_array().unwrap().len(),
+            usize::from(!expected.is_empty()),
+            "{document}\n{warnings}"
+        );
+        assert_eq!(output.succeeded, expected.is_empty());
+        assert_contains(&warnings.to_string(), expected);
     }
 }
 
@@ -117,7 +198,7 @@ fn the_committed_schema_is_current_and_accepts_what_check_accepts() {
     assert!(printed == read("envoy/policy.schema.json"), "run `make generated`");
     let schema = jsonschema::validator_for(&serde_json::from_str(&printed).unwrap()).unwrap();
     for path in files("envoy/policies", "yaml") {
-        Output::of(slidegate().arg("check").arg(&path)).ok();
+        Output::of(slidegate().args(["check", "--strict"]).arg(&path)).ok();
         schema.validate(&yaml(&std::fs::read_to_string(&path).unwrap())).unwrap();
     }
     for bad in ["limt", "algorithm: x, limit", "cost: ~, limit"] {

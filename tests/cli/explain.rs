@@ -131,3 +131,36 @@ policies:
         ["counts", "counts", "counts", by_key, "answers 401: key is absent"]
     );
 }
+
+#[test]
+fn patterns_lists_slots_bans_and_the_quota_path_are_explained() {
+    let file = PolicyFile::new(
+        "quota_path: /quota
+attributes: { key: { header: k }, roles: { jwt_claim: roles }, channel: { path: '/c/{channel}' } }
+policies:
+  - id: api
+    match: { path: '/c/{id}' }
+    rules:
+      - { segment: [channel], limit: { by: key, cases: { 'sk_live_*': 100 }, default: 5 }, period: 1m, ban: [1m, 1h] }
+      - { segment: [roles], algorithm: in_flight, limit: { by: roles, cases: { a: 2, b: 8 }, default: 1 } }",
+    );
+    let expected = "\
+api applies
+  api.channel: 100 per 1m, cost 1
+    key ratelimit:{Ab}:v1:api.channel:sw
+    ban 1m then 1h, key ratelimit:{Ab}:v1:api.channel:ban
+    limit by key: case \"sk_live_*\"
+  api.roles: 8 in flight, cost 1
+    key ratelimit:{a+b}:v1:api.roles:if
+    limit by roles: case \"b\"
+";
+    assert_eq!(
+        file.run("explain /C/Ab -H k:sk_live_1 --attr roles=b --attr roles=a").ok(),
+        expected
+    );
+    assert_eq!(
+        file.run("explain /quota --attr roles=a --json").json()["quota"],
+        serde_json::json!(["api.roles"])
+    );
+    assert_contains(&file.run("explain / --attr key=a --attr key=b").error(), "cannot be a list");
+}

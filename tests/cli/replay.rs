@@ -153,3 +153,33 @@ fn a_delayed_request_keeps_its_place_until_its_turn_though_its_status_refunds_it
     let line = |status| json!({ "time": 1_772_366_400, "status": status }).to_string() + "\n";
     assert_eq!(replay(policy, line(200) + &line(500).repeat(9), "--json").json()["refused"], 7);
 }
+
+#[test]
+fn slots_are_held_for_each_lines_duration_and_bans_lists_and_grpc_statuses_count() {
+    let policy = "attributes: { roles: { jwt_claim: roles } }
+quota_path: /quota
+policies:
+  - { id: open, match: { path: '/api/*' }, rules: [{ segment: [ip], algorithm: in_flight, limit: 1, expire_after: 1s }] }
+  - { id: login, match: { roles: b }, rules: [{ segment: [], limit: 1, period: 1s, reset_on: 2xx, ban: 1m }] }";
+    let tallies = |log: String| {
+        let mut report = replay(policy, log, "--json").json();
+        (
+            report["refused"].take(),
+            report["rules"][0]["lacks"].take(),
+            report["rules"][1]["bans"].take(),
+        )
+    };
+    assert_eq!(
+        tallies(log(|it| envoy_line(it).replace("12 3 2", "12 9500 2"))),
+        (json!(4), json!([]), json!(0))
+    );
+    let line = |(second, status): (u64, &str)| {
+        let path = if status.is_empty() { "/quota" } else { "/" };
+        let line = json!({ "time": 1_772_366_400 + second, "method": "GET", "path": path, "client_ip": "::1",
+            "roles": ["a", "b"], "status": 200, "grpc_status": status });
+        line.to_string() + "\n"
+    };
+    let logins =
+        [(0, "OK"), (0, "0"), (0, "Unauthenticated"), (0, "OK"), (0, ""), (59, "OK"), (60, "OK")];
+    assert_eq!(tallies(logins.map(line).concat()), (json!(2), json!(["duration"]), json!(1)));
+}

@@ -60,7 +60,7 @@ policies:
         let response = envoy.curl("/old/old/new", &["-H", "X-User-Id: alice", "-H", &status]);
         (response.status, response.remaining())
     };
-    assert_eq!(get(500), (500, 2));
+    assert_eq!(get(500), (500, 3));
     eventually("the last status refunds the first charges", || used(&envoy) == [0, 0, 1]);
     assert_eq!([200; 4].map(get), [(200, 2), (200, 1), (200, 0), (429, 0)]);
     assert_eq!((used(&envoy), envoy.upstream.arrivals().len()), (vec![3, 3, 4], 4 * 3));

@@ -11,7 +11,7 @@ fn example(name: &str, redis: &Redis) -> String {
     text.replace(section, &redis.section(EXACT))
 }
 
-fn start(name: &str) -> (Redis, Envoy) {
+pub fn start(name: &str) -> (Redis, Envoy) {
     let redis = Redis::start();
     let envoy = Envoy::start(&example(name, &redis));
     (redis, envoy)

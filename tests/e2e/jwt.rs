@@ -49,3 +49,37 @@ policies: [{ id: api, rules: [{ segment: [org], limit: { from: quota, default: 5
         redis.run("FLUSHALL");
     }
 }
+
+#[test]
+fn a_list_claim_matches_by_any_item_picks_the_best_case_and_counts_as_a_set() {
+    let redis = Redis::start();
+    let policy = "attributes: { roles: { jwt_claim: roles }, scopes: { jwt_claim: scope, split: ' ' } }
+except: { scopes: admin }
+policies:
+  - id: api
+    match: { roles: [premium, 7] }
+    rules: [{ segment: [roles], limit: { by: roles, cases: { premium: 50, 'team-*': 70 }, default: 5 }, period: 1h }]";
+    let envoy = behind_jwt_authn(&(redis.section(EXACT) + policy), "payload");
+    let send = |claims| envoy.with_header(&bearer(claims));
+    for (roles, remaining) in [
+        (json!(["premium"]), 49),
+        (json!("premium"), 48),
+        (json!(["team-a", "premium"]), 69),
+        (json!(["premium", "team-a", "premium"]), 68),
+        (json!([7, "a,b"]), 4),
+    ] {
+        assert_eq!(send(json!({ "roles": roles, "scope": "read write" })).remaining(), remaining);
+    }
+    let tags = ["7+a%2Cb", "premium+team-a", "premium"];
+    assert_eq!(redis.keys(), tags.map(|tag| format!("ratelimit:{{{tag}}}:v1:api.roles:sw")));
+    let too_many: Vec<_> = (0..257).collect();
+    for claims in [
+        json!({ "roles": [] }),
+        json!({ "roles": ["free"] }),
+        json!({ "roles": ["premium"], "scope": "read admin" }),
+        json!({ "roles": too_many }),
+    ] {
+        assert!(!send(claims).is_counted());
+    }
+    envoy.await_log("`roles` has more than 256 items");
+}

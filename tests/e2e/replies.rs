@@ -74,6 +74,42 @@ policies:
 }
 
 #[test]
+fn a_suffix_gives_a_rule_headers_of_its_own_and_a_refusal_fills_in_its_placeholders() {
+    let (_redis, envoy) = start(
+        r#"attributes: { tokens: { header: x-tokens } }
+response:
+  headers: [x-ratelimit, ietf-11]
+  add_headers: { X-Wait: "${retry_after}s", X-Why: "${rule} ${remaining}/${limit}", Retry-After: "${retry_after}" }
+  body: '{"wait":${retry_after},"literal":"${other} $5"}'
+policies:
+  - id: api
+    rules:
+      - { id: requests, segment: [ip], limit: 50, period: 1h }
+      - { id: tokens, segment: [ip], limit: 10, period: 1h, cost: { from: tokens }, header_suffix: Tokens }
+      - { id: open, segment: [ip], algorithm: in_flight, limit: 3 }"#,
+    );
+    let admitted = envoy.with_header("X-Tokens: 7");
+    assert_eq!((admitted.remaining(), admitted.number("x-ratelimit-remaining-tokens")), (49, 3));
+    assert_contains(
+        admitted.header("ratelimit-policy").unwrap(),
+        r#""api.open";q=3;qu="concurrent-requests""#,
+    );
+    assert_eq!(["x-why", "x-envoy-ratelimited"].map(|name| admitted.header(name)), [None; 2]);
+
+    let refusal = envoy.with_header("X-Tokens: 7");
+    let wait = refusal.number("retry-after");
+    assert_eq!(refusal.json(), json!({ "wait": wait, "literal": "${other} $5" }));
+    assert_eq!(
+        ["x-wait", "x-why", "x-envoy-ratelimited", "grpc-retry-pushback-ms"]
+            .map(|name| refusal.header(name)),
+        [Some(&*format!("{wait}s")), Some("api.tokens 3/10"), Some("true"), None]
+    );
+    assert_eq!((refusal.remaining(), refusal.number("x-ratelimit-reset-tokens")), (49, wait));
+    let never = envoy.with_header("X-Tokens: 11");
+    assert_eq!((never.header("x-wait"), never.json()["wait"].is_null()), (None, true));
+}
+
+#[test]
 fn jitter_spreads_retry_after_and_never_shortens_it() {
     let (_redis, envoy) = start(&(per_user(1, "1h") + "response: { retry_jitter: 100s }"));
     let mut client = Client::new(envoy.port);

@@ -44,9 +44,11 @@ policies: [{ id: api, rules: [{ segment: [key], limit: 0 }] }]",
 }
 
 #[test]
-fn access_logs_can_show_the_verdict_and_the_rule() {
+fn access_logs_can_show_the_verdict_the_rule_its_limit_and_the_wait() {
     let redis = Redis::start();
-    let format = "logged %RESPONSE_CODE% %FILTER_STATE(wasm.slidegate.verdict:PLAIN)% %FILTER_STATE(wasm.slidegate.rule:PLAIN)%\n";
+    let fields = ["verdict", "rule", "limit", "wait"]
+        .map(|it| format!("%FILTER_STATE(wasm.slidegate.{it}:PLAIN)%"));
+    let format = format!("logged %RESPONSE_CODE% {}\n", fields.join(" "));
     let access_log = json!([{ "name": "log", "typed_config": {
         "@type": "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog",
         "log_format": { "text_format_source": { "inline_string": format } },
@@ -54,6 +56,9 @@ fn access_logs_can_show_the_verdict_and_the_rule() {
     let builder = EnvoyBuilder::new(&(redis.section(EXACT) + &per_user(1, "1h")));
     let envoy = builder.edit(|it| manager(it)["access_log"] = access_log).start();
     envoy.statuses::<2>("alice");
-    envoy.await_log("logged 200 allowed api.user");
-    envoy.await_log("logged 429 refused api.user");
+    envoy.await_log("logged 200 allowed api.user 1 -\n");
+    envoy.await_log("logged 429 refused api.user 1 3");
+    assert!(
+        regex::Regex::new(r"refused api.user 1 3\d{6}\n").unwrap().is_match(&envoy.process.log())
+    );
 }

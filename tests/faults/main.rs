@@ -8,7 +8,9 @@
 mod support;
 
 mod cluster;
+mod discovery;
 mod envoy_changes;
+mod in_flight;
 mod network;
 mod overload;
 mod pressure;

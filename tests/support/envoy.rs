@@ -18,6 +18,14 @@ pub fn http_filters(bootstrap: &mut Value) -> &mut Vec<Value> {
     manager(bootstrap)["http_filters"].as_array_mut().unwrap()
 }
 
+/// In place of the test's usual upstream.
+pub fn send_to(bootstrap: &mut Value, port: u16) {
+    let endpoints =
+        &mut bootstrap["static_resources"]["clusters"][0]["load_assignment"]["endpoints"];
+    endpoints[0]["lb_endpoints"][0]["endpoint"]["address"]["socket_address"]["port_value"] =
+        port.into();
+}
+
 /// For loads that the test's upstream would not keep up with.
 pub fn answer_in_envoy(bootstrap: &mut Value) {
     manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"][0] =

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use crate::config::Mode;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
     /// The bridge did not answer. The commands may have run.
     Timeout,

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use super::command::Command;
+use crate::order::sort_by;
 use crate::policy::Lookup;
 use crate::store::contract::{Grouping, Query};
 use crate::store::grant::{Amendment, Priority};
@@ -190,7 +191,7 @@ impl Lane {
             |query| query.group.len() + usize::from(grouping == Grouping::ByHashTag),
             |one, other| !is_apart || is_one_group(one, other),
         );
-        queries.sort_by(order);
+        sort_by(&mut queries, order);
         commands.extend(runs(queries, is_one_group).map(Command::Decide));
         commands
     }
@@ -205,7 +206,7 @@ impl Lane {
             |one, other| !is_apart || is_one_key(one, other),
         );
         // A leaky bucket takes back only its last charge, so the latest goes first.
-        amendments.sort_by(|one, other| {
+        sort_by(&mut amendments, |one, other| {
             let [one, other] =
                 [&one.charge, &other.charge].map(|it| (it.check.key.as_str(), Reverse(it.receipt)));
             one.cmp(&other)

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::resp::Reply;
 use crate::canonical::split_once;
 use crate::config::Endpoint;
+use crate::order::sort_by;
 
 #[derive(Debug, Default)]
 pub struct SlotMap(Vec<(RangeInclusive<i64>, Rc<Endpoint>)>);
@@ -15,7 +16,7 @@ impl SlotMap {
     pub fn new(reply: &Reply) -> Option<Self> {
         let Reply::Array(rows) = reply else { return None };
         let mut ranges: Vec<_> = rows.iter().map(range).collect::<Option<_>>()?;
-        ranges.sort_by_key(|(slots, _)| *slots.start());
+        sort_by(&mut ranges, |(one, _), (other, _)| one.start().cmp(other.start()));
         Some(Self(ranges))
     }
 

@@ -1,0 +1,65 @@
+//! gRPC's own client and server, on either side of Envoy.
+
+use serde_json::{Value, json};
+
+use crate::rules;
+use crate::support::*;
+
+fn peer(arguments: &[&str]) -> std::process::Command {
+    let mut command = program("GRPC_PYTHON", "grpc-python");
+    command.arg(project("tests/e2e/grpc_peers.py")).args(arguments);
+    command
+}
+
+fn start(rule: &str) -> (Redis, Process, Envoy) {
+    let (redis, port) = (Redis::start(), free_port());
+    let server = Process::listening(&mut peer(&["serve", &port.to_string()]), port);
+    let builder = EnvoyBuilder::new(&(redis.section(EXACT) + &rules(rule))).edit(|bootstrap| {
+        send_to(bootstrap, port);
+        let options = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
+        bootstrap["static_resources"]["clusters"][0]["typed_extension_protocol_options"] = json!({ options: {
+            "@type": format!("type.googleapis.com/{options}"),
+            "explicit_http_config": { "http2_protocol_options": {} },
+        }});
+    });
+    (redis, server, builder.start())
+}
+
+fn calls(envoy: &Envoy, retries: &str, messages: &[&str]) -> Vec<Value> {
+    let printed = Output::of(peer(&["call", &envoy.port.to_string(), retries]).args(messages)).ok();
+    printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn codes(calls: &[Value]) -> Vec<&str> {
+    calls.iter().map(|call| call["code"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_client_with_a_retry_policy_waits_and_succeeds_and_gives_up_on_what_never_fits() {
+    let (_redis, _server, envoy) = start("{ segment: [ip], limit: 1, period: 3s }");
+    let found = calls(&envoy, "retry", &["OK", "OK"]);
+    assert_eq!((codes(&found), envoy.decisions("allowed")), (vec!["OK"; 2], 2));
+    assert!(envoy.decisions("refused") > 0);
+
+    let (_redis, _server, envoy) = start("{ segment: [ip], limit: 0 }");
+    let found = calls(&envoy, "retry", &["OK"]);
+    assert_eq!((codes(&found), envoy.decisions("refused")), (vec!["RESOURCE_EXHAUSTED"], 1));
+}
+
+#[test]
+fn a_failed_login_is_charged_wherever_its_status_comes_and_a_success_is_not() {
+    let failures = ["UNAUTHENTICATED", "UNAUTHENTICATED late"];
+    for (field, left) in [("refund_on", 1), ("reset_on", 3)] {
+        let (_redis, _server, envoy) =
+            start(&format!("{{ segment: [ip], limit: 3, period: 1h, {field}: 2xx }}"));
+        let found = calls(&envoy, "once", &[failures[0], failures[1], "OK late"]);
+        assert_eq!(codes(&found), ["UNAUTHENTICATED", "UNAUTHENTICATED", "OK"]);
+        let found = calls(&envoy, "once", &[failures[1]; 4]);
+        let expected =
+            [vec!["UNAUTHENTICATED"; left], vec!["RESOURCE_EXHAUSTED"; 4 - left]].concat();
+        assert_eq!(
+            (codes(&found), &found[3]["details"]),
+            (expected, &json!("Rate limit exceeded."))
+        );
+    }
+}

@@ -1,0 +1,124 @@
+//! The plans of `docs/recipes.md`.
+
+use serde_json::json;
+
+use crate::examples::start;
+use crate::support::*;
+
+/// Sends until the answer is not `usual`, which takes longer where a short window keeps reopening.
+fn first_other(envoy: &Envoy, usual: u16, request: &str, headers: &str) -> Response {
+    let (mut client, mut found) = (Client::new(envoy.port), None);
+    eventually("the limit is met", || {
+        found = (0..200)
+            .map(|_| client.request(request, headers.as_bytes()))
+            .find(|it| it.status != usual);
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+#[test]
+fn github() {
+    let (redis, envoy) = start("github");
+    let [one, other] = ["ghp_one", "ghp_other"]
+        .map(|it| hex::encode(ring::digest::digest(&ring::digest::SHA256, it.as_bytes())));
+    redis.run(&format!("HSET token:user {one} alice {other} alice"));
+    redis.run("HSET user:plan alice enterprise");
+    let token = "Authorization: Bearer ghp_one";
+    assert_eq!(
+        [envoy.get("/repos"), envoy.with_header("Authorization: Bearer made-up")]
+            .map(|it| it.remaining()),
+        [59, 58]
+    );
+    assert_eq!(envoy.with_header(token).remaining(), 14_999);
+    assert_eq!(envoy.curl("/", &["-H", token, "-H", "X-Status: 304"]).remaining(), 14_999);
+    assert_eq!(envoy.curl("/", &["-u", "alice:ghp_other"]).remaining(), 14_998);
+
+    let refusal = first_other(&envoy, 200, "GET /search/code", &format!("{token}\r\n"));
+    assert_eq!((refusal.status, refusal.header("x-ratelimit-resource")), (429, Some("search")));
+    let quotas = envoy.curl("/rate_limit", &["-H", token]).json();
+    let used = |it: &serde_json::Value| json!([it["rule"], it["used"]]);
+    let used: Vec<_> = quotas["rules"].as_array().unwrap().iter().map(used).collect();
+    assert_eq!(used, [json!(["core.user", 2]), json!(["search.user", 30])]);
+
+    let refusal = first_other(&envoy, 200, "POST /issues", &format!("{token}\r\n")).json();
+    assert_eq!(
+        [&refusal["status"], &refusal["title"], &refusal["violated-policies"]],
+        [&json!(403), &json!("Forbidden"), &json!(["secondary.points"])]
+    );
+}
+
+#[test]
+fn stripe() {
+    let (_redis, envoy) = start("stripe");
+    let limit = |path, key| envoy.curl(path, &["-u", key]).limit();
+    assert_eq!(envoy.get("/v1/balance").status, 401);
+    assert_eq!([limit("/v1/balance", "sk_live_a:"), limit("/v1/balance", "sk_test_a:")], [100, 25]);
+    assert_eq!(
+        [limit("/v1/customers/cus_1", "sk_live_a:"), limit("/v1/files", "sk_live_a:")],
+        [25, 20]
+    );
+
+    let update = |path: &str, key: [&str; 2]| envoy.curl(path, &["-X", "POST", key[0], key[1]]);
+    for _ in 0..10 {
+        assert_eq!(update("/v1/subscriptions/sub_A", ["-u", "sk_live_b:"]).status, 200);
+    }
+    let bearer = ["-H", "Authorization: Bearer sk_live_b"];
+    for spelling in ["/v1/subscriptions/sub_A", "//V1/x/../Subscriptions/sub%5f%41;v=2/?x"] {
+        let refusal = update(spelling, bearer);
+        assert_eq!(refusal.header("stripe-rate-limited-reason"), Some("resource.updates"));
+        assert_eq!(refusal.json()["error"]["message"], "Too many requests: resource.updates");
+    }
+    assert_eq!(update("/v1/subscriptions/sub_a", bearer).status, 200, "another id");
+
+    let mut slow = [envoy.port; 20].map(Client::new);
+    slow.iter_mut()
+        .for_each(|it| it.send("GET /", b"authorization: sk_live_c\r\nx-delay: 60000\r\n"));
+    eventually("all are open", || envoy.metric(&["slidegate_in_flight{"]) == 20);
+    let refusal = envoy.curl("/", &["-u", "sk_live_c:"]);
+    assert_eq!(refusal.header("stripe-rate-limited-reason"), Some("global.concurrency"));
+}
+
+#[test]
+fn discord() {
+    let (_redis, envoy) = start("discord");
+    let bot = "authorization: Bot b0t\r\n";
+    let refusal = first_other(&envoy, 200, "POST /api/v10/channels/1/messages", bot);
+    let retry_after = refusal.number("retry-after");
+    assert_eq!(
+        refusal.json(),
+        json!({ "message": "You are being rate limited.", "retry_after": retry_after, "global": false })
+    );
+    assert_eq!((refusal.limit(), refusal.header("x-ratelimit-bucket")), (5, Some("route.bucket")));
+    assert_eq!(envoy.curl("/api/v10/channels/2/messages", &["-H", bot.trim()]).remaining(), 4);
+
+    let refusal = first_other(&envoy, 200, "GET /api/v10/users/@me", bot);
+    assert_eq!((refusal.header("x-ratelimit-global"), refusal.is_counted()), (Some("true"), false));
+
+    let tally = flood_each(&[&envoy], 16, 10_001, |bot| {
+        format!("authorization: {bot}\r\nx-status: 401\r\n")
+    });
+    assert_eq!(tally, [(401, 10_000), (429, 1)].into());
+    assert!(envoy.get("/").number("retry-after") > 3500);
+}
+
+#[test]
+fn lockout() {
+    let (redis, envoy) = start("lockout");
+    let log_in = |account: &str, from: &str, status: u16| {
+        let (user, status) = (format!("{account}:guess"), format!("X-Status: {status}"));
+        envoy.curl("/login", &["-X", "POST", "--interface", from, "-u", &user, "-H", &status])
+    };
+    let statuses = [401, 401, 401, 401, 200, 401, 401, 401, 401, 401];
+    assert_eq!(statuses.map(|status| log_in("bob", "127.0.0.1", status).status), statuses);
+    for (spelling, neighbour) in
+        [("bob", "127.0.0.1"), ("Bob", "127.0.0.2"), (" BOB ", "127.0.0.1")]
+    {
+        let refusal = log_in(spelling, neighbour, 200);
+        assert!(
+            refusal.status == 429 && refusal.number("retry-after") > 800 && !refusal.is_counted()
+        );
+    }
+    assert!(redis.keys().contains(&"ratelimit:{bob,127.0.0.0/24}:v1:login.lockout:ban".to_owned()));
+    assert_eq!(log_in("bob", "127.0.1.1", 200).status, 200, "the owner, elsewhere");
+}

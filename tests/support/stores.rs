@@ -1,0 +1,54 @@
+//! Each kind of place in which counters can be.
+
+use super::{Cluster, EXACT, Envoy, EnvoyBuilder, Redis, section};
+
+pub struct Store {
+    pub nodes: Vec<Redis>,
+    /// The policy's `redis` section.
+    section: String,
+}
+
+impl Store {
+    pub fn standalone() -> Self {
+        let redis = Redis::start();
+        Self { section: redis.section(EXACT), nodes: vec![redis] }
+    }
+
+    pub fn cluster() -> Self {
+        let cluster = Cluster::start();
+        Self { section: cluster.section(EXACT), nodes: cluster.nodes }
+    }
+
+    pub fn ring() -> Self {
+        let nodes = Vec::from([(); 3].map(|()| Redis::start()));
+        Self {
+            section: section(nodes.iter().map(|it| it.port), &format!("mode: ring, {EXACT}")),
+            nodes,
+        }
+    }
+
+    pub fn memory() -> Self {
+        Self { nodes: Vec::new(), section: String::new() }
+    }
+
+    pub fn is_redis(&self) -> bool {
+        !self.nodes.is_empty()
+    }
+
+    /// Two that share the counters. In memory, those are the workers of one.
+    pub fn envoys(&self, document: &str, edit: impl Fn(&mut serde_json::Value)) -> Vec<Envoy> {
+        let builder = || EnvoyBuilder::new(&(self.section.clone() + document)).edit(&edit);
+        match self.is_redis() {
+            true => [(); 2].map(|()| builder().start().await_redis()).into(),
+            false => vec![builder().workers(2).start()],
+        }
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        self.nodes.iter().flat_map(Redis::keys).collect()
+    }
+
+    pub fn scripts_run(&self) -> u64 {
+        self.nodes.iter().map(|node| node.calls("evalsha")).sum()
+    }
+}
