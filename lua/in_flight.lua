@@ -4,10 +4,12 @@
 -- for each stream would grow with the limit, so the period is cut into slices, and the slots that
 -- lapse in one slice share an entry.
 --
--- The key is a string of MessagePack integers: since, and for each entry: lapses, slots.
+-- The key is a string of MessagePack integers: since, time, and for each entry: lapses, slots.
 --
 -- A counter has these fields:
---   key, quota, now  as given to `open`
+--   key, quota       as given to `open`
+--   now              the time; it never moves backwards, or an entry that has lapsed could come again
+--   wall             the time as given to `open`
 --   since            when the counter was last empty
 --   entries          those that have not lapsed, in order, each as { lapses, slots }
 --   used             their slots together
@@ -24,50 +26,61 @@ local MAX_ENTRIES = 16
 -- Nobody knows when a stream will end, so this is only a hint.
 local WAIT = 1000
 
-local MOST = { stored.MAX_TIME }
+local MOST = { stored.MAX_TIME, stored.MAX_TIME }
 for entry = 1, MAX_ENTRIES do
-  MOST[2 * entry], MOST[2 * entry + 1] = stored.MAX_TIME, 2 ^ 48
+  MOST[2 * entry + 1], MOST[2 * entry + 2] = stored.MAX_TIME, 2 ^ 48
 end
 
 local in_flight = {}
 
 function in_flight.open(key, quota, now)
-  local numbers = stored.numbers(key, MOST, 3)
-  if not numbers or (numbers[1] and #numbers % 2 == 0) then
+  local numbers = stored.numbers(key, MOST, 4)
+  if not numbers or #numbers % 2 == 1 then
     return nil
   end
   local entries, used = {}, 0
-  for at = 2, #numbers, 2 do
+  for at = 3, #numbers, 2 do
     if numbers[at] > now then
       entries[#entries + 1], used = { lapses = numbers[at], slots = numbers[at + 1] }, used + numbers[at + 1]
     end
   end
-  return { key = key, quota = quota, now = now, since = numbers[1], entries = entries, used = used, changed = false }
+  return {
+    key = key,
+    quota = quota,
+    now = math.max(now, numbers[2] or 0),
+    wall = now,
+    since = numbers[1],
+    entries = entries,
+    used = used,
+    changed = false,
+  }
 end
 
 function in_flight.falls_to(counter)
-  return counter.now + WAIT
+  return counter.wall + WAIT
 end
 
 function in_flight.charge(counter, cost)
   local entries, period = counter.entries, counter.quota.period
   if not entries[1] then
-    counter.since = counter.now
+    counter.since, counter.now = counter.wall, counter.wall
   end
   local lapses = counter.now + period
   lapses = lapses - lapses % math.floor(period / SLICES)
-  -- After the clock has gone back, an earlier entry could have the time of one that has lapsed.
-  if not entries[1] or entries[#entries].lapses < lapses then
-    entries[#entries + 1] = { lapses = lapses, slots = 0 }
+  local index = 1
+  while entries[index] and entries[index].lapses < lapses do
+    index = index + 1
   end
+  if not entries[index] or entries[index].lapses > lapses then
+    table.insert(entries, index, { lapses = lapses, slots = 0 })
+  end
+  entries[index].slots, counter.used, counter.changed = entries[index].slots + cost, counter.used + cost, true
   if #entries > MAX_ENTRIES then
     -- Those slots can no longer be released, so they come back late and never early.
-    local oldest = table.remove(entries, 1)
-    entries[1].slots = entries[1].slots + oldest.slots
+    local first = table.remove(entries, 1)
+    entries[1].slots = entries[1].slots + first.slots
   end
-  local last = entries[#entries]
-  last.slots, counter.used, counter.changed = last.slots + cost, counter.used + cost, true
-  return last.lapses, counter.since
+  return lapses, counter.since
 end
 
 function in_flight.release(counter, cost, time, mark)
@@ -88,7 +101,7 @@ function in_flight.save(counter)
   if counter.changed and not entries[1] then
     redis.call('DEL', counter.key)
   elseif counter.changed then
-    local value = cmsgpack.pack(counter.since)
+    local value = cmsgpack.pack(counter.since, counter.now)
     for _, entry in ipairs(entries) do
       value = value .. cmsgpack.pack(entry.lapses, entry.slots)
     end

@@ -30,8 +30,14 @@ pub fn folded(value: &[u8]) -> Vec<u8> {
         if chunks.peek().is_none() && chunk.invalid().is_empty() {
             text = text.trim_end();
         }
-        let upper = text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
-        folded.extend(upper.flat_map(char::to_lowercase).collect::<String>().bytes());
+        let mut push = |letter: char| folded.extend(letter.encode_utf8(&mut [0; 4]).bytes());
+        for lower in text.chars().flat_map(char::to_lowercase) {
+            match lower {
+                // Its upper case is `I`, but it is another letter than `i`.
+                'ı' => push(lower),
+                _ => lower.to_uppercase().flat_map(char::to_lowercase).for_each(&mut push),
+            }
+        }
         folded.extend(chunk.invalid());
     }
     folded
@@ -183,6 +189,7 @@ mod tests {
             assert_eq!(folded(name.as_bytes()), b"strasse", "{name}");
         }
         assert_eq!(folded("ΟΔΟΣ".as_bytes()), folded("οδος".as_bytes()));
+        assert_ne!(folded("admın".as_bytes()), b"admin");
         assert_eq!(folded(b" A \xff B "), b"a \xff b");
     }
 

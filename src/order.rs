@@ -53,10 +53,11 @@ mod tests {
         #![proptest_config(seeded(300))]
 
         #[test]
-        fn it_agrees_with_the_standard_stable_sort(mut items in vec((0..9, 0..99), 0..60)) {
-            let mut expected = items.clone();
+        fn it_agrees_with_the_standard_stable_sort(mut items in vec(any::<(u8, u8)>(), 0..90)) {
+            items.iter_mut().for_each(|(key, _): &mut (u8, u8)| *key %= 9);
+            let mut expected: Vec<(u8, u8)> = items.clone();
             expected.sort_by_key(|(key, _)| *key);
-            super::sort_by(&mut items, |one, other| one.0.cmp(&other.0));
+            super::sort_by(&mut items, |one: &(u8, u8), other| one.0.cmp(&other.0));
             assert_eq!(items, expected);
         }
     }

@@ -90,10 +90,10 @@ impl Verdict {
         self.each().filter_map(|(check, result)| Some((check, result.reading()?)))
     }
 
-    /// A rule's check, if the first store to be asked decided it.
-    pub fn read_check(&self, rule: RuleId) -> Option<&Check> {
-        let mut read = self.each().filter(|(_, result)| matches!(result, CheckResult::Read(_)));
-        read.find(|(check, _)| check.rule == rule).map(|(check, _)| check)
+    /// The checks that the first store to be asked has decided.
+    pub fn read_checks(&self) -> impl Iterator<Item = &Check> {
+        let read = self.each().filter(|(_, result)| matches!(result, CheckResult::Read(_)));
+        read.map(|(check, _)| check)
     }
 
     pub fn tightest(&self) -> Option<(&Check, &Reading)> {
@@ -151,13 +151,5 @@ impl Verdict {
     pub fn age(&mut self, elapsed: Millis) {
         self.at = self.at + elapsed;
         self.results.iter_mut().for_each(|result| result.change(|it| it.aged(elapsed)));
-    }
-
-    /// Takes a charge that is being refunded out of what the client is told.
-    pub fn discount(&mut self, rule: RuleId) {
-        let mut each = self.checks.iter().zip(&mut self.results);
-        if let Some((check, result)) = each.find(|(check, _)| check.rule == rule) {
-            result.change(|reading| reading.refunded(check.cost));
-        }
     }
 }

@@ -21,17 +21,20 @@ struct Entry {
 pub struct InFlight {
     /// When the counter was last empty.
     since: Timestamp,
+    /// That of the last change. It never moves backwards.
+    time: Timestamp,
     /// In the order in which they lapse.
     entries: Vec<Entry>,
 }
 
 impl InFlight {
     pub fn from_numbers(mut numbers: impl Iterator<Item = u64>) -> Option<Self> {
-        let (since, mut entries) = (Timestamp(numbers.next()?), Vec::new());
+        let (since, time) = (Timestamp(numbers.next()?), Timestamp(numbers.next()?));
+        let mut entries = Vec::new();
         while let Some(lapses) = numbers.next() {
             entries.push(Entry { lapses: Timestamp(lapses), slots: numbers.next()? });
         }
-        Some(Self { since, entries })
+        Some(Self { since, time, entries })
     }
 }
 
@@ -49,20 +52,22 @@ impl Meter for InFlight {
     fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt {
         self.entries.retain(|entry| now < entry.lapses);
         if self.entries.is_empty() {
-            self.since = now;
+            (self.since, self.time) = (now, now);
         }
-        let lapses = (now + quota.period).rounded_down(quota.period / SLICES);
-        match self.entries.last_mut() {
-            Some(last) if last.lapses >= lapses => last.slots += cost,
-            _ => self.entries.push(Entry { lapses, slots: cost }),
+        self.time = self.time.max(now);
+        let lapses = (self.time + quota.period).rounded_down(quota.period / SLICES);
+        let index = self.entries.iter().take_while(|entry| entry.lapses < lapses).count();
+        match self.entries.get_mut(index) {
+            Some(entry) if entry.lapses == lapses => entry.slots += cost,
+            _ => self.entries.insert(index, Entry { lapses, slots: cost }),
         }
         if self.entries.len() > MAX_ENTRIES
-            && let [oldest, next, ..] = &mut *self.entries
+            && let [first, next, ..] = &mut *self.entries
         {
-            next.slots += oldest.slots;
+            next.slots += first.slots;
             self.entries.remove(0);
         }
-        Receipt { at: self.expires_at(), mark: self.since.0 }
+        Receipt { at: lapses, mark: self.since.0 }
     }
 
     fn refund(&mut self, _: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
@@ -70,6 +75,7 @@ impl Meter for InFlight {
         if let Some(entry) = self.entries.iter_mut().find(|it| is_held && it.lapses == receipt.at) {
             entry.slots = entry.slots.saturating_sub(cost);
             self.entries.retain(|entry| now < entry.lapses && entry.slots > 0);
+            self.time = self.time.max(now);
         }
     }
 
@@ -81,7 +87,7 @@ impl Meter for InFlight {
     }
 
     fn to_numbers(&self, put: &mut dyn FnMut(u64)) {
-        put(self.since.0);
+        [self.since.0, self.time.0].into_iter().for_each(&mut *put);
         self.entries.iter().flat_map(|entry| [entry.lapses.0, entry.slots]).for_each(put);
     }
 }

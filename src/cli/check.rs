@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::load::load;
+use super::load::{PolicyFile, load};
 use super::output::{Format, calendar_unit, count, print, table};
 use crate::config::{Amount, Config, Dynamic, Password, Period, Rule, Shape, warnings};
 
@@ -44,9 +44,9 @@ struct ShownRule {
 }
 
 pub fn execute(args: &Args) -> Result<String> {
-    let config = load(&args.file)?.config;
+    let PolicyFile { tree, config } = load(&args.file)?;
     let rules = config.rules().map(|(id, rule)| show(&config, rule, config.is_shadow(id)));
-    let mut warnings = warnings(&config);
+    let mut warnings = warnings(&config, &tree);
     warnings.extend(password_newline(&config));
     let checked = Checked { rules: rules.collect(), warnings };
     let shown = args.format.show(&checked, |checked| {

@@ -42,7 +42,7 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<String> {
     let file = load(&args.file)?;
-    warnings(&file.config).iter().for_each(|warning| eprintln!("warning: {warning}"));
+    warnings(&file.config, &file.tree).iter().for_each(|warning| eprintln!("warning: {warning}"));
     if let Some(Password::Env(name)) =
         file.config.redis.as_ref().and_then(|it| it.connection.password.as_ref())
     {

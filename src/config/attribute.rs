@@ -40,6 +40,10 @@ impl Attribute {
         if let Origin::Request(sources) = &self.origin { sources } else { &[] }
     }
 
+    pub fn has_templates(&self) -> bool {
+        self.sources().iter().any(|source| matches!(source, Source::Path(_)))
+    }
+
     pub fn can_be_list(&self) -> bool {
         self.split.is_some() || !self.sources().iter().all(Source::is_set_by_client)
     }

@@ -9,29 +9,20 @@ use crate::canonical::{digest, folded};
 /// Starts a digest that stands for a secret.
 pub const DIGEST_MARK: &str = "sha256:";
 
-/// A secret attribute's name, and whether it has `lowercase`.
-type Secret<'a> = (&'a str, bool);
+/// Gets an attribute's name and a value that the policy lists for it, and may give one in its place.
+type Replace<'a> = &'a mut dyn FnMut(&str, &str) -> Option<String>;
 
 pub fn without_secrets(tree: &Value) -> Value {
-    let attributes = tree.get("attributes").and_then(Value::as_object).into_iter().flatten();
-    let has = |attribute: &Value, flag| attribute.get(flag).is_some_and(|flag| flag != false);
-    let secrets: Vec<Secret> = (attributes.filter(|(_, it)| has(it, "secret")))
-        .map(|(name, it)| (name.as_str(), has(it, "lowercase")))
-        .collect();
-    let mut tree = tree.clone();
-    hide(&mut tree, &secrets);
-    tree
-}
-
-fn find<'a>(secrets: &[Secret<'a>], name: &str) -> Option<Secret<'a>> {
-    secrets.iter().copied().find(|(secret, _)| *secret == name)
-}
-
-/// Nothing for a text that stays as written: a digest, or a pattern with `*`, which has none.
-fn hidden(text: &str, (_, is_folded): Secret) -> Option<String> {
-    let value = if is_folded { folded(text.as_bytes()) } else { text.into() };
-    let stays = text.starts_with(DIGEST_MARK) || text.contains('*');
-    (!stays).then(|| DIGEST_MARK.to_owned() + &digest(&value))
+    let mut hidden = tree.clone();
+    replace_listed(&mut hidden, &mut |name, text| {
+        let attribute = tree.get("attributes")?.get(name)?;
+        let has = |flag| attribute.get(flag).is_some_and(|flag| flag != false);
+        // A pattern with `*` has no digest.
+        let stays = !has("secret") || text.starts_with(DIGEST_MARK) || text.contains('*');
+        let value = || if has("lowercase") { folded(text.as_bytes()) } else { text.into() };
+        (!stays).then(|| DIGEST_MARK.to_owned() + &digest(&value()))
+    });
+    hidden
 }
 
 /// A list's items, or the one item that stands for a list.
@@ -42,36 +33,39 @@ fn items(node: &mut Value) -> &mut [Value] {
     }
 }
 
-fn hide(node: &mut Value, secrets: &[Secret]) {
+/// Goes through the values in `match` and `except`, and the keys of `cases`.
+pub(super) fn replace_listed(node: &mut Value, replace: Replace) {
     for fields in items(node).iter_mut().filter_map(Value::as_object_mut) {
-        let by = fields.get("by").and_then(Value::as_str).and_then(|by| find(secrets, by));
+        let by = fields.get("by").and_then(Value::as_str).map(str::to_owned);
         for (name, value) in fields {
             match (name.as_str(), value) {
                 ("attributes", _) => {}
                 ("match" | "except", matcher) => {
                     let maps = items(matcher).iter_mut().filter_map(Value::as_object_mut);
-                    maps.for_each(|conditions| hide_listed(conditions, secrets));
+                    maps.for_each(|conditions| replace_in_conditions(conditions, replace));
                 }
                 ("cases", Value::Object(cases)) => {
                     for (case, mut amount) in std::mem::take(cases) {
-                        hide(&mut amount, secrets);
-                        cases.insert(by.and_then(|by| hidden(&case, by)).unwrap_or(case), amount);
+                        replace_listed(&mut amount, replace);
+                        cases.insert(
+                            by.as_ref().and_then(|by| replace(by, &case)).unwrap_or(case),
+                            amount,
+                        );
                     }
                 }
-                (_, value) => hide(value, secrets),
+                (_, value) => replace_listed(value, replace),
             }
         }
     }
 }
 
-fn hide_listed(conditions: &mut Map<String, Value>, secrets: &[Secret]) {
+fn replace_in_conditions(conditions: &mut Map<String, Value>, replace: Replace) {
     for (name, values) in conditions {
-        let Some(secret) = find(secrets, name) else { continue };
         for value in items(values) {
             if let Ok(super::shapes::Text(text)) = serde::Deserialize::deserialize(&*value)
-                && let Some(digest) = hidden(&text, secret)
+                && let Some(replacement) = replace(name, &text)
             {
-                *value = digest.into();
+                *value = replacement.into();
             }
         }
     }

@@ -343,8 +343,12 @@ impl Admitter {
         }
         if verdict.decision == Decision::Admit {
             self.hold_slots(admission, &verdict, now);
-        } else {
-            admission.grants.iter().for_each(|grant| verdict.discount(grant.rule()));
+        } else if !admission.grants.is_empty() {
+            // What is being refunded is taken out of what the client is told.
+            verdict.change_readings(&|check, reading| {
+                let is_charged = admission.grants.iter().any(|grant| grant.is_for(check));
+                if is_charged { reading.refunded(check.cost) } else { reading }
+            });
         }
         let verdict = Rc::new(verdict);
         self.flood_guard.remember(&verdict, admission.began, now.steady);

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::id::AdmissionId;
 use crate::policy::Check;
 use crate::store::{
-    Grant, Intent, Issuer, Priority, Query, QueryResult, Settlement, StoreError, Stores,
+    Change, Grant, Intent, Issuer, Priority, Query, QueryResult, Settlement, StoreError, Stores,
 };
 use crate::time::{Millis, Now};
 
@@ -66,16 +66,17 @@ impl Slots {
     ) {
         let all_checks = self.checks.clone();
         for (index, check) in all_checks.iter().enumerate().filter(|it| it.1.quota.is_in_flight()) {
-            let place =
-                grants.iter().position(|it| (it.rule(), it.issuer()) == (check.rule, issuer));
+            let is_held = |grant: &Grant| grant.is_for(check) && grant.issuer() == issuer;
             let is_due = match issuer {
                 Issuer::Redis => self.renewing.iter().all(|(renewing, _)| *renewing != index),
                 Issuer::Memory => {
-                    place.is_some() || config.redis.is_none() || config.has_fallback(check.rule)
+                    grants.iter().any(is_held)
+                        || config.redis.is_none()
+                        || config.has_fallback(check.rule)
                 }
             };
             let Some(store) = stores.get(issuer).filter(|_| is_due) else { continue };
-            let old = place.map(|place| grants.swap_remove(place));
+            let old = grants.extract_if(.., |grant| is_held(grant)).next();
             let query = Query {
                 admission: self.admission,
                 all_checks: all_checks.clone(),
@@ -85,7 +86,13 @@ impl Slots {
             };
             match store.decide(query, now) {
                 Poll::Ready(result) => replace(old, result, grants, stores),
-                Poll::Pending => self.renewing.push((index, old)),
+                Poll::Pending => {
+                    self.renewing.push((index, old));
+                    // The admission's own reply can come after a renewal has taken a slot for it.
+                    for spare in grants.extract_if(.., |grant| is_held(grant)) {
+                        stores.settle(spare, Settlement::Amend(Change::Refund));
+                    }
+                }
             }
         }
     }

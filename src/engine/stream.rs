@@ -101,7 +101,7 @@ impl Stream {
                 // What the fallback was told of, it is told the end of too.
                 if let Settlement::Amend(change) = settlement
                     && config.has_fallback(grant.rule())
-                    && let Some(check) = verdict.read_check(grant.rule())
+                    && let Some(check) = verdict.read_checks().find(|check| grant.is_for(check))
                 {
                     stores.memory.follow_change(check, change);
                 }

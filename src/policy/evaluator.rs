@@ -39,6 +39,7 @@ pub struct Evaluator {
     config: Rc<Config>,
     index: Index,
     has_lookups: bool,
+    has_templates: bool,
     /// Whether a value from Redis can lead to another.
     pub has_chains: bool,
 }
@@ -49,7 +50,8 @@ impl Evaluator {
         let table = &config.attributes;
         let is_lookup = |id: AttributeId| table.redis_value(id).is_some();
         let has_chains = table.iter().any(|(id, _)| table.chain(id).skip(1).any(is_lookup));
-        Self { index: Index::new(&config), has_lookups, has_chains, config }
+        let has_templates = table.iter().any(|(_, attribute)| attribute.has_templates());
+        Self { index: Index::new(&config), has_lookups, has_templates, has_chains, config }
     }
 
     /// The values that [`Evaluator::plan`] may read and that `attributes` lacks. A value that both
@@ -85,6 +87,8 @@ impl Evaluator {
         let exemption = exception(&self.config.except, attributes);
         let is_traced = trace.steps.is_some();
         let is_unavailable = |id: AttributeId| attributes.is_unavailable(id);
+        // Only the upstream knows which reading is true, so a request is counted under each.
+        let readings = if self.has_templates { attributes.other_readings() } else { Vec::new() };
         let mut visit = |(id, policy): (PolicyId, &Policy)| {
             if let Some(conditions) = exemption {
                 return trace.add(|| Step::Skipped(id, Miss::Exempt(named(conditions))));
@@ -114,6 +118,20 @@ impl Evaluator {
                     let result = apply_rule(id, rule, attributes, trace);
                     trace.add(|| Step::Resolved(id, result.clone()));
                     add(demand, result);
+                    for reading in &readings {
+                        if let RuleResult::Check(check) =
+                            apply_rule(id, rule, reading, &mut Trace::default())
+                            && let Ok(checks) = demand
+                            && checks
+                                .iter()
+                                .rev()
+                                .take(readings.len())
+                                .all(|it| it.key != check.key)
+                        {
+                            trace.add(|| Step::Resolved(id, RuleResult::Check(check.clone())));
+                            checks.push(check);
+                        }
+                    }
                 }
             }
         };

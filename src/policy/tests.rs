@@ -60,6 +60,23 @@ fn a_list_takes_its_most_generous_case_and_a_path_its_strictest() {
 }
 
 #[test]
+fn a_path_that_servers_read_differently_is_counted_under_each_reading() {
+    let config = config(
+        "attributes: { repo: { path: '/repos/{repo}/*' } }
+policies: [{ id: p, rules: [{ segment: [repo], limit: 1, period: 1 }, { segment: [], limit: 0 }] }]",
+    );
+    for (path, expected) in [
+        ("//repos/re%61l;v=1/x/../y%2Fz/", &["real", "!"][..]),
+        ("/repos/real/x%2F..%2F..%2Fother", &["other", "real", "!"]),
+        ("/repos/real/../other/x", &["other", "real", "!"]),
+        ("/repos/a/../b/..%2Fc", &["c", "b", "a", "!"]),
+    ] {
+        let found = checks(&config, &request(&[(":path", path.as_bytes())]), &mut Trace::default());
+        assert_eq!(found.iter().map(|it| it.key.tag()).collect::<Vec<_>>(), expected, "{path}");
+    }
+}
+
+#[test]
 fn a_list_never_shares_a_key_with_a_text_that_spells_it() {
     let rules = "policies: [{ id: p, rules: [{ segment: [a], limit: 0 }] }]";
     for secret in [false, true] {

@@ -159,6 +159,7 @@ fn quota_exceeded(config: &Config, verdict: &Verdict, status: u16, detail: &str)
         .map(|(check, _)| check.rule)
         .collect();
     sort(&mut rules);
+    rules.dedup();
     let names: Vec<_> = rules.into_iter().map(|rule| config.rule_name(rule)).collect();
     [
         r#"{"type":""#,

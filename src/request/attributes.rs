@@ -28,6 +28,8 @@ pub struct Attributes<'a> {
     ip: OnceCell<(Option<IpAddr>, Option<BadAddress>)>,
     target: OnceCell<Vec<u8>>,
     other_paths: OnceCell<Vec<(PathForm, Subject)>>,
+    /// The form on which templates are tried first.
+    path_form: PathForm,
     costs: RefCell<Vec<(AttributeId, ClientCost)>>,
     overlong: Cell<Option<&'a str>>,
 }
@@ -43,6 +45,7 @@ impl<'a> Attributes<'a> {
             ip: OnceCell::new(),
             target: OnceCell::new(),
             other_paths: OnceCell::new(),
+            path_form: PathForm::Clean,
             costs: RefCell::default(),
             overlong: Cell::default(),
         };
@@ -167,9 +170,6 @@ impl<'a> Attributes<'a> {
 
     /// Every value of the first source that has one, where a client may have repeated it.
     fn repeated_values(&self, id: AttributeId) -> Vec<Vec<u8>> {
-        let texts = |subject: Option<&Subject>| {
-            subject.into_iter().flat_map(Subject::items).map(|it| it.text().to_vec()).collect()
-        };
         match self.config.attributes.get(id) {
             Some(attribute @ Attribute { origin: Origin::Request(sources), .. })
                 if !self.is_given(id) =>
@@ -178,13 +178,12 @@ impl<'a> Attributes<'a> {
                 let values = values.find(|values| !values.is_empty()).unwrap_or_default();
                 match attribute.split {
                     // A list that is too long stays whole, and so is no number.
-                    Some(_) => {
-                        finished(attribute, values.clone()).map_or(values, |it| texts(it.as_ref()))
-                    }
+                    Some(_) => finished(attribute, values.clone())
+                        .map_or(values, |it| item_texts(it.as_ref())),
                     None => values,
                 }
             }
-            _ => texts(self.subject(id)),
+            _ => item_texts(self.subject(id)),
         }
     }
 
@@ -251,19 +250,47 @@ impl<'a> Attributes<'a> {
         all_stripped(attribute, values)
     }
 
-    /// The clean path comes first, so no spelling of it gives another value. The other forms count
-    /// because a `match` holds on them too.
+    /// By the first form of the path that a template fits, since a `match` holds on any form too.
     fn path_value(&self, templates: &[PathTemplate], name: &str) -> Option<Vec<u8>> {
-        let in_form = |form, path| {
-            let fit = |template: &'_ PathTemplate| match template.fit(path, name)? {
+        let clean = (PathForm::Clean, self.subject(AttributeId::PATH)?);
+        let others = || self.other_paths().iter().map(|(form, path)| (*form, path));
+        let preferred = others().filter(|(form, _)| *form == self.path_form);
+        preferred.chain([clean]).chain(others()).find_map(|(form, path)| {
+            templates.iter().find_map(|template| match template.fit(path, name)? {
                 Some(index) => canonical::path_segment(self.target(), form, index),
                 None => Some(template.written.clone().into()),
-            };
-            templates.iter().find_map(fit)
-        };
-        in_form(PathForm::Clean, self.subject(AttributeId::PATH)?)
-            .or_else(|| self.other_paths().iter().find_map(|(form, path)| in_form(*form, path)))
+            })
+        })
     }
+
+    /// The request as servers that clean less read it, where templates then give other values. To
+    /// some, `/a/1/x%2F..%2F..%2F2` is about `2`, and to others about `1`.
+    pub fn other_readings(&self) -> Vec<Self> {
+        let templated = || {
+            let attributes = self.config.attributes.iter();
+            attributes.filter(|(id, it)| it.has_templates() && !self.is_given(*id)).map(|it| it.0)
+        };
+        let mut readings = Vec::new();
+        for (form, _) in self.other_paths() {
+            let mut reading = Self::new(self.config, self.request);
+            (reading.path_form, reading.unavailable) = (*form, self.unavailable.clone());
+            if templated().any(|id| reading.value(id) != self.value(id)) {
+                for id in self
+                    .given
+                    .iter()
+                    .filter(|id| self.config.attributes.redis_value(**id).is_some())
+                {
+                    reading.give_items(*id, item_texts(self.subject(*id)));
+                }
+                readings.push(reading);
+            }
+        }
+        readings
+    }
+}
+
+fn item_texts(subject: Option<&Subject>) -> Vec<Vec<u8>> {
+    subject.into_iter().flat_map(Subject::items).map(|item| item.text().to_vec()).collect()
 }
 
 fn all_stripped(attribute: &Attribute, values: Vec<Vec<u8>>) -> Vec<Vec<u8>> {

@@ -26,7 +26,12 @@ pub fn credential(line: &[u8], part: Credential) -> Option<Vec<u8>> {
         b'/' | b'_' => Some(b'/'),
         _ => byte.is_ascii_alphanumeric().then_some(*byte),
     };
-    let mut letters: Vec<u8> = token(line)?.iter().filter_map(letter).collect();
+    let (token, after_padding) = split_once(token(line)?, b'=');
+    // Some servers read on past the padding and some stop, so nobody can say who that is.
+    if after_padding.is_some_and(|rest| rest.iter().any(|byte| letter(byte).is_some())) {
+        return None;
+    }
+    let mut letters: Vec<u8> = token.iter().filter_map(letter).collect();
     // One letter on its own is less than a byte.
     letters.truncate(letters.len() - usize::from(letters.len() % 4 == 1));
     let decoded = BASE64.decode(letters).ok()?;

@@ -49,7 +49,7 @@ fn basic_credentials_are_one_value_however_they_are_spelled_and_a_bearer_token_i
     }
     assert_eq!(of("basic_auth: password", "Basic Ym9iPz46YTpi").as_deref(), Some("a:b"));
     assert_eq!(of("basic_auth: user", "Basic Pz8_Og"), of("basic_auth: user", "Basic Pz8/Og=="));
-    for line in ["Basic OnNlY3JldA==", "Basic", "Basic !"] {
+    for line in ["Basic OnNlY3JldA==", "Basic", "Basic !", "Basic Ym9iOg==AAAA"] {
         assert_eq!(of(fields, line), None, "{line} has no user, and is no token");
     }
 }

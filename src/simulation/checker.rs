@@ -105,8 +105,12 @@ impl<'a> Checker<'a> {
             require(is_deserved, "another rule's refusal starts no ban", || {
                 format!("{verdict:?}")
             })?;
-            self.bans
-                .extend(verdict.read_check(rule).map(|it| (it.key.as_str().into(), index, now)));
+            self.bans.extend(
+                verdict
+                    .read_checks()
+                    .find(|it| it.rule == rule)
+                    .map(|it| (it.key.as_str().into(), index, now)),
+            );
         }
         Ok(())
     }

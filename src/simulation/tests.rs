@@ -92,7 +92,7 @@ fn the_checker_catches_each_kind_of_fault() {
         }),
         // The first quota's first ban.
         ("a ban holds everywhere", |effects| {
-            edit_scripts(effects, |it| (it[7] > 0).then(|| it[8] = 1).unwrap_or_default())
+            edit_scripts(effects, |it| it[8] = if it[7] > 0 { 1 } else { it[8] })
         }),
         ("a quota can be read", |effects| {
             for effect in effects {

@@ -89,6 +89,11 @@ impl Grant {
         self.charge.check.rule
     }
 
+    /// Whether it is a charge to this check's counter. A rule can have several in one request.
+    pub fn is_for(&self, check: &Check) -> bool {
+        self.charge.check.key == check.key
+    }
+
     pub fn receipt(&self) -> Receipt {
         self.charge.receipt
     }

@@ -87,6 +87,7 @@ fn likely_mistakes_are_warned_of() {
         ("", "limit: unlimited", "counts nothing"),
         ("", "limit: 0, ban: 1m", "do nothing at a limit of 0"),
         ("quota_path: /q\nresponse: { headers: [] }", "limit: 0", "will list nothing"),
+        ("quota_path: /q\nexcept: { path: '/q/:x' }", "limit: 0", "except: path `/q/:x`"),
         (&with_newline, "limit: 0", "the file ends with a newline"),
     ] {
         let file = PolicyFile::new(format!(
@@ -128,6 +129,37 @@ fn what_can_never_match_or_take_effect_is_warned_of() {
             "never applies",
         ),
         ("header: a", "except: { path: '*' }", "", "never applies"),
+        (
+            "header: a",
+            "match: { path: '/r/*' }, except: { path: ['/r/{o}/{r}', '/r/*/*'] }",
+            "",
+            "",
+        ),
+        ("header: a", "except: { a: '*' }", "on_missing: skip", "an `except` takes the rest"),
+        ("header: a", "match: { path: '/users/[id]' }", "", "write `{name}`"),
+        ("header: a", "match: { path: '/v[12]/x' }", "", "is no regular expression"),
+        (
+            "header: a",
+            "match: { path: '/a/*' }",
+            "cost: { by: path, cases: { /b: 2 } }",
+            "the case `/b`",
+        ),
+        ("header: a, strip_prefix: Token", "match: { a: token_1 }", "", ""),
+        (
+            "header: a, strip_prefix: Key, secret: true",
+            "match: { a: 'Key s3cret' }",
+            "",
+            "for `a` starts with",
+        ),
+        ("basic_auth: password", "", "", "add `secret: true`"),
+        ("path: ['/r/{o}/{r}', '/r/*']", "match: { a: '/r/{o}/{r}' }", "", ""),
+        (
+            "path: ['/r/{o}', '/s']",
+            "match: { a: '/r/{id}' }",
+            "",
+            "not one of the attribute's templates",
+        ),
+        ("header: a }, c: { path: '/c/{c}'", "match: { path: '/d/*', c: 7 }", "", "never applies"),
         ("header: a", "on_error: deny", "", "without a `redis` section"),
         ("header: a", "shadow: true, response: { status: 403 }", "", "nothing in a shadow policy"),
         ("header: a", "response: { body: '${retry-after}' }", "", "`${retry-after}` is none of"),
@@ -171,9 +203,19 @@ fn what_can_never_match_or_take_effect_is_warned_of() {
             usize::from(!expected.is_empty()),
             "{document}\n{warnings}"
         );
-        assert_eq!(output.succeeded, expected.is_empty());
+        assert_eq!(
+            (output.succeeded, output.stdout.contains("s3cret")),
+            (expected.is_empty(), false)
+        );
         assert_contains(&warnings.to_string(), expected);
     }
+}
+
+#[test]
+fn a_policy_on_the_quota_path_alone_is_warned_of() {
+    let policy = "policies: [{ id: a, match: { path: /Q }, rules: [{ segment: [ip], limit: 0 }] }]";
+    let output = PolicyFile::new(format!("quota_path: /q\n{policy}")).run("check");
+    assert_contains(&output.stderr, "matches only `quota_path`");
 }
 
 #[test]

@@ -92,6 +92,14 @@ fn discord() {
     assert_eq!((refusal.limit(), refusal.header("x-ratelimit-bucket")), (5, Some("route.bucket")));
     assert_eq!(envoy.curl("/api/v10/channels/2/messages", &["-H", bot.trim()]).remaining(), 4);
 
+    let disguised = "GET /api/v10/guilds/3/members/..%2F..%2F";
+    let (mut client, began) = (Client::new(envoy.port), now());
+    let statuses =
+        (4..40).map(|guild| client.request(&format!("{disguised}{guild}"), bot.as_bytes()).status);
+    assert!(
+        statuses.filter(|it| *it == 200).count() as u64 <= 5 * (1 + began.elapsed().as_secs() / 5)
+    );
+
     let refusal = first_other(&envoy, 200, "GET /api/v10/users/@me", bot);
     assert_eq!((refusal.header("x-ratelimit-global"), refusal.is_counted()), (Some("true"), false));
 

@@ -1,7 +1,7 @@
 //! Warnings about a declared attribute.
 
-use super::patterns::{path_problem, sample};
-use crate::config::attribute::{Attribute, AttributeId, Origin, Source};
+use super::patterns::{all_pass, problem};
+use crate::config::attribute::{Attribute, AttributeId, Credential, Origin, Source};
 use crate::config::paths::PathTemplate;
 use crate::config::validated::Config;
 
@@ -29,7 +29,10 @@ pub fn warnings(config: &Config, id: AttributeId, attribute: &Attribute) -> Vec<
 }
 
 fn origin(config: &Config, origin: &Origin, secret: bool) -> Option<&'static str> {
-    let is_credential = |source: &Source| matches!(source, Source::Header(name) if name == "authorization" || name.ends_with("api-key"));
+    let is_credential = |source: &Source| match source {
+        Source::Header(name) => name == "authorization" || name.ends_with("api-key"),
+        _ => matches!(source, Source::BasicAuth(Credential::Password)),
+    };
     match origin {
         Origin::Redis(_) if config.redis.is_none() => {
             Some("never has a value, because there is no `redis` section")
@@ -82,10 +85,13 @@ fn of_source(config: &Config, attribute: &Attribute, source: &Source) -> Vec<Str
 }
 
 fn of_templates(config: &Config, name: &str, templates: &[PathTemplate]) -> Vec<String> {
-    let problem = |(index, template): (usize, &PathTemplate)| {
+    let of_template = |(index, template): (usize, &PathTemplate)| {
         let written = &template.written;
-        let sample = sample(written, AttributeId::PATH, &config.attributes)?;
-        let hiding = templates.iter().take(index).find(|it| it.fit(&sample, name).is_some());
+        let hiding = templates.iter().take(index).find(|earlier| {
+            all_pass(written, AttributeId::PATH, &config.attributes, |it| {
+                earlier.fit(it, name).is_some()
+            })
+        });
         let is_constant =
             templates.len() == 1 && written.contains('{') && template.count_of(name) == 0;
         match hiding {
@@ -95,8 +101,8 @@ fn of_templates(config: &Config, name: &str, templates: &[PathTemplate]) -> Vec<
             None if is_constant => {
                 Some(format!("`{written}` has no `{{{name}}}`, so all its paths give one value"))
             }
-            None => path_problem(written),
+            None => problem(config, AttributeId::PATH, written),
         }
     };
-    templates.iter().enumerate().filter_map(problem).collect()
+    templates.iter().enumerate().filter_map(of_template).collect()
 }

@@ -5,10 +5,13 @@ mod patterns;
 mod policies;
 mod rules;
 
+use serde_json::Value;
+
 use super::client_ip::Trust;
 use super::validated::Config;
 
-pub fn warnings(config: &Config) -> Vec<String> {
+/// `written` is the document from which `config` was made.
+pub fn warnings(config: &Config, written: &Value) -> Vec<String> {
     let mut found = Vec::new();
     let mut add = |place: &str, texts: Vec<String>| {
         found.extend(texts.into_iter().map(|text| format!("{place}: {text}")));
@@ -20,6 +23,7 @@ pub fn warnings(config: &Config) -> Vec<String> {
     for (id, attribute) in config.attributes.iter() {
         add(&format!("attributes.{}", attribute.name), attributes::warnings(config, id, attribute));
     }
+    add("secrets", patterns::of_secrets(config, written));
     add("except", patterns::of_matcher(config, &config.except));
     for policy in &config.policies {
         add(&format!("policy {}", policy.id), policies::warnings(config, policy));

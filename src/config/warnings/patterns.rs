@@ -1,10 +1,12 @@
 //! Values that no request can have, and how patterns relate to each other.
 
+use serde_json::Value;
+
 use crate::config::attribute::{AttributeId, AttributeTable, Credential, Source};
-use crate::config::matcher::{Matcher, Test};
-use crate::config::paths::{has_stray_braces, path_pattern};
+use crate::config::matcher::{Condition, Matcher, Test};
+use crate::config::paths::{PathTemplate, has_stray_braces, path_pattern};
 use crate::config::patterns::spelled;
-use crate::config::secrets::DIGEST_MARK;
+use crate::config::secrets::{DIGEST_MARK, replace_listed};
 use crate::config::subject::Subject;
 use crate::config::template::parameter;
 use crate::config::validated::Config;
@@ -23,15 +25,44 @@ pub fn of_matcher(config: &Config, matcher: &Matcher) -> Vec<String> {
     found
 }
 
-/// Why the attribute will not have a value that a policy lists for it.
+/// Only the document as written still has a secret's values, and no warning may show one.
+pub fn of_secrets(config: &Config, written: &Value) -> Vec<String> {
+    let mut found = Vec::new();
+    replace_listed(&mut written.clone(), &mut |name, text| {
+        let id = config.attributes.find(name).ok().filter(|id| config.attributes.is_secret(*id))?;
+        let cause = cause(config, id, text).filter(|_| !text.contains('*'))?;
+        found.push(format!("a value that the policy lists for `{name}` {cause}"));
+        None
+    });
+    found
+}
+
 pub fn problem(config: &Config, id: AttributeId, written: &str) -> Option<String> {
+    let cause = cause(config, id, written)?;
+    Some(format!("{} `{}` {cause}", config.attributes.name(id), written.escape_debug()))
+}
+
+/// Why the attribute will not have a value that a policy lists for it.
+fn cause(config: &Config, id: AttributeId, written: &str) -> Option<&'static str> {
     let attribute = config.attributes.get(id).filter(|_| !written.starts_with(DIGEST_MARK))?;
+    // `Token token_1` gives `token_1`.
     let starts_with = |prefix: &String| {
-        written.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+        written.split_at_checked(prefix.len()).is_some_and(|(start, rest)| {
+            let is_whole = rest.starts_with([' ', '*']) || !start.ends_with(char::is_alphanumeric);
+            is_whole && start.eq_ignore_ascii_case(prefix)
+        })
+    };
+    let is_no_endpoint = |templates: &[PathTemplate]| {
+        let mut endpoints = templates.iter().filter(|it| it.count_of(&attribute.name) == 0);
+        let is_listed = |it: &PathTemplate| {
+            it.written == written
+                || (attribute.lowercase && it.written.eq_ignore_ascii_case(written))
+        };
+        written.starts_with('/') && !written.contains('*') && !endpoints.any(is_listed)
     };
     let is_method = |byte: u8| byte.is_ascii_alphabetic() || b"-_*".contains(&byte);
-    let cause = match id {
-        AttributeId::PATH => return path_problem(written),
+    Some(match id {
+        AttributeId::PATH => return path_cause(written),
         AttributeId::HOST if written.contains(['{', '/', ' ', ',', '^', '\\', '|']) => {
             "is no host; only `*` stands for other text"
         }
@@ -58,15 +89,17 @@ pub fn problem(config: &Config, id: AttributeId, written: &str) -> Option<String
         {
             "starts or ends with a space, which a header's value cannot"
         }
+        _ if matches!(attribute.sources(), [Source::Path(templates)] if is_no_endpoint(templates)) => {
+            "is not one of the attribute's templates, letter for letter"
+        }
         _ => return None,
-    };
-    Some(format!("{} `{}` {cause}", attribute.name, written.escape_debug()))
+    })
 }
 
-pub fn path_problem(written: &str) -> Option<String> {
-    let is_foreign = |it: &str| it.starts_with(':') || (it.starts_with('<') && it.ends_with('>'));
-    let is_regex = ["\\", "|", "[^", "]+", "]*", "(.*", "(.+", "/.*", "/.+"];
-    let cause = if written.split('/').any(is_foreign) {
+fn path_cause(written: &str) -> Option<&'static str> {
+    let is_foreign = |it: &str| it.starts_with([':', '<', '[']);
+    let is_regex = ["\\", "|", "[", "(.*", "(.+", "/.*", "/.+"];
+    Some(if written.split('/').any(is_foreign) {
         "is taken letter for letter; write `{name}` for one segment"
     } else if written.ends_with('$') || is_regex.iter().any(|it| written.contains(it)) {
         "is no regular expression; write `{name}` for one segment, or `*` for any text"
@@ -74,19 +107,48 @@ pub fn path_problem(written: &str) -> Option<String> {
         "is taken letter for letter; `{name}` stands only for a whole segment"
     } else {
         return None;
-    };
-    Some(format!("path `{}` {cause}", written.escape_debug()))
+    })
 }
 
-/// A value that fits `written`, and that another pattern fits only if it fits all such values.
-pub fn sample(written: &str, id: AttributeId, table: &AttributeTable) -> Option<Subject> {
-    let pattern = spelled(written, id, table).ok()?;
-    let pieces: Vec<&[u8]> = pattern.split(|byte| *byte == b'*').collect();
-    Some(Subject::new(pieces.join(&b"\x01/\x01"[..])))
+/// Whether all values that fit `written` pass a test that was made from other patterns. It tries
+/// nothing, one segment and many for the `*`s, in letters that no pattern has.
+pub fn all_pass(
+    written: &str,
+    id: AttributeId,
+    table: &AttributeTable,
+    test: impl Fn(&Subject) -> bool,
+) -> bool {
+    let Ok(pattern) = spelled(written, id, table) else { return false };
+    let fillings = [String::new(), "\x01".to_owned(), ["\x01"; 32].join("/")];
+    let parent = pattern.strip_suffix(b"/*").filter(|it| id == AttributeId::PATH && !it.is_empty());
+    [Some(&*pattern), parent].into_iter().flatten().all(|pattern| {
+        let pieces: Vec<&[u8]> = pattern.split(|byte| *byte == b'*').collect();
+        fillings.iter().all(|filling| test(&Subject::new(pieces.join(filling.as_bytes()))))
+    })
+}
+
+/// Whether conditions rule out every path that fits one of `patterns`.
+pub fn exclude(conditions: &[Condition], patterns: &[&str]) -> bool {
+    let is_outside = |path: &String| patterns.iter().all(|pattern| are_disjoint(pattern, path));
+    conditions.iter().any(|Condition { attribute, test }| {
+        matches!(test, Test::Text(it) if *attribute == AttributeId::PATH && it.written.iter().all(is_outside))
+    })
+}
+
+/// Whether an attribute comes from templates alone, and conditions rule out all that those fit.
+pub fn exclude_attribute(
+    conditions: &[Condition],
+    id: AttributeId,
+    table: &AttributeTable,
+) -> bool {
+    let Some([Source::Path(templates)]) = table.get(id).map(|it| it.sources()) else {
+        return false;
+    };
+    exclude(conditions, &templates.iter().map(|it| it.written.as_str()).collect::<Vec<_>>())
 }
 
 /// Whether no path can fit both, as far as their segments before the first `*` show.
-pub fn are_disjoint(one: &str, other: &str) -> bool {
+fn are_disjoint(one: &str, other: &str) -> bool {
     let (Ok(one), Ok(other)) = (path_pattern(one), path_pattern(other)) else { return false };
     let [mut one, mut other] = [&one, &other].map(|it| it.split(|byte| *byte == b'/'));
     loop {

@@ -1,6 +1,7 @@
 //! Warnings about a policy.
 
-use super::patterns::{RUN_AS_GET, of_matcher, sample};
+use super::patterns::{RUN_AS_GET, all_pass, exclude_attribute, of_matcher};
+use crate::canonical::path;
 use crate::config::attribute::AttributeId;
 use crate::config::matcher::{Condition, Matcher, Test};
 use crate::config::policy::Policy;
@@ -13,21 +14,43 @@ pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
         exceptions().any(|except| except.iter().all(|it| covers(config, it, matched)))
     };
     let body = policy.response.body.as_ref().filter(|_| !policy.is_shadow());
-    let found =
-        [
-            misses_head(&policy.matches)
-                .then(|| format!("`match` lists GET and not HEAD, {RUN_AS_GET}")),
-            policy.matches.alternatives.iter().all(is_excepted).then(|| {
-                "never applies, since an `except` holds for all that it matches".to_owned()
-            }),
-            (policy.has_own_on_error && config.redis.is_none())
-                .then(|| "`on_error` does nothing without a `redis` section".to_owned()),
-            (policy.has_own_response && policy.is_shadow())
-                .then(|| "`response` does nothing in a shadow policy".to_owned()),
-            body.and_then(|body| body.problem()).map(|problem| format!("in `body`, {problem}")),
-        ];
+    let found = [
+        misses_head(&policy.matches)
+            .then(|| format!("`match` lists GET and not HEAD, {RUN_AS_GET}")),
+        policy
+            .matches
+            .alternatives
+            .iter()
+            .all(is_excepted)
+            .then(|| "never applies, since an `except` holds for all that it matches".to_owned()),
+        policy.matches.alternatives.iter().all(|it| contradicts_itself(config, it)).then(|| {
+            "never applies, since `match` has a path that its attribute's templates do not fit"
+                .to_owned()
+        }),
+        policy
+            .matches
+            .alternatives
+            .iter()
+            .all(|it| is_only_quota_path(config, it))
+            .then(|| "matches only `quota_path`, where no rule applies to GET".to_owned()),
+        (policy.has_own_on_error && config.redis.is_none())
+            .then(|| "`on_error` does nothing without a `redis` section".to_owned()),
+        (policy.has_own_response && policy.is_shadow())
+            .then(|| "`response` does nothing in a shadow policy".to_owned()),
+        body.and_then(|body| body.problem()).map(|problem| format!("in `body`, {problem}")),
+    ];
     let of_patterns = [&policy.matches, &policy.except].map(|it| of_matcher(config, it));
     found.into_iter().flatten().chain(of_patterns.into_iter().flatten()).collect()
+}
+
+fn contradicts_itself(config: &Config, conditions: &[Condition]) -> bool {
+    conditions.iter().any(|it| exclude_attribute(conditions, it.attribute, &config.attributes))
+}
+
+fn is_only_quota_path(config: &Config, conditions: &[Condition]) -> bool {
+    let is_quota_path = |written: &String| Some(path(written.as_bytes())) == config.quota_path;
+    matches!(conditions, [Condition { attribute: AttributeId::PATH, test: Test::Text(it) }]
+        if it.written.iter().all(is_quota_path))
 }
 
 /// Whether a condition of an `except` holds whenever all of `matched` do.
@@ -38,13 +61,12 @@ fn covers(config: &Config, except: &Condition, matched: &[Condition]) -> bool {
             narrow.iter().all(|narrow| wide.iter().any(|wide| wide.contains(narrow)))
         }
         (Test::Text(wide), Some(Test::Text(narrow))) => narrow.written.iter().all(|written| {
-            wide.written.contains(written)
-                || sample(written, id, table).is_some_and(|it| wide.matches(&it))
+            wide.written.contains(written) || all_pass(written, id, table, |it| wide.matches(it))
         }),
         // Every request has these two.
         (Test::Text(wide), None) if id == AttributeId::PATH || id == AttributeId::METHOD => {
             let any = if id == AttributeId::PATH { "/*" } else { "*" };
-            sample(any, id, table).is_some_and(|it| wide.matches(&it))
+            all_pass(any, id, table, |it| wide.matches(it))
         }
         _ => false,
     }

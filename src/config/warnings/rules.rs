@@ -1,6 +1,6 @@
 //! Warnings about a rule.
 
-use super::patterns::{RUN_AS_GET, are_disjoint, problem};
+use super::patterns::{RUN_AS_GET, exclude, exclude_attribute, problem};
 use crate::algorithm::MAX_DELAY;
 use crate::config::amounts::{Amount, Cost, Limit, Period};
 use crate::config::attribute::{AttributeId, Source};
@@ -9,7 +9,7 @@ use crate::config::dynamic::Dynamic;
 use crate::config::matcher::{Condition, Test};
 use crate::config::redis::OnError;
 use crate::config::response::HeaderSet;
-use crate::config::rule::{Rule, Shape};
+use crate::config::rule::{OnMissing, Rule, Shape};
 use crate::config::subject::Subject;
 use crate::config::validated::Config;
 use crate::time::Millis;
@@ -25,6 +25,7 @@ pub fn warnings(config: &Config, rule: &Rule) -> Vec<String> {
         idle_field(config, rule).map(String::from),
         never_a_number(config, rule),
         path_outside_match(config, rule),
+        skips_all(config, rule),
     ];
     let of_cases = rule.cases().into_iter().flat_map(|cases| of_cases(config, cases));
     found.into_iter().flatten().chain(of_cases).collect()
@@ -75,21 +76,42 @@ fn never_a_number(config: &Config, rule: &Rule) -> Option<String> {
     Some(format!("`from: {name}` never gives a number; use `by` with `cases`"))
 }
 
-/// An attribute none of whose templates fits a path that the policy matches.
+/// An attribute's templates, or a case, that fit no path that the policy matches.
 fn path_outside_match(config: &Config, rule: &Rule) -> Option<String> {
-    let alternatives = &config.policy(rule.policy)?.matches.alternatives;
-    let mut attributes = rule.attributes().into_iter().filter_map(|id| config.attributes.get(id));
-    let attribute = attributes.find(|attribute| {
-        let [Source::Path(templates)] = attribute.sources() else { return false };
-        let is_outside = |path: &String| templates.iter().all(|it| are_disjoint(&it.written, path));
-        let excludes = |Condition { attribute, test }: &Condition| {
-            matches!(test, Test::Text(it) if *attribute == AttributeId::PATH && it.written.iter().all(is_outside))
-        };
-        alternatives.iter().all(|conditions| conditions.iter().any(excludes))
-    })?;
+    let (table, alternatives) =
+        (&config.attributes, &config.policy(rule.policy)?.matches.alternatives);
+    let is_absent =
+        |id: &AttributeId| alternatives.iter().all(|it| exclude_attribute(it, *id, table));
+    if let Some(name) = rule.attributes().into_iter().find(is_absent).map(|id| table.name(id)) {
+        return Some(format!(
+            "`{name}` never has a value, since its `path` fits nothing that the policy matches"
+        ));
+    }
+    let by_path = rule.cases().into_iter().filter(|cases| cases.attribute == AttributeId::PATH);
+    let mut keys = by_path.flat_map(|cases| &cases.keys).map(|key| String::from_utf8_lossy(key));
+    let key = keys.find(|key| alternatives.iter().all(|conditions| exclude(conditions, &[key])))?;
+    Some(format!("the case `{key}` fits nothing that the policy matches"))
+}
+
+/// A rule that skips requests without an attribute, in a policy that excepts those with it.
+fn skips_all(config: &Config, rule: &Rule) -> Option<String> {
+    let excepts = [&config.policy(rule.policy)?.except, &config.except];
+    let id =
+        excepts.iter().flat_map(|it| &it.alternatives).find_map(
+            |conditions| match &**conditions {
+                [Condition { attribute, test: Test::Text(it) }]
+                    if it.written.contains(&"*".into()) =>
+                {
+                    Some(*attribute).filter(|id| {
+                        rule.on_missing == OnMissing::Skip && rule.segment.contains(id)
+                    })
+                }
+                _ => None,
+            },
+        )?;
+    let name = config.attributes.name(id);
     Some(format!(
-        "`{}` never has a value, since its `path` fits nothing that the policy matches",
-        attribute.name
+        "counts nothing: it skips requests without `{name}`, and an `except` takes the rest"
     ))
 }
 

@@ -69,3 +69,19 @@ fn a_refusal_is_not_repeated_for_long_since_a_slot_can_be_freed_at_any_moment() 
     host.pass(25);
     assert_eq!(host.status("a"), 200);
 }
+
+#[test]
+fn a_stream_whose_admission_is_answered_after_its_first_renewal_ends_up_with_one_slot() {
+    let mut host = host("on_error: allow");
+    let stream = host.request("a");
+    let late = host.call();
+    for _ in 0..2 * RENEWAL / 500 {
+        host.pass(500);
+        host.serve();
+    }
+    host.complete(late);
+    assert_eq!((host.answer(stream), taken(&mut host)), (PASSED, 2));
+    host.pass(RENEWAL);
+    host.serve();
+    assert_eq!(taken(&mut host), 1);
+}

@@ -76,5 +76,14 @@ fn a_counter_is_small_at_any_limit_and_however_its_expiry_changes() {
         bench.charge(&Check { cost: MAX_COUNT / 200, ..slots(MAX_COUNT, 8000 * step) });
     }
     assert_eq!(bench.ask(&slots(MAX_COUNT, 1000)).used, MAX_COUNT);
-    assert!(bench.redis.server.get::<u64>("STRLEN k") <= 9 + 16 * 18);
+    assert!(bench.redis.server.get::<u64>("STRLEN k") <= 17 * 18);
+}
+
+#[test]
+fn a_lowered_expiry_holds_for_new_slots_while_an_old_one_is_open() {
+    let mut bench = Bench::new();
+    bench.charge(&slots(9, 86_400_000));
+    bench.charge(&slots(9, 1000));
+    bench.now += 1000;
+    assert_eq!(bench.ask(&slots(9, 1000)).used, 1);
 }

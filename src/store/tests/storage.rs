@@ -76,7 +76,7 @@ fn format_version_1_is_what_is_stored() {
     assert_eq!(numbers("fw"), [start, start + 1000, 6]);
     assert_eq!(numbers("tb"), [start + 150, 5, 500, 10, 1000, start, 0]);
     assert_eq!(numbers("lb"), [start + 150, 5, 500, 10, 1000, start, 6]);
-    assert_eq!(numbers("if"), [start, start + 1000, 3, start + 1125, 3]);
+    assert_eq!(numbers("if"), [start, start + 150, start + 1000, 3, start + 1125, 3]);
 
     let banning =
         check("fw", Algorithm::FixedWindow, 6, 1000, 1).with_ban(Some(&[Millis(70)].into()));
