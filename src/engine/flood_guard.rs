@@ -44,8 +44,9 @@ impl FloodGuard {
         cache.remember(verdict.checks.clone(), verdict.clone(), arrived + life, now);
 
         for (check, result) in verdict.each().filter(|_| verdict.decision == Decision::Refuse) {
+            // The fallback's own ban must not reach a client whose Redis works.
             if let Some(ban) = &check.ban
-                && result.reading().is_some_and(|reading| reading.is_banned())
+                && matches!(result, CheckResult::Read(reading) if reading.is_banned())
             {
                 let (checks, results): (_, Vec<CheckResult>) =
                     ([check.clone()].into(), vec![*result]);

@@ -74,3 +74,11 @@ fn a_status_clears_the_counter_in_redis_in_the_fallback_and_in_the_headers() {
     assert_eq!((host.used("{a}"), host.used_locally("a")), (0, 0));
     assert_eq!(host.header(success, "x-ratelimit-remaining"), Some(3));
 }
+
+#[test]
+fn a_ban_that_only_the_fallback_has_is_not_repeated_to_a_client_that_redis_can_decide() {
+    let rules = "{ segment: [user], limit: 1, period: 1h }, { segment: [ip], limit: 1, period: 1h, ban: 1h }";
+    let mut host = Host::new(&document("on_error: local", rules));
+    (0..20).for_each(|user| _ = host.status_in_outage(&user.to_string()));
+    assert_eq!((host.count("ban"), host.status("a")), (1, 200));
+}
