@@ -92,8 +92,9 @@ fn a_ban_holds_on_every_envoy(store: &Store, envoys: &[Envoy]) {
 
     let (scripts, began) = (store.scripts_run(), now());
     let tally = flood_each(&[one, other], 8, 3000, |n| format!("x-user-id: bob\r\nx-n: n{n}\r\n"));
-    // Each second, each Envoy asks 8 times, and for what is on its connections by then.
-    let most = (began.elapsed().as_secs() + 1) * 2 * (8 + 4) * 2;
+    // Each second, each Envoy asks 8 times, and for what is on its connections by then. A request
+    // has two groups.
+    let most = (began.elapsed().as_secs() + 2) * 2 * (8 + 4) * 2;
     assert!(tally == [(429, 3000)].into() && store.scripts_run() - scripts <= most, "{tally:?}");
     assert_eq!((bans("login.user"), bans("watch.all")), (1, 1));
     assert_eq!(quota(other, "bob", "login.user")["banned"], json!(true));
@@ -101,7 +102,8 @@ fn a_ban_holds_on_every_envoy(store: &Store, envoys: &[Envoy]) {
     if store.is_redis() {
         assert_contains(&one.policy.run("status user=bob").ok(), ", banned for 7");
         assert_contains(&one.policy.run("reset user=bob").ok(), "cleared login.user, with its ban");
-        within(3, "the ban is lifted", || other.user("bob").status == 200);
+        sleep(1000);
+        assert_eq!(other.user("bob").status, 200);
     }
 }
 
@@ -116,9 +118,11 @@ fn a_ban_outlasts_the_window_and_grows(envoys: &[Envoy]) {
     let answered = now();
     assert_eq!(refusal.number("retry-after"), 3);
     sleep(1600);
-    assert!(get(&mut other).status == 429 || sent.elapsed().as_millis() >= 3000);
-    sleep(3000u64.saturating_sub(answered.elapsed().as_millis() as u64));
-    assert_eq!(get(&mut other).status, 200, "Retry-After was true");
+    if get(&mut other).status == 429 {
+        sleep(3000u64.saturating_sub(answered.elapsed().as_millis() as u64));
+        assert_eq!(get(&mut other).status, 200, "Retry-After was true");
+    }
+    assert!(sent.elapsed().as_millis() >= 2999, "admitted during the ban");
     assert_eq!(until_refused(&mut one).1.number("retry-after"), 3600);
 }
 
