@@ -57,9 +57,8 @@ impl LocalReply {
         }
     }
 
-    fn new(status: u16, grpc_status: GrpcStatus, content_type: &str, body: String) -> Self {
-        let mut headers = Vec::with_capacity(8);
-        headers.push(("content-type".into(), content_type.to_owned()));
+    fn new(status: u16, grpc_status: GrpcStatus, body: String) -> Self {
+        let headers = Vec::with_capacity(8);
         Self { status, grpc_status, headers, body, retry_after: None, message: None }
     }
 
@@ -73,7 +72,8 @@ impl LocalReply {
     }
 
     fn quotas(document: String) -> Self {
-        let mut reply = Self::new(200, GrpcStatus::Ok, "application/json", document);
+        let mut reply = Self::new(200, GrpcStatus::Ok, document);
+        reply.set("content-type".into(), "application/json".to_owned());
         reply.set("cache-control".into(), "no-store".to_owned());
         reply
     }
@@ -105,7 +105,10 @@ impl LocalReply {
         let body = format!(
             r#"{{"type":"about:blank","title":"{title}","status":{status},"detail":"{detail}"}}"#
         );
-        Self { message: Some(detail.into()), ..Self::new(status, grpc_status, PROBLEM_JSON, body) }
+        let mut reply = Self::new(status, grpc_status, body);
+        reply.message = Some(detail.into());
+        reply.set("content-type".into(), PROBLEM_JSON.to_owned());
+        reply
     }
 
     fn refusal(config: &Config, verdict: &Verdict, rng: &mut Rng) -> Option<Self> {
@@ -128,11 +131,11 @@ impl LocalReply {
             None => (PROBLEM_JSON, quota_exceeded(config, verdict, response.status, detail)),
         };
 
-        let mut reply =
-            Self::new(response.status, GrpcStatus::ResourceExhausted, content_type, body);
+        let mut reply = Self::new(response.status, GrpcStatus::ResourceExhausted, body);
         reply.message = (!content_type.starts_with("text/plain")).then_some(message.into());
         rate_limit_headers(config, verdict, &mut |name, value| reply.set(name, value.to_owned()));
         wait.into_iter().for_each(|wait| reply.set_retry_after(wait));
+        reply.set("content-type".into(), content_type.to_owned());
         // Tells an Envoy in front of this one not to retry.
         reply.set("x-envoy-ratelimited".into(), "true".to_owned());
         for (name, value) in &*response.add_headers {

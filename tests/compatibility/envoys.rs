@@ -60,7 +60,10 @@ policies:
     assert_eq!(statuses, [200, 429, 400, 429, 401, 200, 429, 200, 503]);
 
     let answer = |response: &Response| {
-        let names: Vec<_> = response.headers.iter().map(|(name, _)| name).collect();
+        // All that today's answers add to the release's.
+        let (added, names): (Vec<_>, Vec<_>) = (response.headers.iter().map(|(name, _)| name))
+            .partition(|name| *name == "x-envoy-ratelimited");
+        assert_eq!(added.len(), usize::from(build == Build::Current && response.status == 429));
         let values = ["x-ratelimit-limit", "x-ratelimit-remaining", "ratelimit-policy"];
         format!("{names:?} {:?} {}", values.map(|it| response.header(it)), response.body)
     };
