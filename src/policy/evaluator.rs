@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use super::check::{Demand, Rejection, RuleResult};
+use super::check::{Check, Demand, Rejection, RuleResult};
 use super::index::Index;
 use super::lookup::Lookup;
 use super::matching::{exception, failures};
 use super::rule::apply_rule;
 use super::trace::{Miss, Step, Trace};
 use crate::config::{
-    AttributeId, Condition, Config, Enforcement, OnError, Policy, PolicyId, RuleId,
+    AttributeId, Condition, Config, Enforcement, OnError, Policy, PolicyId, Rule, RuleId,
 };
 use crate::request::Attributes;
 
@@ -118,19 +118,8 @@ impl Evaluator {
                     let result = apply_rule(id, rule, attributes, trace);
                     trace.add(|| Step::Resolved(id, result.clone()));
                     add(demand, result);
-                    for reading in &readings {
-                        if let RuleResult::Check(check) =
-                            apply_rule(id, rule, reading, &mut Trace::default())
-                            && let Ok(checks) = demand
-                            && checks
-                                .iter()
-                                .rev()
-                                .take(readings.len())
-                                .all(|it| it.key != check.key)
-                        {
-                            trace.add(|| Step::Resolved(id, RuleResult::Check(check.clone())));
-                            checks.push(check);
-                        }
+                    if let Ok(checks) = demand {
+                        add_other_readings(checks, (id, rule), &readings, trace);
                     }
                 }
             }
@@ -178,6 +167,24 @@ fn add(demand: &mut Demand, result: RuleResult) {
         (RuleResult::Check(check), Ok(checks)) => checks.push(check),
         (RuleResult::Reject(rejection), Ok(_)) => *demand = Err(rejection),
         _ => {}
+    }
+}
+
+/// Adds a check for each further counter that a rule has under `readings`. Its own checks are last.
+fn add_other_readings(
+    checks: &mut Vec<Check>,
+    (id, rule): (RuleId, &Rule),
+    readings: &[Attributes],
+    trace: &mut Trace,
+) {
+    for reading in readings {
+        let mut own = checks.iter().rev().take_while(|it| it.rule == id);
+        if let RuleResult::Check(check) = apply_rule(id, rule, reading, &mut Trace::default())
+            && own.all(|it| it.key != check.key)
+        {
+            trace.add(|| Step::Resolved(id, RuleResult::Check(check.clone())));
+            checks.push(check);
+        }
     }
 }
 

@@ -14,23 +14,18 @@ pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
         exceptions().any(|except| except.iter().all(|it| covers(config, it, matched)))
     };
     let body = policy.response.body.as_ref().filter(|_| !policy.is_shadow());
+    let alternatives = || policy.matches.alternatives.iter();
     let found = [
         misses_head(&policy.matches)
             .then(|| format!("`match` lists GET and not HEAD, {RUN_AS_GET}")),
-        policy
-            .matches
-            .alternatives
-            .iter()
+        alternatives()
             .all(is_excepted)
             .then(|| "never applies, since an `except` holds for all that it matches".to_owned()),
-        policy.matches.alternatives.iter().all(|it| contradicts_itself(config, it)).then(|| {
+        alternatives().all(|it| contradicts_itself(config, it)).then(|| {
             "never applies, since `match` has a path that its attribute's templates do not fit"
                 .to_owned()
         }),
-        policy
-            .matches
-            .alternatives
-            .iter()
+        alternatives()
             .all(|it| is_only_quota_path(config, it))
             .then(|| "matches only `quota_path`, where no rule applies to GET".to_owned()),
         (policy.has_own_on_error && config.redis.is_none())

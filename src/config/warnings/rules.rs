@@ -96,19 +96,15 @@ fn path_outside_match(config: &Config, rule: &Rule) -> Option<String> {
 /// A rule that skips requests without an attribute, in a policy that excepts those with it.
 fn skips_all(config: &Config, rule: &Rule) -> Option<String> {
     let excepts = [&config.policy(rule.policy)?.except, &config.except];
-    let id =
-        excepts.iter().flat_map(|it| &it.alternatives).find_map(
-            |conditions| match &**conditions {
-                [Condition { attribute, test: Test::Text(it) }]
-                    if it.written.contains(&"*".into()) =>
-                {
-                    Some(*attribute).filter(|id| {
-                        rule.on_missing == OnMissing::Skip && rule.segment.contains(id)
-                    })
-                }
-                _ => None,
-            },
-        )?;
+    let has_any_value = |conditions: &[Condition]| match conditions {
+        [Condition { attribute, test: Test::Text(it) }] if it.written.contains(&"*".into()) => {
+            Some(*attribute)
+        }
+        _ => None,
+    };
+    let alternatives = excepts.iter().flat_map(|except| &except.alternatives);
+    let mut excepted = alternatives.filter_map(|conditions| has_any_value(conditions));
+    let id = excepted.find(|id| rule.on_missing == OnMissing::Skip && rule.segment.contains(id))?;
     let name = config.attributes.name(id);
     Some(format!(
         "counts nothing: it skips requests without `{name}`, and an `except` takes the rest"
