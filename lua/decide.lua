@@ -20,6 +20,7 @@
 --                           and that check's position from 0.
 --
 -- `reset` is the time until the counter has more room, and a `wait` of 0 means that it has enough.
+-- A cost of 0 needs some room, and takes none. Its receipt is all zeros.
 --
 -- An algorithm provides:
 --   open(key, quota, now)     a counter: a table in memory, with the fields `quota` and `used`;
@@ -27,7 +28,7 @@
 --   falls_to(counter, level)  when usage will have fallen to a level that it is above now
 --   charge(counter, cost)     spends, and returns the receipt's time, and its mark if it has one
 --   save(counter)             writes what changed
---   refund(key, quota, now, cost, time, mark)
+--   refund(key, quota, now, amount, time, mark, kept)  `kept` is the rest of that charge
 --   holds_requests            true if a request waits for the counter to empty
 --   release(counter, cost, time, mark)  only in flight: a refund to a counter that is open
 
@@ -69,7 +70,7 @@ return function(input, at, quotas, now, writes)
       -- Any wait will do: the caller sees for itself that this cost can never fit.
       return 1
     end
-    local wait = time_to(counter, quota.capacity - cost)
+    local wait = time_to(counter, quota.capacity - (cost > 0 and cost or 1))
     if quota.algorithm.holds_requests then
       return math.max(wait, time_to(counter, 0) - MAX_DELAY)
     end
@@ -131,10 +132,12 @@ return function(input, at, quotas, now, writes)
       local algorithm = counter.quota.algorithm
       local delay = charged and algorithm.holds_requests and time_to(counter, 0)
       local time_or_wait, mark
-      if charged then
+      if not charged then
+        time_or_wait = wait_for(counter, cost)
+      elseif cost > 0 then
         time_or_wait, mark = algorithm.charge(counter, cost)
       else
-        time_or_wait = wait_for(counter, cost)
+        time_or_wait, mark = 0, algorithm.holds_requests and 0
       end
       output[size + 1] = counter.used
       output[size + 2] = reset_of(counter)

@@ -12,8 +12,10 @@ function token_bucket.charge(counter, cost)
 end
 
 -- The tokens that have come back since the charge may be the very ones that it took. Giving those
--- back again would let the bucket admit too much, so only the rest is refunded.
-function token_bucket.refund(key, _, now, cost, time)
+-- back again would let the bucket admit too much, so only the rest is refunded. They count
+-- first against the part of the charge that is kept.
+function token_bucket.refund(key, _, now, amount, time, _, kept)
+  local cost = amount + kept
   local counter = bucket.read(key, now)
   if not counter or time < counter.since or time > counter.time then
     return
@@ -21,6 +23,8 @@ function token_bucket.refund(key, _, now, cost, time)
   local refilled, part = bucket.multiply_divide(counter.time - time, counter.limit, 0, counter.period)
   if refilled >= cost then
     return
+  elseif refilled < kept then
+    refilled, part = kept, 0
   end
   if part > counter.drained then
     counter.drained, refilled = counter.drained + counter.period, refilled + 1

@@ -1,6 +1,6 @@
 //! A ban, as a counter with room for one that is full while the ban lasts. Twin of `lua/ban.lua`.
 
-use super::meter::{Meter, Usage};
+use super::meter::{Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::{Millis, Timestamp};
@@ -38,7 +38,7 @@ impl Meter for BanRecord {
         Receipt { at: now, mark: 0 }
     }
 
-    fn refund(&mut self, _: &Quota, _: Timestamp, _: u64, _: Receipt) {}
+    fn refund(&mut self, _: &Quota, _: Timestamp, _: Refund) {}
 
     fn assume(&mut self, _: &Quota, now: Timestamp, Usage { used, falls_at, .. }: Usage) {
         self.step += u64::from(used > 0 && now >= self.ends);

@@ -5,7 +5,7 @@ use super::bucket::Bucket;
 use super::fixed_window::FixedWindow;
 use super::in_flight::InFlight;
 use super::leaky_bucket::LeakyBucket;
-use super::meter::{Meter, Usage};
+use super::meter::{Meter, Refund, Usage};
 use super::quota::{Algorithm, MAX_DELAY, Quota};
 use super::reading::{Fit, Reading, Receipt};
 use super::sliding_window::SlidingWindow;
@@ -14,6 +14,9 @@ use crate::time::{Millis, Timestamp};
 
 /// No count or time of a real counter is larger, and no sum of a counter's worth of these overflows.
 const MAX_STORED: u64 = 1 << 53;
+
+/// A debt stops here, which keeps every algorithm's sums exact as Lua's doubles.
+const MAX_USED: u64 = 10_000_000_000_000;
 
 /// One client's state under one rule.
 pub struct Counter {
@@ -77,6 +80,7 @@ impl Counter {
     }
 
     /// Says whether `cost` fits. If it does and `charge` is set, spends it and gives a receipt.
+    /// A cost of 0 needs some room, and takes none.
     pub fn decide(
         &mut self,
         quota: &Quota,
@@ -88,25 +92,33 @@ impl Counter {
         let mut used = self.meter.used(quota, now);
         let delay =
             if quota.holds_requests() { self.time_to(quota, now, used, 0) } else { Millis::ZERO };
-        let wait = (quota.capacity().checked_sub(cost)).map(|level| {
+        let wait = (quota.capacity().checked_sub(cost.max(1))).map(|level| {
             self.time_to(quota, now, used, level).max(delay.saturating_sub(MAX_DELAY))
         });
         let (fit, receipt) = match wait {
             None => (Fit::Never, None),
             Some(Millis::ZERO) if charge => {
                 used += cost;
-                let receipt = self.meter.charge(quota, now, cost);
-                // Redis knows nothing of this charge, so it cannot take it back. Otherwise each of
-                // several outages would give the client the same room again.
-                self.firm_until = self.meter.expires_at();
-                self.lead = self.lead.map(|lead| (lead + cost).min(used));
-                (Fit::Now { delay }, Some(receipt))
+                (Fit::Now { delay }, Some(self.charge(quota, cost, used, now)))
             }
             Some(Millis::ZERO) => (Fit::AT_ONCE, None),
             Some(wait) => (Fit::After(wait), None),
         };
         let more_room = used.min(quota.capacity()).saturating_sub(1);
         (Reading { fit, used, reset: self.time_to(quota, now, used, more_room) }, receipt)
+    }
+
+    /// `used` includes the cost.
+    fn charge(&mut self, quota: &Quota, cost: u64, used: u64, now: Timestamp) -> Receipt {
+        if cost == 0 {
+            return Receipt::default();
+        }
+        let receipt = self.meter.charge(quota, now, cost);
+        // Redis knows nothing of this charge, so it cannot take it back. Otherwise each of several
+        // outages would give the client the same room again.
+        self.firm_until = self.meter.expires_at();
+        self.lead = self.lead.map(|lead| (lead + cost).min(used));
+        receipt
     }
 
     /// Charges an open stream's slots afresh, in place of those `held`. The stream is there whether or
@@ -118,7 +130,9 @@ impl Counter {
         held: Option<Receipt>,
         now: Timestamp,
     ) -> (Reading, Option<Receipt>) {
-        held.into_iter().for_each(|held| self.meter.refund(quota, now, cost, held));
+        if let Some(receipt) = held {
+            self.meter.refund(quota, now, Refund { amount: cost, kept: 0, receipt });
+        }
         let receipt = self.meter.charge(quota, now, cost);
         let (reading, _) = self.decide(quota, cost, false, now);
         (Reading { fit: Fit::AT_ONCE, ..reading }, Some(receipt))
@@ -131,12 +145,32 @@ impl Counter {
         self.decide(&Quota { period, ..Quota::BAN }, 1, true, now)
     }
 
-    /// Gives back as much of a charge as can be without ever admitting too much.
-    pub fn refund(&mut self, quota: &Quota, cost: u64, receipt: Receipt, now: Timestamp) {
-        // A reading may have taken the charge's place since, and what Redis has must stay.
-        let cost = self.lead.map_or(cost, |lead| lead.min(cost));
-        self.lead = self.lead.map(|lead| lead - cost);
-        self.meter.refund(quota, now, cost, receipt);
+    /// Twin of `lua/amend.lua`. If the final cost is lower, gives back as much of the difference as
+    /// can be without ever admitting too much. If it is higher, charges that, even past the limit.
+    pub fn settle(
+        &mut self,
+        quota: &Quota,
+        (cost, receipt): (u64, Receipt),
+        final_cost: u64,
+        now: Timestamp,
+    ) {
+        if final_cost > cost {
+            let (extra, used) = self.with_extra(quota, final_cost - cost, now);
+            self.charge(quota, extra, used, now);
+        } else if final_cost < cost {
+            // A reading may have taken the charge's place since, and what Redis has must stay.
+            let amount = (cost - final_cost).min(self.lead.unwrap_or(u64::MAX));
+            self.lead = self.lead.map(|lead| lead - amount);
+            self.meter.refund(quota, now, Refund { amount, kept: final_cost, receipt });
+        }
+    }
+
+    /// As much of an extra charge as a counter can hold, and the usage with that.
+    fn with_extra(&mut self, quota: &Quota, extra: u64, now: Timestamp) -> (u64, u64) {
+        self.meter.adopt(quota, now);
+        let used = self.meter.used(quota, now);
+        let extra = extra.min(MAX_USED.saturating_sub(used));
+        (extra, used + extra)
     }
 
     /// Takes on what the same counter in Redis said of `cost`, some time after `asked`.
@@ -170,9 +204,17 @@ impl Counter {
         }
     }
 
+    /// Takes on that an extra charge is on its way to Redis, which earlier readings lack.
+    pub fn follow_extra(&mut self, quota: &Quota, extra: u64, now: Timestamp) {
+        if let (extra @ 1.., _) = self.with_extra(quota, extra, now) {
+            self.meter.charge(quota, now, extra);
+            self.firm_until = self.firm_until.max(now);
+        }
+    }
+
     fn assume(&mut self, quota: &Quota, cost: u64, reading: &Reading, now: Timestamp) {
         let (used, capacity) = (reading.used, quota.capacity());
-        let (level, wait) = match (reading.fit, capacity.checked_sub(cost)) {
+        let (level, wait) = match (reading.fit, capacity.checked_sub(cost.max(1))) {
             (Fit::After(wait), Some(level)) if level < used => (level, wait),
             _ => (used.min(capacity).saturating_sub(1), reading.reset),
         };

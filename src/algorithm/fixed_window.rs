@@ -1,6 +1,6 @@
 //! The fixed window, on a period or on the calendar. Twin of `lua/fixed_window.lua`.
 
-use super::meter::{Meter, Usage};
+use super::meter::{Meter, Refund, Usage};
 use super::quota::{Algorithm, Quota};
 use super::reading::Receipt;
 use crate::time::Timestamp;
@@ -57,9 +57,9 @@ impl Meter for FixedWindow {
         Receipt { at: self.opened, mark: 0 }
     }
 
-    fn refund(&mut self, _: &Quota, _: Timestamp, cost: u64, receipt: Receipt) {
+    fn refund(&mut self, _: &Quota, _: Timestamp, Refund { amount, receipt, .. }: Refund) {
         if receipt.at == self.opened {
-            self.used = self.used.saturating_sub(cost);
+            self.used = self.used.saturating_sub(amount);
         }
     }
 

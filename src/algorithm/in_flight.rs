@@ -1,6 +1,6 @@
 //! The slots of open streams. Twin of `lua/in_flight.lua`, which gives the reasons.
 
-use super::meter::{Meter, Usage};
+use super::meter::{Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::{Millis, Timestamp};
@@ -70,10 +70,10 @@ impl Meter for InFlight {
         Receipt { at: lapses, mark: self.since.0 }
     }
 
-    fn refund(&mut self, _: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
+    fn refund(&mut self, _: &Quota, now: Timestamp, Refund { amount, receipt, .. }: Refund) {
         let is_held = receipt.mark == self.since.0 && now < receipt.at;
         if let Some(entry) = self.entries.iter_mut().find(|it| is_held && it.lapses == receipt.at) {
-            entry.slots = entry.slots.saturating_sub(cost);
+            entry.slots = entry.slots.saturating_sub(amount);
             self.entries.retain(|entry| now < entry.lapses && entry.slots > 0);
             self.time = self.time.max(now);
         }

@@ -1,7 +1,7 @@
 //! The leaky bucket. Twin of `lua/leaky_bucket.lua`.
 
 use super::bucket::Bucket;
-use super::meter::{Meter, Usage};
+use super::meter::{Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::Timestamp;
@@ -48,11 +48,11 @@ impl Meter for LeakyBucket {
     }
 
     /// Requests behind this one have their turns already, so only the last place can be freed.
-    fn refund(&mut self, _: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
+    fn refund(&mut self, _: &Quota, now: Timestamp, Refund { amount, receipt, .. }: Refund) {
         if receipt.mark == self.tail && receipt.at >= self.backlog.since {
             self.backlog = self.backlog.at(now);
-            self.backlog.lower(cost);
-            self.tail = (self.tail + WRAP - cost) % WRAP;
+            self.backlog.lower(amount);
+            self.tail = (self.tail + WRAP - amount) % WRAP;
         }
     }
 

@@ -12,6 +12,15 @@ pub struct Usage {
     pub falls_at: Timestamp,
 }
 
+/// A part of a charge that is to be given back.
+#[derive(Clone, Copy)]
+pub struct Refund {
+    pub amount: u64,
+    /// The rest of the charge.
+    pub kept: u64,
+    pub receipt: Receipt,
+}
+
 /// The state of one algorithm. `Counter` derives waits and resets from these few questions.
 pub trait Meter {
     /// Takes on a limit or period that may have changed, keeping the count. Called first.
@@ -24,7 +33,7 @@ pub trait Meter {
 
     fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt;
 
-    fn refund(&mut self, quota: &Quota, now: Timestamp, cost: u64, receipt: Receipt);
+    fn refund(&mut self, quota: &Quota, now: Timestamp, refund: Refund);
 
     /// Changes as little as it takes for `usage` to be true. The script has no twin of this.
     fn assume(&mut self, quota: &Quota, now: Timestamp, usage: Usage);

@@ -4,7 +4,7 @@ use super::quota::Quota;
 use crate::time::{Millis, Timestamp};
 
 /// Lets a counter find a charge again, so that it can be refunded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Receipt {
     /// The time of the charge; for a fixed window, the time that the window opened; for a slot,
     /// the time at which it lapses.
@@ -76,6 +76,14 @@ impl Reading {
     pub fn refunded(self, cost: u64) -> Self {
         let used = self.used.saturating_sub(cost);
         Self { fit: Fit::AT_ONCE, used, reset: if used == 0 { Millis::ZERO } else { self.reset } }
+    }
+
+    /// This reading with `final_cost` in place of the charge that it reports.
+    pub fn settled(self, cost: u64, final_cost: u64) -> Self {
+        match final_cost.checked_sub(cost) {
+            Some(extra) => Self { used: self.used + extra, ..self },
+            None => self.refunded(cost - final_cost),
+        }
     }
 
     /// This reading as it stands `elapsed` later.

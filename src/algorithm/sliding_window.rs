@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::meter::{Meter, Usage};
+use super::meter::{Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::{Millis, Timestamp};
@@ -157,16 +157,16 @@ impl Meter for SlidingWindow {
         Receipt { at: now, mark: 0 }
     }
 
-    fn refund(&mut self, quota: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
+    fn refund(&mut self, quota: &Quota, now: Timestamp, Refund { amount, receipt, .. }: Refund) {
         if receipt.at <= self.baseline || receipt.at + quota.period <= self.clamp(now) {
             return;
         }
         let index = self.entries.partition_point(|entry| entry.time < receipt.at);
-        let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.cost >= cost) else {
+        let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.cost >= amount) else {
             return;
         };
-        entry.cost -= cost;
-        self.total -= cost;
+        entry.cost -= amount;
+        self.total -= amount;
         if entry.cost == 0 {
             self.entries.remove(index);
         }

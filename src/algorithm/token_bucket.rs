@@ -1,7 +1,7 @@
 //! The token bucket. Twin of `lua/token_bucket.lua`.
 
 use super::bucket::{Bucket, multiply_divide};
-use super::meter::{Meter, Usage};
+use super::meter::{Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::Timestamp;
@@ -30,14 +30,16 @@ impl Meter for TokenBucket {
     }
 
     /// The tokens that have come back since the charge may be the very ones that it took. Giving
-    /// those back again would let the bucket admit too much, so only the rest is refunded.
-    fn refund(&mut self, _: &Quota, now: Timestamp, cost: u64, receipt: Receipt) {
-        let mut bucket = self.0.at(now);
+    /// those back again would let the bucket admit too much, so only the rest is refunded. They
+    /// count first against the part of the charge that is kept.
+    fn refund(&mut self, _: &Quota, now: Timestamp, Refund { amount, kept, receipt }: Refund) {
+        let (mut bucket, cost) = (self.0.at(now), amount + kept);
         if !(bucket.since..=bucket.time).contains(&receipt.at) {
             return;
         }
         let (mut refilled, part) =
-            multiply_divide(bucket.time.since(receipt.at).0, bucket.limit, 0, bucket.period.0);
+            multiply_divide(bucket.time.since(receipt.at).0, bucket.limit, 0, bucket.period.0)
+                .max((kept, 0));
         if refilled >= cost {
             return;
         }

@@ -82,8 +82,10 @@ impl Reporter {
         self.failure(&Failure::new(Cause::Overload, "a worker is full or stalled"), now);
     }
 
-    pub fn abandoned(&mut self) {
-        self.effects.push(Effect::Count(Incident::Abandoned, 1));
+    pub fn count(&mut self, incident: Incident, times: u64) {
+        if times > 0 {
+            self.effects.push(Effect::Count(incident, times));
+        }
     }
 
     pub fn slots(&mut self, changes: &mut Vec<(RuleId, i64)>) {
@@ -91,11 +93,6 @@ impl Reporter {
             self.effects
                 .extend(changes.drain(..).map(|(rule, change)| Effect::CountSlots(rule, change)));
         }
-    }
-
-    pub fn unsettled(&mut self, charges: u64) {
-        self.effects
-            .extend((charges > 0).then_some(Effect::Count(Incident::UnsettledCharge, charges)));
     }
 
     /// Logs what an operator has set up wrongly.

@@ -90,7 +90,7 @@ impl Slots {
                     self.renewing.push((index, old));
                     // The admission's own reply can come after a renewal has taken a slot for it.
                     for spare in grants.extract_if(.., |grant| is_held(grant)) {
-                        stores.settle(spare, Settlement::Amend(Change::Refund));
+                        stores.settle(spare, Settlement::Amend(Change::REFUND));
                     }
                 }
             }

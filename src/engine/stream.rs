@@ -75,7 +75,7 @@ impl Stream {
                 .rule(check.rule)
                 .and_then(|rule| change_on(status, rule))
             {
-                Some(Change::Refund) => reading.refunded(check.cost),
+                Some(Change::To(final_cost)) => reading.settled(check.cost, final_cost),
                 Some(Change::Clear) => reading.refunded(reading.used),
                 None => reading,
             });
@@ -125,7 +125,7 @@ fn settlement(
     phase: Phase,
     config: &Config,
 ) -> Option<Settlement> {
-    let refund = Some(Settlement::Amend(Change::Refund));
+    let refund = Some(Settlement::Amend(Change::REFUND));
     let rule = || config.rule(grant.rule());
     match phase {
         _ if decision != Decision::Admit => refund,
@@ -146,5 +146,5 @@ fn change_on(status: u16, rule: &Rule) -> Option<Change> {
     if rule.reset_on.contains(status) {
         return Some(Change::Clear);
     }
-    rule.refund_on.contains(status).then_some(Change::Refund)
+    rule.refund_on.contains(status).then_some(Change::REFUND)
 }

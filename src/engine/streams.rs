@@ -21,7 +21,7 @@ use crate::policy::Demand;
 use crate::reply::LocalReply;
 use crate::request::Request;
 use crate::store::{Query, StoreError, Stores};
-use crate::telemetry::Annotation;
+use crate::telemetry::{Annotation, Incident};
 use crate::time::{Instant, Millis, Now};
 use crate::verdict::Decision;
 
@@ -309,7 +309,7 @@ impl Streams {
         }
         stream.phase = Phase::Settled(match stream.phase {
             Phase::Gathering | Phase::Admitting | Phase::Delayed(_) => {
-                self.reporter.abandoned();
+                self.reporter.count(Incident::Abandoned, 1);
                 Ending::Abandoned
             }
             Phase::Upstream { status, .. } => Ending::Forwarded { status },
@@ -381,7 +381,8 @@ impl Streams {
             }
         }
         redis.take_failures().iter().for_each(|it| self.reporter.failure(it, now.steady));
-        self.reporter.unsettled(redis.take_unsettled());
+        self.reporter.count(Incident::UnsettledCharge, redis.take_unsettled());
+        self.reporter.count(Incident::LostExtraCharge, redis.take_lost_extras());
     }
 
     pub fn on_timer(&mut self, now: Now) {

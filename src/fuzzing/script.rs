@@ -78,7 +78,7 @@ fn whatever_a_key_holds_the_script_decides_the_other_clients() {
         call.add_amendment(
             &checks[1][0],
             Receipt { at: Timestamp(START - rng.choice([0, 149]).unwrap()), mark: 3 },
-            Change::Refund,
+            Change::To(rng.u64(..3)),
         );
         run(call);
     });

@@ -40,7 +40,12 @@ pub fn shared_data(input: &[u8], rng: &mut Rng) {
     let (check, now) = (some_check("a", rng), Timestamp(START + rng.u64(..100)));
     if let Some(mut counter) = Counter::from_bytes(&check.quota, input) {
         let (reading, receipt) = counter.decide(&check.quota, check.cost, true, now);
-        counter.refund(&check.quota, 1, Receipt { at: Timestamp(START), mark: 3 }, now);
+        counter.settle(
+            &check.quota,
+            (2, Receipt { at: Timestamp(START), mark: 3 }),
+            rng.u64(..4),
+            now,
+        );
         counter.renew(&check.quota, 1, receipt, now);
         counter.follow(&check.quota, check.cost, &reading, now, now);
         counter.follow_refund(&check.quota, 1, counter.expires_at());

@@ -51,10 +51,10 @@ pub fn read_work(words: &Words) -> Vec<Work> {
     };
     let receipt_at = |numbers: &[u64]| Receipt { at: Timestamp(numbers[0]), mark: numbers[1] };
     if input[0] == AMEND {
-        let change = |code| if code == 1 { Change::Refund } else { Change::Clear };
+        let change = |it: &[u64]| if it[5] == 1 { Change::To(it[6]) } else { Change::Clear };
         let amendment =
-            |it: &[u64]| Work::Amendment(check_at(it), receipt_at(&it[3..]), change(it[5]));
-        return numbers.chunks(6).map(amendment).collect();
+            |it: &[u64]| Work::Amendment(check_at(it), receipt_at(&it[3..]), change(it));
+        return numbers.chunks(7).map(amendment).collect();
     }
     let mut requests = Vec::new();
     while let Some(&[intent, count]) = numbers.split_off(..2) {

@@ -49,7 +49,7 @@ impl Counters for Keys {
             None => Counter::new(&check.quota, now),
         };
         let (reading, receipt) = update(&mut counter);
-        if stored.is_some() || receipt.is_some() {
+        if stored.is_some() || reading.used > 0 {
             self.0
                 .insert(check.key.as_str().to_owned(), (counter.to_bytes(), counter.expires_at()));
         }
@@ -161,8 +161,10 @@ impl Server {
                 Work::Amendment(check, receipt, change) => {
                     entries.refunds.push(entry(&check, receipt));
                     match change {
-                        Change::Refund => {
-                            keys.refund(&Charge { check, receipt, priority: Priority::Normal }, now)
+                        Change::To(_) if self.damaged.contains(check.key.as_str()) => {}
+                        Change::To(final_cost) => {
+                            let charge = Charge { check, receipt, priority: Priority::Normal };
+                            keys.settle(&charge, final_cost, now)
                         }
                         Change::Clear if self.damaged.remove(check.key.as_str()) => {}
                         Change::Clear => _ = keys.0.remove(check.key.as_str()),

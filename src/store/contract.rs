@@ -24,7 +24,8 @@ use crate::time::Now;
 /// 4. **At most once.** What may have run is never run again. After [`StoreError::Lost`] a
 ///    query may thus have been charged with no grant to show for it. A store that is failing or
 ///    overloaded may also lose a refund. Both leave a counter too full, never too empty, and
-///    are counted.
+///    are counted. An extra charge that did not run is sent again. One that is lost leaves a counter
+///    too empty, and is counted apart.
 /// 5. **Refunds go first.** A query finds the room of the refunds that were made before it, unless
 ///    they are still on their way. A refund gives back only what cannot lead to admitting too much.
 /// 6. **The store's own clock** dates the charges. Readings hold lengths of time, so the caller's

@@ -4,6 +4,7 @@ use crate::algorithm::{Reading, Receipt};
 use crate::config::{Enforcement, RuleId};
 use crate::invariant;
 use crate::policy::Check;
+use crate::time::Instant;
 
 /// What a store gives up first when it is short of time or room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,19 +44,32 @@ pub enum Settlement {
     Amend(Change),
 }
 
-/// Numbered as in `lua/amend.lua`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Gives the charge back. For a slot, that is its release.
-    Refund = 1,
+    /// Gives back or charges the difference from this final cost.
+    To(u64),
     /// Empties the charge's whole counter.
-    Clear = 2,
+    Clear,
+}
+
+impl Change {
+    /// Gives the charge back. For a slot, that is its release.
+    pub const REFUND: Self = Self::To(0);
 }
 
 #[derive(Clone, Debug)]
 pub struct Amendment {
     pub charge: Charge,
     pub change: Change,
+    /// For an extra charge that has failed: when it is no longer sent again.
+    pub gives_up: Option<Instant>,
+}
+
+impl Amendment {
+    /// Whether it raises the charge. Losing any other leaves a counter too full, which is safe.
+    pub fn is_extra(&self) -> bool {
+        matches!(self.change, Change::To(final_cost) if final_cost > self.charge.check.cost)
+    }
 }
 
 /// A charge that a store has made, and that is not yet final.
@@ -106,7 +120,8 @@ impl Grant {
     pub(super) fn close(mut self, settlement: Settlement) -> Option<Amendment> {
         self.is_settled = true;
         let Settlement::Amend(change) = settlement else { return None };
-        Some(Amendment { charge: self.charge.clone(), change })
+        let amendment = || Amendment { charge: self.charge.clone(), change, gives_up: None };
+        (change != Change::To(self.charge.check.cost)).then(amendment)
     }
 }
 

@@ -93,7 +93,7 @@ pub trait Counters {
         if any_refuses(&results) {
             for (check, (reading, receipt)) in checks.iter().zip(&mut results) {
                 if let Some(receipt) = receipt.take() {
-                    self.refund(&Charge { check: Check::clone(check), receipt, priority }, now);
+                    self.settle(&Charge { check: Check::clone(check), receipt, priority }, 0, now);
                     *reading = reading.refunded(check.cost);
                 }
             }
@@ -108,9 +108,10 @@ pub trait Counters {
         });
     }
 
-    fn refund(&mut self, Charge { check, receipt, priority }: &Charge, now: Timestamp) {
+    fn settle(&mut self, charge: &Charge, final_cost: u64, now: Timestamp) {
+        let Charge { check, receipt, priority } = charge;
         self.update(check, *priority, now, &|counter| {
-            counter.refund(&check.quota, check.cost, *receipt, now);
+            counter.settle(&check.quota, (check.cost, *receipt), final_cost, now);
             counter.decide(&check.quota, check.cost, false, now)
         });
     }

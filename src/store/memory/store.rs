@@ -17,8 +17,16 @@ struct News {
     reading: Option<(Reading, Timestamp)>,
     /// The cost that is being refunded since that reading.
     refunded: u64,
+    /// The extra cost that is being charged. It is sent after this run, so no reading has it yet.
+    extra: u64,
     /// Whether it is being cleared, and so starts afresh before that reading.
     is_cleared: bool,
+}
+
+impl News {
+    fn none(check: &Check) -> Self {
+        Self { check: check.clone(), reading: None, refunded: 0, extra: 0, is_cleared: false }
+    }
 }
 
 pub struct MemoryStore {
@@ -71,10 +79,13 @@ impl MemoryStore {
     pub fn follow_change(&mut self, check: &Check, change: Change) {
         let Some(news) = self.news_of(check) else { return };
         match change {
-            // A leaky bucket seldom takes one.
-            Change::Refund if check.quota.holds_requests() => {}
-            Change::Refund => news.refunded += check.cost,
-            Change::Clear => (news.reading, news.refunded, news.is_cleared) = (None, 0, true),
+            Change::To(final_cost) if final_cost > check.cost => {
+                news.extra += final_cost - check.cost
+            }
+            // A leaky bucket seldom takes a refund.
+            Change::To(_) if check.quota.holds_requests() => {}
+            Change::To(final_cost) => news.refunded += check.cost - final_cost,
+            Change::Clear => *news = News { is_cleared: true, ..News::none(check) },
         }
     }
 
@@ -83,9 +94,7 @@ impl MemoryStore {
         if check.quota.is_in_flight() {
             return None;
         }
-        let no_news =
-            || News { check: check.clone(), reading: None, refunded: 0, is_cleared: false };
-        let news = self.news.entry(check.key.clone()).or_insert_with(no_news);
+        let news = self.news.entry(check.key.clone()).or_insert_with(|| News::none(check));
         (news.check.quota, news.check.cost) = (check.quota, check.cost);
         Some(news)
     }
@@ -95,13 +104,15 @@ impl MemoryStore {
     }
 
     pub fn catch_up(&mut self, now: Timestamp) {
-        for Amendment { charge, change } in self.amendments.drain(..) {
+        for Amendment { charge, change, .. } in self.amendments.drain(..) {
             match change {
-                Change::Refund => self.counters.refund(&charge, now),
+                Change::To(final_cost) => self.counters.settle(&charge, final_cost, now),
                 Change::Clear => self.counters.clear(&charge.check, charge.priority, now),
             }
         }
-        while let Some((_, News { check, reading, refunded, is_cleared })) = self.news.pop_first() {
+        while let Some((_, News { check, reading, refunded, extra, is_cleared })) =
+            self.news.pop_first()
+        {
             if is_cleared {
                 self.counters.clear(&check, Priority::Normal, now);
             }
@@ -111,6 +122,7 @@ impl MemoryStore {
                     .iter()
                     .for_each(|(it, asked)| counter.follow(quota, *cost, it, *asked, now));
                 counter.follow_refund(quota, refunded, now);
+                counter.follow_extra(quota, extra, now);
                 counter.decide(quota, *cost, false, now)
             });
         }

@@ -122,13 +122,19 @@ impl RedisClient {
         std::mem::take(&mut self.results.unsettled)
     }
 
+    /// How many more extra charges may not have been made.
+    pub fn take_lost_extras(&mut self) -> u64 {
+        std::mem::take(&mut self.results.debts.lost)
+    }
+
     pub fn has_open_breaker(&self) -> bool {
         self.breakers.is_any_open()
     }
 
     /// Whether there is something to do that waits for no event.
     pub fn has_work(&self) -> bool {
-        !self.results.lookups.is_empty() || self.results.unsettled > 0 || self.has_batch()
+        let Results { lookups, unsettled, debts, .. } = &self.results;
+        !lookups.is_empty() || *unsettled > 0 || debts.has_work() || self.has_batch()
     }
 
     fn has_batch(&self) -> bool {
@@ -141,7 +147,8 @@ impl RedisClient {
 
     pub fn next_timer(&self) -> Option<Instant> {
         let resend = self.resends.front().map(|(time, _)| *time);
-        [self.calls.next_timer(), self.paused_until(), self.breakers.next_probe_time(), resend]
+        let (probe, debts) = (self.breakers.next_probe_time(), self.results.debts.next_timer());
+        [self.calls.next_timer(), self.paused_until(), probe, resend, debts]
             .into_iter()
             .flatten()
             .min()
@@ -150,10 +157,13 @@ impl RedisClient {
     /// Whether stopping now would lose nothing that a request has asked for.
     pub fn is_idle(&self) -> bool {
         let mut batches = self.calls.batches().chain(self.resends.iter().map(|(_, batch)| batch));
-        self.outbox.is_empty() && batches.all(|batch| batch.lane.is_none())
+        self.outbox.is_empty()
+            && self.results.debts.is_empty()
+            && batches.all(|batch| batch.lane.is_none())
     }
 
     pub fn next_call(&mut self, now: Instant) -> Option<Call> {
+        self.results.debts.take_due(now).into_iter().for_each(|extra| self.amend(extra));
         self.outbox.fail_blocked(&self.breakers, &mut self.results, now);
         self.pacer.on_timer(now);
         let batch = self.next_batch(now)?;

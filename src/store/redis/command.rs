@@ -66,7 +66,7 @@ impl Command {
             }
             Self::Amend(amendments) => {
                 let mut call = ScriptCall::new(Operation::Amend, amendments.len());
-                for Amendment { charge, change } in amendments {
+                for Amendment { charge, change, .. } in amendments {
                     call.add_amendment(&charge.check, charge.receipt, *change);
                 }
                 call.write(out, script, with_source);

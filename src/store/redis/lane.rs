@@ -212,7 +212,7 @@ impl Lane {
             one.cmp(&other)
         });
         // While a hash slot moves, a script on one key is redirected, but one on several gets
-        // TRYAGAIN. An amendment is not retried, so each key gets a script of its own.
+        // TRYAGAIN. A refund is not retried, so each key gets a script of its own.
         runs(amendments, |one, other| grouping == Grouping::All || is_one_key(one, other))
             .map(Command::Amend)
             .collect()

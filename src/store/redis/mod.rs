@@ -3,6 +3,7 @@
 mod breakers;
 mod client;
 mod command;
+mod debts;
 mod failure;
 mod lane;
 mod listening;

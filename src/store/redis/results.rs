@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 
 use super::command::Command;
+use super::debts::Debts;
 use super::failure::{Cause, Failure};
 use super::lane::Work;
 use super::resp::Reply;
 use super::wire::{Decided, ScriptReply};
 use crate::policy::Lookup;
 use crate::store::contract::{Query, QueryResult, StoreError};
-use crate::store::grant::{Grant, Issuer, Priority};
+use crate::store::grant::{Amendment, Grant, Issuer, Priority};
 
 /// What became of a lookup. A value is empty if the key or field has none.
 pub struct Fetched {
@@ -36,6 +37,7 @@ pub struct Results {
     /// Charges that may stay in Redis for a request that should have none: their reply or their
     /// refund is lost.
     pub unsettled: u64,
+    pub debts: Debts,
 }
 
 impl Results {
@@ -51,7 +53,15 @@ impl Results {
             Work::Lookup(lookup) => {
                 self.lookups.push(Fetched { lookup, priority, value: Err(error) })
             }
-            Work::Amendment(_) => self.unsettled += 1,
+            Work::Amendment(amendment) => self.fail_amendment(amendment, false),
+        }
+    }
+
+    fn fail_amendment(&mut self, amendment: Amendment, may_have_run: bool) {
+        match (amendment.is_extra(), may_have_run) {
+            (false, _) => self.unsettled += 1,
+            (true, false) => self.debts.push(amendment),
+            (true, true) => self.debts.lost += 1,
         }
     }
 
@@ -94,8 +104,10 @@ impl Results {
                 }
             }
             Command::Amend(amendments) => {
-                self.unsettled += if reply.is_err() { amendments.len() as u64 } else { 0 };
-                self.note(reply.err());
+                let Err(failure) = reply else { return };
+                let may_have_run = failure.cause.may_have_run();
+                amendments.into_iter().for_each(|it| self.fail_amendment(it, may_have_run));
+                self.note(Some(failure));
             }
             Command::Probe { .. } | Command::Slots { .. } => self.note(reply.err()),
             Command::Reconnect { .. } => {}

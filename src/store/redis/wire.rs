@@ -64,7 +64,11 @@ impl<'a> ScriptCall<'a> {
 
     pub fn add_amendment(&mut self, check: &'a Check, receipt: Receipt, change: Change) {
         self.add_check(check, &[]);
-        self.work.extend([receipt.at.0, receipt.mark, change as u64]);
+        let (code, final_cost) = match change {
+            Change::To(final_cost) => (1, final_cost),
+            Change::Clear => (2, 0),
+        };
+        self.work.extend([receipt.at.0, receipt.mark, code, final_cost]);
     }
 
     fn add_check(&mut self, check: &'a Check, bans: &'a [Millis]) {

@@ -96,7 +96,7 @@ fn the_next_query_finds_the_room_of_a_refund() {
         subject.decide_and(Settlement::Keep, &two_counters(), true);
         for _ in 0..3 {
             assert_eq!(
-                subject.decide_and(Settlement::Amend(Change::Refund), &two_counters(), true),
+                subject.decide_and(Settlement::Amend(Change::REFUND), &two_counters(), true),
                 (vec![4, 4], 2)
             );
             assert!(subject.stores.has_work() && !subject.stores.is_idle());

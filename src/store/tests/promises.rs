@@ -3,9 +3,9 @@
 use fastrand::Rng;
 
 use super::twin_bench::{Bench, wait};
-use crate::algorithm::{Algorithm, Calendar, Fit, Reading, Receipt};
+use crate::algorithm::{Algorithm, Calendar, Fit, MAX_COUNT, Reading, Receipt};
 use crate::policy::Check;
-use crate::store::Intent;
+use crate::store::{Change, Intent};
 use crate::testing::check;
 
 const ALGORITHMS: [Algorithm; 5] = [
@@ -78,6 +78,7 @@ struct Admission {
     time: u64,
     check: Check,
     receipt: Receipt,
+    is_settled: bool,
 }
 
 /// Whether admissions from `first` to `last`, which cost `total`, are more than may ever pass.
@@ -99,7 +100,7 @@ fn is_over(first: &Admission, last: &Admission, total: u64) -> bool {
 }
 
 #[test]
-fn refunds_never_let_a_counter_go_over() {
+fn whole_and_partial_refunds_never_let_a_counter_go_over() {
     let (mut bench, mut rng) = (Bench::new(), Rng::with_seed(3));
     for algorithm in ALGORITHMS {
         bench.clear();
@@ -110,11 +111,22 @@ fn refunds_never_let_a_counter_go_over() {
             if let (Reading { fit: Fit::Now { delay }, .. }, Some(receipt)) =
                 bench.charge_for_receipt(&check)
             {
-                kept.push(Admission { time: bench.now + delay.0, check, receipt });
+                kept.push(Admission {
+                    time: bench.now + delay.0,
+                    check,
+                    receipt,
+                    is_settled: false,
+                });
             }
             if rng.u8(..5) == 0 && !kept.is_empty() {
-                let undone = kept.remove(rng.usize(kept.len().saturating_sub(8)..kept.len()));
-                bench.refund(&undone.check, undone.receipt);
+                let index = rng.usize(kept.len().saturating_sub(8)..kept.len());
+                let Admission { check, receipt, is_settled, .. } = &mut kept[index];
+                if !std::mem::replace(is_settled, true) {
+                    let final_cost = rng.u64(..2) * rng.u64(..check.cost);
+                    bench.amend(check, *receipt, Change::To(final_cost));
+                    check.cost = final_cost;
+                    kept.retain(|it| it.check.cost > 0);
+                }
             }
         }
         assert!(kept.len() > 200);
@@ -138,6 +150,48 @@ fn a_prompt_refund_gives_everything_back() {
         let receipt = bench.charge_for_receipt(&check).1.unwrap();
         bench.refund(&check, receipt);
         assert_eq!(bench.ask(&check).used, 7, "{algorithm:?}");
+    }
+}
+
+#[test]
+fn a_charge_settles_lower_or_past_the_limit_and_the_client_waits_out_its_debt() {
+    let mut bench = Bench::new();
+    for algorithm in ALGORITHMS {
+        bench.clear();
+        let [reserving, free] = [20, 0].map(|cost| check("k", algorithm, 30, 60_000, cost));
+        for (check, final_cost, used) in [(&reserving, 6, 6), (&free, 0, 6), (&free, 94, 100)] {
+            let receipt = bench.charge_for_receipt(check).1.unwrap();
+            bench.amend(check, receipt, Change::To(final_cost));
+            assert_eq!(bench.ask(&free).used, used, "{algorithm:?}");
+        }
+        bench.now += wait(bench.charge(&free)).unwrap() - 1;
+        assert!(bench.charge(&free).refuses(), "{algorithm:?}");
+        bench.now += 1;
+        assert!(!bench.charge(&free).refuses(), "{algorithm:?}");
+    }
+}
+
+#[test]
+fn a_token_bucket_counts_what_has_refilled_against_the_final_cost_first() {
+    let mut bench = Bench::new();
+    let bucket = |cost| check("k", Algorithm::TokenBucket { burst: 100 }, 1, 1000, cost);
+    let receipt = bench.charge_for_receipt(&bucket(50)).1.unwrap();
+    bench.charge(&bucket(40));
+    bench.now += 8000;
+    bench.amend(&bucket(50), receipt, Change::To(10));
+    assert_eq!(bench.ask(&bucket(1)).used, 10 + 40 - 8);
+}
+
+#[test]
+fn a_cost_of_nothing_stores_nothing_and_no_debt_damages_a_counter() {
+    let mut bench = Bench::new();
+    for algorithm in ALGORITHMS {
+        bench.clear();
+        let free = check("k", algorithm, 30, 60_000, 0);
+        let receipt = bench.charge_for_receipt(&free).1.unwrap();
+        assert_eq!(bench.redis.server.keys(), ["now"]);
+        (0..12).for_each(|_| bench.amend(&free, receipt, Change::To(MAX_COUNT)));
+        assert_eq!(bench.ask(&free).used, 10 * MAX_COUNT, "{algorithm:?}");
     }
 }
 

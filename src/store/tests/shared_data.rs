@@ -105,7 +105,7 @@ fn a_refund_that_loses_a_race_is_made_once() {
     });
     assert!(charge(&mut worker, &[&check]));
     let receipt = worker.decide(&[&check], Intent::Charge, Priority::Normal, NOW)[0].1.unwrap();
-    worker.refund(&Charge { check: check.clone(), receipt, priority: Priority::Normal }, NOW);
+    worker.settle(&Charge { check: check.clone(), receipt, priority: Priority::Normal }, 0, NOW);
     assert_eq!(used(&mut onlooker, &check), 2);
 }
 

@@ -37,7 +37,7 @@ impl Counters for Twin {
         let existed = stored.is_some();
         let mut counter = stored.unwrap_or_else(|| Counter::new(&check.quota, now));
         let (reading, receipt) = update(&mut counter);
-        if existed || receipt.is_some() {
+        if existed || reading.used > 0 {
             self.0.insert(check.key.as_str().to_owned(), counter);
         }
         (reading, receipt)
@@ -123,17 +123,20 @@ impl Bench {
     }
 
     pub fn refund(&mut self, check: &Check, receipt: Receipt) {
-        self.amend(check, receipt, Change::Refund);
+        self.amend(check, receipt, Change::REFUND);
     }
 
     pub fn amend(&mut self, check: &Check, receipt: Receipt, change: Change) {
         let mut call = ScriptCall::new(Operation::Amend, 0);
         call.add_amendment(check, receipt, change);
         self.run(&call);
-        if change == Change::Clear {
-            self.twin.0.remove(check.key.as_str());
-        } else if let Some(counter) = self.twin.0.get_mut(check.key.as_str()) {
-            counter.refund(&check.quota, check.cost, receipt, Timestamp(self.now));
+        let (key, now) = (check.key.as_str(), Timestamp(self.now));
+        let Change::To(final_cost) = change else { return drop(self.twin.0.remove(key)) };
+        if final_cost > check.cost {
+            self.twin.0.entry(key.to_owned()).or_insert_with(|| Counter::new(&check.quota, now));
+        }
+        if let Some(counter) = self.twin.0.get_mut(key) {
+            counter.settle(&check.quota, (check.cost, receipt), final_cost, now);
         }
     }
 }

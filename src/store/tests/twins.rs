@@ -45,7 +45,8 @@ fn random_check(rng: &mut Rng, (kind, has_ban): (usize, bool)) -> Check {
 fn with_random_cost(rng: &mut Rng, check: &Check) -> Check {
     let capacity = check.quota.capacity();
     let most = rng.choice([1, 1, capacity / 200, capacity / 10, capacity + 1]).unwrap();
-    Check { cost: rng.u64(1..=most.max(1)), ..check.clone() }
+    let is_free = !check.quota.is_in_flight() && rng.u8(..12) == 0;
+    Check { cost: if is_free { 0 } else { rng.u64(1..=most.max(1)) }, ..check.clone() }
 }
 
 fn run_timelines(kinds: &[usize]) {
@@ -99,6 +100,11 @@ fn run_timelines(kinds: &[usize]) {
                         let renewal =
                             (vec![check.clone()], Intent::Renew(rng.bool().then_some(receipt)));
                         charges.push((check, bench.batch(&[renewal])[0][0].1.unwrap()));
+                    }
+                    ..14 if !check.quota.is_in_flight() => {
+                        let most = rng.choice([check.cost, 2 * check.cost + 9, check.quota.limit]);
+                        let final_cost = rng.u64(..=most.unwrap().min(MAX_COUNT));
+                        bench.amend(&check, receipt, Change::To(final_cost));
                     }
                     _ => bench.refund(&check, receipt),
                 }
