@@ -20,18 +20,25 @@ fn lowercase(mut text: Vec<u8>) -> Vec<u8> {
     chunks.flat_map(|it| [it.valid().to_lowercase().as_bytes(), it.invalid()].concat()).collect()
 }
 
-/// Trimmed, and in one letter case. Going by way of upper case also joins `ß` with `ss`, and `ς`
-/// with `σ`, as Unicode's case folding does.
+/// Trimmed, and in one letter case.
 pub fn folded(value: &[u8]) -> Vec<u8> {
+    let first = value.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let value = value.get(first.len() - first.trim_start().len()..).unwrap_or_default();
+    let last = value.utf8_chunks().last().filter(|chunk| chunk.invalid().is_empty());
+    let last = last.map_or("", |chunk| chunk.valid());
+    case_folded(value.get(..value.len() - (last.len() - last.trim_end().len())).unwrap_or_default())
+}
+
+/// In one letter case. Going by way of upper case also joins `ß` with `ss`, and `ς` with `σ`, as
+/// Unicode's case folding does.
+pub fn case_folded(value: &[u8]) -> Vec<u8> {
+    if value.is_ascii() {
+        return value.to_ascii_lowercase();
+    }
     let mut folded = Vec::with_capacity(value.len());
-    let mut chunks = value.utf8_chunks().peekable();
-    while let Some(chunk) = chunks.next() {
-        let mut text = if folded.is_empty() { chunk.valid().trim_start() } else { chunk.valid() };
-        if chunks.peek().is_none() && chunk.invalid().is_empty() {
-            text = text.trim_end();
-        }
+    for chunk in value.utf8_chunks() {
         let mut push = |letter: char| folded.extend(letter.encode_utf8(&mut [0; 4]).bytes());
-        for lower in text.chars().flat_map(char::to_lowercase) {
+        for lower in chunk.valid().chars().flat_map(char::to_lowercase) {
             match lower {
                 // Its upper case is `I`, but it is another letter than `i`.
                 'ı' => push(lower),
@@ -41,6 +48,14 @@ pub fn folded(value: &[u8]) -> Vec<u8> {
         folded.extend(chunk.invalid());
     }
     folded
+}
+
+/// A name or a value of a query or a form. As bytes, because decoding to text would make different
+/// clients equal.
+pub fn form_decoded(encoded: &[u8]) -> Vec<u8> {
+    let spaced: Vec<u8> =
+        encoded.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
+    percent_decode(&spaced).collect()
 }
 
 /// Stands for an encoded slash inside a segment. No text has this byte.

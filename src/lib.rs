@@ -16,6 +16,8 @@ mod verdict;
 
 // The compiler finds dead code in the build that uses all of a module: for these, the command.
 #[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
+mod body;
+#[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
 mod config;
 #[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
 mod policy;

@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::load::{PolicyFile, load};
-use super::output::{Format, calendar_unit, count, print, table};
-use crate::config::{Amount, Config, Dynamic, Password, Period, Rule, Shape, warnings};
+use super::output::{Format, amount, calendar_unit, count, print, table};
+use crate::config::{Config, Password, Period, Rule, Shape, warnings};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -38,6 +38,8 @@ struct ShownRule {
     limit: String,
     period: String,
     cost: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settle: Option<String>,
     shadow: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ban: Vec<String>,
@@ -65,7 +67,9 @@ pub fn execute(args: &Args) -> Result<String> {
                 rule.algorithm.to_owned(),
                 rule.limit.clone(),
                 rule.period.clone() + &ban,
-                rule.cost.clone(),
+                rule.settle
+                    .iter()
+                    .fold(rule.cost.clone(), |cost, it| format!("{cost}; settle {it}")),
             ]
         };
         let head = ["RULE", "SEGMENT", "ALGORITHM", "LIMIT", "PERIOD", "COST"];
@@ -100,18 +104,10 @@ fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
         limit: amount(config, &rule.limit),
         period,
         cost: amount(config, &rule.cost),
+        settle: rule.settle.as_ref().map(|settle| amount(config, settle)),
         shadow,
         ban: rule.ban.iter().flat_map(|it| it.iter()).map(|it| Period(*it).to_string()).collect(),
     }
-}
-
-fn amount<T: Amount>(config: &Config, dynamic: &Dynamic<T>) -> String {
-    let (word, attribute, default) = match dynamic {
-        Dynamic::Constant(constant) => return constant.to_string(),
-        Dynamic::From { attribute, default } => ("from", *attribute, default),
-        Dynamic::By { cases, default, .. } => ("by", cases.attribute, default),
-    };
-    format!("{word} {}, else {}", config.attributes.name(attribute), amount(config, default))
 }
 
 fn password_newline(config: &Config) -> Option<String> {

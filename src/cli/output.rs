@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use crate::algorithm::{Algorithm, Calendar, Quota};
-use crate::config::Period;
+use crate::config::{Amount, Config, Dynamic, Period};
 
 #[derive(clap::Args)]
 pub struct Format {
@@ -114,4 +114,13 @@ impl std::fmt::Display for ShownQuota {
         self.burst.map_or(Ok(()), |burst| write!(out, ", burst {burst}"))?;
         self.queue.map_or(Ok(()), |queue| write!(out, ", queue {queue}"))
     }
+}
+
+pub fn amount<T: Amount>(config: &Config, dynamic: &Dynamic<T>) -> String {
+    let (word, attribute, default) = match dynamic {
+        Dynamic::Constant(constant) => return constant.to_string(),
+        Dynamic::From { attribute, default } => ("from", *attribute, default),
+        Dynamic::By { cases, default, .. } => ("by", cases.attribute, default),
+    };
+    format!("{word} {}, else {}", config.attributes.name(attribute), amount(config, default))
 }

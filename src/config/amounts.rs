@@ -1,7 +1,10 @@
 //! Limits, counts, costs and periods, read from a policy, a request or Redis.
 
 use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
 use std::time::Duration;
+
+use bytesize::ByteSize;
 
 use super::shapes::Text;
 use crate::algorithm::{MAX_COUNT, MAX_PERIOD};
@@ -11,6 +14,8 @@ use crate::time::Millis;
 pub trait Amount: Copy + Display {
     /// What applies when `default` is left out, if it may be.
     const DEFAULT: Option<Self> = None;
+    /// Whether it is worked out after the response, and so can depend on that.
+    const IS_FINAL: bool = false;
 
     fn parse(text: &str) -> Result<Self, String>;
 
@@ -52,6 +57,13 @@ pub fn duration(text: &str, least: Millis, most: Millis) -> Result<Millis, Strin
             let (least, most) = (Period(least), Period(most));
             format!("expected a duration such as `10s`, from {least} to {most}, found `{text}`")
         })
+}
+
+/// In bytes. `range` says what `allowed` is.
+pub fn size(text: &str, allowed: RangeInclusive<u64>, range: &str) -> Result<u64, String> {
+    (text.parse().ok().map(|size: ByteSize| size.as_u64()))
+        .filter(|bytes| allowed.contains(bytes))
+        .ok_or_else(|| format!("expected a size from {range}, found `{text}`"))
 }
 
 /// Reads a field that may be left out.
@@ -141,6 +153,41 @@ impl Amount for Cost {
 impl Display for Cost {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(out)
+    }
+}
+
+/// What a request costs in the end. Without a number, what it was charged at first stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FinalCost(pub Option<u64>);
+
+impl FinalCost {
+    /// An upstream may report a fraction, which is rounded up.
+    pub fn from_upstream(text: &[u8]) -> Option<Self> {
+        let fraction = || serde_json::from_slice(text).ok().filter(|it: &f64| *it >= 0.0);
+        let cost = digits(text).or_else(|| fraction().map(|it| it.ceil() as u64))?;
+        Some(Self(Some(cost.min(MAX_COUNT))))
+    }
+}
+
+impl Amount for FinalCost {
+    const DEFAULT: Option<Self> = Some(Self(None));
+    const IS_FINAL: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Cost::parse(text).map(|Cost(cost)| Self(Some(cost)))
+    }
+
+    fn generosity(self) -> u64 {
+        self.0.map_or(0, |cost| Cost(cost).generosity())
+    }
+}
+
+impl Display for FinalCost {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(cost) => cost.fmt(out),
+            None => out.write_str("the cost"),
+        }
     }
 }
 

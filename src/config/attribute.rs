@@ -35,9 +35,25 @@ pub struct Attribute {
 }
 
 impl Attribute {
-    /// In the order in which they are tried. None, unless it is declared and comes from the request.
+    fn built_in(name: &str, origin: Origin) -> Self {
+        let (name, strip_prefix, split) = (name.to_owned(), None, None);
+        Self { name, origin, strip_prefix, split, lowercase: false, secret: false }
+    }
+
+    /// In the order in which they are tried. None, unless it comes from the request or the response.
     pub fn sources(&self) -> &[Source] {
-        if let Origin::Request(sources) = &self.origin { sources } else { &[] }
+        if let Origin::Request(it) | Origin::Response(it) = &self.origin { it } else { &[] }
+    }
+
+    pub fn reads_request_body(&self) -> bool {
+        self.sources()
+            .iter()
+            .any(|it| matches!(it, Source::Body(_) | Source::Llm(LlmCount::Estimate)))
+    }
+
+    /// Whether only `settle` can read it.
+    pub fn is_of_response(&self) -> bool {
+        matches!(self.origin, Origin::Status | Origin::Response(_))
     }
 
     pub fn has_templates(&self) -> bool {
@@ -45,7 +61,7 @@ impl Attribute {
     }
 
     pub fn can_be_list(&self) -> bool {
-        self.split.is_some() || !self.sources().iter().all(Source::is_set_by_client)
+        self.split.is_some() || self.sources().iter().any(Source::is_verified)
     }
 }
 
@@ -56,7 +72,9 @@ pub enum Origin {
     Host,
     Path,
     Route,
+    Status,
     Request(Vec<Source>),
+    Response(Vec<Source>),
     Redis(RedisValue),
 }
 
@@ -74,6 +92,25 @@ pub enum Source {
     Header(String),
     Cookie(String),
     Query(String),
+    /// The names on the way to a field.
+    Body(Vec<String>),
+    ResponseHeader(String),
+    ResponseBody(Vec<String>),
+    Llm(LlmCount),
+}
+
+/// A number of tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LlmCount {
+    /// A guess at the prompt, plus the request's own cap on output.
+    Estimate,
+    /// What the response reports for the prompt.
+    Input,
+    /// What it reports for the answer.
+    Output,
+    /// What it reports for both.
+    Total,
 }
 
 /// A part of a Basic Authorization header.
@@ -86,7 +123,21 @@ pub enum Credential {
 
 impl Source {
     pub fn is_set_by_client(&self) -> bool {
-        !matches!(self, Self::Claim { .. } | Self::Property(_))
+        !self.is_verified() && !self.is_of_response()
+    }
+
+    /// Whether Envoy vouches for it.
+    pub fn is_verified(&self) -> bool {
+        matches!(self, Self::Claim { .. } | Self::Property(_))
+    }
+
+    pub fn is_of_response(&self) -> bool {
+        matches!(self, Self::ResponseHeader(_)) || self.is_of_response_body()
+    }
+
+    pub fn is_of_response_body(&self) -> bool {
+        matches!(self, Self::ResponseBody(_))
+            || matches!(self, Self::Llm(count) if *count != LlmCount::Estimate)
     }
 }
 
@@ -98,7 +149,7 @@ pub struct RedisValue {
     pub cache: Millis,
 }
 
-/// The built-in attributes, then the declared ones. Each comes after the one that names its field.
+/// The built-in attributes, the declared ones, and `status`. Each comes after the one that names its field.
 #[derive(Debug)]
 pub struct AttributeTable(Vec<Attribute>);
 
@@ -111,15 +162,14 @@ impl AttributeTable {
             ("path", Origin::Path),
             ("route", Origin::Route),
         ];
-        let plain = |(name, origin): (&str, Origin)| Attribute {
-            name: name.to_owned(),
-            origin,
-            strip_prefix: None,
-            split: None,
-            lowercase: false,
-            secret: false,
-        };
-        Self(built_in.map(plain).into())
+        Self(built_in.map(|(name, origin)| Attribute::built_in(name, origin)).into())
+    }
+
+    /// After the declared ones, since a policy may have an attribute of its own by this name.
+    pub(super) fn add_status(&mut self) {
+        if self.find("status").is_err() {
+            self.push(Attribute::built_in("status", Origin::Status));
+        }
     }
 
     pub(super) fn push(&mut self, attribute: Attribute) {
@@ -136,8 +186,13 @@ impl AttributeTable {
         self.chain(id).filter_map(|id| self.get(id)).any(|attribute| match &attribute.origin {
             Origin::Method | Origin::Path | Origin::Route => true,
             Origin::Request(sources) => sources.iter().all(|it| matches!(it, Source::Path(_))),
-            Origin::Ip | Origin::Host | Origin::Redis(_) => false,
+            _ => false,
         })
+    }
+
+    /// Whether its value can depend on the request's body.
+    pub fn is_of_body(&self, id: AttributeId) -> bool {
+        self.chain(id).filter_map(|id| self.get(id)).any(Attribute::reads_request_body)
     }
 
     pub fn get(&self, id: AttributeId) -> Option<&Attribute> {
@@ -161,6 +216,15 @@ impl AttributeTable {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (AttributeId, &Attribute)> {
         self.0.iter().enumerate().map(|(index, attribute)| (AttributeId(index), attribute))
+    }
+
+    /// For anything that is worked out before a request is let through.
+    pub(super) fn find_of_request(&self, name: &str) -> std::result::Result<AttributeId, String> {
+        let id = self.find(name)?;
+        match self.get(id).is_some_and(Attribute::is_of_response) {
+            true => Err(format!("`{name}` comes with the response, so only `settle` can use it")),
+            false => Ok(id),
+        }
     }
 
     pub fn find(&self, name: &str) -> std::result::Result<AttributeId, String> {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::amounts::{duration, parse_or};
 use super::attribute::{
-    Attribute, AttributeTable, Credential, Origin, RedisValue, Source, header_name,
+    Attribute, AttributeTable, Credential, LlmCount, Origin, RedisValue, Source, header_name,
 };
 use super::error::{ConfigError, Result, Within, ensure};
 use super::paths::PathTemplate;
@@ -16,6 +16,9 @@ use crate::time::Millis;
 const MAX_ATTRIBUTES: usize = 256;
 /// Each lookup of a chain can cost a request a call to Redis.
 const MAX_CHAIN: usize = 3;
+/// Of the path to a body's field.
+const MAX_FIELD_NAMES: usize = 16;
+const MAX_FIELD_NAME_BYTES: usize = 256;
 const JWT_FILTER: &str = "envoy.filters.http.jwt_authn";
 
 /// A named value. Of its sources, the first with a value wins, in the order listed here.
@@ -40,6 +43,15 @@ pub struct AttributeSection {
     cookie: Option<String>,
     /// A query parameter.
     query: Option<String>,
+    /// A field of a JSON or form-encoded request body. A list is the path to a nested one.
+    body: Option<OneOrMany<String>>,
+    /// A header of the response, for `settle`.
+    response_header: Option<String>,
+    /// A field of a response in JSON, JSON lines or server-sent events, for `settle`. The last value
+    /// that is not null wins.
+    response_body: Option<OneOrMany<String>>,
+    /// Tokens of an LLM call: `estimate` from the request, and the others from the response.
+    llm: Option<LlmCount>,
     /// Removed from the start of the value with the spaces after it, in any letter case.
     strip_prefix: Option<String>,
     /// Cuts the value into a list wherever it has this text.
@@ -72,6 +84,7 @@ pub fn attribute_table(sections: Vec<(String, AttributeSection)>) -> Result<Attr
             table.push(section.validate(&name, &table).within(&name)?);
         }
     }
+    table.add_status();
     Ok(table)
 }
 
@@ -107,6 +120,16 @@ fn filled_path(field: &str, parts: Vec<String>) -> Result<Vec<String>> {
     parts.into_iter().map(|part| filled(field, part)).collect()
 }
 
+fn field_path(field: &str, written: OneOrMany<String>) -> Result<Vec<String>> {
+    let path = filled_path(field, written.into_vec())?;
+    let fits =
+        path.len() <= MAX_FIELD_NAMES && path.iter().all(|it| it.len() <= MAX_FIELD_NAME_BYTES);
+    let expected = format_args!(
+        "expected up to {MAX_FIELD_NAMES} names of up to {MAX_FIELD_NAME_BYTES} bytes"
+    );
+    ensure(fits, field, expected).map(|()| path)
+}
+
 impl AttributeSection {
     fn reads_redis(&self) -> bool {
         self.redis_key.is_some() || self.redis_hash.is_some()
@@ -126,10 +149,14 @@ impl AttributeSection {
             Origin::Redis(self.take_redis_value(table)?)
         } else {
             let expected = "expected one of jwt_claim, property, path, basic_auth, header, \
-                            cookie, query, redis_key and redis_hash";
+                            cookie, query, body, response_header, response_body, llm, redis_key and \
+                            redis_hash";
             ensure(!sources.is_empty(), "", expected)?;
             ensure(self.cache.is_none(), "cache", "applies only to redis_key and redis_hash")?;
-            Origin::Request(sources)
+            let of_response = sources.iter().filter(|it| it.is_of_response()).count();
+            let is_of_one = of_response == 0 || of_response == sources.len();
+            ensure(is_of_one, "", "reads either the request or the response, not both")?;
+            if of_response > 0 { Origin::Response(sources) } else { Origin::Request(sources) }
         };
         ensure(self.field_from.is_none(), "field_from", "applies only to redis_hash")?;
         let strip_prefix =
@@ -169,6 +196,16 @@ impl AttributeSection {
         if let Some(name) = self.query.take() {
             sources.push(Source::Query(filled("query", name)?));
         }
+        if let Some(path) = self.body.take() {
+            sources.push(Source::Body(field_path("body", path)?));
+        }
+        if let Some(name) = self.response_header.take() {
+            sources.push(Source::ResponseHeader(header_name(&name).within("response_header")?));
+        }
+        if let Some(path) = self.response_body.take() {
+            sources.push(Source::ResponseBody(field_path("response_body", path)?));
+        }
+        sources.extend(self.llm.map(Source::Llm));
         Ok(sources)
     }
 
@@ -178,7 +215,10 @@ impl AttributeSection {
             (None, Some(key)) => {
                 let missing = || ConfigError::at("field_from", "is required with redis_hash");
                 let field = self.field_from.take().ok_or_else(missing)?;
-                (filled("redis_hash", key)?, Some(table.find(&field).within("field_from")?))
+                (
+                    filled("redis_hash", key)?,
+                    Some(table.find_of_request(&field).within("field_from")?),
+                )
             }
             _ => return Err(ConfigError::at("", "has either redis_key or redis_hash, not both")),
         };

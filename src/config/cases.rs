@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::attribute::{AttributeId, AttributeTable};
+use super::attribute::{AttributeId, AttributeTable, Origin};
 use super::client_ip::network;
 use super::matcher::Test;
 use super::patterns::{Patterns, literal};
+use super::statuses;
 use super::subject::Subject;
 use super::template::Template;
 
@@ -32,20 +33,24 @@ impl Cases {
     /// Keys must come in the order of the alphabet.
     pub(super) fn add(&mut self, written: &str, table: &AttributeTable) -> Result<(), String> {
         let (case, id) = (self.keys.len(), self.attribute);
+        let spelled = match table.get(id).map(|it| &it.origin) {
+            Some(Origin::Status) => &status_pattern(written)?,
+            _ => written,
+        };
         let is_template =
             id == AttributeId::PATH && Template::new(written.as_bytes()).parameters().count() > 0;
         let (length, test) = if id == AttributeId::IP && written.contains('/') {
             let network = network(written)?;
             (network.prefix_len().into(), Test::Networks(vec![network]))
-        } else if id != AttributeId::IP && (written.contains('*') || is_template) {
+        } else if id != AttributeId::IP && (spelled.contains('*') || is_template) {
             let mut patterns = Patterns::default();
-            patterns.add(written, id, table)?;
+            patterns.add(spelled, id, table)?;
             // A parameter's name says nothing about the paths that fit.
             let template = Template::new(written.as_bytes());
             let names: usize = template.parameters().map(|name| name.len() + 1).sum();
             (written.len() - if is_template { names } else { 0 }, Test::Text(patterns))
         } else {
-            let key = literal(written, id, table)?;
+            let key = literal(spelled, id, table)?;
             self.keys.push(key.clone());
             let repeats = |_| Err("is another spelling of an earlier case".to_owned());
             return self.exact.insert(key, case).map_or(Ok(()), repeats);
@@ -72,4 +77,10 @@ impl Cases {
     pub(super) fn tests_mut(&mut self) -> impl Iterator<Item = (AttributeId, &mut Test)> {
         self.patterns.iter_mut().map(|(_, test, _)| (self.attribute, test))
     }
+}
+
+/// A status as it is, and a class such as `4xx` as `4*`.
+fn status_pattern(written: &str) -> Result<String, String> {
+    let (first, last) = statuses::range(written)?.into_inner();
+    Ok(if first == last { first.to_string() } else { format!("{}*", first / 100) })
 }

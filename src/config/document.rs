@@ -1,13 +1,14 @@
 //! The whole document as it is written, and its schema.
 
-use bytesize::{ByteSize, GIB, KIB, MIB};
+use bytesize::{GIB, KIB, MIB};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::amounts::parse_or;
+use super::amounts::{parse_or, size};
 use super::attribute_section::{AttributeSection, attribute_table};
+use super::body::BodySection;
 use super::client_ip::ClientIpSection;
 use super::error::{ConfigError, Result, Within, ensure};
 use super::matcher::{Matcher, MatcherSection, share_scanners};
@@ -35,7 +36,8 @@ struct Document {
     client_ip: Option<ClientIpSection>,
     /// The filter answers a GET on this path with the caller's quotas, and spends nothing.
     quota_path: Option<String>,
-    /// Named values, beside the built-in ip, method, host, path and route.
+    body: Option<BodySection>,
+    /// Named values, beside the built-in ip, method, host, path, route and status.
     attributes: Option<Named<AttributeSection>>,
     /// Requests that are exempt from every policy.
     except: Option<MatcherSection>,
@@ -50,12 +52,6 @@ struct Document {
 struct MemorySection {
     /// 64KiB to 4GiB. Default: 32MiB. A change takes effect when Envoy restarts.
     size: Option<Text>,
-}
-
-fn memory_size(text: &str) -> std::result::Result<u64, String> {
-    (text.parse().ok().map(|size: ByteSize| size.as_u64()))
-        .filter(|bytes| (64 * KIB..=4 * GIB).contains(bytes))
-        .ok_or_else(|| format!("expected a size from 64KiB to 4GiB, found `{text}`"))
 }
 
 impl Config {
@@ -75,11 +71,13 @@ impl Config {
         let attributes =
             attribute_table(document.attributes.map(|Named(it)| it).unwrap_or_default())
                 .within("attributes")?;
-        let size = document.memory.and_then(|memory| memory.size);
+        let memory = document.memory.and_then(|memory| memory.size);
         let response = document.response.unwrap_or_default();
         let response = response.validate(&Response::default()).within("response")?;
         let redis = document.redis.map(RedisSection::validate).transpose().within("redis")?;
-        let memory_bytes = parse_or(size, 32 * MIB, memory_size).within("memory.size")?;
+        let memory_size = |text: &str| size(text, 64 * KIB..=4 * GIB, "64KiB to 4GiB");
+        let memory_bytes = parse_or(memory, 32 * MIB, memory_size).within("memory.size")?;
+        let body = document.body.unwrap_or_default().validate().within("body")?;
         let client_ip = document.client_ip.unwrap_or_default().validate().within("client_ip")?;
         let quota_path = document.quota_path.as_deref().map(plain_path);
         let quota_path = quota_path.transpose().within("quota_path")?;
@@ -100,7 +98,17 @@ impl Config {
         let mut tests = matchers.chain([&mut except]).flat_map(Matcher::tests_mut).collect();
         rules.iter_mut().for_each(|rule| rule.collect_tests(&mut tests));
         share_scanners(tests)?;
-        Ok(Self { redis, memory_bytes, client_ip, quota_path, attributes, except, policies, rules })
+        Ok(Self {
+            redis,
+            memory_bytes,
+            client_ip,
+            quota_path,
+            body,
+            attributes,
+            except,
+            policies,
+            rules,
+        })
     }
 }
 

@@ -43,35 +43,51 @@ pub enum Dynamic<T> {
     },
 }
 
+impl ChoiceSection {
+    /// The attribute, and for `by` its cases. It is not generic, so the module has it only once.
+    #[inline(never)]
+    fn subject(
+        &self,
+        is_final: bool,
+        table: &AttributeTable,
+    ) -> Result<(AttributeId, Option<Box<Cases>>)> {
+        let find = if is_final { AttributeTable::find } else { AttributeTable::find_of_request };
+        match (&self.from, &self.by, &self.cases) {
+            (Some(name), None, None) => {
+                let attribute = find(table, name).within("from")?;
+                ensure(!table.is_secret(attribute), "from", "cannot be a secret attribute")?;
+                Ok((attribute, None))
+            }
+            (None, Some(name), Some(Named(sections))) => {
+                let mut cases = Box::new(Cases::new(find(table, name).within("by")?, table));
+                for (written, _) in sections {
+                    cases.add(written, table).within(format_args!("cases.{written}"))?;
+                }
+                Ok((cases.attribute, Some(cases)))
+            }
+            _ => Err(ConfigError::at("", "expected either `from`, or `by` with `cases`")),
+        }
+    }
+}
+
 impl<T: Amount> Dynamic<T> {
-    pub(super) fn new(section: DynamicSection, table: &AttributeTable) -> Result<Self> {
+    pub(super) fn new(section: &DynamicSection, table: &AttributeTable) -> Result<Self> {
         let choice = match section {
-            PlainOr::Plain(Text(text)) => return T::parse(&text).map(Self::Constant).within(""),
-            PlainOr::Map(choice) => *choice,
+            PlainOr::Plain(Text(text)) => return T::parse(text).map(Self::Constant).within(""),
+            PlainOr::Map(choice) => choice,
         };
-        let default = Box::new(match (choice.default, T::DEFAULT) {
+        let default = Box::new(match (&choice.default, T::DEFAULT) {
             (Some(section), _) => Self::new(section, table).within("default")?,
             (None, Some(amount)) => Self::Constant(amount),
             (None, None) => return Err(ConfigError::at("default", "is required")),
         });
-        match (choice.from, choice.by, choice.cases) {
-            (Some(name), None, None) => {
-                let attribute = table.find(&name).within("from")?;
-                ensure(!table.is_secret(attribute), "from", "cannot be a secret attribute")?;
-                Ok(Self::From { attribute, default })
-            }
-            (None, Some(name), Some(Named(sections))) => {
-                let mut cases = Box::new(Cases::new(table.find(&name).within("by")?, table));
-                let mut amounts = Vec::new();
-                for (written, section) in sections {
-                    let path = format_args!("cases.{written}");
-                    cases.add(&written, table).within(path)?;
-                    amounts.push(Self::new(section, table).within(path)?);
-                }
-                Ok(Self::By { cases, amounts, default })
-            }
-            _ => Err(ConfigError::at("", "expected either `from`, or `by` with `cases`")),
+        let (attribute, cases) = choice.subject(T::IS_FINAL, table)?;
+        let Some(cases) = cases else { return Ok(Self::From { attribute, default }) };
+        let mut amounts = Vec::new();
+        for (written, section) in choice.cases.as_ref().map_or(&[][..], |Named(it)| it) {
+            amounts.push(Self::new(section, table).within(format_args!("cases.{written}"))?);
         }
+        Ok(Self::By { cases, amounts, default })
     }
 
     pub(super) fn collect_tests<'a>(&'a mut self, tests: &mut Vec<(AttributeId, &'a mut Test)>) {

@@ -83,7 +83,7 @@ pub fn share_scanners(mut tests: Vec<(AttributeId, &mut Test)>) -> Result<()> {
 
 impl Condition {
     fn new(name: &str, values: OneOrMany<Text>, table: &AttributeTable) -> Result<Self> {
-        let attribute = table.find(name).within("")?;
+        let attribute = table.find_of_request(name).within("")?;
         let is_empty = matches!(&values, OneOrMany::Many(values) if values.is_empty());
         ensure(!is_empty, "", "lists no value, so it would never hold")?;
         let test = if attribute == AttributeId::IP {

@@ -6,6 +6,7 @@
 mod amounts;
 mod attribute;
 mod attribute_section;
+mod body;
 mod cases;
 mod client_ip;
 mod document;
@@ -31,8 +32,8 @@ mod validated;
 mod warnings;
 mod wildcards;
 
-pub use amounts::{Amount, Cost, Limit, Period};
-pub use attribute::{Attribute, AttributeId, Credential, Origin, Source};
+pub use amounts::{Amount, Cost, FinalCost, Limit, Period, digits};
+pub use attribute::{Attribute, AttributeId, Credential, LlmCount, Origin, Source};
 pub use cases::Cases;
 pub use client_ip::{AddressSyntax, ClientIp, Trust};
 pub use document::schema;
@@ -45,7 +46,7 @@ pub use paths::PathTemplate;
 pub use placeholders::Placeholder;
 pub use policy::{Enforcement, Policy};
 pub use redis::{Connection, Endpoint, Mode, OnError, Password, Redis, Tls};
-pub use response::{HeaderSet, Reset};
+pub use response::{Format, HeaderSet, Reset};
 pub use rule::{OnMissing, Rule, Shape};
 pub use secrets::without_secrets;
 pub use subject::Subject;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::attribute::{AttributeId, AttributeTable};
+use super::attribute::{Attribute, AttributeId, AttributeTable, Origin};
 use super::error::{Result, Within, ensure};
 use super::ids::PolicyId;
 use super::matcher::{Matcher, MatcherSection};
@@ -57,6 +57,8 @@ pub struct Policy {
     /// The values from Redis that the policy and the top-level `except` read, and those that name
     /// their fields.
     pub lookups: Vec<AttributeId>,
+    /// Of the attributes that it reads in those ways, the ones that can come from the request's body.
+    pub body_attributes: Vec<AttributeId>,
     /// Whether the policy itself gives these fields, for `check`.
     pub(super) has_own_on_error: bool,
     pub(super) has_own_response: bool,
@@ -110,8 +112,10 @@ impl PolicySection {
             rules.push(rule);
         }
         let read: Vec<_> = read.into_iter().flat_map(|id| table.chain(id)).collect();
-        let is_lookup = |id: &AttributeId| table.redis_value(*id).is_some() && read.contains(id);
-        let lookups = table.iter().map(|(id, _)| id).filter(is_lookup).collect();
+        let those_read = |is_wanted: fn(&Attribute) -> bool| {
+            let found = table.iter().filter(|(id, it)| is_wanted(it) && read.contains(id));
+            found.map(|(id, _)| id).collect()
+        };
 
         Ok(Policy {
             has_own_on_error: self.on_error.is_some(),
@@ -128,7 +132,8 @@ impl PolicySection {
                 .validate(top.response)
                 .within("response")?,
             rules: first..rules.len(),
-            lookups,
+            lookups: those_read(|it| matches!(it.origin, Origin::Redis(_))),
+            body_attributes: those_read(Attribute::reads_request_body),
         })
     }
 }

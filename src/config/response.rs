@@ -32,6 +32,8 @@ pub struct ResponseSection {
     retry_jitter: Option<Text>,
     /// The status of a refusal. Default: 429.
     status: Option<Text>,
+    /// The shape of the filter's own answers. Default: problem.
+    format: Option<Format>,
     /// Set on a refusal. Values may hold ${retry_after}, ${limit}, ${remaining} and ${rule}.
     add_headers: Option<Named<Text>>,
     /// Replaces the problem document. It may hold the placeholders of add_headers.
@@ -57,12 +59,22 @@ pub enum Reset {
     Epoch,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    /// application/problem+json.
+    Problem,
+    /// An error that OpenAI's and Anthropic's SDKs parse, with the headers by which they retry.
+    Llm,
+}
+
 #[derive(Clone, Debug)]
 pub struct Response {
     pub headers: Vec<HeaderSet>,
     pub reset: Reset,
     pub retry_jitter: Millis,
     pub status: u16,
+    pub format: Format,
     /// Names are in lower case.
     pub add_headers: Rc<[(String, Fillable)]>,
     pub body: Option<Fillable>,
@@ -76,6 +88,7 @@ impl Default for Response {
             reset: Reset::Seconds,
             retry_jitter: Millis::ZERO,
             status: 429,
+            format: Format::Problem,
             add_headers: Rc::default(),
             body: None,
             content_type: "text/plain; charset=utf-8".to_owned(),
@@ -114,7 +127,9 @@ impl ResponseSection {
         let add_headers = self.add_headers.map_or(Ok(base.add_headers.clone()), added_headers);
         let fits = self.body.as_ref().is_none_or(|body| body.len() <= MAX_BODY);
         ensure(fits, "body", "is larger than the limit of 64 KiB")?;
-        let body = self.body.as_deref().map(Fillable::new).or_else(|| base.body.clone());
+        // An inherited body would hide the format that this section asks for.
+        let inherited = || base.body.clone().filter(|_| self.format.is_none());
+        let body = self.body.as_deref().map(Fillable::new).or_else(inherited);
         ensure(self.content_type.is_none() || body.is_some(), "content_type", "needs a `body`")?;
         let content_type = self.content_type.unwrap_or_else(|| base.content_type.clone());
         let is_type = content_type.contains('/') && content_type.len() <= 256;
@@ -133,6 +148,7 @@ impl ResponseSection {
             reset: self.reset.unwrap_or(base.reset),
             retry_jitter: jitter.within("retry_jitter")?,
             status: status.within("status")? as u16,
+            format: self.format.unwrap_or(base.format),
             add_headers: add_headers.within("add_headers")?,
             body,
             content_type,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::amounts::{Cost, Count, Limit, Period};
+use super::amounts::{Cost, Count, FinalCost, Limit, Period};
 use super::attribute::AttributeId;
 use super::cases::Cases;
 use super::dynamic::Dynamic;
@@ -48,6 +48,9 @@ pub struct Rule {
     pub limit: Dynamic<Limit>,
     pub shape: Shape,
     pub cost: Dynamic<Cost>,
+    pub settle: Option<Dynamic<FinalCost>>,
+    /// Those that `settle` reads.
+    pub settle_attributes: Vec<AttributeId>,
     pub refund_on: Statuses,
     pub reset_on: Statuses,
     /// The length of the first ban, the second and so on. Never empty.
@@ -59,7 +62,7 @@ pub struct Rule {
 impl Rule {
     /// Whether the response's status can change its counter.
     pub fn reads_status(&self) -> bool {
-        !self.refund_on.is_empty() || !self.reset_on.is_empty()
+        !self.refund_on.is_empty() || !self.reset_on.is_empty() || self.settle.is_some()
     }
 
     pub fn is_in_flight(&self) -> bool {
@@ -69,6 +72,7 @@ impl Rule {
     pub(super) fn collect_tests<'a>(&'a mut self, tests: &mut Vec<(AttributeId, &'a mut Test)>) {
         self.limit.collect_tests(tests);
         self.cost.collect_tests(tests);
+        self.settle.iter_mut().for_each(|settle| settle.collect_tests(tests));
         match &mut self.shape {
             Shape::SlidingWindow { period } => period.collect_tests(tests),
             Shape::TokenBucket { burst: Some(burst), .. } => burst.collect_tests(tests),
@@ -83,7 +87,8 @@ impl Rule {
             Shape::TokenBucket { burst: Some(burst), .. } => burst.cases(),
             _ => Vec::new(),
         };
-        [self.limit.cases(), of_shape, self.cost.cases()].concat()
+        let of_settle = self.settle.as_ref().map(Dynamic::cases).unwrap_or_default();
+        [self.limit.cases(), of_shape, self.cost.cases(), of_settle].concat()
     }
 
     /// The attributes that decide how much the counter allows.
@@ -98,6 +103,7 @@ impl Rule {
     }
 
     pub fn attributes(&self) -> Vec<AttributeId> {
-        [self.segment.clone(), self.quota_attributes(), self.cost.attributes()].concat()
+        let (quota, cost) = (self.quota_attributes(), self.cost.attributes());
+        [&*self.segment, &quota, &cost, &self.settle_attributes].concat()
     }
 }

@@ -46,6 +46,9 @@ pub struct RuleSection {
     expire_after: Option<Text>,
     /// What one request spends. Default: 1.
     cost: Option<DynamicSection>,
+    /// What the request costs in the end, which can depend on the response. The difference from
+    /// `cost` is given back or charged, even past the limit. Without a value, `cost` stands.
+    settle: Option<DynamicSection>,
     /// Upstream statuses, such as 2xx or 503, that give the charge back.
     refund_on: Option<OneOrMany<Text>>,
     /// Upstream statuses that clear the counter.
@@ -107,7 +110,7 @@ impl RuleSection {
     ) -> Result<Rule> {
         let mut segment = Vec::new();
         let add = |name: String| {
-            let attribute = table.find(&name).within("")?;
+            let attribute = table.find_of_request(&name).within("")?;
             ensure(!segment.contains(&attribute), "", format_args!("repeats `{name}`"))?;
             segment.push(attribute);
             Ok(name)
@@ -125,11 +128,14 @@ impl RuleSection {
         let nothing_to_miss = "does nothing with `segment: []`";
         ensure(self.on_missing.is_none() || !segment.is_empty(), "on_missing", nothing_to_miss)?;
 
-        let limit = std::mem::replace(&mut self.limit, DynamicSection::Plain(Text(String::new())));
-        let limit = Dynamic::new(limit, table).within("limit")?;
-        let shape = self.take_shape(&limit, table)?;
-        let cost =
-            self.cost.map_or(Ok(Dynamic::Constant(Cost(1))), |cost| Dynamic::new(cost, table));
+        let limit = Dynamic::new(&self.limit, table).within("limit")?;
+        let shape = self.shape(&limit, table)?;
+        let cost = self
+            .cost
+            .as_ref()
+            .map_or(Ok(Dynamic::Constant(Cost(1))), |cost| Dynamic::new(cost, table));
+        let settle =
+            self.settle.as_ref().map(|it| Dynamic::new(it, table)).transpose().within("settle")?;
         let header_suffix = self.header_suffix.as_deref().map(header_suffix);
         Ok(Rule {
             name,
@@ -139,6 +145,8 @@ impl RuleSection {
             limit,
             shape,
             cost: cost.within("cost")?,
+            settle_attributes: settle.as_ref().map(Dynamic::attributes).unwrap_or_default(),
+            settle,
             refund_on: Statuses::new(self.refund_on).within("refund_on")?,
             reset_on: Statuses::new(self.reset_on).within("reset_on")?,
             ban: self.ban.map(ban_lengths).transpose().within("ban")?,
@@ -150,6 +158,7 @@ impl RuleSection {
         for (field, is_given) in [
             ("period", self.period.is_some()),
             ("calendar", self.calendar.is_some()),
+            ("settle", self.settle.is_some()),
             ("refund_on", self.refund_on.is_some()),
             ("reset_on", self.reset_on.is_some()),
         ] {
@@ -163,7 +172,7 @@ impl RuleSection {
         Ok(Shape::InFlight { expire_after: Period(expire_after.within("expire_after")?) })
     }
 
-    fn take_shape(&mut self, limit: &Dynamic<Limit>, table: &AttributeTable) -> Result<Shape> {
+    fn shape(&self, limit: &Dynamic<Limit>, table: &AttributeTable) -> Result<Shape> {
         use AlgorithmName::{FixedWindow, InFlight, LeakyBucket, SlidingWindow, TokenBucket};
         let is = |algorithm| self.algorithm == Some(algorithm);
         ensure(
@@ -192,7 +201,7 @@ impl RuleSection {
             Dynamic::From { .. } => true,
             Dynamic::By { .. } => false,
         };
-        let period = match self.period.take() {
+        let period = match &self.period {
             Some(period) => Dynamic::new(period, table).within("period")?,
             None if !limit.parts().into_iter().any(counts) => {
                 Dynamic::Constant(Period(Millis::seconds(1)))
@@ -208,11 +217,11 @@ impl RuleSection {
             SlidingWindow | InFlight => Shape::SlidingWindow { period },
             FixedWindow => Shape::FixedWindow { period: constant? },
             TokenBucket => {
-                let burst = self.burst.take().map(|burst| Dynamic::new(burst, table));
+                let burst = self.burst.as_ref().map(|burst| Dynamic::new(burst, table));
                 Shape::TokenBucket { period: constant?, burst: burst.transpose().within("burst")? }
             }
             LeakyBucket => {
-                let queue = self.queue.take().map(|Text(text)| whole_number(&text, 0, MAX_COUNT));
+                let queue = self.queue.as_ref().map(|Text(text)| whole_number(text, 0, MAX_COUNT));
                 Shape::LeakyBucket { period: constant?, queue: queue.transpose().within("queue")? }
             }
         })

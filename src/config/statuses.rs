@@ -23,7 +23,7 @@ impl Statuses {
     }
 }
 
-fn range(text: &str) -> std::result::Result<RangeInclusive<u16>, String> {
+pub(super) fn range(text: &str) -> std::result::Result<RangeInclusive<u16>, String> {
     let range = match text.to_ascii_lowercase().strip_suffix("xx") {
         Some(class) => whole_number(class, 1, 5).map(|class| (class * 100, class * 100 + 99)),
         None => whole_number(text, 100, 599).map(|status| (status, status)),

@@ -1,6 +1,7 @@
 //! A document that has passed every check, and how the rest of the code finds things in it.
 
 use super::attribute::AttributeTable;
+use super::body::BodyLimits;
 use super::client_ip::ClientIp;
 use super::ids::{PolicyId, RuleId};
 use super::matcher::Matcher;
@@ -17,6 +18,7 @@ pub struct Config {
     pub client_ip: ClientIp,
     /// In the form of a clean path.
     pub quota_path: Option<Vec<u8>>,
+    pub body: BodyLimits,
     pub attributes: AttributeTable,
     pub except: Matcher,
     pub(super) policies: Vec<Policy>,
@@ -59,6 +61,16 @@ impl Config {
 
     pub fn is_shadow(&self, id: RuleId) -> bool {
         self.policy_of(id).is_some_and(Policy::is_shadow)
+    }
+
+    /// Whether a policy can need a request's body, and so the reader.
+    pub fn reads_bodies(&self) -> bool {
+        self.policies.iter().any(|policy| !policy.body_attributes.is_empty())
+    }
+
+    #[cfg(target_arch = "wasm32")]
+    pub fn reads_response_bodies(&self) -> bool {
+        self.attributes.iter().flat_map(|(_, it)| it.sources()).any(|it| it.is_of_response_body())
     }
 
     /// Whether the memory store takes over this rule's counters from Redis. A shadow policy's start

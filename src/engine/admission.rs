@@ -34,6 +34,8 @@ pub struct Admission {
     queries_out: usize,
     /// Set once it is admitted, if a check is in flight.
     slots: Option<Box<Slots>>,
+    /// Whether its final costs are in the metrics.
+    is_counted: bool,
 }
 
 /// What an admission is opened for.
@@ -78,6 +80,13 @@ impl Admission {
     pub fn verdict_and_grants(&mut self) -> Option<(&Verdict, &mut Vec<Grant>)> {
         let State::Decided(verdict) = &self.state else { return None };
         Some((verdict, &mut self.grants))
+    }
+
+    /// Its verdict if that admits, but only once.
+    pub fn take_uncounted(&mut self) -> Option<&Verdict> {
+        let State::Decided(verdict) = &self.state else { return None };
+        let was_counted = std::mem::replace(&mut self.is_counted, true);
+        (verdict.decision == Decision::Admit && !was_counted).then_some(verdict)
     }
 
     pub fn checks(&self) -> &[Check] {
@@ -184,6 +193,7 @@ impl Admitter {
             grants: Vec::new(),
             queries_out: 0,
             slots: None,
+            is_counted: false,
         }
     }
 

@@ -10,10 +10,21 @@ pub struct Caps {
     pub refusals: usize,
     /// Cached values from Redis.
     pub lookups: usize,
+    /// Requests whose bodies are being read.
+    pub bodies: usize,
+    /// What Envoy holds of those bodies.
+    pub body_bytes: u64,
 }
 
 impl Default for Caps {
     fn default() -> Self {
-        Self { waiting: 20_000, delayed: 20_000, refusals: 10_000, lookups: 50_000 }
+        Self {
+            waiting: 20_000,
+            delayed: 20_000,
+            refusals: 10_000,
+            lookups: 50_000,
+            bodies: 20_000,
+            body_bytes: 512 << 20,
+        }
     }
 }

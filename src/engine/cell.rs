@@ -58,10 +58,11 @@ impl EngineCell {
         }
     }
 
-    /// The stand-in knows no values from Redis, like a worker that starts during an outage.
+    /// The stand-in knows no values from Redis or the body, like a worker that starts during an outage.
     fn decide_by_on_error(&self, id: StreamId, request: &dyn Request, now: Now) -> Flow {
         let mut stand_in = (self.new_engine)(Caps { delayed: 0, ..Caps::default() });
         stand_in.cut_off_from_redis();
+        stand_in.handle(Event::BodyFollows { stream: id, has_reader: false });
         let flow = stand_in.on_request(id, request, || now);
         let mut effects = stand_in.run(&(id, request), now);
         stand_in.handle(Event::End(id));

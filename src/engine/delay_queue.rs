@@ -34,6 +34,10 @@ impl<T> DelayQueue<T> {
         self.items.len()
     }
 
+    pub fn first(&self) -> Option<&T> {
+        self.items.first_key_value().map(|(_, item)| item)
+    }
+
     pub fn next_due(&self) -> Option<Instant> {
         self.items.first_key_value().map(|(Key(due, _), _)| *due)
     }

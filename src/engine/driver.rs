@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use super::body_reader::Body;
 use super::caps::Caps;
 use super::effect::{Effect, Flow};
 use super::event::{Event, PausedRequests};
+use super::metering::ResponseHeaders;
 use super::stream::{Phase, Stream};
 use super::streams::Streams;
 use super::timer::Timer;
@@ -33,8 +35,10 @@ const MAX_ARRIVALS: usize = 50;
 ///
 /// | When | The host calls |
 /// | --- | --- |
-/// | A request's headers arrive | [`Engine::on_request`], and pauses the request if told to |
-/// | Its response's headers arrive | [`Engine::handle`] with [`Event::Status`] if [`Engine::wants_status`], then [`Engine::response_headers`] |
+/// | A request's headers arrive | [`Event::BodyFollows`] if one does, then [`Engine::on_request`], and pauses the request if told to |
+/// | The reader sees its body | [`Event::RequestBody`] and [`Event::RequestEnd`], while [`Engine::wants_request_body`] |
+/// | It is let through | If [`Engine::wants_response_body`], removes `Accept-Encoding`, and later gives [`Event::Uploaded`] and [`Event::ResponseBody`] |
+/// | Its response's headers arrive | [`Engine::on_response`], [`Engine::handle`] with [`Event::Status`] if [`Engine::wants_status`], then [`Engine::response_headers`] |
 /// | A gRPC response's trailers arrive | [`Engine::handle`] with [`Event::Status`], if its headers had none |
 /// | It ends, in any way and any phase | [`Engine::handle`] with [`Event::End`] |
 /// | It ends upstream with no response | The same, or with [`Event::Interrupted`] |
@@ -72,6 +76,8 @@ pub struct Engine {
     interrupted: Vec<StreamId>,
     /// The stream that the next request continues.
     redirected: Option<StreamId>,
+    /// The next request's stream if it has a body, and whether a reader sees that.
+    announced: Option<(StreamId, bool)>,
     replies: Vec<(CallId, Result<Vec<u8>, Failure>)>,
     timer: Timer,
     duty: Duty,
@@ -98,6 +104,7 @@ impl Engine {
             arrivals: Vec::new(),
             interrupted: Vec::new(),
             redirected: None,
+            announced: None,
             replies: Vec::new(),
             timer: Timer::default(),
             duty: Duty::Serving,
@@ -118,10 +125,12 @@ impl Engine {
         request: &dyn Request,
         now: impl FnOnce() -> Now,
     ) -> Flow {
-        self.streams.insert(id, self.redirected.take());
+        let announced = self.announced.take().filter(|(stream, _)| *stream == id);
+        let body = announced.map_or(Body::Absent, |(_, has_reader)| Body::Announced { has_reader });
+        self.streams.insert(id, self.redirected.take(), body);
         // Once a batch is forming, the turn's other requests are evaluated with it, which is faster
-        // than one by one.
-        if self.is_batching && self.arrivals.len() < MAX_ARRIVALS {
+        // than one by one. A body would have passed by then.
+        if self.is_batching && announced.is_none() && self.arrivals.len() < MAX_ARRIVALS {
             self.arrivals.push(id);
             return Flow::Pause;
         }
@@ -132,6 +141,13 @@ impl Engine {
 
     pub fn handle(&mut self, event: Event) {
         match event {
+            Event::BodyFollows { stream, has_reader } => {
+                self.announced = Some((stream, has_reader))
+            }
+            Event::RequestBody(id, chunk) => self.streams.bodies_mut().on_chunk(id, &chunk),
+            Event::RequestEnd(id) => self.streams.bodies_mut().on_end(id),
+            Event::Uploaded(id, bytes) => self.streams.meter(id, &mut |it| it.on_upload(bytes)),
+            Event::ResponseBody(id, chunk) => self.streams.meter(id, &mut |it| it.on_body(&chunk)),
             Event::Status(id, status) => self.streams.on_status(id, status),
             Event::End(id) => self.streams.on_end(id),
             Event::Interrupted(id) => self.interrupted.push(id),
@@ -146,7 +162,26 @@ impl Engine {
     /// Whether a rule has counted a request that was let through.
     pub fn is_counted(&self, id: StreamId) -> bool {
         let is_upstream = |it: &&Stream| matches!(it.phase, Phase::Upstream { .. });
-        self.streams.passes(id).take_while(is_upstream).any(|it| !it.admissions.is_empty())
+        self.streams.passes(id).take_while(is_upstream).any(Stream::is_counted)
+    }
+
+    /// Whether the request must not go on yet.
+    pub fn is_paused(&self, id: StreamId) -> bool {
+        self.streams.get(id).is_some_and(|stream| stream.phase.is_paused())
+    }
+
+    pub fn wants_request_body(&self, id: StreamId) -> bool {
+        self.streams.bodies().is_reading(id)
+    }
+
+    /// Once this is false for a request that was let through, it stays so.
+    pub fn wants_response_body(&self, id: StreamId) -> bool {
+        self.streams.passes(id).any(|it| it.metering.as_ref().is_some_and(|it| it.wants_body()))
+    }
+
+    /// Shows it the response's headers. Needed only if [`Engine::wants_status`] says so.
+    pub fn on_response(&mut self, id: StreamId, header: ResponseHeaders) {
+        self.streams.meter(id, &mut |metering| metering.on_headers(&self.config, header));
     }
 
     /// Whether the response's status can change a charge. Reading it is a host call.
@@ -179,6 +214,7 @@ impl Engine {
             || !self.interrupted.is_empty()
             || self.streams.has_abandoned()
             || !self.replies.is_empty()
+            || !self.streams.bodies().finished.is_empty()
             || self.streams.reporter.has_effects()
             || self.streams.ready() > 0
             || self.streams.stores().has_work()
@@ -202,6 +238,7 @@ impl Engine {
             self.redis().into_iter().for_each(|redis| redis.on_timer(now.steady));
             self.streams.on_timer(now);
         }
+        self.streams.collect_bodies(now);
         self.streams.collect(now);
         // An answer comes with an annotation and a count, and a run adds a few effects of its own.
         let mut effects = Vec::with_capacity(

@@ -37,6 +37,8 @@ pub enum Effect {
     Count(Incident, u64),
     /// Add this to the gauge of the slots that open streams hold in a rule.
     CountSlots(RuleId, i64),
+    /// Count what a request has cost in the end, in a rule with `settle`.
+    CountCost(RuleId, u64),
     /// Set the gauge that shows whether `on_error` decides.
     SetDegraded(bool),
     Log(log::Level, String),

@@ -7,6 +7,17 @@ use crate::store::redis::Failure;
 /// Everything that happens, but for a request's arrival, which needs an answer on the spot.
 #[derive(Debug)]
 pub enum Event {
+    /// The request of this stream, which arrives next, does not end with its headers.
+    BodyFollows { stream: StreamId, has_reader: bool },
+    /// A chunk of a request's body, from the reader. Needed only while `Engine::wants_request_body`.
+    RequestBody(StreamId, Vec<u8>),
+    /// The reader has seen the end of that body.
+    RequestEnd(StreamId),
+    /// This many more bytes of a request's body have gone to the upstream. Needed only if
+    /// `Engine::wants_response_body` says so.
+    Uploaded(StreamId, u64),
+    /// A chunk of a response's body. Needed only while `Engine::wants_response_body`.
+    ResponseBody(StreamId, Vec<u8>),
     /// The status of a stream's response; for gRPC, the HTTP equivalent of `grpc-status`. Needed only
     /// if `Engine::wants_status` says so.
     Status(StreamId, u16),

@@ -1,6 +1,7 @@
 //! The life of every request, from its arrival to its last byte. Start at [`Engine`].
 
 mod admission;
+mod body_reader;
 mod caps;
 mod cell;
 mod delay_queue;
@@ -10,6 +11,7 @@ mod event;
 mod flood_guard;
 mod gatherer;
 mod lookup_cache;
+mod metering;
 mod planner;
 mod reporter;
 mod rounds;

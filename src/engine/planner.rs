@@ -3,19 +3,24 @@
 use std::rc::Rc;
 
 use super::admission::{Barrier, Purpose};
+use super::body_reader::{Body, BodyReader, is_tunnel};
+use super::caps::Caps;
 use super::gatherer::Gatherer;
+use super::metering::Metering;
 use super::reporter::Reporter;
-use super::stream::Stream;
-use crate::config::{Config, RuleId};
+use super::stream::{Postponed, Stream};
+use crate::body::{BodyProblem, Fields};
+use crate::config::{Config, Enforcement, PolicyId, RuleId};
 use crate::id::StreamId;
-use crate::policy::{Demand, Evaluator, Inquiry, Plan, Rejection, Trace};
-use crate::request::{Attributes, Request};
+use crate::policy::{Demand, Evaluator, Inquiry, Lookup, Plan, Rejection, Trace};
+use crate::request::{Attributes, Request, RequestCopy};
 use crate::store::redis::RedisClient;
 use crate::telemetry::describe_client;
 use crate::time::Instant;
 use crate::verdict::Verdict;
 
 /// A request whose checks are to be worked out.
+#[derive(Clone, Copy)]
 pub struct Arrival<'a> {
     pub id: StreamId,
     pub request: &'a dyn Request,
@@ -23,27 +28,36 @@ pub struct Arrival<'a> {
     pub counted: &'a [RuleId],
     /// Whether the worker can let it wait.
     pub has_room: bool,
+    pub now: Instant,
 }
 
 pub enum Next {
-    /// It waits for values from Redis, and is then planned again.
+    /// It waits for values from Redis or for its body, and is then planned again.
     Gather,
     /// No enforced rule applies.
     Pass,
     Ask(Demand, Purpose, Option<Barrier>),
 }
 
+type Wanted<'a> = &'a dyn Fn(&Evaluator, &Attributes) -> Vec<(Lookup, Enforcement)>;
+
 pub struct Planner {
     config: Rc<Config>,
     evaluator: Evaluator,
     pub gatherer: Gatherer,
+    pub bodies: BodyReader,
+    /// Unset if no rule has `settle`.
+    response_fields: Option<Rc<Fields>>,
 }
 
 impl Planner {
-    pub fn new(config: Rc<Config>, cache_cap: usize) -> Self {
+    pub fn new(config: Rc<Config>, caps: Caps) -> Self {
+        let settles = config.rules().any(|(_, rule)| rule.settle.is_some());
         Self {
             evaluator: Evaluator::new(config.clone()),
-            gatherer: Gatherer::new(cache_cap),
+            gatherer: Gatherer::new(caps.lookups),
+            bodies: BodyReader::new(config.clone(), caps),
+            response_fields: settles.then(|| Fields::of_responses(&config).into()),
             config,
         }
     }
@@ -51,45 +65,52 @@ impl Planner {
     /// Notes in `stream` what its later phases need.
     pub fn plan(
         &mut self,
-        Arrival { id, request, counted, has_room }: Arrival,
+        arrival: Arrival,
         stream: &mut Stream,
-        mut redis: Option<&mut RedisClient>,
+        redis: Option<&mut RedisClient>,
         reporter: &mut Reporter,
-        now: Instant,
     ) -> Next {
-        let mut attributes = Attributes::new(&self.config, request);
+        let (config, Arrival { id, request, counted, now, .. }) = (self.config.clone(), arrival);
+        let mut attributes = Attributes::new(&config, request);
         let inquiry = Inquiry::of(&mut attributes);
-        // Each pass gets one link of every chain.
-        loop {
-            stream.gathered.iter().for_each(|gathered| gathered.give(&mut attributes));
-            let may_want_more = stream.gathered.is_none() || self.evaluator.has_chains;
-            let Some(redis) = redis.as_deref_mut().filter(|_| may_want_more) else { break };
-            let wanted = match &inquiry {
-                Some(inquiry) => inquiry.lookups(&attributes),
-                None => self.evaluator.lookups(&attributes),
-            };
-            if wanted.is_empty() {
-                break;
+        if let Body::Announced { has_reader } = stream.body {
+            let is_wanted = inquiry.is_none() && !is_tunnel(request);
+            let begun =
+                is_wanted.then(|| self.begin_body(arrival, has_reader, &mut attributes, reporter));
+            stream.body = begun.unwrap_or_default();
+        }
+        stream.give_body(&mut attributes);
+        let wanted: Wanted = &|evaluator, attributes| match &inquiry {
+            Some(inquiry) => inquiry.lookups(attributes),
+            None => evaluator.lookups(attributes),
+        };
+        if !self.gather(arrival, stream, &mut attributes, redis, wanted) {
+            return Next::Gather;
+        }
+        if let Body::Arriving = stream.body {
+            let need = self.evaluator.body_need(&attributes, true);
+            match need {
+                Some(need) => self.bodies.confirm(id, need),
+                None => self.bodies.forget(id),
             }
-            let gathered = stream.gathered.take().map(|it| *it).unwrap_or_default();
-            match self.gatherer.gather(id, gathered, wanted, has_room, redis, now) {
-                Some(gathered) => stream.gathered = Some(gathered.into()),
-                None => return Next::Gather,
+            if need == Some(Enforcement::Enforced) {
+                return Next::Gather;
             }
         }
 
         let mut trace = Trace::default();
-        let Plan { mut enforced, waived, shadows } = match &inquiry {
+        let plan = match &inquiry {
             Some(inquiry) => inquiry.plan(&attributes, &mut trace),
             None => self.evaluator.plan_without(counted, &attributes, &mut trace),
         };
         reporter.evaluation(&trace, &attributes, now);
-        if !shadows.is_empty() {
-            let checks = shadows.iter().flatten().flatten().map(|check| check.rule);
-            let rejections = shadows.iter().filter_map(|it| it.as_ref().err().copied());
-            let rules: Vec<_> = checks.chain(rejections.map(Rejection::rule)).collect();
-            stream.shadow_client = describe_client(&attributes, &rules);
-            stream.shadow_demands = shadows;
+        if inquiry.is_none() {
+            stream.metering = self.metering(&plan, request);
+        }
+        let Plan { mut enforced, waived, shadows, postponed } = plan;
+        note_shadows(stream, shadows, &attributes);
+        if !postponed.is_empty() {
+            stream.postponed = Some(self.postpone(postponed, request).into());
         }
         let gathered = stream.gathered.as_deref();
         if let Some(rejection) = trace.first_guess {
@@ -100,6 +121,9 @@ impl Planner {
                 reporter.degrade(now);
             }
         }
+        if let Err(Rejection::BadBody(_, _, problem)) = enforced {
+            reporter.body_problem(problem, now);
+        }
         if inquiry.is_none() && enforced.as_ref().is_ok_and(Vec::is_empty) && waived.is_empty() {
             return Next::Pass;
         }
@@ -108,11 +132,115 @@ impl Planner {
         Next::Ask(enforced, inquiry.map_or(Purpose::Enforce, |_| Purpose::Inform), barrier)
     }
 
+    /// A body's chunks pass only once, so it is read if any values from Redis could make it needed.
+    fn begin_body(
+        &mut self,
+        Arrival { id, request, now, .. }: Arrival,
+        has_reader: bool,
+        attributes: &mut Attributes,
+        reporter: &mut Reporter,
+    ) -> Body {
+        attributes.give_body(None);
+        let Some(need) = self.evaluator.body_need(attributes, false) else { return Body::Absent };
+        let begun = match has_reader {
+            true => self.bodies.begin(id, request, need, now),
+            false => {
+                reporter.body_problem(BodyProblem::NoReader, now);
+                Err(BodyProblem::NoReader)
+            }
+        };
+        begun.map_or_else(|problem| Body::Read(Box::new(problem.into())), |()| Body::Arriving)
+    }
+
+    /// Gives `attributes` its values from Redis. False if the stream must wait for some.
+    fn gather(
+        &mut self,
+        Arrival { id, has_room, now, .. }: Arrival,
+        stream: &mut Stream,
+        attributes: &mut Attributes,
+        mut redis: Option<&mut RedisClient>,
+        wanted: Wanted,
+    ) -> bool {
+        // Each pass gets one link of every chain.
+        loop {
+            stream.gathered.iter().for_each(|gathered| gathered.give(attributes));
+            let may_want_more = stream.gathered.is_none() || self.evaluator.has_chains;
+            let Some(redis) = redis.as_deref_mut().filter(|_| may_want_more) else { return true };
+            let wanted = wanted(&self.evaluator, attributes);
+            if wanted.is_empty() {
+                return true;
+            }
+            let gathered = stream.gathered.take().map(|it| *it).unwrap_or_default();
+            match self.gatherer.gather(id, gathered, wanted, has_room, redis, now) {
+                Some(gathered) => stream.gathered = Some(gathered.into()),
+                None => return false,
+            }
+        }
+    }
+
+    fn metering(&self, plan: &Plan, request: &dyn Request) -> Option<Box<Metering>> {
+        let (config, fields) = (&*self.config, self.response_fields.as_ref()?);
+        let checks = plan.shadows.iter().chain([&plan.enforced]).flatten().flatten();
+        let mut rules: Vec<_> = checks.map(|check| check.rule).collect();
+        for policy in plan.postponed.iter().filter_map(|id| config.policy(*id)) {
+            rules.extend(config.rules_of(policy).map(|(id, _)| id));
+        }
+        rules.retain(|id| config.rule(*id).is_some_and(|rule| rule.settle.is_some()));
+        (!rules.is_empty()).then(|| Metering::new(rules, request, config, fields).into())
+    }
+
+    fn postpone(&self, policies: Vec<PolicyId>, request: &dyn Request) -> Postponed {
+        let read_all =
+            |it: &Attributes| it.config.attributes.iter().for_each(|(id, _)| it.prepare(id));
+        Postponed { policies, request: RequestCopy::of(request, &self.config, &read_all) }
+    }
+
+    /// For the shadow policies that needed the body, now that it is read. They wait for nothing.
+    pub fn plan_postponed(
+        &mut self,
+        arrival: Arrival,
+        policies: &[PolicyId],
+        stream: &mut Stream,
+        redis: Option<&mut RedisClient>,
+    ) {
+        let config = self.config.clone();
+        let mut attributes = Attributes::new(&config, arrival.request);
+        stream.give_body(&mut attributes);
+        self.gather(arrival, stream, &mut attributes, redis, &|evaluator, attributes| {
+            let lookups = evaluator.lookups(attributes).into_iter();
+            lookups.map(|(lookup, _)| (lookup, Enforcement::Shadow)).collect()
+        });
+        let mut shadows = self
+            .evaluator
+            .plan_without(arrival.counted, &attributes, &mut Trace::default())
+            .shadows;
+        shadows.retain(|demand| {
+            let rule = rules_of(demand).next().and_then(|id| config.rule(id));
+            rule.is_some_and(|rule| policies.contains(&rule.policy))
+        });
+        note_shadows(stream, shadows, &attributes);
+    }
+
     /// Who the client is. Reads the request again, so that the many refusals that are not logged
     /// cost nothing.
     pub fn describe(&self, request: &dyn Request, stream: &Stream, verdict: &Verdict) -> String {
         let mut attributes = Attributes::new(&self.config, request);
-        stream.gathered.iter().for_each(|gathered| gathered.give(&mut attributes));
+        stream.give_values(&mut attributes);
         describe_client(&attributes, &verdict.rules().collect::<Vec<_>>())
+    }
+}
+
+fn rules_of(demand: &Demand) -> impl Iterator<Item = RuleId> {
+    let rejecting = demand.as_ref().err().map(|rejection| rejection.rule());
+    demand.iter().flatten().map(|check| check.rule).chain(rejecting)
+}
+
+fn note_shadows(stream: &mut Stream, shadows: Vec<Demand>, attributes: &Attributes) {
+    if !shadows.is_empty() {
+        let earlier = stream.admissions.iter().filter(|it| it.enforcement == Enforcement::Shadow);
+        let earlier = earlier.flat_map(|it| it.checks()).map(|check| check.rule);
+        let rules: Vec<_> = shadows.iter().flat_map(rules_of).chain(earlier).collect();
+        stream.shadow_client = describe_client(attributes, &rules);
+        stream.shadow_demands = shadows;
     }
 }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::effect::Effect;
 use crate::algorithm::Fit;
+use crate::body::BodyProblem;
 use crate::config::{Config, RuleId};
 use crate::invariant;
 use crate::policy::{BadValue, Trace};
@@ -27,6 +28,7 @@ enum Topic {
     Failure(Cause),
     BadValue,
     BadAddress,
+    Body(BodyProblem),
     BrokenInvariant,
 }
 
@@ -86,6 +88,29 @@ impl Reporter {
         if times > 0 {
             self.effects.push(Effect::Count(incident, times));
         }
+    }
+
+    pub fn cost(&mut self, rule: RuleId, cost: u64) {
+        self.effects.extend((cost > 0).then_some(Effect::CountCost(rule, cost)));
+    }
+
+    /// Tells of those that an operator may have to mend.
+    pub fn body_problem(&mut self, problem: BodyProblem, now: Instant) {
+        let line = match problem {
+            BodyProblem::NoReader => {
+                self.count(Incident::MissingReader, 1);
+                "a policy needs the request's body, but the reader is missing, so on_error decides; \
+                 put the reader from `slidegate render --for snippets` directly before this filter, \
+                 with the same vm_config"
+            }
+            BodyProblem::Stalled => {
+                "a request's body has stalled, and gets 413; if its client has not, raise \
+                 per_connection_buffer_limit_bytes and initial_stream_window_size to body.max_size"
+            }
+            BodyProblem::Overloaded => return self.overload(now),
+            _ => return,
+        };
+        self.log(Topic::Body(problem), now, |_| line.to_owned());
     }
 
     pub fn slots(&mut self, changes: &mut Vec<(RuleId, i64)>) {
@@ -148,7 +173,9 @@ impl Reporter {
     fn log(&mut self, topic: Topic, now: Instant, line: impl FnOnce(&Config) -> String) {
         let (level, lines) = match topic {
             Topic::Refusal(_) | Topic::Ban(_) => (Level::Info, 10),
-            Topic::Failure(_) | Topic::BadValue | Topic::BadAddress => (Level::Warn, 1),
+            Topic::Failure(_) | Topic::BadValue | Topic::BadAddress | Topic::Body(_) => {
+                (Level::Warn, 1)
+            }
             Topic::BrokenInvariant => (Level::Error, 1),
         };
         let throttle = self.throttles.entry(topic).or_insert_with(|| Throttle::new(lines));

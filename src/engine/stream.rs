@@ -3,12 +3,17 @@
 use std::rc::Rc;
 
 use super::admission::Admission;
+use super::body_reader::Body;
 use super::delay_queue::Key;
 use super::gatherer::Gathered;
-use crate::config::{Config, Enforcement, Rule, RuleId};
+use super::metering::{Metering, Progress};
+use super::reporter::Reporter;
+use crate::config::{Config, Enforcement, PolicyId, Rule, RuleId};
 use crate::id::StreamId;
 use crate::policy::Demand;
+use crate::request::{Attributes, RequestCopy};
 use crate::store::{Change, Grant, Settlement, Stores};
+use crate::telemetry::Incident;
 use crate::time::Instant;
 use crate::verdict::{Decision, Verdict};
 
@@ -16,7 +21,7 @@ use crate::verdict::{Decision, Verdict};
 /// first three, and can be read only there.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Phase {
-    /// Its checks are not known yet. It may wait for values from Redis.
+    /// Its checks are not known yet. It may wait for values from Redis, or for its body.
     #[default]
     Gathering,
     /// It waits for the verdict of the enforced policies.
@@ -39,11 +44,34 @@ pub enum Ending {
     Forwarded { status: Option<u16> },
 }
 
+/// Shadow policies that need the body. Nothing waits for them, so by then the request has gone on.
+pub struct Postponed {
+    pub policies: Vec<PolicyId>,
+    pub request: RequestCopy<'static>,
+}
+
+impl Phase {
+    pub fn is_paused(self) -> bool {
+        matches!(self, Self::Gathering | Self::Admitting | Self::Delayed(_))
+    }
+
+    fn status(self) -> Option<u16> {
+        match self {
+            Self::Upstream { status, .. } | Self::Settled(Ending::Forwarded { status }) => status,
+            _ => None,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Stream {
     pub phase: Phase,
     /// Set once it has all that it will get of the values that it needs from Redis.
     pub gathered: Option<Box<Gathered>>,
+    pub body: Body,
+    /// Set if a rule that it meets has `settle`.
+    pub metering: Option<Box<Metering>>,
+    pub postponed: Option<Box<Postponed>>,
     /// The same request before an internal redirect. That stream gets this one's status and end.
     pub predecessor: Option<StreamId>,
     /// Rules that let it pass uncounted, until its verdict takes them.
@@ -57,45 +85,88 @@ pub struct Stream {
 }
 
 impl Stream {
+    pub fn give_body(&self, attributes: &mut Attributes) {
+        match &self.body {
+            Body::Absent | Body::Announced { .. } => attributes.forget_body(),
+            Body::Arriving => attributes.give_body(None),
+            Body::Read(values) => attributes.give_body(Some(values)),
+        }
+    }
+
+    /// Those from its body and from Redis.
+    pub fn give_values(&self, attributes: &mut Attributes) {
+        self.give_body(attributes);
+        self.gathered.iter().for_each(|gathered| gathered.give(attributes));
+    }
+
+    /// Whether its response can change a charge, now or once its body is read.
+    pub fn is_counted(&self) -> bool {
+        !self.admissions.is_empty() || self.postponed.is_some()
+    }
+
     /// The verdict of the enforced policies.
     pub fn verdict(&self) -> Option<&Rc<Verdict>> {
         self.admissions.first().filter(|it| it.enforcement == Enforcement::Enforced)?.verdict()
     }
 
-    /// The verdict as it stands at `now`, if the request was let through. What its status gives
-    /// back is taken out already.
+    /// The verdict as it stands at `now`, if the request was let through. What its status and
+    /// headers make of its charges is in that already.
     pub fn verdict_at(&self, config: &Config, now: Instant) -> Option<Rc<Verdict>> {
         let Phase::Upstream { since, status } = self.phase else { return None };
         let mut verdict = self.verdict()?.clone();
         if now > since {
             Rc::make_mut(&mut verdict).age(now.since(since));
         }
-        if let Some(status) = status {
-            Rc::make_mut(&mut verdict).change_readings(&|check, reading| match config
-                .rule(check.rule)
-                .and_then(|rule| change_on(status, rule))
-            {
-                Some(Change::To(final_cost)) => reading.settled(check.cost, final_cost),
-                Some(Change::Clear) => reading.refunded(reading.used),
-                None => reading,
-            });
+        if status.is_some() {
+            let change = |rule| change(rule, self.phase, self.metering.as_deref(), config);
+            Rc::make_mut(&mut verdict).change_readings(
+                &|check, reading| match change(check.rule) {
+                    Some(Change::To(final_cost)) => reading.settled(check.cost, final_cost),
+                    Some(Change::Clear) => reading.refunded(reading.used),
+                    None => reading,
+                },
+            );
         }
         Some(verdict)
     }
 
     /// All of them, or `only` one.
     pub fn admissions(&mut self, only: Option<usize>) -> impl Iterator<Item = &mut Admission> {
-        let (first, count) = only.map_or((0, usize::MAX), |index| (index, 1));
-        self.admissions.iter_mut().skip(first).take(count)
+        some_of(&mut self.admissions, only)
+    }
+
+    /// Works out the final costs that are due, and counts them once the stream has ended.
+    pub fn meter(&mut self, config: &Config, reporter: &mut Reporter) {
+        let has_ended = matches!(self.phase, Phase::Settled(Ending::Forwarded { .. }));
+        let Some(mut metering) = self.metering.take() else { return };
+        let prompt = if let Body::Read(values) = &self.body { values.prompt } else { None };
+        let progress = Progress { status: self.phase.status(), has_ended, prompt };
+        let is_estimated = metering.conclude(config, progress, &|it| self.give_values(it));
+        reporter.count(Incident::EstimatedUsage, is_estimated.into());
+        // A shadow's verdict can come after the end.
+        for admission in self.admissions.iter_mut().filter(|_| has_ended) {
+            let Some(verdict) = admission.take_uncounted() else { continue };
+            let settles = |rule| config.rule(rule).is_some_and(|it| it.settle.is_some());
+            for check in verdict.checks.iter().filter(|check| settles(check.rule)) {
+                let cost = match change(check.rule, self.phase, Some(&metering), config) {
+                    Some(Change::To(final_cost)) => final_cost,
+                    Some(Change::Clear) => 0,
+                    None => check.cost,
+                };
+                reporter.cost(check.rule, cost);
+            }
+        }
+        self.metering = Some(metering);
     }
 
     /// Settles each grant whose final cost is known by now. No other code settles one, but for a
     /// slot that a renewal replaces.
     pub fn settle(&mut self, only: Option<usize>, config: &Config, stores: &mut Stores) {
-        let phase = self.phase;
-        for admission in self.admissions(only) {
+        let (phase, metering) = (self.phase, self.metering.as_deref());
+        for admission in some_of(&mut self.admissions, only) {
             let Some((verdict, grants)) = admission.verdict_and_grants() else { continue };
-            let settlement = |grant: &Grant| settlement(grant, verdict.decision, phase, config);
+            let settlement =
+                |grant: &Grant| settlement(grant, verdict.decision, phase, metering, config);
             for grant in grants.extract_if(.., |grant| settlement(grant).is_some()) {
                 let settlement = settlement(&grant).unwrap_or(Settlement::Keep);
                 // What the fallback was told of, it is told the end of too.
@@ -118,33 +189,45 @@ impl Stream {
     }
 }
 
+fn some_of(
+    admissions: &mut [Admission],
+    only: Option<usize>,
+) -> impl Iterator<Item = &mut Admission> {
+    let (first, count) = only.map_or((0, usize::MAX), |index| (index, 1));
+    admissions.iter_mut().skip(first).take(count)
+}
+
 /// What a grant comes to, or nothing if that is not known yet.
 fn settlement(
     grant: &Grant,
     decision: Decision,
     phase: Phase,
+    metering: Option<&Metering>,
     config: &Config,
 ) -> Option<Settlement> {
     let refund = Some(Settlement::Amend(Change::REFUND));
-    let rule = || config.rule(grant.rule());
     match phase {
         _ if decision != Decision::Admit => refund,
         Phase::Settled(Ending::Abandoned) => refund,
-        Phase::Upstream { status: Some(status), .. }
-        | Phase::Settled(Ending::Forwarded { status: Some(status) })
-            if let Some(change) = rule().and_then(|rule| change_on(status, rule)) =>
-        {
+        _ if let Some(change) = change(grant.rule(), phase, metering, config) => {
             Some(Settlement::Amend(change))
         }
-        Phase::Settled(_) if rule().is_some_and(Rule::is_in_flight) => refund,
+        Phase::Settled(_) if config.rule(grant.rule()).is_some_and(Rule::is_in_flight) => refund,
         Phase::Settled(_) => Some(Settlement::Keep),
         _ => None,
     }
 }
 
-fn change_on(status: u16, rule: &Rule) -> Option<Change> {
-    if rule.reset_on.contains(status) {
-        return Some(Change::Clear);
+/// What the response so far makes of a rule's charge.
+fn change(
+    id: RuleId,
+    phase: Phase,
+    metering: Option<&Metering>,
+    config: &Config,
+) -> Option<Change> {
+    match phase.status().and_then(|status| Some((status, config.rule(id)?))) {
+        Some((status, rule)) if rule.reset_on.contains(status) => Some(Change::Clear),
+        Some((status, rule)) if rule.refund_on.contains(status) => Some(Change::REFUND),
+        _ => metering?.final_cost(id).map(Change::To),
     }
-    rule.refund_on.contains(status).then_some(Change::REFUND)
 }

@@ -7,14 +7,16 @@ use fastrand::Rng;
 use rustc_hash::FxHashMap;
 
 use super::admission::{Admission, Admitter, Barrier, Purpose};
+use super::body_reader::{Body, BodyReader, Finished};
 use super::caps::Caps;
 use super::delay_queue::DelayQueue;
 use super::effect::{Effect, Flow};
 use super::event::PausedRequests;
+use super::metering::Metering;
 use super::planner::{Arrival, Next, Planner};
 use super::reporter::Reporter;
 use super::stream::{Ending, Phase, Stream};
-use crate::config::{Config, Enforcement};
+use crate::config::{Config, Enforcement, Format, RuleId};
 use crate::id::{AdmissionId, StreamId};
 use crate::invariant::{self, Required};
 use crate::policy::Demand;
@@ -50,7 +52,7 @@ impl Streams {
     pub fn new(config: Rc<Config>, stores: Stores, caps: Caps, seed: u64) -> Self {
         Self {
             caps,
-            planner: Planner::new(config.clone(), caps.lookups),
+            planner: Planner::new(config.clone(), caps),
             admitter: Admitter::new(config.clone(), stores, caps.refusals),
             reporter: Reporter::new(config.clone()),
             rng: Rng::with_seed(seed),
@@ -71,6 +73,23 @@ impl Streams {
         std::iter::successors(self.get(id), |stream| self.get(stream.predecessor?))
     }
 
+    /// Gives `act` the metering of a stream, and then those before each internal redirect.
+    pub fn meter(&mut self, id: StreamId, act: &mut dyn FnMut(&mut Metering)) {
+        let mut next = Some(id);
+        while let Some(stream) = next.and_then(|id| self.streams.get_mut(&id)) {
+            stream.metering.iter_mut().for_each(|metering| act(metering));
+            next = stream.predecessor;
+        }
+    }
+
+    pub fn bodies(&self) -> &BodyReader {
+        &self.planner.bodies
+    }
+
+    pub fn bodies_mut(&mut self) -> &mut BodyReader {
+        &mut self.planner.bodies
+    }
+
     pub fn stores(&self) -> &Stores {
         &self.admitter.stores
     }
@@ -89,32 +108,38 @@ impl Streams {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.admitter.next_timer().into_iter().chain(self.turns.next_due()).min()
+        let timers =
+            [self.admitter.next_timer(), self.turns.next_due(), self.bodies().next_timer()];
+        timers.into_iter().flatten().min()
     }
 
     fn waiting(&self) -> usize {
         self.planner.gatherer.waiting() + self.admitter.waiting() + self.ready.len()
     }
 
-    pub fn insert(&mut self, id: StreamId, predecessor: Option<StreamId>) {
-        if self.streams.insert(id, Stream { predecessor, ..Stream::default() }).is_some() {
+    pub fn insert(&mut self, id: StreamId, predecessor: Option<StreamId>, body: Body) {
+        if self.streams.insert(id, Stream { predecessor, body, ..Stream::default() }).is_some() {
             invariant::broken("no two streams have one id");
         }
     }
 
-    /// Takes a stream out of Gathering, unless it must first wait for values from Redis.
-    pub fn evaluate(&mut self, id: StreamId, request: &dyn Request, now: Now) -> Flow {
-        let has_room = self.waiting() < self.caps.waiting;
+    /// The rules that have counted a stream's request, before an internal redirect too.
+    fn counted(&self, id: StreamId) -> Vec<RuleId> {
         let earlier = self.passes(id).flat_map(|stream| &stream.admissions);
-        let counted: Vec<_> = earlier.flat_map(Admission::checks).map(|it| it.rule).collect();
+        earlier.flat_map(Admission::checks).map(|check| check.rule).collect()
+    }
+
+    /// Takes a stream out of Gathering, unless it must first wait for some of its values.
+    pub fn evaluate(&mut self, id: StreamId, request: &dyn Request, now: Now) -> Flow {
+        let (has_room, counted) = (self.waiting() < self.caps.waiting, self.counted(id));
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return Flow::Pause };
         if stream.phase != Phase::Gathering {
             invariant::broken("a request's checks are worked out only once");
             return Flow::Pause;
         }
-        let arrival = Arrival { id, request, counted: &counted, has_room };
+        let arrival = Arrival { id, request, counted: &counted, has_room, now: now.steady };
         let redis = self.admitter.stores.redis.as_mut();
-        match self.planner.plan(arrival, stream, redis, &mut self.reporter, now.steady) {
+        match self.planner.plan(arrival, stream, redis, &mut self.reporter) {
             Next::Gather => {}
             Next::Pass => {
                 self.let_through(id, now);
@@ -255,7 +280,7 @@ impl Streams {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
         let Some(verdict) = stream.verdict().required("a verdict comes before its answer") else {
             stream.phase = Phase::Settled(Ending::Answered);
-            return effects.push(Effect::Reply(id, LocalReply::unavailable()));
+            return effects.push(Effect::Reply(id, LocalReply::unavailable(Format::Problem)));
         };
         let summary = self.reporter.verdict(verdict, now.steady, || {
             let request = requests.get(id).required(IS_READABLE);
@@ -280,7 +305,42 @@ impl Streams {
     fn let_through(&mut self, id: StreamId, now: Now) {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
         stream.phase = Phase::Upstream { since: now.steady, status: None };
-        for demand in std::mem::take(&mut stream.shadow_demands) {
+        let (demands, has_postponed) =
+            (std::mem::take(&mut stream.shadow_demands), stream.postponed.is_some());
+        self.admit_shadows(id, demands, now);
+        if has_postponed {
+            self.admit_postponed(id, now);
+        }
+    }
+
+    /// Does nothing until the request has been let through and its body has been read.
+    fn admit_postponed(&mut self, id: StreamId, now: Now) {
+        let (has_room, counted) = (self.waiting() < self.caps.waiting, self.counted(id));
+        let Some(stream @ Stream { phase: Phase::Upstream { .. }, body: Body::Read(_), .. }) =
+            self.streams.get_mut(&id)
+        else {
+            return;
+        };
+        let Some(postponed) = stream.postponed.take() else { return };
+        let arrival = Arrival {
+            id,
+            request: &postponed.request,
+            counted: &counted,
+            has_room,
+            now: now.steady,
+        };
+        self.planner.plan_postponed(
+            arrival,
+            &postponed.policies,
+            stream,
+            self.admitter.stores.redis.as_mut(),
+        );
+        let demands = std::mem::take(&mut stream.shadow_demands);
+        self.admit_shadows(id, demands, now);
+    }
+
+    fn admit_shadows(&mut self, id: StreamId, demands: Vec<Demand>, now: Now) {
+        for demand in demands {
             if !demand.as_ref().is_ok_and(Vec::is_empty) {
                 self.admit(id, demand, Purpose::Shadow, None, now);
             }
@@ -321,9 +381,15 @@ impl Streams {
     /// Follows every change to a stream: to its phase, or to `only` one of its admissions.
     fn settle(&mut self, id: StreamId, only: Option<usize>) {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
+        if stream.metering.is_some() {
+            stream.meter(&self.config, &mut self.reporter);
+        }
         stream.settle(only, &self.config, &mut self.admitter.stores);
         let has_ended = matches!(stream.phase, Phase::Settled(_));
         if has_ended {
+            if let Body::Arriving = stream.body {
+                self.planner.bodies.forget(id);
+            }
             stream.admissions(only).for_each(|admission| self.admitter.stop_renewing(admission));
         }
         self.reporter.slots(&mut self.admitter.slot_changes);
@@ -359,6 +425,18 @@ impl Streams {
         }
     }
 
+    /// Hands out the bodies that have been read.
+    pub fn collect_bodies(&mut self, now: Now) {
+        while let Some(Finished { stream: id, values, is_awaited }) =
+            self.planner.bodies.finished.pop_front()
+        {
+            let Some(stream) = self.streams.get_mut(&id) else { continue };
+            stream.body = Body::Read(values.into());
+            self.ready.extend(is_awaited.then_some(id));
+            self.admit_postponed(id, now);
+        }
+    }
+
     /// Hands out the results, values and failures that Redis has given.
     pub fn collect(&mut self, now: Now) {
         while let Some((query, result)) = self.admitter.stores.primary().take_result() {
@@ -389,13 +467,17 @@ impl Streams {
         while let Some(id) = self.admitter.pop_due(now.steady) {
             self.step(id, now, |admitter, admission| admitter.on_timer(admission, now));
         }
+        self.planner.bodies.on_timer(now.steady);
         self.ready.extend(std::iter::from_fn(|| self.turns.pop_due(now.steady)));
     }
 
     /// How much is held of what each cap is for.
     #[cfg(test)]
     pub fn held(&self) -> Caps {
+        let (bodies, body_bytes) = self.bodies().held();
         Caps {
+            bodies,
+            body_bytes,
             waiting: self.planner.gatherer.waiting() + self.admitter.waiting(),
             delayed: self.turns.len(),
             refusals: self.admitter.flood_guard.len(),

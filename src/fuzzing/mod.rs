@@ -3,6 +3,7 @@
 //! No target may panic, and each has a property that must hold too. The tests give them mutated
 //! samples from fixed seeds, and `make fuzz` hands them to `cargo fuzz`, which follows coverage.
 
+pub(crate) mod bodies;
 mod mutator;
 mod replies;
 mod requests;

@@ -5,7 +5,7 @@ use fastrand::Rng;
 /// What these formats give a meaning to, and numbers at their edges.
 const TOKENS: &[u8] = b"\r\n|\0|\xff|%|%2e|%2F|%25|..|/|;|,|:|=|&|\"|\\|[|]|*|$|-1|0|65536|9223372036854775807|\
     18446744073709551616|\xc0|\xcf\xff\xff\xff\xff\xff\xff\xff\xff|\xcf\0\x1f\xff\xff\xff\xff\xff\xff|\
-    \xcb\x7f\xf8\0\0\0\0\0\0|\xdd\xff\xff\xff\xff|\xc4\xb0|.5|inf|nan|e99";
+    \xcb\x7f\xf8\0\0\0\0\0\0|\xdd\xff\xff\xff\xff|\xc4\xb0|.5|inf|nan|e99|{|}|\\u|\\ud800|null|data:";
 
 pub fn mutate(rng: &mut Rng, samples: &[&[u8]]) -> Vec<u8> {
     let tokens: Vec<_> = TOKENS.split(|byte| *byte == b'|').collect();

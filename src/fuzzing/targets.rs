@@ -4,12 +4,12 @@
 use fastrand::Rng;
 
 use super::mutator::mutate;
-use super::{replies, requests, stored};
+use super::{bodies, replies, requests, stored};
 
 type Target = (fn(&[u8], &mut Rng), &'static [&'static [u8]]);
 
 /// Each with its samples.
-fn targets() -> [Target; 9] {
+fn targets() -> [Target; 11] {
     [
         (replies::resp, replies::REPLIES),
         (replies::bridge, &[replies::CALL]),
@@ -20,6 +20,8 @@ fn targets() -> [Target; 9] {
         (stored::shared_data, &*stored::STATES),
         (requests::path_parameter, requests::PATHS),
         (requests::list, requests::LISTS),
+        (bodies::request, bodies::REQUESTS),
+        (bodies::response, bodies::RESPONSES),
     ]
 }
 

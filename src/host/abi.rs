@@ -69,6 +69,11 @@ pub fn property(path: &str) -> Option<Vec<u8>> {
     })
 }
 
+/// From filter state that the module has set.
+pub fn context_id_in(name: &str) -> Option<u32> {
+    str::from_utf8(&property(name)?).ok()?.parse().ok()
+}
+
 /// Access logs read it as `%FILTER_STATE(wasm.NAME:PLAIN)%`.
 pub fn set_filter_state(name: &str, value: &str) {
     // SAFETY: both slices are valid for the call.

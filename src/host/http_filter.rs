@@ -4,9 +4,11 @@ use std::rc::Rc;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
-use proxy_wasm::types::{Action, MapType};
+use proxy_wasm::types::{Action, BufferType, MapType};
 
+use super::body_chunks::pieces;
 use super::envoy_request::EnvoyRequest;
+use super::reader;
 use super::worker::Worker;
 use crate::engine::{Event, Flow};
 use crate::id::StreamId;
@@ -15,14 +17,40 @@ use crate::request::{grpc_status, response_status};
 pub struct HttpFilter {
     worker: Rc<Worker>,
     stream: StreamId,
+    may_be_paused: bool,
+    /// The request's body that has been seen while it was paused.
+    held_bytes: usize,
     has_response: bool,
     /// Whether the engine wants a status that only the trailers have.
     awaits_trailers: bool,
+    /// Saves asking the engine again for each chunk of a stream that it does not follow.
+    may_want_bodies: bool,
 }
 
 impl HttpFilter {
     pub fn new(worker: Rc<Worker>, context_id: u32) -> Self {
-        Self { worker, stream: StreamId(context_id), has_response: false, awaits_trailers: false }
+        Self {
+            may_want_bodies: worker.reads_responses,
+            worker,
+            stream: StreamId(context_id),
+            may_be_paused: false,
+            held_bytes: 0,
+            has_response: false,
+            awaits_trailers: false,
+        }
+    }
+
+    /// With Envoy's `allow_on_headers_stop_iteration`, a paused request's body and trailers come all
+    /// the same, and letting them continue would send the request to the upstream.
+    fn is_paused(&mut self) -> bool {
+        self.may_be_paused = self.may_be_paused
+            && self.worker.engine.with(|engine| engine.is_paused(self.stream)) != Some(false);
+        self.may_be_paused
+    }
+
+    fn wants_bodies(&mut self) -> bool {
+        self.may_want_bodies = self.may_want_bodies && self.worker.wants_response_body(self.stream);
+        self.may_want_bodies
     }
 }
 
@@ -45,24 +73,59 @@ impl Context for HttpFilter {
 }
 
 impl HttpContext for HttpFilter {
-    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
+    fn on_http_request_headers(&mut self, _: usize, is_end: bool) -> Action {
         let Self { worker, stream, .. } = self;
         if let Some(earlier) = worker.redirects.earlier_stream() {
             worker.engine.handle(Event::Redirect(earlier));
         }
+        if worker.reads_requests && !is_end {
+            let has_reader = reader::listen(worker, *stream);
+            worker.engine.handle(Event::BodyFollows { stream: *stream, has_reader });
+        }
         let flow = worker.engine.on_request(*stream, &EnvoyRequest, || worker.clock.read());
         worker.wake_if_needed();
-        match flow {
-            Flow::Continue => Action::Continue,
-            Flow::Pause => Action::Pause,
+        if flow == Flow::Pause {
+            self.may_be_paused = true;
+            return Action::Pause;
         }
+        worker.prepare_for_upstream(*stream);
+        Action::Continue
+    }
+
+    fn on_http_request_body(&mut self, size: usize, _: bool) -> Action {
+        // While it is paused, `size` is that of all that Envoy has buffered.
+        let is_paused = self.is_paused();
+        let new_bytes = if is_paused {
+            size.saturating_sub(std::mem::replace(&mut self.held_bytes, size))
+        } else {
+            size
+        };
+        if self.worker.reads_responses && (is_paused || self.wants_bodies()) {
+            self.worker.engine.handle(Event::Uploaded(self.stream, new_bytes as u64));
+        }
+        if is_paused { Action::Pause } else { Action::Continue }
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        if self.is_paused() { Action::Pause } else { Action::Continue }
+    }
+
+    fn on_http_response_body(&mut self, size: usize, _: bool) -> Action {
+        if self.wants_bodies() {
+            for piece in pieces(BufferType::HttpResponseBody, size) {
+                self.worker.engine.handle(Event::ResponseBody(self.stream, piece));
+            }
+        }
+        Action::Continue
     }
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
         self.has_response = true;
         self.worker.engine.with(|engine| {
             if engine.wants_status(self.stream) {
-                match response_status(|name| field(MapType::HttpResponseHeaders, name)) {
+                let header = |name: &str| field(MapType::HttpResponseHeaders, name);
+                engine.on_response(self.stream, &header);
+                match response_status(header) {
                     Some(status) => engine.handle(Event::Status(self.stream, status)),
                     None => self.awaits_trailers = true,
                 }

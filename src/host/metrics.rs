@@ -43,8 +43,9 @@ pub struct Metrics {
     decisions: RefCell<FxHashMap<(RuleId, Outcome), Metric>>,
     /// Summed up between flushes, which saves a host call for most requests.
     unflushed: RefCell<Vec<((RuleId, Outcome), i64)>>,
-    /// Of the rules that have a ban, and of those in flight.
+    /// Of the rules that have a ban, of those with `settle`, and of those in flight.
     bans: Vec<(RuleId, Metric)>,
+    costs: Vec<(RuleId, Metric)>,
     slots: Vec<(RuleId, Metric)>,
     failures: [(Cause, Metric); Cause::ALL.len()],
     incidents: [(Incident, Metric); Incident::ALL.len()],
@@ -66,6 +67,9 @@ impl Metrics {
         };
         let metrics = Self {
             bans: by_rule(MetricType::Counter, "slidegate_bans_total", |it| it.ban.is_some()),
+            costs: by_rule(MetricType::Counter, "slidegate_settled_cost_total", |it| {
+                it.settle.is_some()
+            }),
             slots: by_rule(MetricType::Gauge, "slidegate_in_flight", Rule::is_in_flight),
             decisions: RefCell::default(),
             unflushed: RefCell::default(),
@@ -122,6 +126,10 @@ impl Metrics {
 
     pub fn count_incident(&self, incident: Incident, count: u64) {
         add_to(&self.incidents, incident, count as i64);
+    }
+
+    pub fn count_cost(&self, rule: RuleId, cost: u64) {
+        add_to(&self.costs, rule, cost as i64);
     }
 
     pub fn count_slots(&self, rule: RuleId, change: i64) {

@@ -2,12 +2,14 @@
 //! engine's effects into host calls, and decides nothing.
 
 mod abi;
+mod body_chunks;
 mod bridge;
 mod calls;
 mod clock;
 mod envoy_request;
 mod http_filter;
 mod metrics;
+mod reader;
 mod redirects;
 mod root;
 mod shared_data;

@@ -31,7 +31,6 @@ impl Redirects {
 
     /// In the callback of a request that arrives.
     pub fn earlier_stream(&self) -> Option<StreamId> {
-        let mark = self.is_expected.take().then(|| abi::property(&self.property))??;
-        str::from_utf8(&mark).ok()?.parse().ok().map(StreamId)
+        self.is_expected.take().then(|| abi::context_id_in(&self.property))?.map(StreamId)
     }
 }

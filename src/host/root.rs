@@ -1,4 +1,4 @@
-//! The root context. Its configuration says which of the module's two roles it plays.
+//! The root context. Its configuration says which of the module's three roles it plays.
 
 use std::rc::Rc;
 
@@ -7,29 +7,45 @@ use proxy_wasm::types::ContextType;
 
 use super::bridge::BridgeFilter;
 use super::http_filter::HttpFilter;
+use super::reader::Reader;
 use super::shared_data::memory_bytes;
 use super::worker::Worker;
 use crate::config::{Config, ConfigError, check_size, parse_json};
 
+enum Role {
+    Bridge,
+    Reader,
+    Limiter(Rc<Worker>),
+}
+
 pub struct Root {
     id: u32,
-    /// Unset in the bridge.
-    worker: Option<Rc<Worker>>,
+    role: Role,
 }
 
 impl Root {
     pub fn new(id: u32) -> Self {
-        Self { id, worker: None }
+        Self { id, role: Role::Bridge }
+    }
+
+    fn worker(&self) -> Option<&Worker> {
+        if let Role::Limiter(worker) = &self.role { Some(worker) } else { None }
     }
 
     fn configure(&mut self, size: usize) -> Result<(), ConfigError> {
         check_size(size)?;
         let text = (size > 0).then(|| self.get_plugin_configuration()).flatten();
         let tree = parse_json(text.as_deref().unwrap_or(b"null"))?;
-        if tree == serde_json::json!({ "role": "bridge" }) {
-            return Ok(());
-        }
-        let config = Config::from_tree(&tree)?;
+        let is_alone = tree.as_object().is_some_and(|fields| fields.len() == 1);
+        self.role = match tree.get("role").and_then(|role| role.as_str()).filter(|_| is_alone) {
+            Some("bridge") => Role::Bridge,
+            Some("reader") => Role::Reader,
+            _ => self.limiter(Config::from_tree(&tree)?),
+        };
+        Ok(())
+    }
+
+    fn limiter(&self, config: Config) -> Role {
         if config.redis.as_ref().is_some_and(|redis| redis.connection.is_given()) {
             log::warn!(
                 "slidegate: the filter ignores redis.servers, username, password and tls; \
@@ -41,20 +57,19 @@ impl Root {
                 "slidegate: memory.size changes when Envoy restarts, so that counts are kept"
             );
         }
-        self.worker = Some(Rc::new(Worker::new(self.id, Rc::new(config))));
-        Ok(())
+        Role::Limiter(Rc::new(Worker::new(self.id, Rc::new(config))))
     }
 }
 
 impl Context for Root {
     fn on_http_call_response(&mut self, token: u32, headers: usize, body_size: usize, _: usize) {
-        if let Some(worker) = &self.worker {
+        if let Some(worker) = self.worker() {
             worker.on_call_response(token, headers, body_size);
         }
     }
 
     fn on_done(&mut self) -> bool {
-        self.worker.as_ref().is_none_or(|worker| worker.retire())
+        self.worker().is_none_or(Worker::retire)
     }
 }
 
@@ -64,27 +79,30 @@ impl RootContext for Root {
     }
 
     fn on_queue_ready(&mut self, queue: u32) {
-        if let Some(worker) = &self.worker {
+        if let Some(worker) = self.worker() {
             worker.on_wake(queue);
         }
     }
 
     fn on_tick(&mut self) {
-        if let Some(worker) = &self.worker {
+        if let Some(worker) = self.worker() {
             worker.on_tick();
         }
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(if self.worker.is_some() {
-            ContextType::HttpContext
-        } else {
-            ContextType::StreamContext
+        Some(match self.role {
+            Role::Bridge => ContextType::StreamContext,
+            Role::Reader | Role::Limiter(_) => ContextType::HttpContext,
         })
     }
 
     fn create_http_context(&self, context_id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(Box::new(HttpFilter::new(self.worker.clone()?, context_id)))
+        match &self.role {
+            Role::Bridge => None,
+            Role::Reader => Some(Box::new(Reader::new(context_id))),
+            Role::Limiter(worker) => Some(Box::new(HttpFilter::new(worker.clone(), context_id))),
+        }
     }
 
     fn create_stream_context(&self, _: u32) -> Option<Box<dyn StreamContext>> {

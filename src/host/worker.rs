@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
+use proxy_wasm::types::MapType;
 use rustc_hash::FxHashMap;
 
 use super::clock::Clock;
@@ -15,7 +16,7 @@ use super::shared_data::open_counters;
 use super::{abi, calls};
 use crate::config::Config;
 use crate::engine::{Effect, Engine, EngineCell, Event};
-use crate::id::CallId;
+use crate::id::{CallId, StreamId};
 use crate::invariant::{self, Required};
 use crate::request::Request;
 use crate::store::redis::Call;
@@ -33,6 +34,9 @@ struct SentCall {
 pub struct Worker {
     root_id: u32,
     config: Rc<Config>,
+    /// Whether the engine can ever want the body of a request, and of a response.
+    pub reads_requests: bool,
+    pub reads_responses: bool,
     pub engine: EngineCell,
     pub clock: Clock,
     pub redirects: Redirects,
@@ -49,6 +53,8 @@ impl Worker {
         Self {
             root_id,
             config: config.clone(),
+            reads_requests: config.reads_bodies(),
+            reads_responses: config.reads_response_bodies(),
             metrics: Metrics::new(config.clone()),
             engine: EngineCell::new(move |caps| {
                 let seed = u64::from_le_bytes(abi::random());
@@ -75,6 +81,18 @@ impl Worker {
         self.queue.set(queue);
         let woken = queue.and_then(|queue| hostcalls::enqueue_shared_queue(queue, None).ok());
         self.is_waking.set(woken.required("the root can be woken").is_some());
+    }
+
+    pub fn wants_response_body(&self, stream: StreamId) -> bool {
+        self.reads_responses && self.engine.with(|it| it.wants_response_body(stream)) != Some(false)
+    }
+
+    /// In the context of a request that is about to go on. Servers compress even event streams.
+    pub fn prepare_for_upstream(&self, stream: StreamId) {
+        // An edit makes Envoy choose the route again, so there is none without need.
+        if self.wants_response_body(stream) && EnvoyRequest.header("accept-encoding").is_some() {
+            let _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, "accept-encoding", None);
+        }
     }
 
     pub fn on_wake(&self, queue: u32) {
@@ -137,7 +155,10 @@ impl Worker {
             Effect::Annotate(_, annotation) => {
                 annotation.write(&self.config, abi::set_filter_state)
             }
-            Effect::Resume(_) => _ = hostcalls::resume_http_request(),
+            Effect::Resume(stream) => {
+                self.prepare_for_upstream(stream);
+                let _ = hostcalls::resume_http_request();
+            }
             Effect::Reply(_, mut reply) => {
                 reply.adapt_to(EnvoyRequest.header("content-type").as_deref());
                 abi::send_local_reply(&reply);
@@ -151,6 +172,7 @@ impl Worker {
             Effect::CountFailure(cause) => self.metrics.count_failure(cause),
             Effect::Count(incident, count) => self.metrics.count_incident(incident, count),
             Effect::CountSlots(rule, change) => self.metrics.count_slots(rule, change),
+            Effect::CountCost(rule, cost) => self.metrics.count_cost(rule, cost),
             Effect::SetDegraded(is_degraded) => self.metrics.set_degraded(is_degraded),
             Effect::Log(level, line) => log::log!(level, "slidegate: {line}"),
             Effect::Retired => {}

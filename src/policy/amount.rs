@@ -1,8 +1,8 @@
-//! The limit, period, burst or cost for one request.
+//! The limit, period, burst, cost or final cost for one request.
 
 use super::lookup::Lookup;
 use super::trace::{BadValue, Choice, Step, Trace};
-use crate::config::{Amount, AttributeId, Cases, Cost, Dynamic, Subject};
+use crate::config::{Amount, Attribute, AttributeId, Cases, Cost, Dynamic, FinalCost, Subject};
 use crate::invariant::Required;
 use crate::request::Attributes;
 
@@ -103,10 +103,35 @@ pub fn resolve_cost(
     attributes: &Attributes,
     trace: &mut Trace,
 ) -> Result<Cost, AttributeId> {
-    follow("cost", cost, attributes, trace, &|id, bad| {
-        if attributes.config.attributes.redis_value(id).is_some() {
-            return Ok(parse(id, attributes, bad));
+    follow("cost", cost, attributes, trace, &|id, bad| read_cost(id, attributes, bad))
+}
+
+fn read_cost(
+    id: AttributeId,
+    attributes: &Attributes,
+    bad: &mut Vec<BadValue>,
+) -> Result<Option<Cost>, AttributeId> {
+    if attributes.config.attributes.redis_value(id).is_some() {
+        return Ok(parse(id, attributes, bad));
+    }
+    attributes.cost(id)
+}
+
+/// Nothing if the first cost stands. It is too late to refuse a value that is no number, so that
+/// counts as absent.
+pub fn resolve_final_cost(
+    settle: &Dynamic<FinalCost>,
+    attributes: &Attributes,
+    trace: &mut Trace,
+) -> Option<u64> {
+    let read = |id, bad: &mut Vec<BadValue>| {
+        if attributes.config.attributes.get(id).is_some_and(Attribute::is_of_response) {
+            let items = attributes.subject(id).into_iter().flat_map(Subject::items);
+            return Ok(items
+                .filter_map(|it| FinalCost::from_upstream(it.text().trim_ascii()))
+                .max());
         }
-        attributes.cost(id)
-    })
+        Ok(read_cost(id, attributes, bad).ok().flatten().map(|Cost(cost)| FinalCost(Some(cost))))
+    };
+    follow("settle", settle, attributes, trace, &read).ok().required("an amount has a default")?.0
 }

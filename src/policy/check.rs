@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::key::CounterKey;
 use crate::algorithm::Quota;
+use crate::body::BodyProblem;
 use crate::config::{AttributeId, RuleId};
 use crate::time::Millis;
 
@@ -50,13 +51,18 @@ pub enum Rejection {
     Unauthorized(RuleId, AttributeId),
     /// This attribute should be a cost, and is not a number.
     BadCost(RuleId, AttributeId),
+    /// The body keeps this attribute from being read.
+    BadBody(RuleId, AttributeId, BodyProblem),
     /// Redis gave no value that the rule's policy needs, and the request may not pass without it.
     Unavailable(RuleId),
 }
 
 impl Rejection {
     pub fn rule(self) -> RuleId {
-        let (Self::Unauthorized(rule, _) | Self::BadCost(rule, _) | Self::Unavailable(rule)) = self;
+        let (Self::Unauthorized(rule, _)
+        | Self::BadCost(rule, _)
+        | Self::BadBody(rule, ..)
+        | Self::Unavailable(rule)) = self;
         rule
     }
 }
@@ -70,6 +76,6 @@ pub enum RuleResult {
     Reject(Rejection),
     /// This segment attribute has no value, and the rule skips such requests.
     Skip(AttributeId),
-    /// The limit is `unlimited`, or the cost is 0.
+    /// The limit is `unlimited`, or the cost is 0 and final.
     Uncounted,
 }

@@ -1,4 +1,5 @@
-//! All policies against one request, in two steps: the values wanted from Redis, then the checks.
+//! All policies against one request, in two steps: what is wanted from Redis and the body, then the
+//! checks.
 
 use std::rc::Rc;
 
@@ -22,9 +23,22 @@ pub struct Plan {
     pub waived: Vec<RuleId>,
     /// The checks of each shadow policy that applies, which are decided apart from all others.
     pub shadows: Vec<Demand>,
+    /// Shadow policies that may apply, and need a body that is still on its way.
+    pub postponed: Vec<PolicyId>,
 }
 
 impl Plan {
+    pub(super) fn of(enforced: Demand) -> Self {
+        Self { enforced, waived: Vec::new(), shadows: Vec::new(), postponed: Vec::new() }
+    }
+
+    fn demand_of(&mut self, policy: &Policy) -> &mut Demand {
+        match policy.enforcement {
+            Enforcement::Enforced => &mut self.enforced,
+            Enforcement::Shadow => self.shadows.push_mut(Ok(Vec::new())),
+        }
+    }
+
     /// The rejection that keeps a rule from counting the request: that of any enforced policy, or
     /// that of the rule's own shadow policy.
     pub fn rejection_for(&self, rule: RuleId, config: &Config) -> Option<Rejection> {
@@ -40,7 +54,7 @@ pub struct Evaluator {
     index: Index,
     has_lookups: bool,
     has_templates: bool,
-    /// Whether a value from Redis can lead to another.
+    /// Whether a value from Redis or from the body can lead to another from Redis.
     pub has_chains: bool,
 }
 
@@ -49,7 +63,8 @@ impl Evaluator {
         let has_lookups = config.policies().any(|(_, policy)| !policy.lookups.is_empty());
         let table = &config.attributes;
         let is_lookup = |id: AttributeId| table.redis_value(id).is_some();
-        let has_chains = table.iter().any(|(id, _)| table.chain(id).skip(1).any(is_lookup));
+        let is_late = |id: AttributeId| is_lookup(id) || table.is_of_body(id);
+        let has_chains = table.iter().any(|(id, _)| table.chain(id).skip(1).any(is_late));
         let has_templates = table.iter().any(|(_, attribute)| attribute.has_templates());
         Self { index: Index::new(&config), has_lookups, has_templates, has_chains, config }
     }
@@ -60,7 +75,8 @@ impl Evaluator {
         if !self.has_lookups || exception(&self.config.except, attributes).is_some() {
             return Vec::new();
         }
-        let is_unknown = |id| self.config.attributes.redis_value(id).is_some();
+        let is_unknown =
+            |id| self.config.attributes.redis_value(id).is_some() || attributes.is_unread(id);
         let may_apply =
             |id, policy| applies(id, policy, attributes, &is_unknown, &mut Trace::default());
         let policies = self.candidates(attributes);
@@ -68,6 +84,21 @@ impl Evaluator {
             policies.filter(|(id, it)| !it.lookups.is_empty() && may_apply(*id, it)),
             attributes,
         )
+    }
+
+    /// Whether a policy that may apply needs the body that is on its way, and if an enforced one
+    /// does. Until the request `has_lookups`, any value from Redis is taken to fit.
+    pub fn body_need(&self, attributes: &Attributes, has_lookups: bool) -> Option<Enforcement> {
+        let is_unknown = |id| {
+            attributes.is_unread(id)
+                || (!has_lookups && self.config.attributes.redis_value(id).is_some())
+        };
+        let needs_body = |(id, policy): &(PolicyId, &Policy)| {
+            attributes.first_unread(&policy.body_attributes).is_some()
+                && applies(*id, policy, attributes, &is_unknown, &mut Trace::default())
+        };
+        let need = self.candidates(attributes).filter(needs_body).map(|it| it.1.enforcement).min();
+        need.filter(|_| exception(&self.config.except, attributes).is_none())
     }
 
     /// The values of the lookups must have been given to `attributes`. A trace that keeps steps
@@ -83,10 +114,11 @@ impl Evaluator {
         attributes: &Attributes,
         trace: &mut Trace,
     ) -> Plan {
-        let mut plan = Plan { enforced: Ok(Vec::new()), waived: Vec::new(), shadows: Vec::new() };
+        let mut plan = Plan::of(Ok(Vec::new()));
         let exemption = exception(&self.config.except, attributes);
         let is_traced = trace.steps.is_some();
         let is_unavailable = |id: AttributeId| attributes.is_unavailable(id);
+        let is_unread = |id: AttributeId| attributes.is_unread(id);
         // Only the upstream knows which reading is true, so a request is counted under each.
         let readings = if self.has_templates { attributes.other_readings() } else { Vec::new() };
         let mut visit = |(id, policy): (PolicyId, &Policy)| {
@@ -94,9 +126,19 @@ impl Evaluator {
                 return trace.add(|| Step::Skipped(id, Miss::Exempt(named(conditions))));
             }
             let rules = || self.config.rules_of(policy).filter(|(id, _)| !counted.contains(id));
+            if let Some((attribute, problem)) = attributes.first_unread(&policy.body_attributes)
+                && applies(id, policy, attributes, &is_unread, &mut Trace::default())
+                && let Some((first, _)) = rules().next()
+            {
+                let Some(problem) = problem else { return plan.postponed.push(id) };
+                let result = RuleResult::Reject(Rejection::BadBody(first, attribute, problem));
+                trace.add(|| Step::Applied(id));
+                trace.add(|| Step::Resolved(first, result.clone()));
+                return add(plan.demand_of(policy), result);
+            }
             let mut is_applied = applies(id, policy, attributes, &|_| false, trace);
             if !policy.is_shadow()
-                && policy.lookups.iter().copied().any(is_unavailable)
+                && policy.lookups.iter().chain(&policy.body_attributes).copied().any(is_unavailable)
                 && applies(id, policy, attributes, &is_unavailable, &mut Trace::default())
                 && let Some((first, _)) = rules().next()
             {
@@ -110,10 +152,7 @@ impl Evaluator {
                 }
             }
             if is_applied {
-                let demand = match policy.enforcement {
-                    Enforcement::Enforced => &mut plan.enforced,
-                    Enforcement::Shadow => plan.shadows.push_mut(Ok(Vec::new())),
-                };
+                let demand = plan.demand_of(policy);
                 for (id, rule) in rules() {
                     let result = apply_rule(id, rule, attributes, trace);
                     trace.add(|| Step::Resolved(id, result.clone()));

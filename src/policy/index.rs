@@ -48,9 +48,10 @@ impl Index {
     /// Files each alternative of each `match` under the attribute whose values vary most.
     pub fn new(config: &Config) -> Self {
         let prefixes = |condition: &Condition| match &condition.test {
-            // Candidates are needed before Redis is asked for any value.
+            // Candidates are needed before Redis is asked for any value, or the body is read.
             Test::Text(patterns)
-                if config.attributes.redis_value(condition.attribute).is_none() =>
+                if config.attributes.redis_value(condition.attribute).is_none()
+                    && !config.attributes.is_of_body(condition.attribute) =>
             {
                 Some((condition.attribute, patterns.prefixes()))
             }

@@ -29,7 +29,7 @@ impl Inquiry {
     }
 
     pub fn plan(&self, attributes: &Attributes, trace: &mut Trace) -> Plan {
-        Plan { enforced: Self::checks(attributes, trace), waived: Vec::new(), shadows: Vec::new() }
+        Plan::of(Self::checks(attributes, trace))
     }
 
     /// One for each rule that the caller can meet on some path, and whose segment it gives.
@@ -60,7 +60,7 @@ impl Inquiry {
     }
 }
 
-/// Their `match` takes the endpoint, and the `assumed` attributes, to fit.
+/// Their `match` takes the endpoint, the body and the `assumed` attributes to fit.
 fn shown_policies<'a>(
     attributes: &'a Attributes,
     assumed: &'a dyn Fn(AttributeId) -> bool,
@@ -68,7 +68,9 @@ fn shown_policies<'a>(
     let config = attributes.config;
     let is_exempt = exception(&config.except, attributes).is_some();
     config.policies().filter(move |(id, policy)| {
-        let assumed = |id| config.attributes.is_of_endpoint(id) || assumed(id);
+        let assumed = |id| {
+            config.attributes.is_of_endpoint(id) || config.attributes.is_of_body(id) || assumed(id)
+        };
         !is_exempt
             && !policy.is_shadow()
             && !policy.response.headers.is_empty()

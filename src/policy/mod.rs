@@ -13,6 +13,7 @@ mod rule;
 mod tests;
 mod trace;
 
+pub use amount::resolve_final_cost;
 pub use check::{Check, Demand, Rejection, RuleResult};
 pub use evaluator::{Evaluator, Plan};
 pub use inquiry::Inquiry;

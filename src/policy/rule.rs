@@ -25,6 +25,8 @@ pub fn apply_rule(
     };
     let Some(quota) = resolve_quota(rule, attributes, trace) else { return RuleResult::Uncounted };
     let cost = match resolve_cost(&rule.cost, attributes, trace) {
+        // It only reserves, and an estimate above the limit must not be refused for ever.
+        Ok(Cost(cost)) if quota.limit > 0 && rule.settle.is_some() => cost.min(quota.capacity()),
         Ok(Cost(0)) if quota.limit > 0 => return RuleResult::Uncounted,
         Ok(Cost(cost)) => cost.max(1),
         Err(attribute) => return RuleResult::Reject(Rejection::BadCost(id, attribute)),

@@ -4,18 +4,16 @@ use std::borrow::Cow;
 
 use fastrand::Rng;
 
+use super::documents;
 use super::grpc::{GrpcStatus, is_grpc};
 use super::headers::rate_limit_headers;
 use super::quotas::quota_document;
-use crate::config::{Config, Placeholder};
+use crate::config::{Config, Format, Placeholder};
 use crate::invariant::Required;
-use crate::order::sort;
 use crate::policy::Rejection;
 use crate::time::Millis;
 use crate::verdict::{Decision, Verdict};
 
-const PROBLEM_JSON: &str = "application/problem+json";
-const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
 const NEVER_FITS: &str = "The request can never fit in the limit, so trying again will not help.";
 
 #[derive(Debug)]
@@ -30,21 +28,27 @@ pub struct LocalReply {
     message: Option<Cow<'static, str>>,
 }
 
-// The documents are formatted as text, since refusing is the hot path of a flood. That is safe
-// because the loader allows no character in a rule's or an attribute's name that JSON escapes.
 impl LocalReply {
     /// Nothing for an admitted request. `rng` is for `retry_jitter`.
     pub fn for_verdict(config: &Config, verdict: &Verdict, rng: &mut Rng) -> Option<Self> {
+        let format = || {
+            let mut policies = verdict.rules().filter_map(|rule| config.policy_of(rule));
+            if policies.any(|it| it.response.format == Format::Llm) {
+                Format::Llm
+            } else {
+                Format::Problem
+            }
+        };
         let reply = match verdict.decision {
             Decision::Admit => return None,
             Decision::Refuse => {
                 Self::refusal(config, verdict, rng).required("a refusal has a rule")
             }
-            Decision::Reject(rejection) => Self::rejection(config, rejection),
+            Decision::Reject(rejection) => Self::rejection(config, rejection, format()),
             Decision::Unavailable => None,
             Decision::Inform => quota_document(config, verdict).map(Self::quotas),
         };
-        Some(reply.unwrap_or_else(Self::unavailable))
+        Some(reply.unwrap_or_else(|| Self::unavailable(format())))
     }
 
     /// Envoy turns the body into a gRPC request's `grpc-message`. Its client takes the time to wait
@@ -78,37 +82,45 @@ impl LocalReply {
         reply
     }
 
-    fn rejection(config: &Config, rejection: Rejection) -> Option<Self> {
+    fn rejection(config: &Config, rejection: Rejection, format: Format) -> Option<Self> {
         let name = |attribute| config.attributes.name(attribute);
-        Some(match rejection {
-            Rejection::Unauthorized(_, attribute) => {
-                let detail = format!("The request has no {}.", name(attribute));
-                Self::problem(401, GrpcStatus::Unauthenticated, detail)
-            }
-            Rejection::BadCost(_, attribute) => {
-                let detail = format!("{} must be a whole number.", name(attribute));
-                Self::problem(400, GrpcStatus::InvalidArgument, detail)
-            }
+        let (status, detail) = match rejection {
+            Rejection::Unauthorized(_, it) => (401, format!("The request has no {}.", name(it))),
+            Rejection::BadCost(_, it) => (400, format!("{} must be a whole number.", name(it))),
+            Rejection::BadBody(_, it, problem) => problem.describe(name(it)),
             Rejection::Unavailable(_) => return None,
-        })
+        };
+        Some(Self::error(format, status, detail))
     }
 
-    pub fn unavailable() -> Self {
-        let detail = "The rate limit cannot be checked at the moment.";
-        let mut reply = Self::problem(503, GrpcStatus::Unavailable, detail.to_owned());
-        reply.set_retry_after(Millis::seconds(1));
-        reply
+    pub fn unavailable(format: Format) -> Self {
+        Self::error(format, 503, "The rate limit cannot be checked at the moment.".to_owned())
     }
 
-    fn problem(status: u16, grpc_status: GrpcStatus, detail: String) -> Self {
-        let title = title(status);
-        let body = format!(
-            r#"{{"type":"about:blank","title":"{title}","status":{status},"detail":"{detail}"}}"#
-        );
-        let mut reply = Self::new(status, grpc_status, body);
+    fn error(format: Format, status: u16, detail: String) -> Self {
+        let grpc_status = match status {
+            401 => GrpcStatus::Unauthenticated,
+            503 => GrpcStatus::Unavailable,
+            _ => GrpcStatus::InvalidArgument,
+        };
+        let mut reply = Self::new(status, grpc_status, documents::error(format, status, &detail));
         reply.message = Some(detail.into());
-        reply.set("content-type".into(), PROBLEM_JSON.to_owned());
+        reply.set("content-type".into(), documents::content_type(format).to_owned());
+        if status == 503 {
+            reply.set_retry_after(Millis::seconds(1));
+        }
         reply
+    }
+
+    /// OpenAI's and Anthropic's SDKs obey a wait of up to a minute. Told a longer one, they would use
+    /// up their retries at once.
+    fn advise_llm_sdks(&mut self) {
+        let wait = self.retry_after;
+        wait.into_iter()
+            .for_each(|wait| self.set("retry-after-ms".into(), wait.0.max(1).to_string()));
+        if wait.is_none_or(|wait| wait > Millis::seconds(60)) {
+            self.set("x-should-retry".into(), "false".to_owned());
+        }
     }
 
     fn refusal(config: &Config, verdict: &Verdict, rng: &mut Rng) -> Option<Self> {
@@ -128,7 +140,10 @@ impl LocalReply {
         };
         let (content_type, body) = match &response.body {
             Some(body) => (response.content_type.as_str(), body.fill(&value_of)),
-            None => (PROBLEM_JSON, quota_exceeded(config, verdict, response.status, detail)),
+            None => (
+                documents::content_type(response.format),
+                documents::refusal(config, verdict, response.format, response.status, detail),
+            ),
         };
 
         let mut reply = Self::new(response.status, GrpcStatus::ResourceExhausted, body);
@@ -138,6 +153,9 @@ impl LocalReply {
         reply.set("content-type".into(), content_type.to_owned());
         // Tells an Envoy in front of this one not to retry.
         reply.set("x-envoy-ratelimited".into(), "true".to_owned());
+        if response.format == Format::Llm {
+            reply.advise_llm_sdks();
+        }
         for (name, value) in &*response.add_headers {
             reply.headers.retain(|(own, _)| own != name);
             if wait.is_some() || !value.has(Placeholder::RetryAfter) {
@@ -150,32 +168,4 @@ impl LocalReply {
 
 fn seconds(wait: Millis) -> String {
     wait.whole_seconds().max(1).to_string()
-}
-
-fn title(status: u16) -> &'static str {
-    let standard = http::StatusCode::from_u16(status).ok().filter(|it| !it.is_success());
-    standard.and_then(|status| status.canonical_reason()).unwrap_or("Quota Exceeded")
-}
-
-fn quota_exceeded(config: &Config, verdict: &Verdict, status: u16, detail: &str) -> String {
-    let mut rules: Vec<_> = (verdict.readings().filter(|(_, reading)| reading.refuses()))
-        .map(|(check, _)| check.rule)
-        .collect();
-    sort(&mut rules);
-    rules.dedup();
-    let names: Vec<_> = rules.into_iter().map(|rule| config.rule_name(rule)).collect();
-    [
-        r#"{"type":""#,
-        QUOTA_EXCEEDED,
-        r#"","title":""#,
-        title(status),
-        r#"","status":"#,
-        itoa::Buffer::new().format(status),
-        r#","detail":""#,
-        detail,
-        r#"","violated-policies":[""#,
-        &names.join(r#"",""#),
-        r#""]}"#,
-    ]
-    .concat()
 }

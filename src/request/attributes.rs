@@ -10,6 +10,7 @@ use super::client_ip::{BadAddress, client_ip};
 use super::value::{MAX_ITEMS, finished, stripped};
 use super::view::Request;
 use super::{basic_auth, pairs, property};
+use crate::body::{BodyProblem, BodyValues};
 use crate::canonical::{self, PathForm};
 use crate::config::{Attribute, AttributeId, Config, Cost, Origin, PathTemplate, Source, Subject};
 use crate::invariant::Required;
@@ -25,6 +26,8 @@ pub struct Attributes<'a> {
     values: Vec<OnceCell<Option<Subject>>>,
     given: Vec<AttributeId>,
     unavailable: Vec<AttributeId>,
+    /// Those that the body has not given: for a problem, or because it is still on its way.
+    unread: Vec<(AttributeId, Option<BodyProblem>)>,
     ip: OnceCell<(Option<IpAddr>, Option<BadAddress>)>,
     target: OnceCell<Vec<u8>>,
     other_paths: OnceCell<Vec<(PathForm, Subject)>>,
@@ -42,6 +45,7 @@ impl<'a> Attributes<'a> {
             values: config.attributes.iter().map(|_| OnceCell::new()).collect(),
             given: Vec::new(),
             unavailable: Vec::new(),
+            unread: Vec::new(),
             ip: OnceCell::new(),
             target: OnceCell::new(),
             other_paths: OnceCell::new(),
@@ -76,10 +80,56 @@ impl<'a> Attributes<'a> {
             }
             _ => self.finish(attribute, all_stripped(attribute, items)),
         };
+        self.give_subject(id, subject);
+    }
+
+    fn give_subject(&mut self, id: AttributeId, subject: Option<Subject>) {
         if let Some(cell) = self.values.get_mut(id.index()).required(HAS_CELL) {
             *cell = subject.into();
             self.given.push(id);
         }
+    }
+
+    /// Sets a value from a body or a response, unless an earlier source has one.
+    pub fn offer(&mut self, id: AttributeId, value: &[u8]) {
+        if self.is_open(id) {
+            self.give(id, value);
+        }
+    }
+
+    fn is_open(&self, id: AttributeId) -> bool {
+        self.subject(id).is_none() && self.request.given_values().iter().all(|(it, _)| *it != id)
+    }
+
+    /// Takes in the request's body, or with nothing, that it is on its way. Otherwise it has none.
+    pub fn give_body(&mut self, body: Option<&BodyValues>) {
+        self.forget_body();
+        let table = &self.config.attributes;
+        for (id, _) in table.iter().filter(|(_, attribute)| attribute.reads_request_body()) {
+            match body.map(|body| body.get(id)) {
+                _ if !self.is_open(id) => {}
+                Some(Ok(value)) => self.give(id, value.unwrap_or_default()),
+                Some(Err(BodyProblem::NoReader)) => self.mark_unavailable(id),
+                Some(Err(problem)) => self.unread.push((id, Some(problem))),
+                None => self.unread.push((id, None)),
+            }
+        }
+    }
+
+    /// For a body that was on its way, and will not be read.
+    pub fn forget_body(&mut self) {
+        self.unread.clear();
+    }
+
+    /// The first of these that the body has not given, with the problem if it never will.
+    pub fn first_unread(&self, ids: &[AttributeId]) -> Option<(AttributeId, Option<BodyProblem>)> {
+        self.unread.iter().find(|(id, _)| ids.contains(id)).copied()
+    }
+
+    /// So is a value whose field in Redis is named by an unread one.
+    pub fn is_unread(&self, id: AttributeId) -> bool {
+        !self.unread.is_empty()
+            && self.config.attributes.chain(id).any(|id| self.first_unread(&[id]).is_some())
     }
 
     /// Makes absent what tells one endpoint from another, which leaves what tells who is asking.
@@ -96,7 +146,7 @@ impl<'a> Attributes<'a> {
         self.given.contains(&id)
     }
 
-    /// Notes that Redis could not say whether there is a value. It reads as absent.
+    /// Notes that Redis, or for want of a reader the body, could not say whether there is a value. It reads as absent.
     pub fn mark_unavailable(&mut self, id: AttributeId) {
         self.unavailable.push(id);
     }
@@ -153,6 +203,11 @@ impl<'a> Attributes<'a> {
         Some(if is_secret { subject.digest().as_bytes() } else { subject.text() })
     }
 
+    /// Reads all of the request that a policy can want for this attribute.
+    pub fn prepare(&self, id: AttributeId) {
+        let _ = (self.subject(id), self.cost(id));
+    }
+
     /// The largest of the numbers that the client has sent.
     pub fn cost(&self, id: AttributeId) -> ClientCost {
         if let Some((_, known)) = self.costs.borrow().iter().find(|(it, _)| *it == id) {
@@ -197,7 +252,7 @@ impl<'a> Attributes<'a> {
             Origin::Request(sources) => {
                 return sources.iter().find_map(|source| self.read_from(attribute, source));
             }
-            Origin::Redis(_) => None,
+            Origin::Redis(_) | Origin::Status | Origin::Response(_) => None,
         };
         text.filter(|text| !text.is_empty()).map(Subject::new)
     }
@@ -246,6 +301,11 @@ impl<'a> Attributes<'a> {
                 pairs::cookie_values(&self.request.header_lines("cookie"), name)
             }
             Source::Query(name) => pairs::query_values(self.target(), name),
+            // These come later, and are given.
+            Source::Body(_)
+            | Source::ResponseHeader(_)
+            | Source::ResponseBody(_)
+            | Source::Llm(_) => Vec::new(),
         };
         all_stripped(attribute, values)
     }
@@ -275,12 +335,9 @@ impl<'a> Attributes<'a> {
             let mut reading = Self::new(self.config, self.request);
             (reading.path_form, reading.unavailable) = (*form, self.unavailable.clone());
             if templated().any(|id| reading.value(id) != self.value(id)) {
-                for id in self
-                    .given
-                    .iter()
-                    .filter(|id| self.config.attributes.redis_value(**id).is_some())
+                for id in self.given.iter().filter(|id| !reading.is_given(**id)).collect::<Vec<_>>()
                 {
-                    reading.give_items(*id, item_texts(self.subject(*id)));
+                    reading.give_subject(*id, Subject::list(item_texts(self.subject(*id))));
                 }
                 readings.push(reading);
             }

@@ -3,6 +3,7 @@
 mod attributes;
 mod basic_auth;
 mod client_ip;
+mod copy;
 mod forwarding;
 mod given;
 mod pairs;
@@ -14,6 +15,7 @@ mod value;
 mod view;
 
 pub use attributes::Attributes;
+pub use copy::RequestCopy;
 pub use given::GivenRequest;
 #[cfg(any(target_arch = "wasm32", test, feature = "fuzzing"))]
 pub use property::map_fields;

@@ -2,20 +2,13 @@
 
 use percent_encoding::percent_decode;
 
-use crate::canonical::split_once;
-
-/// As bytes, because decoding to text would make different clients equal.
-fn form_decode(encoded: &[u8]) -> Vec<u8> {
-    let spaced: Vec<u8> =
-        encoded.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
-    percent_decode(&spaced).collect()
-}
+use crate::canonical::{form_decoded, split_once};
 
 pub fn query_values(target: &[u8], name: &str) -> Vec<Vec<u8>> {
     let query = split_once(split_once(target, b'#').0, b'?').1.unwrap_or_default();
     (query.split(|byte| *byte == b'&').map(|pair| split_once(pair, b'=')))
-        .filter(|(key, _)| form_decode(key) == name.as_bytes())
-        .map(|(_, value)| form_decode(value.unwrap_or_default()))
+        .filter(|(key, _)| form_decoded(key) == name.as_bytes())
+        .map(|(_, value)| form_decoded(value.unwrap_or_default()))
         .collect()
 }
 

@@ -270,7 +270,7 @@ impl<'a> Checker<'a> {
 
     /// `paused` is by the host's count, and `held` by the engine's.
     pub fn on_run(&self, paused: usize, held: Caps) -> Checked {
-        let Caps { waiting, delayed, refusals, lookups } = self.scenario.caps;
+        let Caps { waiting, delayed, refusals, lookups, .. } = self.scenario.caps;
         let holds = paused <= waiting + delayed
             && held.waiting <= waiting
             && held.delayed <= delayed

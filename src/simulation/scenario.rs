@@ -188,8 +188,13 @@ impl Scenario {
         use Mode::{Cluster, Memory, Ring, Standalone};
         let mode = pick(rng, [Memory, Standalone, Standalone, Standalone, Cluster, Cluster, Ring]);
         let timeout = pick(rng, [40, 100, 100, 400]);
-        let small =
-            Caps { waiting: rng.usize(2..12), delayed: rng.usize(..4), refusals: 2, lookups: 2 };
+        let small = Caps {
+            waiting: rng.usize(2..12),
+            delayed: rng.usize(..4),
+            refusals: 2,
+            lookups: 2,
+            ..Caps::default()
+        };
         // With a cost of its own, each request can be told from the others in Redis. With equal
         // costs, refusals are repeated from the cache.
         let unit = pick(rng, [1, 1100]);

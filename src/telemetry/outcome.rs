@@ -1,5 +1,6 @@
 //! The `outcome` label of the decisions metric, which is also the verdict in filter state.
 
+use crate::body::BodyProblem;
 use crate::config::{Config, RuleId};
 use crate::policy::Rejection;
 use crate::verdict::{CheckResult, Decision, Verdict};
@@ -17,6 +18,7 @@ pub enum Outcome {
     ErrorDenied,
     Unauthorized,
     BadCost,
+    BadBody,
 }
 
 impl Outcome {
@@ -35,6 +37,7 @@ impl Outcome {
             Self::ErrorDenied => "error_denied",
             Self::Unauthorized => "unauthorized",
             Self::BadCost => "bad_cost",
+            Self::BadBody => "bad_body",
         }
     }
 }
@@ -44,7 +47,10 @@ pub fn rule_outcomes(verdict: &Verdict) -> impl Iterator<Item = (RuleId, Outcome
     let rejected = match verdict.decision {
         Decision::Reject(Rejection::Unauthorized(rule, _)) => Some((rule, Outcome::Unauthorized)),
         Decision::Reject(Rejection::BadCost(rule, _)) => Some((rule, Outcome::BadCost)),
-        Decision::Reject(Rejection::Unavailable(rule)) => Some((rule, Outcome::ErrorDenied)),
+        Decision::Reject(
+            Rejection::Unavailable(rule) | Rejection::BadBody(rule, _, BodyProblem::Overloaded),
+        ) => Some((rule, Outcome::ErrorDenied)),
+        Decision::Reject(Rejection::BadBody(rule, ..)) => Some((rule, Outcome::BadBody)),
         _ => None,
     };
     let waived = verdict.waived.iter().filter(|_| verdict.decision == Decision::Admit);

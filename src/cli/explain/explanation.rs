@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::cli::output::{ShownQuota, lines};
+use crate::cli::output::{ShownQuota, amount, lines};
 use crate::config::{AttributeId, Config, Enforcement, Period, Policy, RuleId};
 use crate::policy::{
     BadValue, Choice, Evaluator, Inquiry, Lookup, Miss, Plan, Rejection, RuleResult, Step, Trace,
@@ -48,6 +48,8 @@ enum Effect {
         quota: ShownQuota,
         cost: u64,
         fits: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        settle: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         ban: Option<ShownBan>,
     },
@@ -133,14 +135,15 @@ impl Explanation {
 impl ShownRule {
     fn lines(&self) -> Vec<String> {
         let mut lines = match &self.effect {
-            Effect::Counts { key, quota, cost, fits, ban } => {
+            Effect::Counts { key, quota, cost, fits, settle, ban } => {
                 let never = if *fits { "" } else { ", which can never fit" };
                 let ban = ban.iter().map(|ShownBan { key, lengths }| {
                     format!("ban {}, key {}", lengths.join(" then "), key.escape_debug())
                 });
                 let counter =
                     [format!("{quota}, cost {cost}{never}"), format!("key {}", key.escape_debug())];
-                counter.into_iter().chain(ban).collect()
+                let settle = settle.iter().map(|settle| format!("settle {settle}"));
+                counter.into_iter().chain(settle).chain(ban).collect()
             }
             Effect::DoesNotCount { reason } => vec![reason.clone()],
         };
@@ -205,13 +208,26 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
                 key: ban.record.key.as_str().to_owned(),
                 lengths: ban.lengths.iter().map(|length| Period(*length).to_string()).collect(),
             });
-            return Effect::Counts { key, quota: check.quota.into(), cost: check.cost, fits, ban };
+            let settle =
+                config.rule(id).and_then(|it| it.settle.as_ref()).map(|it| amount(config, it));
+            return Effect::Counts {
+                key,
+                quota: check.quota.into(),
+                cost: check.cost,
+                fits,
+                settle,
+                ban,
+            };
         }
         RuleResult::Reject(Rejection::Unauthorized(_, id)) => {
             format!("answers 401: {} is absent", name(id))
         }
         RuleResult::Reject(Rejection::BadCost(_, id)) => {
             format!("answers 400: {} is not a whole number", name(id))
+        }
+        RuleResult::Reject(Rejection::BadBody(_, id, problem)) => {
+            let (status, detail) = problem.describe(name(id));
+            format!("answers {status}: {detail}")
         }
         RuleResult::Reject(Rejection::Unavailable(_)) => {
             "answers 503: a value from Redis is unavailable".to_owned()

@@ -1,5 +1,6 @@
 //! `slidegate explain`.
 
+mod data;
 mod explanation;
 
 use std::net::IpAddr;
@@ -15,7 +16,7 @@ use super::load::load;
 use super::output::Format;
 use crate::config::Config;
 use crate::policy::Evaluator;
-use crate::request::{Attributes, GivenRequest};
+use crate::request::{Attributes, GivenRequest, Request};
 
 #[derive(clap::Args)]
 #[command(
@@ -23,16 +24,20 @@ use crate::request::{Attributes, GivenRequest};
 
 Examples:
   slidegate explain policy.yaml -H 'X-User-Id: alice' --attr tier=pro https://example.com/api/orders
-  slidegate explain policy.yaml -X POST --ip 203.0.113.7 /login"
+  slidegate explain policy.yaml -X POST --ip 203.0.113.7 /login
+  slidegate explain policy.yaml -d @request.json /v1/chat/completions"
 )]
 pub struct Args {
     /// The policy file
     file: PathBuf,
     /// A URL, or a path with its query
     url: String,
-    /// The request's method
-    #[arg(short = 'X', long, default_value = "GET")]
-    method: String,
+    /// The request's method [default: GET, or POST with a body]
+    #[arg(short = 'X', long)]
+    method: Option<String>,
+    /// The request's body, as in curl: the text, @FILE, or @- for standard input
+    #[arg(short, long, allow_hyphen_values = true)]
+    data: Vec<String>,
     /// A header, as 'Name: value'
     #[arg(short = 'H', long = "header", value_name = "HEADER", value_parser = header)]
     headers: Vec<(String, String)>,
@@ -54,7 +59,10 @@ fn header(argument: &str) -> Result<(String, String), &'static str> {
 pub fn execute(args: &Args) -> Result<String> {
     let config = Rc::new(load(&args.file)?.config);
     let request = request(args, &config)?;
-    let attributes = Attributes::new(&config, &request);
+    let mut attributes = Attributes::new(&config, &request);
+    if !args.data.is_empty() {
+        attributes.give_body(Some(&data::read(&args.data, &request, &config)?));
+    }
     let explanation = Explanation::new(&Evaluator::new(config.clone()), attributes);
     args.format.show(&explanation, Explanation::text)
 }
@@ -73,9 +81,16 @@ fn request(args: &Args, config: &Config) -> Result<GivenRequest> {
         peer: Some(args.ip.to_string().into()),
         ..request_with(config, &args.values)?
     };
-    request.add_header(":method", &*args.method);
+    let has_body = !args.data.is_empty();
+    request.add_header(
+        ":method",
+        args.method.as_deref().unwrap_or(if has_body { "POST" } else { "GET" }),
+    );
     request.add_header(":authority", host.map_or(authority, |(_, value)| value));
     request.add_header(":path", [if target.starts_with('/') { "" } else { "/" }, target].concat());
     args.headers.iter().for_each(|(name, value)| request.add_header(name, &**value));
+    if has_body && request.header("content-type").is_none() {
+        request.add_header("content-type", "application/x-www-form-urlencoded");
+    }
     Ok(request)
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::clusters::{BUFFER_BYTES, merge, socket_address, upstream_cluster};
-use super::filter::{limiter_filter, type_url};
+use super::filter::type_url;
 use super::parts::Parts;
 use super::yaml::note;
 use crate::config::Endpoint;
@@ -30,7 +30,7 @@ pub fn bootstrap(parts: &Parts, addresses: &Addresses) -> Result<Value> {
         "name": "ingress",
         "address": bound_address(addresses.listen)?,
         note("per_connection_buffer_limit_bytes"): "Bounds the upload of a request that waits.",
-        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "per_connection_buffer_limit_bytes": parts.buffer_bytes(),
         "filter_chains": [{ "filters": [connection_manager(parts)] }],
     });
     let mut bootstrap = json!({
@@ -51,7 +51,16 @@ pub fn bootstrap(parts: &Parts, addresses: &Addresses) -> Result<Value> {
 fn connection_manager(parts: &Parts) -> Value {
     let manager =
         "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
-    let route = json!({ "name": "upstream", "match": { "prefix": "/" }, "route": { "cluster": "upstream" } });
+    let action = json!({
+        "cluster": "upstream",
+        note("timeout"): "Envoy's default would cut a streamed response off after 15 s.",
+        "timeout": "0s",
+    });
+    let route = json!({ "name": "upstream", "match": { "prefix": "/" }, "route": action });
+    let router = json!({
+        "name": "envoy.filters.http.router",
+        "typed_config": { "@type": type_url("envoy.extensions.filters.http.router.v3.Router") },
+    });
     json!({
         "name": "envoy.filters.network.http_connection_manager",
         "typed_config": {
@@ -61,26 +70,29 @@ fn connection_manager(parts: &Parts) -> Value {
             "use_remote_address": true,
             note("http2_protocol_options"): "The same for HTTP/2.",
             "http2_protocol_options": {
-                "initial_stream_window_size": BUFFER_BYTES,
-                "initial_connection_window_size": 16 * BUFFER_BYTES,
+                "initial_stream_window_size": parts.buffer_bytes(),
+                "initial_connection_window_size": parts.buffer_bytes() + 15 * u64::from(BUFFER_BYTES),
             },
             "route_config": { "virtual_hosts": [{ "name": "all", "domains": ["*"], "routes": [route] }] },
-            "http_filters": [
-                limiter_filter(&parts.policy, &parts.module),
-                {
-                    "name": "envoy.filters.http.router",
-                    "typed_config": { "@type": type_url("envoy.extensions.filters.http.router.v3.Router") },
-                },
-            ],
+            "http_filters": ([parts.http_filters(), vec![router]].concat()),
         },
     })
 }
 
 pub fn snippets(parts: &Parts) -> Value {
+    let buffers = parts.max_body.map(|size| {
+        format!(
+            " The policy reads bodies, so the listener's per_connection_buffer_limit_bytes and the \
+             manager's http2_protocol_options.initial_stream_window_size must be at least {size}."
+        )
+    });
     let mut snippets = json!({
-        note("http_filters"): "Add to the http_filters of your connection manager. At the edge, \
-                               set its use_remote_address, or a client can choose its own `ip`.",
-        "http_filters": [limiter_filter(&parts.policy, &parts.module)],
+        note("http_filters"): format!(
+            "Add to the http_filters of your connection manager. At the edge, set its \
+             use_remote_address, or a client can choose its own `ip`.{}",
+            buffers.unwrap_or_default()
+        ),
+        "http_filters": parts.http_filters(),
     });
     if parts.has_bridge() {
         let resources = json!({

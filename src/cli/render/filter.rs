@@ -9,6 +9,7 @@ use crate::config::{Connection, without_secrets};
 
 /// Above this size the policy is written on one line, so that indenting cannot pass the limit.
 const MAX_INDENTED: usize = 16 * 1024;
+const LIMITER_VM: &str = "slidegate";
 
 pub fn type_url(name: &str) -> String {
     format!("type.googleapis.com/{name}")
@@ -24,12 +25,12 @@ pub fn filter_policy(file: &PolicyFile) -> Value {
     tree
 }
 
-fn plugin(name: &str, module: &str, configuration: String) -> Value {
+fn plugin(name: &str, vm_id: &str, module: &str, configuration: String) -> Value {
     json!({
         "name": name,
         note("vm_config"): "The limiter and the bridge must have different vm_ids.",
         "vm_config": {
-            "vm_id": name,
+            "vm_id": vm_id,
             "runtime": "envoy.wasm.runtime.v8",
             "code": { "local": { "filename": module } },
         },
@@ -47,7 +48,20 @@ pub fn limiter_filter(policy: &Value, module: &str) -> Value {
         "name": "slidegate",
         "typed_config": {
             "@type": type_url("envoy.extensions.filters.http.wasm.v3.Wasm"),
-            "config": plugin("slidegate", module, text),
+            "config": plugin("slidegate", LIMITER_VM, module, text),
+        },
+    })
+}
+
+pub fn reader_filter(module: &str) -> Value {
+    let configuration = json!({ "role": "reader" }).to_string();
+    json!({
+        note("name"): "The reader, which shows the limiter the bodies that its policy needs. It goes \
+                       directly before the limiter, and has the same vm_config.",
+        "name": "slidegate_reader",
+        "typed_config": {
+            "@type": type_url("envoy.extensions.filters.http.wasm.v3.Wasm"),
+            "config": plugin("slidegate_reader", LIMITER_VM, module, configuration),
         },
     })
 }
@@ -57,7 +71,7 @@ pub fn bridge_filter(module: &str) -> Value {
         "name": "slidegate_bridge",
         "typed_config": {
             "@type": type_url("envoy.extensions.filters.network.wasm.v3.Wasm"),
-            "config": plugin("slidegate_bridge", module, json!({ "role": "bridge" }).to_string()),
+            "config": plugin("slidegate_bridge", "slidegate_bridge", module, json!({ "role": "bridge" }).to_string()),
         },
     })
 }

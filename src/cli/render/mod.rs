@@ -76,6 +76,12 @@ enum Kind {
 pub fn execute(args: &Args) -> Result<String> {
     args.refuse_unused_flags()?;
     let file = load(&args.file)?;
+    if file.config.reads_bodies() && matches!(args.kind, Kind::Istio | Kind::EnvoyGateway) {
+        bail!(
+            "the policy reads request bodies, and these manifests have no reader; \
+             `slidegate render --for snippets` prints it"
+        );
+    }
     let installed =
         || find_installed().map_or(USUAL_PATH.to_owned(), |it| it.to_string_lossy().into_owned());
     let parts =

@@ -4,14 +4,16 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::bridge::{bridge_cluster, bridge_listener};
-use super::clusters::{merge, redis_cluster};
-use super::filter::{filter_policy, type_url};
+use super::clusters::{BUFFER_BYTES, merge, redis_cluster};
+use super::filter::{filter_policy, limiter_filter, reader_filter, type_url};
 use super::yaml::note;
 use crate::cli::load::PolicyFile;
 
 pub struct Parts {
     pub module: String,
     pub policy: Value,
+    /// Set if the policy needs the reader: the largest body that it reads.
+    pub max_body: Option<u64>,
     /// Both are empty without Redis.
     pub listeners: Vec<Value>,
     pub clusters: Vec<Value>,
@@ -26,7 +28,18 @@ impl Parts {
             ),
             None => Default::default(),
         };
-        Ok(Self { module, policy: filter_policy(file), listeners, clusters })
+        let max_body = file.config.reads_bodies().then_some(file.config.body.max_size);
+        Ok(Self { module, policy: filter_policy(file), max_body, listeners, clusters })
+    }
+
+    pub fn http_filters(&self) -> Vec<Value> {
+        let reader = self.max_body.map(|_| reader_filter(&self.module));
+        reader.into_iter().chain([limiter_filter(&self.policy, &self.module)]).collect()
+    }
+
+    /// What Envoy should buffer of a request that waits.
+    pub fn buffer_bytes(&self) -> u64 {
+        self.max_body.unwrap_or(0).max(BUFFER_BYTES.into())
     }
 
     pub fn has_bridge(&self) -> bool {
@@ -66,7 +79,7 @@ fn stats_config() -> Value {
         "stats_config": {
             "stats_tags": [
                 tag("outcome", "decisions_total([.]outcome[.]([^.]+))"),
-                tag("rule", "(?:decisions_total[.]outcome[.][^.]+|bans_total|in_flight)([.]rule[.](.+))$"),
+                tag("rule", "(?:decisions_total[.]outcome[.][^.]+|bans_total|settled_cost_total|in_flight)([.]rule[.](.+))$"),
                 tag("cause", "redis_errors_total([.]cause[.](.+))$"),
             ],
             "histogram_bucket_settings": [

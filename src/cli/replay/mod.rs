@@ -80,9 +80,9 @@ pub fn execute(args: &Args) -> Result<String> {
                 Err(reason) => unreadable.add(number, reason, text),
             }
         }
-        std::iter::from_fn(|| reorder.pop_settled()).for_each(|logged| replayer.run(&logged));
+        std::iter::from_fn(|| reorder.pop_settled()).for_each(|logged| replayer.run(logged));
     }
-    std::iter::from_fn(|| reorder.pop()).for_each(|logged| replayer.run(&logged));
+    std::iter::from_fn(|| reorder.pop()).for_each(|logged| replayer.run(logged));
     progress.finish_and_clear();
 
     let report = replayer.into_report(unreadable);

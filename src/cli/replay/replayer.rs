@@ -7,7 +7,7 @@ use super::line::Logged;
 use super::report::{Report, RuleTally, Unreadable};
 use super::timeline::Timeline;
 use super::top_clients::TopClients;
-use crate::config::{AttributeId, Config, Rule, RuleId};
+use crate::config::{AttributeId, Config, Origin, Rule, RuleId};
 use crate::engine::{Caps, Effect, Engine, Event, Flow, PausedRequests};
 use crate::id::StreamId;
 use crate::reply::GrpcStatus;
@@ -42,7 +42,12 @@ fn needs(config: &Config, rule: &Rule) -> BTreeSet<AttributeId> {
     let policy = config.policy(rule.policy).into_iter();
     let matched =
         policy.flat_map(|policy| [&policy.matches, &policy.except]).flat_map(|it| it.attributes());
-    matched.chain(config.except.attributes()).chain(rule.attributes()).collect()
+    let read = matched.chain(config.except.attributes()).chain(rule.attributes());
+    // The status is no field of the request.
+    read.filter(|id| {
+        config.attributes.get(*id).is_some_and(|it| !matches!(it.origin, Origin::Status))
+    })
+    .collect()
 }
 
 /// A request that outlasts its own line has been admitted, and is not read again.
@@ -83,13 +88,20 @@ impl Replayer {
         }
     }
 
-    pub fn run(&mut self, logged: &Logged) {
+    pub fn run(&mut self, mut logged: Logged) {
         self.late_lines += u64::from(logged.time < self.now);
         self.pass_time(logged.time);
         self.now = self.now.max(logged.time);
         if !self.unseen.is_empty() {
             let attributes = Attributes::new(&self.config, &logged.request);
             self.unseen.retain(|id| attributes.value(*id).is_none());
+        }
+
+        // A log has no response to estimate from, so a usage that it does not give is absent.
+        for (id, attribute) in self.config.attributes.iter() {
+            if matches!(attribute.origin, Origin::Response(_)) {
+                logged.request.add_value(id, Vec::new());
+            }
         }
 
         let (stream, now) = (StreamId(self.last_stream.0.wrapping_add(1)), self.now());

@@ -1,6 +1,7 @@
 //! Warnings about a declared attribute.
 
 use super::patterns::{all_pass, problem};
+use crate::config::amounts::digits;
 use crate::config::attribute::{Attribute, AttributeId, Credential, Origin, Source};
 use crate::config::paths::PathTemplate;
 use crate::config::validated::Config;
@@ -57,7 +58,7 @@ fn is_unused(config: &Config, id: AttributeId, attribute: &Attribute) -> bool {
     let matchers = config.policies.iter().flat_map(|it| [&it.matches, &it.except]);
     let matched = matchers.chain([&config.except]).flat_map(|it| it.attributes());
     let read = matched.chain(config.rules.iter().flat_map(|rule| rule.attributes()));
-    matches!(attribute.origin, Origin::Request(_) | Origin::Redis(_))
+    matches!(attribute.origin, Origin::Request(_) | Origin::Response(_) | Origin::Redis(_))
         && attribute.name != "user"
         && !read.flat_map(|id| config.attributes.chain(id)).any(|it| it == id)
 }
@@ -73,6 +74,14 @@ fn of_source(config: &Config, attribute: &Attribute, source: &Source) -> Vec<Str
                 let nested = as_list(name);
                 format!("`{name}` is one claim's whole name; write {nested} for a nested claim, or [{name}] if that is meant")
             }),
+        Source::Body(path) | Source::ResponseBody(path) => match &path[..] {
+            [name] if name.contains('.') && !name.contains([':', '/']) => {
+                Some(format!("`{name}` is one field's whole name in JSON; write {} for a nested field", as_list(name)))
+            }
+            _ => path.iter().find(|name| digits(name.as_bytes()).is_some()).map(|name| {
+                format!("`{name}` is a field's name and no index; lists on the way are looked into")
+            }),
+        },
         Source::Property(path) => path.first().and_then(|first| {
             let root = PROPERTY_ROOTS.into_iter().find(|it| first.split('.').next() == Some(it))?;
             match root {

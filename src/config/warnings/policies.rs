@@ -28,6 +28,12 @@ pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
         alternatives()
             .all(|it| is_only_quota_path(config, it))
             .then(|| "matches only `quota_path`, where no rule applies to GET".to_owned()),
+        (policy.body_attributes.first())
+            .filter(|_| alternatives().any(|it| takes_every_request(config, it)))
+            .map(|id| {
+                let name = config.attributes.name(*id);
+                format!("reads the body of every request for `{name}`, so large, compressed and multipart uploads are refused; add a `path` to `match`")
+            }),
         (policy.has_own_on_error && config.redis.is_none())
             .then(|| "`on_error` does nothing without a `redis` section".to_owned()),
         (policy.has_own_response && policy.is_shadow())
@@ -36,6 +42,16 @@ pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
     ];
     let of_patterns = [&policy.matches, &policy.except].map(|it| of_matcher(config, it));
     found.into_iter().flatten().chain(of_patterns.into_iter().flatten()).collect()
+}
+
+/// Whether these conditions can be decided only once the body is read, whatever the endpoint.
+fn takes_every_request(config: &Config, conditions: &[Condition]) -> bool {
+    // Only a few methods have a body, so a method narrows nothing.
+    conditions.iter().all(|it| {
+        it.attribute == AttributeId::METHOD
+            || config.attributes.is_of_body(it.attribute)
+            || covers(config, it, &[])
+    })
 }
 
 fn contradicts_itself(config: &Config, conditions: &[Condition]) -> bool {

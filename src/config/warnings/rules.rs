@@ -52,10 +52,16 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
         "counts nothing, since its limit is always `unlimited`"
     } else if constants(&rule.limit).all(|it| it != Limit::Of(0))
         && rule.cost.constant() == Some(Cost(0))
+        && rule.settle.is_none()
     {
         "counts nothing, since its cost is always 0"
     } else if refuses_all && (rule.ban.is_some() || rule.reads_status()) {
-        "`ban`, `refund_on` and `reset_on` do nothing at a limit of 0, which refuses every request"
+        match rule.settle {
+            Some(_) => "`settle` does nothing at a limit of 0, which refuses every request",
+            None => {
+                "`ban`, `refund_on` and `reset_on` do nothing at a limit of 0, which refuses every request"
+            }
+        }
     } else if refunded.peek().is_some() && refunded.all(|status| rule.reset_on.contains(status)) {
         "`refund_on` does nothing, since `reset_on` has all of its statuses"
     } else if rule.header_suffix.is_some() && !has_headers {
@@ -67,7 +73,8 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
 
 fn never_a_number(config: &Config, rule: &Rule) -> Option<String> {
     let built_in = [AttributeId::IP, AttributeId::METHOD, AttributeId::HOST, AttributeId::PATH];
-    let mut read = [rule.quota_attributes(), rule.cost.attributes()].concat();
+    let mut read =
+        [rule.quota_attributes(), rule.cost.attributes(), rule.settle_attributes.clone()].concat();
     // What is left is read by `from`.
     for cases in rule.cases() {
         read.extract_if(.., |id| *id == cases.attribute).next();
@@ -168,5 +175,6 @@ fn unusable(rule: &Rule) -> Option<String> {
         _ => limit,
     };
     let Cost(cost) = constants(&rule.cost).max()?;
-    (cost > capacity).then(|| format!("a cost of {cost} can never fit in {capacity}"))
+    (cost > capacity && rule.settle.is_none())
+        .then(|| format!("a cost of {cost} can never fit in {capacity}"))
 }

@@ -60,6 +60,8 @@ pub struct Host {
     pub is_degraded: bool,
     /// The gauges of slots in flight, together.
     pub slots: i64,
+    /// The counters of settled cost, together.
+    pub settled_cost: u64,
     pub is_retired: bool,
     pub most_answers_in_a_run: usize,
 }
@@ -97,6 +99,7 @@ impl Host {
             log: String::new(),
             is_degraded: false,
             slots: 0,
+            settled_cost: 0,
             is_retired: false,
             most_answers_in_a_run: 0,
         }
@@ -114,6 +117,23 @@ impl Host {
         self.run();
         self.serve();
         id
+    }
+
+    /// The headers of a `POST` arrive in a turn of their own. Its body is still to come.
+    pub fn post(&mut self, user: &str, has_reader: bool) -> StreamId {
+        self.engine.handle(Event::BodyFollows { stream: StreamId(self.streams + 1), has_reader });
+        self.request(user)
+    }
+
+    /// All of a request's body passes the reader, and Redis answers all that it is asked.
+    pub fn upload(&mut self, id: StreamId, body: &str) {
+        self.handle(Event::RequestBody(id, body.into()));
+        self.handle(Event::RequestEnd(id));
+        self.serve();
+    }
+
+    pub fn wants_body(&self, id: StreamId) -> bool {
+        self.engine.wants_request_body(id)
     }
 
     fn arrive_with(&mut self, request: GivenRequest) -> StreamId {
@@ -170,6 +190,14 @@ impl Host {
         if self.engine.wants_status(id) {
             self.handle(Event::Status(id, status));
         }
+    }
+
+    /// A whole response, with status 200 and this body.
+    pub fn finish(&mut self, id: StreamId, body: &str) {
+        self.respond(id, 200);
+        assert!(self.engine.wants_response_body(id));
+        self.handle(Event::ResponseBody(id, body.into()));
+        self.end(id);
     }
 
     /// The stream ends, and the turn of the event loop goes on.
@@ -309,6 +337,7 @@ impl Host {
                 Effect::CountFailure(cause) => count(cause.label().to_owned()),
                 Effect::Count(Incident::BrokenInvariant, _) => panic!("an invariant is broken"),
                 Effect::Count(it, times) => (0..times).for_each(|_| count(format!("{it:?}"))),
+                Effect::CountCost(_, cost) => self.settled_cost += cost,
                 Effect::CountSlots(_, change) => self.slots += change,
                 Effect::SetDegraded(is_degraded) => self.is_degraded = is_degraded,
                 Effect::Log(_, line) => self.log += &(line + "\n"),

@@ -2,6 +2,7 @@
 
 mod bans;
 mod batching;
+mod bodies;
 mod breakers;
 mod endings;
 mod fallback;
@@ -9,5 +10,6 @@ mod host;
 mod lookups;
 mod quotas;
 mod reentry;
+mod settling;
 mod slots;
 mod timing;

@@ -1,7 +1,9 @@
 //! The store that answers at once, and never fails.
 
-use std::collections::BTreeMap;
 use std::task::Poll;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::counters::Counters;
 use crate::algorithm::{Counter, Fit, Reading};
@@ -33,13 +35,14 @@ pub struct MemoryStore {
     counters: Box<dyn Counters>,
     /// These need the time, which the events that cause them do not bring.
     amendments: Vec<Amendment>,
-    /// A busy client's counter is written once a run, and not once a request.
-    news: BTreeMap<CounterKey, News>,
+    /// A busy client's counter is written once a run, and not once a request. A run has too few for
+    /// crafted collisions to matter, so the hash is a fast one.
+    news: IndexMap<CounterKey, News, FxBuildHasher>,
 }
 
 impl MemoryStore {
     pub fn new(counters: Box<dyn Counters>) -> Self {
-        Self { counters, amendments: Vec::new(), news: BTreeMap::new() }
+        Self { counters, amendments: Vec::new(), news: IndexMap::default() }
     }
 
     /// [`Store::decide`] for a caller that cannot wait, such as the fallback.
@@ -110,9 +113,7 @@ impl MemoryStore {
                 Change::Clear => self.counters.clear(&charge.check, charge.priority, now),
             }
         }
-        while let Some((_, News { check, reading, refunded, extra, is_cleared })) =
-            self.news.pop_first()
-        {
+        for (_, News { check, reading, refunded, extra, is_cleared }) in self.news.drain(..) {
             if is_cleared {
                 self.counters.clear(&check, Priority::Normal, now);
             }

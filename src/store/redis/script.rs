@@ -1,7 +1,14 @@
 //! The files of `lua/`, assembled into one script, since Redis gives a script no `require`.
 
+/// A file as `build.rs` leaves it, without its comments.
+macro_rules! code {
+    ($name:literal) => {
+        include_str!(concat!(env!("OUT_DIR"), "/", $name, ".lua"))
+    };
+}
+
 macro_rules! modules {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../lua/", $name, ".lua")))),*] };
+    ($($name:literal),*) => { [$(($name, code!($name))),*] };
 }
 
 const MODULES: [(&str, &str); 11] = modules![
@@ -17,8 +24,8 @@ const MODULES: [(&str, &str); 11] = modules![
     "leaky_bucket",
     "in_flight"
 ];
-const CLOCK: &str = include_str!("../../../lua/clock.lua");
-const MAIN: &str = include_str!("../../../lua/main.lua");
+const CLOCK: &str = code!("clock");
+const MAIN: &str = code!("main");
 
 pub struct Script {
     pub source: String,
@@ -41,18 +48,11 @@ impl Script {
             "local modules = {}\nlocal function require(name)\nlocal module = modules[name]\n";
         source += "if module then return module\n";
         for (name, text) in MODULES.into_iter().chain([("clock", clock)]) {
-            source += &format!("elseif name == '{name}' then module = (function()\n");
-            push_code(&mut source, text);
-            source += "end)()\n";
+            source +=
+                &format!("elseif name == '{name}' then module = (function()\n{text}\nend)()\n");
         }
         source += "end\nmodules[name] = module\nreturn module\nend\n";
-        push_code(&mut source, MAIN);
+        source += MAIN;
         Self { sha1: sha1_smol::Sha1::from(&source).digest().to_string(), source }
     }
-}
-
-fn push_code(source: &mut String, text: &str) {
-    let code =
-        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("--"));
-    source.extend(code.flat_map(|line| [line, "\n"]));
 }

@@ -1,0 +1,25 @@
+//! Finds values in bodies as their chunks pass. Memory does not grow with a body, and no result
+//! depends on where the chunks are cut.
+
+mod dialects;
+mod events;
+mod fields;
+mod form;
+mod json;
+mod opening;
+mod prompt;
+mod request;
+mod response;
+#[cfg(test)]
+mod tests;
+mod token;
+mod usage;
+mod values;
+
+pub use fields::Fields;
+pub use prompt::tokens_in;
+pub use request::{RequestScan, is_compressed};
+pub use response::ResponseScan;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use usage::Usage;
+pub use values::{BodyProblem, BodyValues};

@@ -1,0 +1,18 @@
+//! Each sample is scanned whole, a byte at a time, and cut in two at every place.
+
+mod requests;
+mod responses;
+
+/// What `scan` makes of a body, which must not depend on its chunks.
+#[track_caller]
+fn under_every_split<T: PartialEq + std::fmt::Debug>(
+    body: &[u8],
+    scan: impl Fn(&[&[u8]]) -> T,
+) -> T {
+    let whole = scan(&[body]);
+    assert_eq!(scan(&body.chunks(1).collect::<Vec<_>>()), whole, "{}", body.escape_ascii());
+    for cut in (0..body.len()).step_by(1 + body.len() / 2000) {
+        assert_eq!(scan(&[&body[..cut], &body[cut..]]), whole, "{} at {cut}", body.escape_ascii());
+    }
+    whole
+}

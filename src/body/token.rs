@@ -1,0 +1,71 @@
+//! A name or a value on its way in.
+
+/// The longest that is kept.
+const MAX_BYTES: usize = 8192;
+
+#[derive(Default)]
+pub struct Token {
+    /// If not, nothing of it is kept.
+    pub is_wanted: bool,
+    pub length: usize,
+    bytes: Vec<u8>,
+    /// The first half of a surrogate pair, until the second comes.
+    surrogate: Option<u16>,
+}
+
+impl Token {
+    pub fn begin(&mut self, is_wanted: bool) {
+        (self.is_wanted, self.length, self.surrogate) = (is_wanted, 0, None);
+        self.bytes.clear();
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        if self.is_wanted && !bytes.is_empty() {
+            self.end_surrogate();
+            self.length = self.length.saturating_add(bytes.len());
+            let room = MAX_BYTES - self.bytes.len();
+            self.bytes.extend_from_slice(bytes.get(..room).unwrap_or(bytes));
+        }
+    }
+
+    /// Half of a surrogate pair becomes U+FFFD, as in Go.
+    pub fn push_utf16(&mut self, unit: u16) {
+        let pair = self.surrogate.take_if(|_| (0xdc00..0xe000).contains(&unit));
+        if (0xd800..0xdc00).contains(&unit) {
+            self.end_surrogate();
+            self.surrogate = Some(unit);
+        } else {
+            let letter = char::decode_utf16(pair.into_iter().chain([unit])).next();
+            self.push_char(letter.and_then(Result::ok).unwrap_or(char::REPLACEMENT_CHARACTER));
+        }
+    }
+
+    fn push_char(&mut self, letter: char) {
+        self.push(letter.encode_utf8(&mut [0; 4]).as_bytes());
+    }
+
+    fn end_surrogate(&mut self) {
+        if self.surrogate.take().is_some() {
+            self.push_char(char::REPLACEMENT_CHARACTER);
+        }
+    }
+
+    /// As much as is kept.
+    pub fn start(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The whole of it unless that is too long, and its length. Most come in one piece, which is
+    /// then not copied.
+    pub fn end<'a>(&'a mut self, last: &'a [u8]) -> (Option<&'a [u8]>, usize) {
+        self.end_surrogate();
+        let (whole, length) = match self.length {
+            0 => (last, last.len()),
+            _ => {
+                self.push(last);
+                (self.bytes.as_slice(), self.length)
+            }
+        };
+        ((length <= MAX_BYTES).then_some(whole), length)
+    }
+}

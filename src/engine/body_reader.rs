@@ -1,0 +1,207 @@
+//! The request bodies that are being read, and the bounds on their time and room.
+//!
+//! Envoy keeps a paused request's body in its own buffer. Only the scan of it is here.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::caps::Caps;
+use super::delay_queue::{DelayQueue, Key};
+use crate::body::{BodyProblem, BodyValues, Fields, RequestScan};
+use crate::config::{Config, Enforcement, digits};
+use crate::id::StreamId;
+use crate::request::Request;
+use crate::time::{Instant, Millis};
+
+/// When Envoy's buffer is full it stops reading, and tells no filter. That looks just like a client
+/// that has stopped sending, but it cannot happen to a body smaller than any buffer in real use.
+const SMALLEST_BUFFER: u64 = 32 << 10;
+/// Sweeps are counted and not timed, so that a worker's own stall is not taken for a body's.
+const SWEEP_INTERVAL: Millis = Millis::seconds(1);
+const SWEEPS_UNTIL_STALLED: u8 = 5;
+
+/// What a stream knows of its request's body.
+#[derive(Default)]
+pub enum Body {
+    /// There is none, or no policy needs it.
+    #[default]
+    Absent,
+    Announced {
+        has_reader: bool,
+    },
+    /// The [`BodyReader`] has it.
+    Arriving,
+    Read(Box<BodyValues>),
+}
+
+/// The result for one stream.
+pub struct Finished {
+    pub stream: StreamId,
+    pub values: BodyValues,
+    /// Whether the stream has nothing else to wait for.
+    pub is_awaited: bool,
+}
+
+struct Reading {
+    scan: RequestScan,
+    deadline: Key,
+    /// A shadow policy holds no request, so its body takes none of Envoy's room.
+    enforcement: Enforcement,
+    is_awaited: bool,
+    idle_sweeps: u8,
+}
+
+impl Reading {
+    fn held_bytes(&self) -> u64 {
+        if self.enforcement == Enforcement::Enforced { self.scan.size() } else { 0 }
+    }
+}
+
+pub struct BodyReader {
+    config: Rc<Config>,
+    fields: Rc<Fields>,
+    caps: Caps,
+    readings: FxHashMap<StreamId, Box<Reading>>,
+    deadlines: DelayQueue<StreamId>,
+    next_sweep: Instant,
+    held_bytes: u64,
+    pub finished: VecDeque<Finished>,
+}
+
+/// What follows the headers of a WebSocket or a tunnel is no body, and comes only after a response.
+pub fn is_tunnel(request: &dyn Request) -> bool {
+    let has_length = || request.header("content-length").and_then(|it| digits(&it)) > Some(0);
+    (request.header("upgrade").is_some() && !has_length())
+        || request.header(":method").is_some_and(|method| method == b"CONNECT")
+}
+
+impl BodyReader {
+    pub fn new(config: Rc<Config>, caps: Caps) -> Self {
+        Self {
+            fields: Fields::of_requests(&config).into(),
+            caps: Caps { body_bytes: caps.body_bytes.max(config.body.max_size), ..caps },
+            readings: FxHashMap::default(),
+            deadlines: DelayQueue::new(),
+            next_sweep: Instant::default(),
+            held_bytes: 0,
+            finished: VecDeque::new(),
+            config,
+        }
+    }
+
+    /// Fails if the headers already show that the body cannot be read.
+    pub fn begin(
+        &mut self,
+        stream: StreamId,
+        request: &dyn Request,
+        enforcement: Enforcement,
+        now: Instant,
+    ) -> Result<(), BodyProblem> {
+        let limits = &self.config.body;
+        let scan = RequestScan::new(self.fields.clone(), limits.max_size, &|name| {
+            // Reading all lines costs more, and most of these headers are absent.
+            request.header(name).map(|_| request.header_lines(name)).unwrap_or_default()
+        })?;
+        let deadline = now + limits.timeout;
+        // The oldest goes, or clients that send nothing could keep out all that are quick.
+        if self.readings.len() >= self.caps.bodies {
+            let oldest = self.deadlines.first().filter(|_| enforcement == Enforcement::Enforced);
+            self.fail(oldest.copied().ok_or(BodyProblem::Overloaded)?, BodyProblem::Overloaded);
+        }
+        if self.readings.is_empty() {
+            self.next_sweep = now + SWEEP_INTERVAL;
+        }
+        let deadline = self.deadlines.insert(deadline, stream);
+        let reading = Reading { scan, deadline, enforcement, is_awaited: false, idle_sweeps: 0 };
+        self.readings.insert(stream, reading.into());
+        Ok(())
+    }
+
+    /// Once the values from Redis are in, says which kind of policy really needs the body. For an
+    /// enforced one, the stream then waits.
+    pub fn confirm(&mut self, stream: StreamId, need: Enforcement) {
+        if let Some(reading) = self.readings.get_mut(&stream) {
+            self.held_bytes -= reading.held_bytes();
+            (reading.enforcement, reading.is_awaited) = (need, need == Enforcement::Enforced);
+            self.held_bytes += reading.held_bytes();
+        } else if let Some(finished) = self.finished.iter_mut().find(|it| it.stream == stream) {
+            // Another stream has pushed it out in this very run.
+            finished.is_awaited = need == Enforcement::Enforced;
+        }
+    }
+
+    pub fn is_reading(&self, stream: StreamId) -> bool {
+        self.readings.contains_key(&stream)
+    }
+
+    pub fn on_chunk(&mut self, stream: StreamId, chunk: &[u8]) {
+        let Some(reading) = self.readings.get_mut(&stream) else { return };
+        self.held_bytes -= reading.held_bytes();
+        let fed = reading.scan.feed(chunk);
+        self.held_bytes += reading.held_bytes();
+        reading.idle_sweeps = 0;
+        // Small bodies go on, so that large ones cannot keep a login out.
+        let is_excess =
+            self.held_bytes > self.caps.body_bytes && reading.held_bytes() > SMALLEST_BUFFER;
+        if let Some(problem) = fed.err().or(is_excess.then_some(BodyProblem::Overloaded)) {
+            self.fail(stream, problem);
+        }
+    }
+
+    pub fn on_end(&mut self, stream: StreamId) {
+        if let Some(reading) = self.remove(stream) {
+            let (is_awaited, values) = (reading.is_awaited, reading.scan.finish());
+            self.finished.push_back(Finished { stream, values, is_awaited });
+        }
+    }
+
+    fn fail(&mut self, stream: StreamId, problem: BodyProblem) {
+        if let Some(Reading { is_awaited, .. }) = self.remove(stream).as_deref() {
+            self.finished.push_back(Finished {
+                stream,
+                values: problem.into(),
+                is_awaited: *is_awaited,
+            });
+        }
+    }
+
+    pub fn forget(&mut self, stream: StreamId) {
+        self.remove(stream);
+    }
+
+    fn remove(&mut self, stream: StreamId) -> Option<Box<Reading>> {
+        let reading = self.readings.remove(&stream)?;
+        self.deadlines.remove(reading.deadline);
+        self.held_bytes -= reading.held_bytes();
+        Some(reading)
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.deadlines.next_due().map(|deadline| deadline.min(self.next_sweep))
+    }
+
+    pub fn on_timer(&mut self, now: Instant) {
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_INTERVAL;
+            let mut stalled = Vec::new();
+            for (stream, reading) in
+                self.readings.iter_mut().filter(|it| it.1.held_bytes() >= SMALLEST_BUFFER)
+            {
+                reading.idle_sweeps += 1;
+                stalled.extend((reading.idle_sweeps > SWEEPS_UNTIL_STALLED).then_some(*stream));
+            }
+            stalled.into_iter().for_each(|stream| self.fail(stream, BodyProblem::Stalled));
+        }
+        while let Some(stream) = self.deadlines.pop_due(now) {
+            self.fail(stream, BodyProblem::TooSlow);
+        }
+    }
+
+    /// How many bodies, and how many of their bytes.
+    #[cfg(test)]
+    pub fn held(&self) -> (usize, u64) {
+        (self.readings.len(), self.held_bytes)
+    }
+}

@@ -1,0 +1,135 @@
+//! Requests that wait for their bodies, and the bounds on that.
+
+use super::host::{Host, PASSED, PAUSED};
+use crate::engine::{Caps, Event};
+use crate::id::StreamId;
+
+const BOB: &str = r#"{"account":"bob"}"#;
+const BY_ACCOUNT: &str = "rules: [{ segment: [account], limit: 1, period: 1h }]";
+
+fn document(policy: &str) -> String {
+    format!(
+        "redis: {{ timeout: 100ms }}
+attributes:
+  user: {{ header: u }}
+  account: {{ body: account }}
+  tier: {{ redis_hash: tiers, field_from: user }}
+  plan: {{ redis_hash: plans, field_from: account }}
+policies: [{{ id: p, {policy} }}]"
+    )
+}
+
+fn send(host: &mut Host, id: StreamId, bytes: usize) {
+    host.handle(Event::RequestBody(id, vec![b' '; bytes]));
+}
+
+#[test]
+fn a_body_can_come_before_or_after_the_lookups_and_can_lead_to_another() {
+    let limit = "{ by: plan, cases: { gold: 2 }, default: 0 }";
+    let rules = format!(
+        "match: {{ tier: pro }}, rules: [{{ segment: [account], limit: {limit}, period: 1h }}]"
+    );
+    let mut host = Host::new(&document(&rules));
+    host.redis.run("HSET tiers early pro late pro");
+    host.redis.run("HSET plans bob gold");
+    let early = host.post("early", true);
+    host.upload(early, BOB);
+    let late = host.post("late", true);
+    host.serve();
+    assert_eq!(host.answer(late), PAUSED);
+    host.upload(late, BOB);
+    assert_eq!(([early, late].map(|id| host.answer(id)), host.used("bob")), ([PASSED; 2], 2));
+
+    let other = host.post("free", true);
+    host.serve();
+    assert_eq!(
+        (host.answer(other), host.wants_body(other)),
+        (PASSED, false),
+        "no policy needs its body"
+    );
+}
+
+#[test]
+fn a_policy_whose_match_is_unavailable_goes_to_on_error_though_its_body_is_unread() {
+    let mut host =
+        Host::new(&document(&format!("match: {{ tier: pro }}, on_error: deny, {BY_ACCOUNT}")));
+    let id = host.post("alice", true);
+    let call = host.call();
+    host.refuse(call, "LOADING");
+    assert_eq!(host.answer(id), Some(503));
+}
+
+#[test]
+fn a_body_that_trickles_gets_408_and_one_that_stops_where_a_buffer_could_be_full_gets_413() {
+    let mut host = Host::new(&document(BY_ACCOUNT));
+    let ids @ [silent, trickling, stalled] = ["a", "b", "c"].map(|user| host.post(user, true));
+    send(&mut host, silent, 100);
+    send(&mut host, trickling, 40_000);
+    send(&mut host, stalled, 40_000);
+    for second in 1..=30 {
+        host.pass(1000);
+        send(&mut host, trickling, 1);
+        let late = if second == 30 { Some(408) } else { PAUSED };
+        assert_eq!(
+            ids.map(|id| host.answer(id)),
+            [late, late, (second > 5).then_some(413)],
+            "{second}"
+        );
+    }
+    assert_eq!((host.count("bad_body"), host.redis.keys().len()), (3, 0));
+    assert!(host.log.contains("per_connection_buffer_limit_bytes"));
+}
+
+#[test]
+fn a_stalled_worker_is_no_stalled_body() {
+    let mut host = Host::new(&document(BY_ACCOUNT));
+    let id = host.post("a", true);
+    send(&mut host, id, 40_000);
+    host.labour(1, 20_000);
+    host.upload(id, BOB);
+    assert_eq!(host.answer(id), PASSED);
+}
+
+#[test]
+fn idle_and_large_bodies_are_shed_and_keep_no_small_one_out() {
+    let caps = Caps { bodies: 3, body_bytes: 0, ..Caps::default() };
+    let mut host =
+        Host::with_caps(&format!("body: {{ max_size: 100KB }}\n{}", document(BY_ACCOUNT)), caps);
+    let ids @ [_, full, excess, login] = ["a", "b", "c", "d"].map(|user| host.post(user, true));
+    send(&mut host, full, 100_000);
+    send(&mut host, excess, 40_000);
+    host.upload(login, BOB);
+    assert_eq!(ids.map(|id| host.answer(id)), [Some(503), PAUSED, Some(503), PASSED]);
+    assert_eq!((host.count("overload"), host.is_degraded), (2, false));
+    host.end(full);
+    assert_eq!((host.wants_body(full), host.count("Abandoned")), (false, 1));
+}
+
+#[test]
+fn without_a_reader_on_error_decides_at_once() {
+    for (on_error, statuses) in [("deny", [503, 503]), ("allow", [200, 200]), ("local", [200, 429])]
+    {
+        let mut host = Host::new(&document(&format!("on_error: {on_error}, {BY_ACCOUNT}")));
+        let ids = ["a", "b"].map(|user| host.post(user, false));
+        host.serve();
+        assert_eq!(ids.map(|id| host.answer(id)), statuses.map(Some), "{on_error}");
+        assert!(host.count("MissingReader") == 2 && host.log.contains("the reader is missing"));
+    }
+}
+
+#[test]
+fn a_shadow_policy_reads_a_body_on_its_way_and_only_reports() {
+    let rules = "rules: [{ segment: [user, account], limit: 1, period: 1h }]";
+    let plain = "{ id: plain, shadow: true, rules: [{ segment: [], limit: 9, period: 1h }] }, ";
+    let mut host = Host::new(
+        &document(&format!("shadow: true, {rules}"))
+            .replace("policies: [", &format!("policies: [{plain}")),
+    );
+    for body in [BOB, BOB, "{"] {
+        let id = host.post("alice", true);
+        assert_eq!(host.answer(id), PASSED);
+        host.upload(id, body);
+    }
+    let counts = ["shadow_allowed", "shadow_refused", "shadow_bad_body"].map(|it| host.count(it));
+    assert_eq!((counts, host.used("alice,bob"), host.used("plain")), ([4, 1, 1], 1, 3));
+}

@@ -1,0 +1,103 @@
+//! The reader: a filter in front of the limiter, which shows it the bodies of requests that it has
+//! paused.
+//!
+//! A filter that pauses on headers gets no body. Envoy has a switch for that, but with it every large
+//! upload that waits gets 413. The reader never pauses, and sees each chunk on its way into the
+//! limiter's buffer. The two are in one VM, and find each other by filter state, which no client can
+//! write.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::{Action, BufferType};
+use rustc_hash::FxHashMap;
+
+use super::abi;
+use super::body_chunks::pieces;
+use super::worker::Worker;
+use crate::engine::Event;
+use crate::id::StreamId;
+
+type Listener = (Rc<Worker>, StreamId);
+
+thread_local! {
+    /// Holds a reader's context id. The name is this VM's own, so one in another VM is not found.
+    static PROPERTY: String = format!("slidegate.reader.{}", hex::encode(abi::random::<8>()));
+    /// The readers whose bodies have not begun, each with its limiter once that has the request.
+    static UNBEGUN: RefCell<FxHashMap<u32, Option<Listener>>> = RefCell::default();
+}
+
+/// In the limiter's callback for a request's headers. False if there is no reader, or if some of the
+/// body has passed it already, while a filter between the two held the request.
+pub fn listen(worker: &Rc<Worker>, stream: StreamId) -> bool {
+    let reader = PROPERTY.with(|name| abi::context_id_in(name));
+    UNBEGUN.with_borrow_mut(|unbegun| {
+        let place = reader.and_then(|id| unbegun.get_mut(&id));
+        place.filter(|it| it.is_none()).map(|it| *it = Some((worker.clone(), stream))).is_some()
+    })
+}
+
+pub struct Reader {
+    id: u32,
+    is_unbegun: bool,
+    listener: Option<Listener>,
+}
+
+impl Reader {
+    pub fn new(id: u32) -> Self {
+        Self { id, is_unbegun: false, listener: None }
+    }
+
+    fn begin(&mut self) {
+        if std::mem::take(&mut self.is_unbegun) {
+            self.listener = UNBEGUN.with_borrow_mut(|unbegun| unbegun.remove(&self.id)).flatten();
+        }
+    }
+
+    fn pass_on(&mut self, size: usize, is_end: bool) -> Action {
+        self.begin();
+        let Some((worker, stream)) = &self.listener else { return Action::Continue };
+        let is_wanted = || worker.engine.with(|it| it.wants_request_body(*stream)) != Some(false);
+        let mut pieces = pieces(BufferType::HttpRequestBody, size);
+        while is_wanted()
+            && let Some(piece) = pieces.next()
+        {
+            worker.engine.handle(Event::RequestBody(*stream, piece));
+        }
+        if is_end {
+            worker.engine.handle(Event::RequestEnd(*stream));
+        }
+        worker.wake_if_needed();
+        if !is_wanted() {
+            self.listener = None;
+        }
+        Action::Continue
+    }
+}
+
+impl Context for Reader {
+    fn on_done(&mut self) -> bool {
+        self.begin();
+        true
+    }
+}
+
+impl HttpContext for Reader {
+    fn on_http_request_headers(&mut self, _: usize, is_end: bool) -> Action {
+        if !is_end {
+            self.is_unbegun = true;
+            UNBEGUN.with_borrow_mut(|unbegun| unbegun.insert(self.id, None));
+            PROPERTY.with(|name| abi::set_filter_state(name, itoa::Buffer::new().format(self.id)));
+        }
+        Action::Continue
+    }
+
+    fn on_http_request_body(&mut self, size: usize, is_end: bool) -> Action {
+        self.pass_on(size, is_end)
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        self.pass_on(0, true)
+    }
+}

@@ -1,0 +1,72 @@
+//! What is needed of a request after it has been let through, when Envoy no longer shows it.
+
+use std::cell::RefCell;
+
+use super::attributes::Attributes;
+use super::view::Request;
+use crate::config::{AttributeId, Config};
+
+type Lines = Vec<Vec<u8>>;
+
+/// A request's answers to the questions that were put to it. To any other it has none.
+#[derive(Default)]
+pub struct RequestCopy<'a> {
+    original: Option<&'a dyn Request>,
+    answers: RefCell<Vec<(String, Lines)>>,
+    is_inside_envoy: bool,
+    given: Vec<(AttributeId, Lines)>,
+}
+
+impl RequestCopy<'_> {
+    /// Keeps all that `read` needs.
+    pub fn of(request: &dyn Request, config: &Config, read: &dyn Fn(&Attributes)) -> Self {
+        let recorder = RequestCopy {
+            original: Some(request),
+            answers: RefCell::default(),
+            is_inside_envoy: request.is_inside_envoy(),
+            given: request.given_values().to_vec(),
+        };
+        read(&Attributes::new(config, &recorder));
+        let RequestCopy { answers, is_inside_envoy, given, .. } = recorder;
+        Self { original: None, answers, is_inside_envoy, given }
+    }
+
+    fn answer(&self, question: [&str; 2], ask: &dyn Fn(&dyn Request) -> Lines) -> Lines {
+        let (question, mut answers) = (question.join(" "), self.answers.borrow_mut());
+        match (answers.iter().find(|(it, _)| *it == question), self.original) {
+            (Some((_, answer)), _) => answer.clone(),
+            (None, Some(original)) => answers.push_mut((question, ask(original))).1.clone(),
+            (None, None) => Vec::new(),
+        }
+    }
+}
+
+impl Request for RequestCopy<'_> {
+    fn header(&self, name: &str) -> Option<Vec<u8>> {
+        self.answer(["header", name], &|it| Vec::from_iter(it.header(name))).pop()
+    }
+
+    fn header_lines(&self, name: &str) -> Lines {
+        self.answer(["lines", name], &|it| it.header_lines(name))
+    }
+
+    fn peer(&self) -> Option<Vec<u8>> {
+        self.answer(["peer", ""], &|it| Vec::from_iter(it.peer())).pop()
+    }
+
+    fn route(&self) -> Option<Vec<u8>> {
+        self.answer(["route", ""], &|it| Vec::from_iter(it.route())).pop()
+    }
+
+    fn property(&self, path: &[String]) -> Option<Vec<u8>> {
+        self.answer(["property", &path.join("\0")], &|it| Vec::from_iter(it.property(path))).pop()
+    }
+
+    fn is_inside_envoy(&self) -> bool {
+        self.is_inside_envoy
+    }
+
+    fn given_values(&self) -> &[(AttributeId, Lines)] {
+        &self.given
+    }
+}
