@@ -1,4 +1,4 @@
-//! Compares the charges and refunds that Redis has seen with the requests that passed.
+//! Compares the charges and settlements that Redis has seen with the requests that passed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +7,12 @@ use super::scenario::{Mode, Rule};
 
 #[derive(Default)]
 pub struct Books {
-    /// By Envoy process. Charges that have not been refunded.
+    /// By Envoy process. Charges of some cost that have not been changed.
     standing: BTreeMap<(usize, Entry), u64>,
+    /// By process, key, cost and a final cost above 0: how many charges were settled so.
+    settled: BTreeMap<(usize, String, u64, u64), u64>,
+    /// Each extra charge's time, key and amount.
+    extras: Vec<(u64, String, u64)>,
     /// Each charge's time, node, key and cost. A ban's start counts as a charge of nothing.
     history: Vec<(u64, usize, String, u64)>,
     /// By node, since when its replica has had no charge.
@@ -17,6 +21,8 @@ pub struct Books {
     lost: BTreeMap<String, u64>,
     /// By process, its `slidegate_unsettled_charges_total`.
     pub reported: BTreeMap<usize, u64>,
+    /// The same for `slidegate_lost_extra_charges_total`.
+    pub lost_extras: BTreeMap<usize, u64>,
     /// Processes that were killed, and could settle nothing more.
     pub dead: BTreeSet<usize>,
 }
@@ -30,14 +36,26 @@ impl Books {
         now: u64,
     ) -> Checked {
         self.history.extend(entries.bans.into_iter().map(|key| (now, node, key, 0)));
-        for charge in entries.charges {
+        for charge in entries.charges.into_iter().filter(|charge| charge.cost > 0) {
             self.history.push((now, node, charge.key.clone(), charge.cost));
             *self.standing.entry((process, charge)).or_default() += 1;
         }
-        for refund in entries.refunds {
-            let standing = self.standing.entry((process, refund.clone())).or_default();
-            require(*standing > 0, "a charge is refunded at most once", || format!("{refund:?}"))?;
-            *standing -= 1;
+        for (charge, final_cost) in entries.settlements {
+            let Entry { ref key, cost, .. } = charge;
+            if final_cost > cost {
+                self.history.push((now, node, key.clone(), final_cost - cost));
+                self.extras.push((now, key.clone(), final_cost - cost));
+            }
+            if final_cost > 0 {
+                *self.settled.entry((process, key.clone(), cost, final_cost)).or_default() += 1;
+            }
+            if cost > 0 {
+                let standing = self.standing.entry((process, charge.clone())).or_default();
+                require(*standing > 0, "a charge is settled at most once", || {
+                    format!("{charge:?}")
+                })?;
+                *standing -= 1;
+            }
         }
         Ok(())
     }
@@ -60,42 +78,71 @@ impl Books {
         self.history.iter().rev().take_while(|it| it.0 >= time).any(|it| it.2 == key)
     }
 
+    /// The extra charges that ran after one time and before another.
+    pub fn extras_between(&self, key: &str, after: u64, before: u64) -> u64 {
+        let found = self.extras.iter().filter(|it| after < it.0 && it.0 < before && it.1 == key);
+        found.map(|(.., amount)| amount).sum()
+    }
+
     /// For when everything has ended.
     pub fn close(&self, mode: Mode, rules: &[Rule], exchanges: &[Exchange]) -> Checked {
-        // By process, key and cost: the charges that stand, that must, and that may.
+        // By process, key, cost and final cost: the charges that have come to that, that must have,
+        // and that may have.
         let mut accounts = BTreeMap::<_, [u64; 3]>::new();
         for ((process, Entry { key, cost, .. }), count) in &self.standing {
-            accounts.entry((*process, key.clone(), *cost)).or_default()[0] += count;
+            accounts.entry((*process, key.clone(), *cost, *cost)).or_default()[0] += count;
+        }
+        for (account, count) in &self.settled {
+            accounts.entry(account.clone()).or_default()[0] += count;
         }
         for exchange in exchanges.iter().filter(|it| it.passed.is_some() && mode != Mode::Memory) {
             let Exchange { request, process, status, .. } = exchange;
-            let is_kept = |rule: &&Rule| match status {
-                _ if rule.is_in_flight() => false,
-                Some(500) => !rule.refunds,
-                Some(204) => !rule.resets,
-                _ => true,
-            };
-            for rule in rules.iter().filter(|it| it.applies_to(request.user)).filter(is_kept) {
-                let account = accounts.entry((*process, rule.key(request.user), request.cost));
-                let [_, must, may] = account.or_default();
-                *must += u64::from(exchange.was("allowed") && !rule.is_shadow);
-                *may += 1;
+            for rule in rules.iter().filter(|it| it.applies_to(request.user) && !it.is_in_flight())
+            {
+                let final_cost = match status {
+                    Some(500) if rule.refunds => 0,
+                    Some(204) if rule.resets => 0,
+                    Some(_) => rule.final_cost(request),
+                    None => rule.cost(request),
+                };
+                if final_cost > 0 {
+                    let account =
+                        (*process, rule.key(request.user), rule.cost(request), final_cost);
+                    let [_, must, may] = accounts.entry(account).or_default();
+                    *must += u64::from(exchange.was("allowed") && !rule.is_shadow);
+                    *may += 1;
+                }
             }
         }
-        let mut excess = BTreeMap::<usize, u64>::new();
-        for (account, [standing, must, may]) in accounts {
-            require(standing >= must, "what Redis admits stays charged", || {
-                format!("{account:?}")
-            })?;
-            *excess.entry(account.0).or_default() += standing.saturating_sub(may);
+        // By process: the charges that stand and should not, and the extra ones that are missing.
+        let mut faults = BTreeMap::<usize, [u64; 2]>::new();
+        for (account @ (process, _, cost, final_cost), [found, must, may]) in &accounts {
+            let ([excess, missing], describe) =
+                (faults.entry(*process).or_default(), || format!("{account:?}"));
+            if cost == final_cost {
+                require(found >= must, "what Redis admits stays charged", describe)?;
+                *excess += found.saturating_sub(*may);
+            } else {
+                require(
+                    found <= may,
+                    "a final cost is the response's, and is charged once",
+                    describe,
+                )?;
+                *missing += if final_cost > cost { must.saturating_sub(*found) } else { 0 };
+            }
         }
-        excess.into_iter().try_for_each(|(process, excess)| {
-            let reported = self.reported.get(&process).copied().unwrap_or(0);
-            require(
-                excess <= reported || self.dead.contains(&process),
-                "every grant is settled or counted as lost",
-                || format!("process {process} left {excess} charges, and counted {reported}"),
-            )
+        faults.retain(|process, _| !self.dead.contains(process));
+        faults.into_iter().try_for_each(|(process, [excess, missing])| {
+            let [reported, lost] = [&self.reported, &self.lost_extras]
+                .map(|it| it.get(&process).copied().unwrap_or(0));
+            require(missing <= lost, "every extra charge is made or counted as lost", || {
+                format!("process {process} lost {missing}, and counted {lost}")
+            })?;
+            require(excess <= reported + lost, "every grant is settled or counted as lost", || {
+                format!(
+                    "process {process} left {excess} charges, and counted {reported} and {lost}"
+                )
+            })
         })
     }
 }

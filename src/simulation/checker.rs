@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::books::Books;
 use super::observed::{Checked, Exchange, Wait, require};
-use super::scenario::{ACCOUNTS_KEY, LONG, Mode, Rule, Scenario, TIERS_KEY, is_pro};
+use super::scenario::{ACCOUNTS_KEY, LONG, Mode, Rule, Scenario, TIERS_KEY};
 use super::server::node_of;
 use crate::engine::Caps;
 use crate::verdict::Verdict;
@@ -25,15 +25,9 @@ pub struct Checker<'a> {
     bans: Vec<(String, usize, u64)>,
 }
 
-/// The most that a counter can hold for this user.
-fn capacity(rule: &Rule, user: u8) -> u64 {
-    let limit = if rule.is_tiered && is_pro(user) { 2 * rule.limit } else { rule.limit };
-    limit + u64::from(rule.algorithm == "leaky_bucket")
-}
-
 /// The most that a counter may admit within `span`.
 fn allowance(rule: &Rule, user: u8, span: u64) -> u64 {
-    let (capacity, periods) = (capacity(rule, user), span / rule.period);
+    let (capacity, periods) = (rule.capacity(user), span / rule.period);
     match rule.algorithm {
         "sliding_window" => capacity * (periods + 1),
         "fixed_window" => capacity * (periods + if rule.period == LONG { 1 } else { 2 }),
@@ -184,7 +178,7 @@ impl<'a> Checker<'a> {
         let open: u64 = open.map(|it| it.request.cost).sum();
         let is_excused = !is_healthy || self.may_slots_lapse;
         require(
-            open <= capacity(rule, exchange.request.user) || is_excused,
+            open <= rule.capacity(exchange.request.user) || is_excused,
             "never more open",
             || format!("{open} are open in {rule:?}"),
         )
@@ -202,11 +196,18 @@ impl<'a> Checker<'a> {
         let (user, (_, now)) = (exchange.request.user, exchange.passed.unwrap());
         let (mut total, lives) = (0, self.lives(rule, exchange));
         for earlier in self.neighbours(rule, exchange).iter().rev().filter(|it| it.was("allowed")) {
-            total += earlier.request.cost;
+            total += rule.least_cost(&earlier.request);
             let span = now - earlier.arrived_by_store;
             let allowed = lives * allowance(rule, user, span) + self.books.leeway(&rule.key(user));
             require(total <= allowed, "never over", || {
                 format!("{total} in {span} ms of {rule:?}")
+            })?;
+            // Where nothing has come back, a debt that Redis had before this request takes room too.
+            let debt =
+                self.books.extras_between(&rule.key(user), earlier.arrived, exchange.arrived);
+            let is_excused = rule.period != LONG || lives > 1 || !self.has_healthy_redis(exchange);
+            require(total + debt <= allowed || is_excused, "a debt is waited out", || {
+                format!("{total} and a debt of {debt} in {rule:?}")
             })?;
         }
         Ok(())
@@ -220,7 +221,7 @@ impl<'a> Checker<'a> {
         let (user, neighbours) = (exchange.request.user, self.neighbours(rule, exchange));
         let cost_of = |counts: &dyn Fn(&Exchange) -> bool| -> u64 {
             let own = neighbours.iter().filter(|it| it.process == exchange.process && counts(it));
-            own.map(|it| it.request.cost).sum()
+            own.map(|it| rule.least_cost(&it.request)).sum()
         };
         let seen = cost_of(&|it| it.was("allowed") && it.passed.unwrap().0 < exchange.arrived);
         let is_one_group = self.scenario.mode == Mode::Standalone;
@@ -229,7 +230,7 @@ impl<'a> Checker<'a> {
         let allowed = self.lives(rule, exchange) * allowance(rule, user, LONG / 50)
             + self.books.leeway(&rule.key(user));
         require(
-            (seen + exchange.request.cost).max(locally) <= allowed,
+            (seen + rule.cost(&exchange.request)).max(locally) <= allowed,
             "the fallback goes on from what is known",
             || format!("{seen} seen and {locally} admitted locally in {rule:?}; {exchange:?}"),
         )

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde_json::json;
+
 use super::observed::{Checked, Exchange, require};
 use super::scenario::{QUOTA_PATH, Request};
 use super::server::{key_of, node_of};
@@ -43,10 +45,9 @@ impl World<'_> {
     }
 
     fn open_stream(&mut self, worker: usize, exchange: usize) -> Checked {
-        let Request { user, cost, hangs_up_after, is_inquiry, .. } =
+        let Request { user, cost, body_takes, hangs_up_after, is_inquiry, .. } =
             self.checker.exchanges[exchange].request;
-        let mut request =
-            request(&[("user", &[b'u', b'0' + user]), ("cost", cost.to_string().as_bytes())]);
+        let mut request = request(&[("user", &[b'u', b'0' + user])]);
         request.add_header(":method", "GET");
         request.add_header(":path", if is_inquiry { QUOTA_PATH } else { "/" });
         request.peer = Some(format!("192.0.2.{}", user / 2).into());
@@ -54,10 +55,18 @@ impl World<'_> {
         if let Some(patience) = hangs_up_after {
             self.plan(self.now + patience, Happening::At(worker, Task::End(stream)));
         }
+        match body_takes {
+            Some(time) => {
+                self.plan(self.now + time, Happening::At(worker, Task::Upload(stream)));
+                let engine = self.workers[worker].engine.as_mut().unwrap();
+                engine.handle(Event::BodyFollows { stream, has_reader: true });
+            }
+            None => request.add_header("cost", cost.to_string()),
+        }
         let host = &mut self.workers[worker];
         host.streams.insert(stream.0, exchange);
         match host.engine.as_mut().unwrap().on_request(stream, &request, || now) {
-            Flow::Pause => host.pause(stream, request, self.now),
+            Flow::Pause => host.pause(stream, request, body_takes.is_some(), self.now),
             Flow::Continue => self.let_through(worker, stream)?,
         }
         self.wake_if_needed(worker);
@@ -108,6 +117,17 @@ impl World<'_> {
             }
             Task::Timer(_) => engine.handle(Event::Timer),
             Task::Wake => host.is_waking = false,
+            Task::Upload(stream) => {
+                let Some(&index) = host.streams.get(&stream.0) else { return Ok(()) };
+                let body = json!({ "cost": self.checker.exchanges[index].request.cost });
+                engine.handle(Event::RequestBody(stream, body.to_string().into()));
+                engine.handle(Event::RequestEnd(stream));
+                if let Some(paused) = host.paused.0.remove(&stream.0) {
+                    host.pause(stream, paused.request, false, self.now);
+                }
+                self.wake_if_needed(worker);
+                return Ok(());
+            }
             Task::Respond(stream) => return self.respond(worker, stream),
             Task::End(stream) => {
                 self.end(worker, stream);
@@ -118,7 +138,8 @@ impl World<'_> {
         self.apply(worker, effects)?;
         let Worker { engine, paused, .. } = &self.workers[worker];
         if let Some(engine) = engine.as_ref().filter(|engine| !engine.has_work()) {
-            self.checker.on_run(paused.0.len(), engine.held())?;
+            self.checker
+                .on_run(paused.0.values().filter(|it| !it.awaits_body).count(), engine.held())?;
         }
         let wait = self.workers[worker].longest_wait(self.now);
         wait.map_or(Ok(()), |(exchange, wait)| self.checker.on_wait(exchange, wait))
@@ -148,6 +169,10 @@ impl World<'_> {
         exchange.status = Some(exchange.request.status);
         if engine.wants_status(stream) {
             engine.handle(Event::Status(stream, exchange.request.status));
+        }
+        if engine.wants_response_body(stream) {
+            let body = json!({ "spent": exchange.request.spent });
+            engine.handle(Event::ResponseBody(stream, body.to_string().into()));
         }
         self.end(worker, stream);
         Ok(())
@@ -210,6 +235,9 @@ impl World<'_> {
                 Effect::StopTimer => host.timer = None,
                 Effect::Count(Incident::UnsettledCharge, count) => {
                     *self.checker.books.reported.entry(process).or_default() += count;
+                }
+                Effect::Count(Incident::LostExtraCharge, count) => {
+                    *self.checker.books.lost_extras.entry(process).or_default() += count;
                 }
                 Effect::CountVerdict(verdict) => {
                     if summary(&verdict).is_some_and(|(rule, _)| !self.config.is_shadow(rule))

@@ -15,7 +15,7 @@ pub fn require(holds: bool, promise: &'static str, detail: impl FnOnce() -> Stri
     if holds { Ok(()) } else { Err(Violation { promise, detail: detail() }) }
 }
 
-/// A charge that a script has made or has been asked to give back, as Redis's `MONITOR` shows it.
+/// A charge that a script has made or has been asked to settle, as Redis's `MONITOR` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub key: String,
@@ -26,8 +26,8 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Entries {
     pub charges: Vec<Entry>,
-    /// A charge whose counter is cleared, or that a renewal replaces, is among these.
-    pub refunds: Vec<Entry>,
+    /// Each with its final cost. That is 0 if its counter is cleared, or a renewal replaces it.
+    pub settlements: Vec<(Entry, u64)>,
     /// The keys of the counters on which a ban has started.
     pub bans: Vec<String>,
 }

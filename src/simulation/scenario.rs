@@ -32,6 +32,9 @@ pub struct Rule {
     /// Whether a 500 refunds its charge, and whether a 204 clears its counter.
     pub refunds: bool,
     pub resets: bool,
+    /// Whether the response gives the final cost, and if so, whether nothing is reserved for it.
+    pub settles: bool,
+    pub is_free: bool,
     /// The first ban's length. Later ones last twice as long.
     pub ban: Option<u64>,
     // These are its policy's.
@@ -46,6 +49,10 @@ pub struct Request {
     pub worker: usize,
     pub user: u8,
     pub cost: u64,
+    /// Set if the cost is in the body, and not in a header: how long that takes to arrive.
+    pub body_takes: Option<u64>,
+    /// What the response says that it has cost.
+    pub spent: Option<u64>,
     pub hangs_up_after: Option<u64>,
     pub upstream_takes: u64,
     pub status: u16,
@@ -138,6 +145,30 @@ impl Rule {
         self.algorithm == "in_flight"
     }
 
+    /// The most that a counter can hold for this user.
+    pub fn capacity(&self, user: u8) -> u64 {
+        let limit = if self.is_tiered && is_pro(user) { 2 * self.limit } else { self.limit };
+        limit + u64::from(self.algorithm == "leaky_bucket")
+    }
+
+    /// What a request is charged when it is admitted.
+    pub fn cost(&self, request: &Request) -> u64 {
+        match (self.settles, self.is_free) {
+            (true, true) => 0,
+            (true, false) => request.cost.min(self.capacity(request.user)),
+            (false, _) => request.cost,
+        }
+    }
+
+    /// What it costs if its response is seen, and neither refunds nor resets.
+    pub fn final_cost(&self, request: &Request) -> u64 {
+        request.spent.filter(|_| self.settles).unwrap_or(self.cost(request))
+    }
+
+    pub fn least_cost(&self, request: &Request) -> u64 {
+        self.cost(request).min(self.final_cost(request))
+    }
+
     /// The hash tag of a user's counter. Two users share each address.
     pub fn tag(&self, user: u8) -> String {
         match self.segment {
@@ -166,11 +197,12 @@ impl Rule {
             "segment": if self.segment.is_empty() { json!([]) } else { json!([self.segment]) },
             "algorithm": self.algorithm,
             "limit": if self.is_tiered { tiers } else { json!(self.limit) },
-            "cost": { "from": "cost" },
+            "cost": if self.settles && self.is_free { json!(0) } else { json!({ "from": "cost" }) },
         });
         let millis = |length: u64| json!(format!("{length}ms"));
         rule[if self.is_in_flight() { "expire_after" } else { "period" }] = millis(self.period);
         let optional = [
+            ("settle", self.settles.then(|| json!({ "from": "spent" }))),
             ("refund_on", self.refunds.then(|| json!("5xx"))),
             ("reset_on", self.resets.then(|| json!(204))),
             ("ban", self.ban.map(|first| json!([millis(first), millis(2 * first)]))),
@@ -229,11 +261,17 @@ impl Scenario {
         for _ in 0..rng.usize(4..20) {
             let time = rng.u64(..length);
             for _ in 0..pick(rng, [1, 1, 2, 8]) {
+                let cost = if unit == 1 { 1 } else { 1000 + self.requests.len() as u64 };
                 let request = Request {
                     envoy: rng.usize(..self.envoys),
                     worker: rng.usize(..self.workers),
                     user: rng.u8(..users),
-                    cost: if unit == 1 { 1 } else { 1000 + self.requests.len() as u64 },
+                    cost,
+                    body_takes: pick(rng, [None, None, None, None, Some(0), Some(150)]),
+                    spent: pick(
+                        rng,
+                        [None, Some(0), Some(cost / 3), Some(cost), Some(cost + 1), Some(4 * cost)],
+                    ),
                     hangs_up_after: (rng.u8(..8) == 0)
                         .then(|| rng.u64(..2) * rng.u64(..2 * self.timeout)),
                     upstream_takes: pick(rng, [0, 0, 3, 3, 500, 500, 2500]),
@@ -291,7 +329,8 @@ impl Scenario {
             "quota_path": QUOTA_PATH,
             "attributes": {
                 "user": { "header": "user" },
-                "cost": { "header": "cost" },
+                "cost": { "header": "cost", "body": "cost" },
+                "spent": { "response_body": "spent" },
                 "account": { "redis_hash": ACCOUNTS_KEY, "field_from": "user", "cache": "900ms" },
                 "tier": { "redis_hash": TIERS_KEY, "field_from": tier_from, "cache": "600ms" },
             },
@@ -330,6 +369,8 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
             },
             refunds: is_windowed && rng.u8(..3) == 0,
             resets: is_windowed && rng.u8(..8) == 0,
+            settles: is_windowed && rng.u8(..3) == 0,
+            is_free: rng.u8(..4) == 0,
             ban: (rng.u8(..5) == 0).then(|| pick(rng, [300, 4000])),
             on_error,
             is_shadow,

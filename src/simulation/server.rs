@@ -159,7 +159,8 @@ impl Server {
             let (intent, checks) = match work {
                 Work::Request(intent, checks) => (intent, checks),
                 Work::Amendment(check, receipt, change) => {
-                    entries.refunds.push(entry(&check, receipt));
+                    let final_cost = if let Change::To(cost) = change { cost } else { 0 };
+                    entries.settlements.push((entry(&check, receipt), final_cost));
                     match change {
                         Change::To(_) if self.damaged.contains(check.key.as_str()) => {}
                         Change::To(final_cost) => {
@@ -180,7 +181,7 @@ impl Server {
                 continue;
             }
             if let Intent::Renew(Some(held)) = intent {
-                entries.refunds.push(entry(&checks[0], held));
+                entries.settlements.push((entry(&checks[0], held), 0));
             }
             let results = keys.decide(&sound, intent, Priority::Normal, now);
             output.push(results[0].1.is_some().into());

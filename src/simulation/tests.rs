@@ -65,15 +65,34 @@ fn edit_scripts(effects: &mut [Effect], edit: fn(&mut Vec<u64>)) {
     }
 }
 
-/// Where a script's work begins, if it is a refund.
+/// Where a script's work begins, if it amends.
 fn refunds_at(numbers: &[u64]) -> Option<usize> {
     (numbers[0] == AMEND).then(|| numbers.len() - split(numbers).1.len())
 }
 
+/// A script's amendments that raise a charge.
+fn extras(numbers: &mut [u64]) -> impl Iterator<Item = &mut [u64]> {
+    let start = refunds_at(numbers).unwrap_or(numbers.len());
+    numbers[start..].chunks_mut(7).filter(|it| it[6] > it[2])
+}
+
 #[test]
 fn the_checker_catches_each_kind_of_fault() {
-    let faults: [(&str, Sabotage); 11] = [
-        ("a charge is refunded at most once", |effects| {
+    let faults: [(&str, Sabotage); 15] = [
+        ("a final cost is the response's, and is charged once", |effects| {
+            edit_scripts(effects, |it| extras(it).for_each(|extra| extra[6] += 1))
+        }),
+        ("every extra charge is made or counted as lost", |effects| {
+            edit_scripts(effects, |it| extras(it).for_each(|extra| extra[6] = 0))
+        }),
+        ("every extra charge is made or counted as lost", |effects| {
+            effects.retain(|it| !matches!(it, Effect::Count(Incident::LostExtraCharge, _)))
+        }),
+        // It runs under a period in which it is soon forgotten.
+        ("a debt is waited out", |effects| {
+            edit_scripts(effects, |it| it[4] = if extras(it).next().is_some() { 1 } else { it[4] })
+        }),
+        ("a charge is settled at most once", |effects| {
             edit_scripts(effects, |it| {
                 refunds_at(it).into_iter().for_each(|at| it.extend_from_within(at..))
             })

@@ -35,6 +35,8 @@ impl SharedData for Contended {
 
 pub struct PausedRequest {
     pub request: GivenRequest,
+    /// Until its body is in, the wait is the client's own.
+    pub awaits_body: bool,
     pub since: u64,
     /// The worker's `busy_millis` and `replies` at that time.
     pub busy_millis: u64,
@@ -93,14 +95,18 @@ impl Worker {
         self.busy_millis - self.busy.0.saturating_sub(now)
     }
 
-    pub fn pause(&mut self, stream: StreamId, request: GivenRequest, now: u64) {
+    pub fn pause(&mut self, stream: StreamId, request: GivenRequest, awaits_body: bool, now: u64) {
         let (busy_millis, replies) = (self.busy_millis(now), self.replies);
-        self.paused.0.insert(stream.0, PausedRequest { request, since: now, busy_millis, replies });
+        self.paused.0.insert(
+            stream.0,
+            PausedRequest { request, awaits_body, since: now, busy_millis, replies },
+        );
     }
 
     /// The exchange that has been paused for longest.
     pub fn longest_wait(&self, now: u64) -> Option<(usize, Wait)> {
-        let (stream, paused) = self.paused.0.first_key_value()?;
+        let (stream, paused) =
+            self.paused.0.iter().filter(|it| !it.1.awaits_body).min_by_key(|it| it.1.since)?;
         let busy = self.busy_millis(now) - paused.busy_millis;
         let wait =
             Wait { millis: now - paused.since - busy, has_heard: self.replies > paused.replies };

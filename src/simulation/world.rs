@@ -42,6 +42,7 @@ pub enum Task {
     Wake,
     Timer(u64),
     Reply { call: usize, turns: u8 },
+    Upload(StreamId),
     Respond(StreamId),
     End(StreamId),
 }
