@@ -12,7 +12,7 @@ TOOLS := $(CURDIR)/.tools
 CARGO_TEST := scripts/with-open-files.sh cargo test --locked
 export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 
-.PHONY: build module command release servers demo test test-faults test-compatibility test-matrix \
+.PHONY: build module command release servers demo test test-faults test-llm test-compatibility test-matrix \
 	simulate fuzz-seeded fuzz test-compose test-package test-manifests lint bench generated package install image clean
 .NOTPARALLEL:
 
@@ -46,13 +46,17 @@ test-faults: servers module
 	@scripts/tools.sh h2load
 	$(CARGO_TEST) --test faults -- --test-threads 1
 
+test-llm: servers module
+	@scripts/tools.sh ollama llm-python model
+	$(CARGO_TEST) --test llm -- --test-threads 1
+
 test-compatibility: servers module release
 	$(CARGO_TEST) --test compatibility
 
 # The longest tests that no server's version can affect.
 SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_seed
 # Tests that depend on Envoy's version but not on Redis's. `make test` has run them on the newest Envoy.
-SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,attributes client_ip configuration examples grpc jwt matching \
+SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,attributes bodies client_ip configuration examples grpc jwt llm matching \
 	memory_store monitoring recipes replies telemetry)
 
 test-matrix: servers module
@@ -93,7 +97,7 @@ test-manifests:
 lint: .fuzz/Cargo.lock
 	@scripts/tools.sh wasm-target shellcheck selene ruff actionlint cargo-deny
 	cargo fmt --check
-	cargo clippy --locked --all-targets --features benchmark --test compatibility --test faults --test manifests -- -D warnings
+	cargo clippy --locked --all-targets --features benchmark --test compatibility --test faults --test llm --test manifests -- -D warnings
 	cargo clippy --locked --lib -- -D warnings
 	cargo clippy --locked --lib --target $(WASM) -- -D warnings
 	cd .fuzz && cargo fmt --check && cargo clippy --target-dir $(abspath $(TARGET_DIR)) -- -D warnings

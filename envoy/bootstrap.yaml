@@ -23,7 +23,12 @@ static_resources:
                     - name: all
                       domains: ["*"]
                       routes:
-                        - { name: upstream, match: { prefix: / }, route: { cluster: upstream } }
+                        - name: upstream
+                          match: { prefix: / }
+                          route:
+                            cluster: upstream
+                            # Envoy's default would cut a streamed response off after 15 s.
+                            timeout: "0s"
                 http_filters:
                   # The limiter. It goes after cors and jwt_authn, and before the router.
                   - name: slidegate
@@ -157,7 +162,7 @@ stats_config:
   stats_tags:
     - { tag_name: outcome, regex: "^wasmcustom[.]slidegate_decisions_total([.]outcome[.]([^.]+))" }
     - tag_name: rule
-      regex: "^wasmcustom[.]slidegate_(?:decisions_total[.]outcome[.][^.]+|bans_total|in_flight)([.]rule[.](.+))$"
+      regex: "^wasmcustom[.]slidegate_(?:decisions_total[.]outcome[.][^.]+|bans_total|settled_cost_total|in_flight)([.]rule[.](.+))$"
     - { tag_name: cause, regex: "^wasmcustom[.]slidegate_redis_errors_total([.]cause[.](.+))$" }
   histogram_bucket_settings:
     - match: { prefix: wasmcustom.slidegate_redis_latency }

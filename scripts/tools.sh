@@ -57,15 +57,29 @@ fetch_promtool() {
   ln -sf ../usr/bin/promtool "$folder/bin/promtool"
 }
 
-# A Python that has gRPC's own client and server.
-fetch_grpc_python() {
-  local folder=$1
-  echo "Fetching grpcio from PyPI" >&2
-  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check \
-    --only-binary :all: --target "$folder/packages" grpcio==1.86.1 >&2 || fail "install Python with pip"
+# fetch_python NAME FOLDER PACKAGE...: NAME is then a Python that has these packages.
+fetch_python() {
+  local name=$1 folder=$2
+  shift 2
+  echo "Fetching $* from PyPI" >&2
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --no-warn-conflicts \
+    --only-binary :all: --target "$folder/packages" "$@" >&2 || fail "install Python with pip"
   mkdir -p "$folder/bin"
-  printf '#!/bin/sh\nPYTHONPATH="%s/packages" exec python3 "$@"\n' "$folder" >"$folder/bin/grpc-python"
-  chmod +x "$folder/bin/grpc-python"
+  printf '#!/bin/sh\nPYTHONPATH="%s/packages" exec python3 "$@"\n' "$folder" >"$folder/bin/$name"
+  chmod +x "$folder/bin/$name"
+}
+
+# A chat model of 270 MB, under the Apache licence, into .tools/model.
+fetch_model() {
+  local model=HuggingFaceTB/SmolLM2-135M-Instruct file
+  [ ! -d "$tools/model" ] || return 0
+  echo "Fetching $model from Hugging Face" >&2
+  for file in {config,generation_config,special_tokens_map,tokenizer,tokenizer_config}.json model.safetensors; do
+    curl --silent --show-error --fail --location --retry 3 --create-dirs --output "$tools/model.part/$file" \
+      "${HF_ENDPOINT:-https://huggingface.co}/$model/resolve/main/$file" ||
+      fail "put the files of $model into $tools/model"
+  done
+  mv "$tools/model.part" "$tools/model"
 }
 
 # Leaves .tools/rust only if the Rust on PATH cannot build for wasm.
@@ -85,7 +99,9 @@ fetch() {
   case $name in
     envoy) fetch_envoy "$folder" "${3:-1.40.2}" ;;
     promtool) fetch_promtool "$folder" ;;
-    grpc-python) fetch_grpc_python "$folder" ;;
+    grpc-python) fetch_python "$name" "$folder" grpcio==1.86.1 ;;
+    llm-python) fetch_python "$name" "$folder" openai==3.76.1 anthropic==2.25.0 ;;
+    ollama) from_conda "$folder" "install Ollama 0.24 or later, so that it is on PATH" "ollama=0.24.0=cpu*" ;;
     cargo-fuzz) cargo install --quiet --locked --root "$folder" cargo-fuzz ;;
     h2load) fail "install h2load: it is in nghttp2-client on Debian, and nghttp2 on Homebrew" ;;
     *) from_conda "$folder" "install $name, so that it is on PATH" "$name${3:+=$3}" ;;
@@ -96,6 +112,8 @@ for tool in "$@"; do
   name=${tool%@*}
   if [ "$tool" = wasm-target ]; then
     wasm_target
+  elif [ "$tool" = model ]; then
+    fetch_model
   elif [ "$name" != "$tool" ]; then
     [ -x "$tools/$tool/bin/$name" ] || fetch "$name" "$tools/$tool" "${tool#*@}"
   elif ! command -v "$name" >/dev/null; then

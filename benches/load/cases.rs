@@ -15,6 +15,11 @@ pub enum Setup {
     Cluster,
     Memory,
     DistantRedis,
+    /// The upstream streams an LLM's answer, with this many milliseconds between its events.
+    Streamed {
+        settles: bool,
+        pause: u64,
+    },
     Limitador,
     LimitadorLowLimit,
 }
@@ -48,7 +53,7 @@ const fn released(name: &'static str, setup: Setup, traffic: Traffic) -> Case {
     Case { name, build: Build::Release, setup, traffic }
 }
 
-pub const CASES: [Case; 27] = [
+pub const CASES: [Case; 31] = [
     case("no filter", Setup::NoFilter, USUAL),
     case("no matching policy", Setup::NoMatch, USUAL),
     case("slidegate, one rule", Setup::OneRule, USUAL),
@@ -61,6 +66,10 @@ pub const CASES: [Case; 27] = [
     case("slidegate, 1 of 500 policies", Setup::Policies(500), USUAL),
     case("slidegate, Cluster of three", Setup::Cluster, USUAL),
     case("slidegate, memory store", Setup::Memory, USUAL),
+    case("streamed: one rule", Setup::Streamed { settles: false, pause: 1 }, USUAL),
+    case("streamed: with settle", Setup::Streamed { settles: true, pause: 1 }, USUAL),
+    case("streamed at once: one rule", Setup::Streamed { settles: false, pause: 0 }, USUAL),
+    case("streamed at once: with settle", Setup::Streamed { settles: true, pause: 0 }, USUAL),
     case("flood: slidegate", Setup::LowLimit, FLOOD),
     case("flood: Limitador", Setup::LimitadorLowLimit, FLOOD),
     case("one connection: no filter", Setup::NoFilter, SERIAL),

@@ -7,6 +7,7 @@ mod support;
 
 mod cases;
 mod chart;
+mod llm_server;
 mod report;
 mod samples;
 mod script_cost;

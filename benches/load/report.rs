@@ -70,6 +70,8 @@ pub fn print_targets(samples: &Samples, round_trip: Option<f64>) {
         ("slidegate, 1 of 500 policies", "slidegate, 1 of 1 policies", AtLeast(0.9)),
         ("slidegate, Cluster of three", "no filter", Target::None),
         ("slidegate, memory store", "no filter", Target::None),
+        ("streamed: with settle", "streamed: one rule", AtLeast(0.85)),
+        ("streamed at once: with settle", "streamed at once: one rule", Target::None),
         ("flood: slidegate", "no filter", AtLeast(1.8)),
         ("flood: slidegate", "flood: Limitador", AtLeast(4.0)),
         (ours, "release, one rule", AtLeast(0.95)),

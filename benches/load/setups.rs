@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::cases::{Case, Setup};
 use crate::samples::{Sample, Spread};
 use crate::support::*;
-use crate::wrk;
+use crate::{llm_server, wrk};
 
 const SETTINGS: &str = "timeout: 2s, on_error: deny";
 const HIGH: u64 = 1_000_000_000;
@@ -47,9 +47,13 @@ fn policies(setup: Setup) -> String {
             "{}, {{ id: hour, segment: [user], limit: {HIGH}, period: 1h }}, {{ segment: [ip], limit: {HIGH}, period: 1m }}",
             rule(HIGH)
         )),
+        Setup::Streamed { settles: true, .. } => {
+            plain(rule(HIGH).replace(" }", ", settle: { from: tokens } }"))
+        }
         _ => plain(rule(HIGH)),
     };
-    format!("attributes: {{ user: {{ header: x-user-id }} }}\npolicies: [{policies}]")
+    let tokens = if policies.contains("settle") { ", tokens: { llm: total }" } else { "" };
+    format!("attributes: {{ user: {{ header: x-user-id }}{tokens} }}\npolicies: [{policies}]")
 }
 
 fn endpoint_port(cluster: &mut Value) -> &mut Value {
@@ -128,8 +132,13 @@ impl Stage {
         let service = is_limitador.then(|| self.limitador(setup, service_port, redis[0].port));
         let builder =
             EnvoyBuilder::mixed(build, build, &(store + &policies(setup))).edit(|bootstrap| {
-                *endpoint_port(&mut bootstrap["static_resources"]["clusters"][0]) =
-                    self.upstream_port.into();
+                send_to(
+                    bootstrap,
+                    match setup {
+                        Setup::Streamed { pause, .. } => llm_server::start(pause),
+                        _ => self.upstream_port,
+                    },
+                );
                 if setup == Setup::NoFilter {
                     http_filters(bootstrap).remove(0);
                 } else if is_limitador {
@@ -141,6 +150,10 @@ impl Stage {
         let reply = envoy.curl(wrk::PATH, &["-H", "X-User-Id: first"]);
         let should_count = !matches!(setup, Setup::NoFilter | Setup::NoMatch);
         assert_eq!((reply.status, reply.is_counted()), (200, should_count), "{setup:?}");
+        if let Setup::Streamed { settles: true, .. } = setup {
+            let settled = || envoy.metric(&["slidegate_settled_cost_total"]);
+            eventually("the usage is settled", || settled() == llm_server::TOTAL_TOKENS);
+        }
         Running { envoy, redis, service }
     }
 

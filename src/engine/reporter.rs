@@ -10,7 +10,7 @@ use crate::algorithm::Fit;
 use crate::body::BodyProblem;
 use crate::config::{Config, RuleId};
 use crate::invariant;
-use crate::policy::{BadValue, Trace};
+use crate::policy::{BadValue, Rejection, Trace};
 use crate::request::Attributes;
 use crate::store::redis::{Cause, Failure};
 use crate::telemetry::{Incident, Outcome, Throttle, summary};
@@ -69,7 +69,15 @@ impl Reporter {
             };
             self.log(topic, now, |config| {
                 let (outcome, name) = (outcome.label_for(rule, config), config.rule_name(rule));
-                format!("{outcome} rule={name} {}{ban}", client())
+                let mut line = format!("{outcome} rule={name} {}{ban}", client());
+                if let Decision::Reject(Rejection::BadBody(_, id, problem)) = verdict.decision {
+                    line.extend([
+                        " problem=\"",
+                        &problem.describe(config.attributes.name(id)).1,
+                        "\"",
+                    ]);
+                }
+                line
             });
         }
         Some((rule, outcome))

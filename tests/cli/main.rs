@@ -4,6 +4,7 @@
 mod support;
 
 mod bad_policies;
+mod bodies;
 mod check;
 mod docs;
 mod explain;

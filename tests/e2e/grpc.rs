@@ -12,9 +12,13 @@ fn peer(arguments: &[&str]) -> std::process::Command {
 }
 
 fn start(rule: &str) -> (Redis, Process, Envoy) {
+    start_with(&rules(rule))
+}
+
+fn start_with(document: &str) -> (Redis, Process, Envoy) {
     let (redis, port) = (Redis::start(), free_port());
     let server = Process::listening(&mut peer(&["serve", &port.to_string()]), port);
-    let builder = EnvoyBuilder::new(&(redis.section(EXACT) + &rules(rule))).edit(|bootstrap| {
+    let builder = EnvoyBuilder::new(&(redis.section(EXACT) + document)).edit(|bootstrap| {
         send_to(bootstrap, port);
         let options = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
         bootstrap["static_resources"]["clusters"][0]["typed_extension_protocol_options"] = json!({ options: {
@@ -62,4 +66,18 @@ fn a_failed_login_is_charged_wherever_its_status_comes_and_a_success_is_not() {
             (expected, &json!("Rate limit exceeded."))
         );
     }
+}
+
+#[test]
+fn a_stream_in_both_directions_flows_past_the_reader_and_its_status_sets_the_final_cost() {
+    let (_redis, _server, envoy) = start_with(
+        "attributes: { account: { body: email } }
+policies:
+  - { id: login, match: { path: /login }, rules: [{ segment: [account], limit: 1, period: 1h }] }
+  - { id: all, rules: [{ segment: [ip], limit: 9, period: 1h, settle: { by: status, cases: { 401: 8 } } }] }",
+    );
+    let mut chat = peer(&["chat", &envoy.port.to_string(), "one", "two", "three"]);
+    assert_eq!(Output::of(&mut chat).ok(), "ONE\nTWO\nTHREE\n");
+    let found = calls(&envoy, "once", &["UNAUTHENTICATED late", "OK"]);
+    assert_eq!(codes(&found), ["UNAUTHENTICATED", "RESOURCE_EXHAUSTED"]);
 }

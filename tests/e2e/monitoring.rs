@@ -45,7 +45,8 @@ fn every_query_is_valid_and_names_only_metrics_and_labels_that_exist() {
 
     // One of each outcome that the queries select.
     let mut redis = Redis::start();
-    let shadow = "}, { id: trial, shadow: true, rules: [{ segment: [], limit: 0, ban: 1m },
+    let shadow =
+        "}, { id: trial, shadow: true, rules: [{ segment: [], limit: 0, ban: 1m, settle: 1 },
         { segment: [ip], algorithm: in_flight, limit: 9 }] }]";
     let envoy = Envoy::start(
         &(redis.section("timeout: 5s")

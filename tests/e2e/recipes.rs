@@ -130,3 +130,43 @@ fn lockout() {
     assert!(redis.keys().contains(&"ratelimit:{bob,127.0.0.0/24}:v1:login.lockout:ban".to_owned()));
     assert_eq!(log_in("bob", "127.0.1.1", 200).status, 200, "the owner, elsewhere");
 }
+
+#[test]
+fn an_llm_gateway() {
+    let (redis, envoy) = start("llm");
+    let key = hex::encode(ring::digest::digest(&ring::digest::SHA256, b"sk-1"));
+    redis.run(&format!("HSET key:org {key} acme"));
+    redis.run("HSET org:tier acme scale");
+    let chat = |key: &str, model: &str| {
+        let body = format!("{:40}", json!({ "model": model, "max_tokens": 90 }).to_string());
+        envoy.curl(
+            "/v1/chat/completions",
+            &["-H", &format!("Authorization: Bearer {key}"), "-d", &body],
+        )
+    };
+    let remaining = |reply: Response| {
+        ["requests", "tokens"].map(|it| reply.number(&format!("x-ratelimit-remaining-{it}")))
+    };
+    assert_eq!(remaining(chat("sk-1", "large")), [4999, 799_900]);
+    assert_eq!(remaining(chat("sk-1", "x-mini")), [4999, 3_999_900]);
+    assert_eq!(chat("made-up", "large").json()["error"]["type"], "authentication_error");
+}
+
+#[test]
+fn a_login_by_the_account_in_the_body() {
+    let (_redis, envoy) = start("login-form");
+    let log_in = |body: &str, status: u16| {
+        envoy.curl("/login", &["-d", body, "-H", &format!("X-Status: {status}")]).status
+    };
+    let bodies = ["email=bob%40example.com&password=x", r#"{"email":"Bob@Example.com"}"#];
+    assert_eq!(
+        [401, 401, 401, 401, 200].map(|it| log_in(bodies[0], it)),
+        [401, 401, 401, 401, 200]
+    );
+    assert_eq!(
+        [0, 1, 0, 1, 0, 1].map(|it| log_in(bodies[it], 401)),
+        [401, 401, 401, 401, 401, 429]
+    );
+    assert_eq!(log_in("email=alice", 200), 200);
+    assert_contains(&envoy.policy.run("status ip=127.0.0.1").ok(), "100 per 10m  9 ");
+}

@@ -171,6 +171,27 @@ impl Envoy {
         self.metric(&["slidegate_redis_errors_total{", &format!("cause=\"{cause}\"")])
     }
 
+    /// Requests of which Envoy has sent anything to the upstream.
+    pub fn forwarded(&self) -> u64 {
+        let stats = self.admin("/stats?filter=^cluster.upstream.upstream_rq_total");
+        stats.trim().rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// Until a rule's counter holds this much, by the policy's `quota_path: /quota`.
+    #[track_caller]
+    pub fn await_used(&self, user: &str, rule: &str, expected: u64) {
+        let used = || {
+            let quotas = self.curl("/quota", &["-H", &format!("X-User-Id: {user}")]).json();
+            let mut rules = quotas["rules"].as_array().unwrap().iter();
+            rules.find(|it| it["rule"] == rule).unwrap()["used"].as_u64().unwrap()
+        };
+        let start = super::now();
+        while used() != expected && start.elapsed().as_secs() < 20 {
+            super::sleep(130);
+        }
+        assert_eq!(used(), expected, "{user} in {rule}");
+    }
+
     /// Requests that have reached the ingress listener.
     pub fn await_requests(&self, count: usize) {
         eventually("the requests arrive", || {

@@ -39,12 +39,7 @@ impl Response {
         if let Some(length) = message.header("content-length") {
             input.take(length.parse().ok()?).read_to_end(&mut body).ok()?;
         }
-        let mut size = u64::from(is_chunked);
-        while size > 0 {
-            size = u64::from_str_radix(&input.lines().next()?.ok()?, 16).ok()?;
-            input.take(size).read_to_end(&mut body).ok()?;
-            input.skip_until(b'\n').ok()?;
-        }
+        while is_chunked && read_chunk(input, &mut body)? > 0 {}
         message.body = String::from_utf8_lossy(&body).into_owned();
         Some(message)
     }
@@ -81,6 +76,13 @@ impl Response {
     }
 }
 
+/// Returns its size, which is 0 at the body's end.
+fn read_chunk(input: &mut impl BufRead, body: &mut Vec<u8>) -> Option<u64> {
+    let size = u64::from_str_radix(&input.lines().next()?.ok()?, 16).ok()?;
+    input.take(size).read_to_end(body).ok()?;
+    input.skip_until(b'\n').ok().map(|_| size)
+}
+
 pub fn curl(url: &str, arguments: &[&str]) -> Response {
     let mut command = Command::new("curl");
     command.args([
@@ -96,7 +98,8 @@ pub fn curl(url: &str, arguments: &[&str]) -> Response {
     ]);
     let text = Output::of(command.args(arguments).arg(url)).ok();
     let mut rest = text.as_bytes();
-    let head = Response::read(&mut rest).unwrap();
+    let mut heads = std::iter::from_fn(|| Response::read(&mut rest));
+    let head = heads.find(|head| head.status != 100).unwrap();
     Response { body: String::from_utf8_lossy(rest).into_owned(), ..head }
 }
 
@@ -120,6 +123,28 @@ impl Client {
         });
         let head = format!("{method_and_path} HTTP/1.1\r\nhost: test\r\n");
         stream.get_mut().write_all(&[head.as_bytes(), headers, b"\r\n"].concat()).unwrap();
+    }
+
+    pub fn write(&mut self, body: &str) {
+        self.stream.as_mut().unwrap().get_mut().write_all(body.as_bytes()).unwrap();
+    }
+
+    pub fn post(&mut self, path: &str, headers: &str, body: &str) {
+        let headers = format!("{headers}content-length: {}\r\n", body.len());
+        self.send(&format!("POST {path}"), headers.as_bytes());
+        self.write(body);
+    }
+
+    /// Its body is left for [`Client::receive_chunk`].
+    pub fn receive_head(&mut self) -> Response {
+        Response::read(self.stream.as_mut().unwrap()).expect("the request got no answer")
+    }
+
+    /// Empty at the body's end.
+    pub fn receive_chunk(&mut self) -> Vec<u8> {
+        let mut chunk = Vec::new();
+        read_chunk(self.stream.as_mut().unwrap(), &mut chunk).expect("the body was cut off");
+        chunk
     }
 
     pub fn send_as(&mut self, user: &str) {
