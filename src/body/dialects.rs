@@ -51,14 +51,18 @@ pub enum Report {
     Count(Count),
     /// Something that the model wrote.
     Text,
+    /// The same, but vLLM can send it under two names at once.
+    Reasoning,
+    /// If true, the model goes on after this response.
+    Background,
     /// The call has failed, though the status may have said otherwise before.
     Error,
 }
 
-pub const REPORTS: [(Report, &str); 9] = [
+pub const REPORTS: [(Report, &str); 11] = [
     (
         Report::Count(Count::Prompt),
-        "usage.prompt_tokens prompt_eval_count usageMetadata.promptTokenCount",
+        "usage.prompt_tokens prompt_eval_count tokens_evaluated usageMetadata.promptTokenCount",
     ),
     (
         Report::Count(Count::Input),
@@ -75,7 +79,7 @@ pub const REPORTS: [(Report, &str); 9] = [
     (
         Report::Count(Count::Output),
         "usage.completion_tokens usage.output_tokens response.usage.output_tokens \
-         message.usage.output_tokens eval_count usageMetadata.candidatesTokenCount",
+         message.usage.output_tokens eval_count tokens_predicted usageMetadata.candidatesTokenCount",
     ),
     (Report::Count(Count::Thoughts), "usageMetadata.thoughtsTokenCount"),
     (
@@ -84,14 +88,21 @@ pub const REPORTS: [(Report, &str); 9] = [
     ),
     (
         Report::Text,
-        "choices.text choices.delta.content choices.delta.reasoning choices.delta.reasoning_content \
-         choices.delta.refusal choices.delta.tool_calls.function.arguments \
-         choices.message.content choices.message.reasoning choices.message.reasoning_content \
-         choices.message.refusal choices.message.tool_calls.function.arguments \
+        "choices.text choices.delta.content choices.delta.refusal \
+         choices.delta.tool_calls.function.arguments choices.delta.function_call.arguments \
+         choices.message.content choices.message.refusal \
+         choices.message.tool_calls.function.arguments choices.message.function_call.arguments \
+         content \
          delta output.content.text output.arguments \
          delta.text delta.thinking delta.partial_json content.text content.thinking \
          response thinking message.content message.thinking \
          candidates.content.parts.text",
     ),
+    (
+        Report::Reasoning,
+        "choices.delta.reasoning choices.delta.reasoning_content \
+         choices.message.reasoning choices.message.reasoning_content",
+    ),
+    (Report::Background, "background response.background"),
     (Report::Error, "error response.error"),
 ];

@@ -85,20 +85,22 @@ impl Fields {
     }
 
     fn add(&mut self, path: &mut dyn Iterator<Item = &str>, role: Role) {
+        let attribute = if let Role::Attribute(id) = role { Some(id) } else { None };
         let mut id = Self::ROOT;
         for name in path {
             let next = self.nodes.len();
             let Some(parent) = self.nodes.get_mut(id) else { return };
+            parent.attributes.extend(attribute);
             id = parent.child(name.as_bytes()).unwrap_or(next);
             if id == next {
                 parent.children.push((case_folded(name.as_bytes()), id));
                 self.nodes.push(Node::default());
             }
-            if let (Role::Attribute(attribute), Some(node)) = (role, self.nodes.get_mut(id)) {
-                node.attributes.push(attribute);
-            }
         }
-        self.nodes.get_mut(id).into_iter().for_each(|node| node.roles.push(role));
+        if let Some(node) = self.nodes.get_mut(id) {
+            node.attributes.extend(attribute);
+            node.roles.push(role);
+        }
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {

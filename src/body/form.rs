@@ -11,103 +11,131 @@ use super::values::{BodyProblem, BodyValues};
 use crate::canonical::{case_folded, form_decoded, split_once};
 use crate::config::AttributeId;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Name,
+    /// After a `;`, where older servers end a pair and others go on with the value.
+    NameToSome,
+    Value,
+}
+
 pub struct Form {
     /// Each attribute's field, as [`spelling`] gives it.
-    names: Vec<(AttributeId, Vec<u8>)>,
-    /// The name that is being read. One also starts after a `;`, where older servers end a pair.
-    name: Option<Token>,
-    is_after_semicolon: bool,
+    fields: Vec<(AttributeId, Vec<u8>)>,
+    part: Part,
+    token: Token,
     /// The attributes that take the value that is being read.
     takers: Vec<AttributeId>,
-    value: Token,
     pub values: BodyValues,
 }
 
-/// Case is folded. `a[b]` and `a.b` are the nested field, and PHP reads both `a.b` and `a b` as `a_b`.
-fn spelling(name: &[u8]) -> Vec<u8> {
-    let name = case_folded(split_once(name, 0).0);
-    let bytes = name.into_iter().skip_while(|it| b" [".contains(it)).filter(|it| *it != b']');
-    bytes.map(|it| if b"[. ".contains(&it) { b'_' } else { it }).collect()
+/// Each byte that counts in a name, with the rest after it. `a[b]` and `a.b` are the nested field, and
+/// PHP reads both `a.b` and `a b` as `a_b`.
+fn spelling(name: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    let tails = std::iter::successors(name.split_first(), |(_, rest)| rest.split_first());
+    (tails.skip_while(|(byte, _)| b" []".contains(byte)).filter(|(byte, _)| **byte != b']'))
+        .map(|(byte, rest)| (if b"[. ".contains(byte) { b'_' } else { *byte }, rest))
+}
+
+/// How a name stands to a field's.
+enum Likeness {
+    Same,
+    /// As `email[]` and `[email]x`, which are a list, an object or the field itself to some servers.
+    Bracketed,
+    /// It ends before the field's does.
+    Shorter,
+    Other,
+}
+
+fn likeness(name: &[u8], field: &[u8]) -> Likeness {
+    let (mut spelled, mut rest) = (spelling(name), name);
+    for wanted in field {
+        rest = match spelled.next() {
+            Some((byte, rest)) if byte == *wanted => rest,
+            Some(_) => return Likeness::Other,
+            None => return Likeness::Shorter,
+        };
+    }
+    match rest {
+        [] | [b']'] => Likeness::Same,
+        [b'[' | b']', ..] => Likeness::Bracketed,
+        _ => Likeness::Other,
+    }
 }
 
 impl Form {
     pub fn new(fields: &Fields) -> Self {
-        let names =
-            fields.paths.iter().map(|(id, path)| (*id, spelling(path.as_bytes()))).collect();
-        let (name, takers, value, values) = Default::default();
-        let mut form = Self { names, name, is_after_semicolon: false, takers, value, values };
-        form.begin_name(false);
+        let spelled = |path: &str| spelling(&case_folded(path.as_bytes())).map(|it| it.0).collect();
+        let fields = fields.paths.iter().map(|(id, path)| (*id, spelled(path))).collect();
+        let (token, takers, values) = Default::default();
+        let mut form = Self { fields, part: Part::Name, token, takers, values };
+        form.begin(Part::Name);
         form
     }
 
     pub fn feed(&mut self, mut input: &[u8]) {
-        while !input.is_empty() {
-            let end = match self.name {
-                Some(_) => input.iter().position(|byte| b"&;=".contains(byte)),
-                None => memchr2(b'&', b';', input),
+        while !input.is_empty() && !self.fields.is_empty() {
+            let end = match self.part {
+                Part::Value => memchr2(b'&', b';', input),
+                _ => input.iter().position(|byte| matches!(byte, b'&' | b';' | b'=')),
             };
             let (run, rest) =
                 input.split_at_checked(end.unwrap_or(input.len())).unwrap_or_default();
-            self.name.iter_mut().for_each(|name| name.push(run));
-            self.value.push(run);
+            self.token.push(run);
             let Some((&mark, rest)) = rest.split_first() else { return };
             input = rest;
-            if mark == b'&' {
-                self.end_pair();
-                continue;
-            }
-            self.value.push(&[mark]);
-            self.end_name(mark == b'=');
-            if mark == b';' {
-                self.begin_name(true);
+            match mark {
+                b'&' => self.end_pair(),
+                b'=' => self.end_name(),
+                _ => {
+                    self.end_name();
+                    self.give(Err(BodyProblem::Ambiguous));
+                    self.begin(Part::NameToSome);
+                }
             }
         }
     }
 
-    fn begin_name(&mut self, is_after_semicolon: bool) {
-        self.name.insert(Token::default()).begin(true);
-        self.is_after_semicolon = is_after_semicolon;
+    fn begin(&mut self, part: Part) {
+        self.part = part;
+        self.token.begin(part != Part::Value || !self.takers.is_empty());
     }
 
-    fn end_name(&mut self, is_whole: bool) {
-        let Some(token) = self.name.take().filter(|it| it.length > 0) else { return };
-        let name = form_decoded(token.start());
-        let spelled = spelling(&name);
-        // What is kept of a long name can be only padding, with the real one still to come.
-        let is_padded = token.length > token.start().len() && spelled.len() < name.len() / 2;
-        for (id, wanted) in &self.names {
-            match spelled.strip_prefix(&**wanted) {
-                _ if is_padded => self.values.add(*id, Err(BodyProblem::Ambiguous)),
-                Some([]) if self.is_after_semicolon || !is_whole => {
-                    self.values.add(*id, Err(BodyProblem::Ambiguous))
+    fn end_name(&mut self) {
+        if self.part == Part::Value {
+            return;
+        }
+        let (start, length) = self.token.end(&[]);
+        // A body can have millions of short names, which spell no longer one in ASCII.
+        if self.fields.iter().any(|(_, field)| length >= field.len() || !field.is_ascii()) {
+            let (mut name, is_cut) = (form_decoded(start), start.len() < length);
+            // The cut can go through an escape or a letter.
+            name.truncate(name.len() - if is_cut { 4 } else { 0 });
+            let name = case_folded(split_once(&name, 0).0);
+            for (id, field) in &self.fields {
+                match likeness(&name, field) {
+                    Likeness::Same if self.part == Part::Name && !is_cut => self.takers.push(*id),
+                    Likeness::Shorter if !is_cut => {}
+                    Likeness::Other => {}
+                    _ => self.values.add(*id, Err(BodyProblem::Ambiguous)),
                 }
-                Some([]) => {
-                    self.takers.push(*id);
-                    self.value.begin(true);
-                }
-                // `email[]` and `email[0]` make a list of it, where `email_again` is another field.
-                Some([b'_', inner @ ..]) if is_inside_brackets(&name, inner) => {
-                    self.values.add(*id, Err(BodyProblem::NotText))
-                }
-                _ => {}
             }
         }
+        self.begin(Part::Value);
     }
 
     /// Also for the end of the body.
     pub fn end_pair(&mut self) {
-        self.end_name(true);
+        self.end_name();
         if !self.takers.is_empty() {
-            let value = self.value.end(&[]).0.map(form_decoded).ok_or(BodyProblem::LongValue);
-            self.takers.drain(..).for_each(|id| self.values.add(id, value.clone()));
+            let (start, length) = self.token.end(&[]);
+            let value = (start.len() == length).then(|| form_decoded(start));
+            self.give(value.ok_or(BodyProblem::LongValue));
         }
-        self.value.begin(false);
-        self.begin_name(false);
+        self.begin(Part::Name);
     }
-}
 
-/// Whether the end of a name that is spelled `inner` follows a `[`.
-fn is_inside_brackets(name: &[u8], inner: &[u8]) -> bool {
-    let name = case_folded(split_once(name, 0).0);
-    name.iter().rev().filter(|it| **it != b']').nth(inner.len()) == Some(&b'[')
+    fn give(&mut self, value: Result<Vec<u8>, BodyProblem>) {
+        self.takers.drain(..).for_each(|id| self.values.add(id, value.clone()));
+    }
 }

@@ -15,20 +15,29 @@ pub enum Kind {
     Boolean,
     Number,
     Text,
-    /// It has only begun. A list is no value: each of its items is one of the same field.
+    /// It has only begun.
     Object,
 }
 
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     pub kind: Kind,
-    /// Decoded. Nothing if it is too long to be kept.
-    pub text: Option<&'a [u8]>,
+    /// Decoded, and as much as is kept.
+    pub start: &'a [u8],
     pub length: usize,
+}
+
+impl<'a> Value<'a> {
+    /// Nothing if it is too long to be kept.
+    pub fn text(self) -> Option<&'a [u8]> {
+        (self.start.len() == self.length && self.kind != Kind::Object).then_some(self.start)
+    }
 }
 
 pub trait Listener {
     fn on_name(&mut self, _: NodeId, _: &Node) {}
+    /// Each of its items is then a value of the same field.
+    fn on_list(&mut self, _: &Node) {}
     fn on_value(&mut self, node: &Node, value: Value);
     fn on_document_end(&mut self) {}
 }
@@ -227,16 +236,20 @@ impl Json {
     }
 
     fn begin_value(&mut self, byte: u8, fields: &Fields, listener: &mut dyn Listener) -> bool {
-        let node = self.node.and_then(|id| fields.node(id)).filter(|node| !node.roles.is_empty());
-        self.token.begin(node.is_some());
+        let node = self.node.and_then(|id| fields.node(id));
+        self.token.begin(node.is_some_and(|node| !node.roles.is_empty()));
         self.is_in_name = false;
         self.state = match byte {
             b'"' => State::Text,
             b'{' | b'[' if self.levels.len() < MAX_DEPTH => {
                 let is_object = byte == b'{';
                 self.levels.push(Level { is_object, node: self.node });
-                if let Some(node) = node.filter(|_| is_object) {
-                    listener.on_value(node, Value { kind: Kind::Object, text: None, length: 0 });
+                match node {
+                    Some(node) if is_object => {
+                        listener.on_value(node, Value { kind: Kind::Object, start: &[], length: 0 })
+                    }
+                    Some(node) => listener.on_list(node),
+                    None => {}
                 }
                 if is_object { State::NameOrEnd } else { State::ValueOrEnd }
             }
@@ -263,7 +276,7 @@ impl Json {
         match rest.split_first() {
             Some((b'"', rest)) if self.is_in_name => {
                 let parent = self.levels.last().and_then(|level| fields.node(level.node?));
-                self.node = parent.and_then(|parent| parent.child(self.token.end(plain).0?));
+                self.node = parent.and_then(|parent| parent.child(self.token.end(plain).0));
                 if let Some((id, node)) = self.node.and_then(|id| Some((id, fields.node(id)?))) {
                     listener.on_name(id, node);
                 }
@@ -300,8 +313,8 @@ impl Json {
         if self.token.is_wanted
             && let Some(node) = self.node.and_then(|id| fields.node(id))
         {
-            let (text, length) = self.token.end(last);
-            listener.on_value(node, Value { kind, text, length });
+            let (start, length) = self.token.end(last);
+            listener.on_value(node, Value { kind, start, length });
         }
         self.end_value(listener);
     }

@@ -16,7 +16,7 @@ pub fn tokens_in(bytes: u64) -> u64 {
 
 /// A count of tokens, which some clients and servers write as text or with a fraction.
 pub fn count_in(value: Value) -> Option<u64> {
-    FinalCost::from_upstream(value.text?)?.0
+    FinalCost::from_upstream(value.text()?)?.0
 }
 
 #[derive(Default)]
@@ -34,6 +34,8 @@ impl Prompt {
         match hint {
             Hint::OutputCap => self.output_cap = self.output_cap.max(count()),
             Hint::Choices => self.choices = self.choices.max(count()),
+            // The same fields can hold a document in plain text, and base64 has no spaces.
+            Hint::Media if value.start.contains(&b' ') => {}
             Hint::Media => {
                 let counted = MAX_MEDIA_TOKENS * BYTES_PER_TOKEN;
                 self.uncounted_bytes += (value.length as u64).saturating_sub(counted);

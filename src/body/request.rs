@@ -40,9 +40,14 @@ impl Listener for Found {
         }
     }
 
+    /// To some servers it is a batch, to some its one item, and to some the fields in their order.
+    fn on_list(&mut self, node: &Node) {
+        node.attributes.iter().for_each(|id| self.values.add(*id, Err(BodyProblem::NotText)));
+    }
+
     fn on_value(&mut self, node: &Node, value: Value) {
         for role in &node.roles {
-            match (*role, value.kind, value.text) {
+            match (*role, value.kind, value.text()) {
                 (Role::Hint(hint), ..) => self.prompt.take(hint, value),
                 (Role::Report(_), ..) | (_, Kind::Null, _) => {}
                 (Role::Attribute(id), Kind::Object, _) => {
@@ -70,7 +75,8 @@ pub struct RequestScan {
     fields: Rc<Fields>,
     max_size: u64,
     size: u64,
-    is_sent_as_json: bool,
+    /// Whether it is read as a form if it does not look like JSON.
+    may_be_form: bool,
     is_sent_as_form: bool,
     syntax: Syntax,
     json: Json,
@@ -97,12 +103,13 @@ impl RequestScan {
         } else if digits(&value("content-length")).is_some_and(|length| length > max_size) {
             return Err(BodyProblem::TooLarge);
         }
+        // Rack reads a body without a type as a form.
+        let is_sent_as_form = kind.is_empty() || says(b"urlencoded");
         Ok(Self {
             max_size,
             size: 0,
-            is_sent_as_json: says(b"json"),
-            // Rack reads a body without a type as a form.
-            is_sent_as_form: kind.is_empty() || says(b"urlencoded"),
+            may_be_form: (is_sent_as_form || says(b"text/plain")) && !says(b"json"),
+            is_sent_as_form,
             syntax: Syntax::Unknown(Opening::default()),
             json: Json::new(false),
             found: Found::default(),
@@ -126,9 +133,9 @@ impl RequestScan {
             if let Some(start) = opening.push(byte) {
                 self.json.feed(start, &self.fields, &mut self.found);
                 self.form.feed(start);
-                let is_json =
-                    self.is_sent_as_json || !start.first().copied().is_some_and(can_start_form);
-                self.syntax = if is_json { Syntax::Json } else { Syntax::Form };
+                let is_form =
+                    self.may_be_form && start.first().copied().is_some_and(can_start_form);
+                self.syntax = if is_form { Syntax::Form } else { Syntax::Json };
             }
         }
         if self.is_sent_as_form || matches!(self.syntax, Syntax::Form) {

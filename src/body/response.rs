@@ -27,7 +27,7 @@ struct Found {
 impl Listener for Found {
     fn on_value(&mut self, node: &Node, value: Value) {
         for role in &node.roles {
-            match (*role, value.text) {
+            match (*role, value.text()) {
                 (Role::Report(report), _) => self.tally.take(report, value),
                 (Role::Attribute(id), Some(text)) if value.kind != Kind::Null => {
                     self.values.retain(|(it, _)| *it != id);
@@ -104,18 +104,19 @@ impl ResponseScan {
     }
 
     /// What the call has cost if it ends here, given a guess at its `prompt`. Nothing if the response
-    /// cannot be read, and so may have delivered anything.
+    /// cannot be read or the answer comes later, since that may be of any length.
     pub fn usage(&self, status: Option<u16>, prompt: u64) -> Option<Usage> {
         let mut found = self.found.clone();
         if let Some((node, length)) = self.json.open_text()
             && let Some(node) = self.fields.node(node)
         {
-            found.on_value(node, Value { kind: Kind::Text, text: None, length });
+            found.on_value(node, Value { kind: Kind::Text, start: &[], length });
         }
         found.on_document_end();
         if found.tally.is_free(status.is_some_and(|status| status >= 300)) {
             return Some(Usage::default());
         }
-        (self.is_open() || found.tally.has_counts()).then(|| found.tally.usage(prompt))
+        let is_known = self.is_open() && !found.tally.is_deferred();
+        (is_known || found.tally.has_counts()).then(|| found.tally.usage(prompt))
     }
 }

@@ -1,6 +1,6 @@
 //! A name or a value on its way in.
 
-/// The longest that is kept.
+/// Of a longer one, only the start is kept.
 const MAX_BYTES: usize = 8192;
 
 #[derive(Default)]
@@ -50,22 +50,14 @@ impl Token {
         }
     }
 
-    /// As much as is kept.
-    pub fn start(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    /// The whole of it unless that is too long, and its length. Most come in one piece, which is
-    /// then not copied.
-    pub fn end<'a>(&'a mut self, last: &'a [u8]) -> (Option<&'a [u8]>, usize) {
+    /// As much of it as is kept, and its whole length. Most come in one piece, which is then not
+    /// copied.
+    pub fn end<'a>(&'a mut self, last: &'a [u8]) -> (&'a [u8], usize) {
         self.end_surrogate();
-        let (whole, length) = match self.length {
-            0 => (last, last.len()),
-            _ => {
-                self.push(last);
-                (self.bytes.as_slice(), self.length)
-            }
-        };
-        ((length <= MAX_BYTES).then_some(whole), length)
+        if self.length == 0 {
+            return (last.get(..MAX_BYTES).unwrap_or(last), last.len());
+        }
+        self.push(last);
+        (&self.bytes, self.length)
     }
 }

@@ -21,7 +21,9 @@ pub struct Tally {
     pieces: u64,
     /// Whether the document that is being read has a count, which covers its own text too.
     has_fresh_count: bool,
+    has_fresh_reasoning: bool,
     has_error: bool,
+    is_in_background: bool,
 }
 
 impl Tally {
@@ -36,17 +38,21 @@ impl Tally {
                         matches!(count, Count::Output | Count::Thoughts | Count::Total);
                 }
             }
-            Report::Text if value.kind == Kind::Text && value.length > 0 => {
+            Report::Text | Report::Reasoning if value.kind != Kind::Text || value.length == 0 => {}
+            Report::Reasoning if self.has_fresh_reasoning => {}
+            Report::Text | Report::Reasoning => {
+                self.has_fresh_reasoning |= report == Report::Reasoning;
                 self.text_bytes += value.length as u64;
                 self.pieces += 1;
             }
-            Report::Text => {}
+            Report::Background => self.is_in_background = value.start == b"true",
             Report::Error => self.has_error |= value.kind != Kind::Null,
         }
     }
 
     /// Some streams report an output of 0 until their end, and that covers no text.
     pub fn end_document(&mut self) {
+        self.has_fresh_reasoning = false;
         if std::mem::take(&mut self.has_fresh_count) && self.output() > 0 {
             (self.text_bytes, self.pieces) = (0, 0);
         }
@@ -71,6 +77,11 @@ impl Tally {
 
     pub fn has_counts(&self) -> bool {
         self.counts.iter().any(Option::is_some)
+    }
+
+    /// Whether the answer is left for another request to fetch.
+    pub fn is_deferred(&self) -> bool {
+        self.is_in_background && self.pieces == 0
     }
 
     /// Whether the call has failed before the model did any work that shows.

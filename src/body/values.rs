@@ -29,7 +29,7 @@ impl BodyProblem {
     pub fn describe(self, name: &str) -> (u16, String) {
         let (status, before, after) = match self {
             Self::Repeated => (400, "The body has more than one ", "."),
-            Self::NotText => (400, "In the body, ", " must be text or a number."),
+            Self::NotText => (400, "In the body, ", " must be text or a number, and in no list."),
             Self::LongValue => (400, "In the body, ", " is longer than 8 KiB."),
             Self::Ambiguous => {
                 (400, "Servers differ on the body's ", "; check its Content-Type and its encoding.")

@@ -73,8 +73,10 @@ pub struct BodyReader {
 /// What follows the headers of a WebSocket or a tunnel is no body, and comes only after a response.
 pub fn is_tunnel(request: &dyn Request) -> bool {
     let has_length = || request.header("content-length").and_then(|it| digits(&it)) > Some(0);
-    (request.header("upgrade").is_some() && !has_length())
-        || request.header(":method").is_some_and(|method| method == b"CONNECT")
+    match request.header(":method").as_deref() {
+        Some(b"GET") => request.header("upgrade").is_some() && !has_length(),
+        method => method == Some(b"CONNECT"),
+    }
 }
 
 impl BodyReader {
@@ -126,9 +128,6 @@ impl BodyReader {
             self.held_bytes -= reading.held_bytes();
             (reading.enforcement, reading.is_awaited) = (need, need == Enforcement::Enforced);
             self.held_bytes += reading.held_bytes();
-        } else if let Some(finished) = self.finished.iter_mut().find(|it| it.stream == stream) {
-            // Another stream has pushed it out in this very run.
-            finished.is_awaited = need == Enforcement::Enforced;
         }
     }
 

@@ -31,6 +31,7 @@ thread_local! {
 /// In the limiter's callback for a request's headers. False if there is no reader, or if some of the
 /// body has passed it already, while a filter between the two held the request.
 pub fn listen(worker: &Rc<Worker>, stream: StreamId) -> bool {
+    worker.queue();
     let reader = PROPERTY.with(|name| abi::context_id_in(name));
     UNBEGUN.with_borrow_mut(|unbegun| {
         let place = reader.and_then(|id| unbegun.get_mut(&id));

@@ -68,18 +68,23 @@ impl Worker {
         }
     }
 
-    pub fn wake_if_needed(&self) {
-        if self.is_waking.get() || !self.engine.has_work() {
-            return;
-        }
-        // Not before it is needed, since a root also runs on the main thread, which has no streams.
+    /// Registers it with the current context's root, which must not be the reader's. That waits until
+    /// it is needed, since a root also runs on the main thread, which has no streams.
+    pub fn queue(&self) -> Option<u32> {
         let queue = self.queue.get().or_else(|| {
             // The last root to register a name gets its wake-ups, so each needs its own.
             let name = format!("slidegate/{}", hex::encode(abi::random::<16>()));
             hostcalls::register_shared_queue(&name).ok()
         });
         self.queue.set(queue);
-        let woken = queue.and_then(|queue| hostcalls::enqueue_shared_queue(queue, None).ok());
+        queue
+    }
+
+    pub fn wake_if_needed(&self) {
+        if self.is_waking.get() || !self.engine.has_work() {
+            return;
+        }
+        let woken = self.queue().and_then(|it| hostcalls::enqueue_shared_queue(it, None).ok());
         self.is_waking.set(woken.required("the root can be woken").is_some());
     }
 

@@ -182,6 +182,10 @@ fn a_websocket_opens_even_under_a_body_policy_and_an_upgrade_hides_no_body() {
     let mut client = Client::new(envoy.port);
     client.post("/login", upgrade, "email=bob");
     assert!(client.receive_head().status >= 400);
+    let mut client = Client::new(envoy.port);
+    client.send("POST /login", format!("{upgrade}transfer-encoding: chunked\r\n").as_bytes());
+    client.write("9\r\nemail=bob\r\n0\r\n\r\n");
+    assert!(client.receive_head().status >= 400);
     assert_eq!(envoy.forwarded(), 2);
 }
 

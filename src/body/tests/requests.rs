@@ -34,9 +34,8 @@ fn every_spelling_of_a_field_gives_its_value_whatever_the_type_says() {
     for body in [
         r#"{"key":"é😀"}"#,
         r#" { "a" : [ { } , [ ] , -1.5e+3 , true ] , "KEY" : "\u00e9\ud83d\ude00" } "#,
-        r#"{"\u006bey":["é😀"]}"#,
+        r#"{"\u006bey":"é😀"}"#,
         "\u{feff}{\"\u{212a}ey\":\"é😀\"}\r\n",
-        r#"[{"key":"é😀"}]"#,
     ] {
         for kind in [JSON, FORM, "text/plain", "application/json; charset=\"UTF-8\"", ""] {
             assert_eq!(read(kind, body, FIELD), Ok(Some("é😀".into())), "{body} as {kind}");
@@ -66,7 +65,7 @@ fn every_spelling_of_a_field_gives_its_value_whatever_the_type_says() {
         read(JSON, r#"{"key":"\ud83dx\ude00"}"#, FIELD),
         Ok(Some("\u{fffd}x\u{fffd}".into()))
     );
-    assert_eq!(read(FORM, "key=a;b=c", FIELD), Ok(Some("a;b=c".into())));
+    assert_eq!(read(FORM, "a=1;b=2&key=a%3Bb=c", FIELD), Ok(Some("a;b=c".into())));
 }
 
 #[test]
@@ -98,11 +97,12 @@ fn no_field_can_be_hidden() {
         (json!({ "key": "x".repeat(8193) }).to_string(), format!("a=1&{}key=x", "+".repeat(9000)));
     let utf16: Vec<u8> = r#"{"key":"x"}"#.encode_utf16().flat_map(u16::to_be_bytes).collect();
     let deep = "[".repeat(1025) + &"]".repeat(1025);
-    let cases: [(&str, &[u8], BodyProblem); 24] = [
+    let cases: [(&str, &[u8], BodyProblem); 29] = [
         (JSON, br#"{"key":"a","key":"a"}"#, Repeated),
         (JSON, br#"{"key":null,"Key":"b"}"#, Repeated),
-        (JSON, br#"{"key":["a","b"]}"#, Repeated),
-        (JSON, br#"[{"key":"a"},{"key":"b"}]"#, Repeated),
+        (JSON, br#"{"key":["a"]}"#, NotText),
+        (JSON, br#"["a","password"]"#, NotText),
+        (JSON, br#"[{"key":"a"},{"key":"b"}]"#, NotText),
         (JSON, br#"{"key":{"$eq":"a"}}"#, NotText),
         (JSON, long.as_bytes(), LongValue),
         (JSON, br#"{"key":"a"}{"key":"b"}"#, BrokenJson),
@@ -114,8 +114,12 @@ fn no_field_can_be_hidden() {
         ("text/plain", b"{'key':'a'}", BrokenJson),
         ("text/plain", &utf16, BrokenJson),
         (FORM, b"key=a&KEY=b", Repeated),
-        (FORM, b"key[]=a", NotText),
-        (FORM, b"key=a&key%5B0%5D=b", NotText),
+        (FORM, b"key[]=a", Ambiguous),
+        (FORM, b"a=1&[key]x=a", Ambiguous),
+        (FORM, b"key=a&][key=b", Repeated),
+        (FORM, b"key=a;1", Ambiguous),
+        ("application/yaml", b"key: a", BrokenJson),
+        (FORM, b"key=a&key%5B0%5D=b", Ambiguous),
         (FORM, b"a=1;key=b", Ambiguous),
         (FORM, padded.as_bytes(), Ambiguous),
         (FORM, br#"{"a":"&key=b&"}"#, Ambiguous),
@@ -128,6 +132,7 @@ fn no_field_can_be_hidden() {
         assert_eq!(read(kind, body, FIELD), Err(problem), "{} as {kind}", body.escape_ascii());
     }
     assert_eq!(read(JSON, r#"{"user":{"id":1},"user":{}}"#, NESTED), Err(Repeated));
+    assert_eq!(read(JSON, r#"{"user":[7]}"#, NESTED), Err(NotText));
     let codings = [("content-encoding", "identity"), ("content-encoding", "gzip")];
     assert_eq!(read_with(&codings, "{}", FIELD), Err(Compressed));
     assert_eq!(read_with(&codings[..1], "{}", FIELD), Ok(None));
@@ -175,6 +180,8 @@ fn an_image_counts_for_less_than_its_size() {
     };
     let expected = 1600 + body("").len().div_ceil(4);
     assert_eq!(read(JSON, body(&"A".repeat(30_000)), ESTIMATE), Ok(Some(expected.to_string())));
+    let text = body(&"a word ".repeat(4000));
+    assert_eq!(read(JSON, &text, ESTIMATE), Ok(Some(text.len().div_ceil(4).to_string())));
 }
 
 fn documents() -> impl Strategy<Value = Value> {

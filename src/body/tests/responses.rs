@@ -126,6 +126,23 @@ fn running_totals_are_not_added_up_and_text_after_the_last_is_estimated() {
 }
 
 #[test]
+fn reasoning_under_two_names_counts_once_and_a_call_in_the_background_is_not_known() {
+    let delta =
+        json!({ "choices": [{ "delta": { "reasoning": TEXT, "reasoning_content": TEXT } }] });
+    assert_eq!(usage(&events(&[delta.clone(), delta])).unwrap().1, 24);
+    assert_eq!(usage(r#"{"background":true,"output":[],"usage":null}"#), None);
+    assert_eq!(usage(r#"{"background":true,"usage":{"total_tokens":9}}"#).unwrap().2, 9);
+}
+
+#[test]
+fn llama_cpps_own_api_is_read() {
+    assert_eq!(
+        usage(r#"{"content":"Hi","tokens_evaluated":7,"tokens_predicted":3}"#),
+        Some((7, 3, 10, false))
+    );
+}
+
+#[test]
 fn embeddings_have_no_output() {
     assert_eq!(
         usage(r#"{"data":[{"embedding":[0.5]}],"usage":{"prompt_tokens":8,"total_tokens":8}}"#),

@@ -79,7 +79,7 @@ fn of_source(config: &Config, attribute: &Attribute, source: &Source) -> Vec<Str
                 Some(format!("`{name}` is one field's whole name in JSON; write {} for a nested field", as_list(name)))
             }
             _ => path.iter().find(|name| digits(name.as_bytes()).is_some()).map(|name| {
-                format!("`{name}` is a field's name and no index; lists on the way are looked into")
+                format!("`{name}` is taken for a field's name, since there is no index into an array")
             }),
         },
         Source::Property(path) => path.first().and_then(|first| {
