@@ -18,27 +18,33 @@ pub type NodeId = usize;
 pub struct Node {
     /// By their names, with the letter case folded.
     children: Vec<(Vec<u8>, NodeId)>,
+    /// The [`outline`] of each of those names.
+    outlines: u64,
     pub roles: Vec<Role>,
     /// The attributes that read this field, or one inside it.
     pub attributes: Vec<AttributeId>,
 }
 
 impl Node {
-    pub fn has_children(&self) -> bool {
-        !self.children.is_empty()
+    /// In any letter case, since Go's servers take `EMAIL` and even `paſſword` for the usual names.
+    #[inline(always)]
+    pub fn child(&self, name: &[u8]) -> Option<NodeId> {
+        match name.is_ascii() {
+            true if self.outlines & outline(name) == 0 => None,
+            true => self.find(name),
+            false => self.find(&case_folded(name)),
+        }
     }
 
-    /// In any letter case, since Go's servers take `EMAIL` and even `paſſword` for the usual names.
-    pub fn child(&self, name: &[u8]) -> Option<NodeId> {
-        let folded;
-        let name = if name.is_ascii() {
-            name
-        } else {
-            folded = case_folded(name);
-            &folded
-        };
+    fn find(&self, name: &[u8]) -> Option<NodeId> {
         self.children.iter().find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, id)| *id)
     }
+}
+
+/// One bit by a name's length and first letter, which rules most names out at once.
+#[inline(always)]
+fn outline(name: &[u8]) -> u64 {
+    1 << ((name.len() * 7 + usize::from(name.first().map_or(0, |it| it & 0x1f))) % 64)
 }
 
 pub struct Fields {
@@ -93,7 +99,9 @@ impl Fields {
             parent.attributes.extend(attribute);
             id = parent.child(name.as_bytes()).unwrap_or(next);
             if id == next {
-                parent.children.push((case_folded(name.as_bytes()), id));
+                let name = case_folded(name.as_bytes());
+                parent.outlines |= outline(&name);
+                parent.children.push((name, id));
                 self.nodes.push(Node::default());
             }
         }
@@ -103,6 +111,7 @@ impl Fields {
         }
     }
 
+    #[inline(always)]
     pub fn node(&self, id: NodeId) -> Option<&Node> {
         self.nodes.get(id)
     }

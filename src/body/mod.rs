@@ -6,6 +6,7 @@ mod events;
 mod fields;
 mod form;
 mod json;
+mod lexemes;
 mod opening;
 mod prompt;
 mod request;

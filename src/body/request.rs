@@ -32,8 +32,8 @@ struct Found {
 
 impl Listener for Found {
     /// Of two objects with one name, some servers take the first, some the last, and some both.
-    fn on_name(&mut self, id: NodeId, node: &Node) {
-        if self.names.contains(&id) {
+    fn on_name(&mut self, id: NodeId, fields: &Fields) {
+        if let Some(node) = fields.node(id).filter(|_| self.names.contains(&id)) {
             node.attributes.iter().for_each(|id| self.values.add(*id, Err(BodyProblem::Repeated)));
         } else {
             self.names.push(id);

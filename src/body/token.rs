@@ -14,6 +14,7 @@ pub struct Token {
 }
 
 impl Token {
+    #[inline(always)]
     pub fn begin(&mut self, is_wanted: bool) {
         (self.is_wanted, self.length, self.surrogate) = (is_wanted, 0, None);
         self.bytes.clear();
@@ -52,11 +53,12 @@ impl Token {
 
     /// As much of it as is kept, and its whole length. Most come in one piece, which is then not
     /// copied.
+    #[inline(always)]
     pub fn end<'a>(&'a mut self, last: &'a [u8]) -> (&'a [u8], usize) {
-        self.end_surrogate();
-        if self.length == 0 {
+        if self.length == 0 && self.surrogate.is_none() {
             return (last.get(..MAX_BYTES).unwrap_or(last), last.len());
         }
+        self.end_surrogate();
         self.push(last);
         (&self.bytes, self.length)
     }
