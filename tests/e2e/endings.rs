@@ -5,8 +5,8 @@ use serde_json::json;
 use crate::support::*;
 use crate::{per_user, rules, start};
 
-fn used(envoy: &Envoy) -> Vec<u64> {
-    let status = envoy.policy.run("status user=alice --json").json();
+fn used(envoy: &Envoy, user: &str) -> Vec<u64> {
+    let status = envoy.policy.run(&format!("status user={user} --json")).json();
     status["counters"].as_array().unwrap().iter().map(|it| it["used"].as_u64().unwrap()).collect()
 }
 
@@ -16,29 +16,29 @@ fn a_client_that_hangs_up_while_paused_or_held_is_counted_and_not_charged() {
         "{ id: hour, segment: [user], limit: 5, period: 1h },
          { id: pace, segment: [user], algorithm: leaky_bucket, limit: 1, period: 10s, queue: 5 }",
     ));
-    assert_eq!(envoy.user("alice").status, 200);
-    let send = |earlier: usize| {
+    // A client for each half. The bucket frees only its last place, so how many turns the first half
+    // leaves behind depends on how its refunds fall into calls.
+    assert_eq!(["alice", "bob"].map(|user| envoy.user(user).status), [200, 200]);
+    let send = |user: &str, earlier: usize| {
         let mut clients = [envoy.port; 10].map(Client::new);
-        clients.iter_mut().for_each(|client| client.send_as("alice"));
+        clients.iter_mut().for_each(|client| client.send_as(user));
         envoy.await_requests(earlier + 10);
         clients
     };
     let abandoned = || envoy.metric(&["slidegate_abandoned_total"]);
 
     redis.process.signal("STOP");
-    drop(send(1));
+    drop(send("alice", 2));
     eventually("Envoy sees them go", || abandoned() == 10);
     redis.process.signal("CONT");
     eventually("their charges are refunded", || redis.calls("zremrangebyscore") == 4);
-    assert_eq!(used(&envoy)[0], 1);
+    assert_eq!(used(&envoy, "alice")[0], 1);
 
-    // Past the second for which a refusal is remembered.
-    sleep(1000);
-    let held = send(11);
-    eventually("four are held", || envoy.decisions("refused") >= 6 && used(&envoy)[0] == 5);
+    let held = send("bob", 12);
+    eventually("four are held", || envoy.decisions("refused") == 6 && used(&envoy, "bob")[0] == 5);
     drop(held);
-    eventually("those too", || abandoned() == 14 && used(&envoy)[0] == 1);
-    assert_eq!(envoy.upstream.arrivals().len(), 1);
+    eventually("those too", || abandoned() == 14 && used(&envoy, "bob")[0] == 1);
+    assert_eq!(envoy.upstream.arrivals().len(), 2);
 }
 
 #[test]
@@ -61,9 +61,9 @@ policies:
         (response.status, response.remaining())
     };
     assert_eq!(get(500), (500, 3));
-    eventually("the last status refunds the first charges", || used(&envoy) == [0, 0, 1]);
+    eventually("the last status refunds the first charges", || used(&envoy, "alice") == [0, 0, 1]);
     assert_eq!([200; 4].map(get), [(200, 2), (200, 1), (200, 0), (429, 0)]);
-    assert_eq!((used(&envoy), envoy.upstream.arrivals().len()), (vec![3, 3, 4], 4 * 3));
+    assert_eq!((used(&envoy, "alice"), envoy.upstream.arrivals().len()), (vec![3, 3, 4], 4 * 3));
 }
 
 #[test]
