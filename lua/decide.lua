@@ -12,7 +12,8 @@
 --                           1 charge, if every check has room
 --                           2 start a ban on each check that has none, if all of those have bans
 --                           3 charge, or else start bans
---                           4 renew an open stream's slots, whether or not there is room
+--                           4 renew an earlier charge, whether or not there is room
+--                           5 lease: charge one check, if it has ROOM_PER_LEASE times the room
 -- Output, for each request: 1 if it was charged, else 0, and for each check: used, reset, and
 --                           if charged: the receipt's time, a leaky bucket's delay, and the mark if any
 --                           if not: the wait, and for a quota with bans: the time left, and 1 if it is new
@@ -30,12 +31,13 @@
 --   save(counter)             writes what changed
 --   refund(key, quota, now, amount, time, mark, kept)  `kept` is the rest of that charge
 --   holds_requests            true if a request waits for the counter to empty
---   release(counter, cost, time, mark)  only in flight: a refund to a counter that is open
+--   release(counter, cost, time, mark, now)  a refund to a counter that is open, if it can renew
 
 -- The longest that a leaky bucket holds a request.
 local MAX_DELAY = 60000
 local DAMAGED, DAMAGED_BAN = 2, 3
-local CHARGE, BAN, CHARGE_OR_BAN, RENEW = 1, 2, 3, 4
+local CHARGE, BAN, CHARGE_OR_BAN, RENEW, LEASE = 1, 2, 3, 4, 5
+local ROOM_PER_LEASE = 8
 
 return function(input, at, quotas, now, writes)
   local keys, counters, output, size = KEYS, {}, {}, 0
@@ -119,11 +121,13 @@ return function(input, at, quotas, now, writes)
       end
       charged = charged and banned_for == 0 and wait_for(counter, input[check + 2]) == 0
       if intent == RENEW then
-        quota.algorithm.release(counter, input[last], input[last + 1], input[last + 2])
+        quota.algorithm.release(counter, input[last], input[last + 1], input[last + 2], now)
         charged = true
+      elseif intent == LEASE then
+        charged = banned_for == 0 and quota.capacity - counter.used >= input[last] * ROOM_PER_LEASE
       end
     end
-    local starts_bans = not charged and intent >= BAN and may_ban(first, last)
+    local starts_bans = not charged and (intent == BAN or intent == CHARGE_OR_BAN) and may_ban(first, last)
 
     size = size + 1
     output[size] = charged and 1 or 0

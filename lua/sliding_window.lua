@@ -251,4 +251,13 @@ function sliding_window.refund(key, quota, now, cost, time)
   end
 end
 
+-- A refund rewrites the end of the set, so the counter is saved before it and read again after.
+function sliding_window.release(counter, cost, time, _, now)
+  sliding_window.save(counter)
+  sliding_window.refund(counter.key, counter.quota, now, cost, time)
+  for field, value in pairs(sliding_window.open(counter.key, counter.quota, now) or {}) do
+    counter[field] = value
+  end
+end
+
 return sliding_window

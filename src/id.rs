@@ -11,6 +11,10 @@ pub struct AdmissionId {
     pub index: usize,
 }
 
+/// One worker's leases on one counter, under one quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AccountId(pub u64);
+
 /// One HTTP call to the bridge, until its reply is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallId(pub usize);

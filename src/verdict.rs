@@ -67,6 +67,11 @@ impl Verdict {
         Self { decision: Decision::Reject(rejection), checks, results, waived, at }
     }
 
+    pub fn admitting(checks: Rc<[Check]>, readings: Vec<Reading>, at: Timestamp) -> Self {
+        let results = readings.into_iter().map(CheckResult::Read).collect();
+        Self { decision: Decision::Admit, checks, results, waived: Vec::new(), at }
+    }
+
     /// With the checks of another verdict that stands at the same time.
     pub fn joined(&self, other: &Self) -> Self {
         let checks = self.checks.iter().chain(&*other.checks).cloned().collect();

@@ -121,8 +121,8 @@ impl Counter {
         receipt
     }
 
-    /// Charges an open stream's slots afresh, in place of those `held`. The stream is there whether or
-    /// not the counter has room for it, so this is never refused.
+    /// Charges a request afresh, in place of the charge that it `held`. The request has gone on
+    /// whether or not the counter has room for it, so this is never refused.
     pub fn renew(
         &mut self,
         quota: &Quota,
@@ -133,6 +133,7 @@ impl Counter {
         if let Some(receipt) = held {
             self.meter.refund(quota, now, Refund { amount: cost, kept: 0, receipt });
         }
+        self.meter.adopt(quota, now);
         let receipt = self.meter.charge(quota, now, cost);
         let (reading, _) = self.decide(quota, cost, false, now);
         (Reading { fit: Fit::AT_ONCE, ..reading }, Some(receipt))

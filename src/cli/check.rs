@@ -43,6 +43,8 @@ struct ShownRule {
     shadow: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ban: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    prefetch: bool,
 }
 
 pub fn execute(args: &Args) -> Result<String> {
@@ -66,7 +68,7 @@ pub fn execute(args: &Args) -> Result<String> {
                 segment,
                 rule.algorithm.to_owned(),
                 rule.limit.clone(),
-                rule.period.clone() + &ban,
+                rule.period.clone() + &ban + if rule.prefetch { ", prefetch" } else { "" },
                 rule.settle
                     .iter()
                     .fold(rule.cost.clone(), |cost, it| format!("{cost}; settle {it}")),
@@ -106,6 +108,7 @@ fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
         cost: amount(config, &rule.cost),
         settle: rule.settle.as_ref().map(|settle| amount(config, settle)),
         shadow,
+        prefetch: rule.prefetch,
         ban: rule.ban.iter().flat_map(|it| it.iter()).map(|it| Period(*it).to_string()).collect(),
     }
 }

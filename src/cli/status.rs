@@ -78,8 +78,12 @@ pub fn execute(args: &Args) -> Result<String> {
                 .push(Skipped { rule: name, reason: "is unlimited for this client".to_owned() });
             continue;
         };
-        let check = Check::new(id, key, quota, 1);
+        let check = Check::new(id, key, quota, 1).with_prefetch(rule.prefetch);
         let Reading { used, reset, .. } = inspect(&mut servers, &script, &check)?;
+        if check.is_prefetched() {
+            let note = "counts as used what Envoys have taken ahead in the last second";
+            status.notes.push(format!("{name} {note}"));
+        }
         let ban = match &rule.ban {
             // A cost of 0 waits for the ban alone.
             Some(lengths) => {

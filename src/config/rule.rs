@@ -55,6 +55,7 @@ pub struct Rule {
     pub reset_on: Statuses,
     /// The length of the first ban, the second and so on. Never empty.
     pub ban: Option<Rc<[Millis]>>,
+    pub prefetch: bool,
     /// In lower case.
     pub header_suffix: Option<String>,
 }

@@ -56,6 +56,10 @@ pub struct RuleSection {
     /// How long a refusal by this rule locks its counter. In a list, each further ban takes the next
     /// duration, and the last repeats.
     ban: Option<OneOrMany<Text>>,
+    /// Lets a worker admit a busy client at once, from permits that it takes ahead. Never over the
+    /// limit. For sliding and fixed windows, without `settle` or `reset_on`.
+    #[serde(default)]
+    prefetch: bool,
     /// Gives the rule headers of its own, such as x-ratelimit-remaining-tokens.
     header_suffix: Option<String>,
 }
@@ -130,6 +134,7 @@ impl RuleSection {
 
         let limit = Dynamic::new(&self.limit, table).within("limit")?;
         let shape = self.shape(&limit, table)?;
+        self.check_prefetch(&shape)?;
         let cost = self
             .cost
             .as_ref()
@@ -150,8 +155,28 @@ impl RuleSection {
             refund_on: Statuses::new(self.refund_on).within("refund_on")?,
             reset_on: Statuses::new(self.reset_on).within("reset_on")?,
             ban: self.ban.map(ban_lengths).transpose().within("ban")?,
+            prefetch: self.prefetch,
             header_suffix: header_suffix.transpose().within("header_suffix")?,
         })
+    }
+
+    fn check_prefetch(&self, shape: &Shape) -> Result<()> {
+        let is_window = matches!(
+            shape,
+            Shape::SlidingWindow { .. } | Shape::FixedWindow { .. } | Shape::Calendar(_)
+        );
+        let problem = match self {
+            Self { prefetch: false, .. } => return Ok(()),
+            _ if !is_window => "needs a sliding or a fixed window",
+            Self { settle: Some(_), .. } => {
+                "does not go with `settle`, since permits taken ahead would know of no debt"
+            }
+            Self { reset_on: Some(_), .. } => {
+                "does not go with `reset_on`, since permits taken ahead would outlast the reset"
+            }
+            _ => return Ok(()),
+        };
+        Err(ConfigError::at("prefetch", problem))
     }
 
     fn in_flight_shape(&self) -> Result<Shape> {

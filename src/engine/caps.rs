@@ -8,6 +8,8 @@ pub struct Caps {
     pub delayed: usize,
     /// Remembered refusals, and as many bans and answers on `quota_path`.
     pub refusals: usize,
+    /// Counters whose demand is followed, for `prefetch`.
+    pub accounts: usize,
     /// Cached values from Redis.
     pub lookups: usize,
     /// Requests whose bodies are being read.
@@ -22,6 +24,7 @@ impl Default for Caps {
             waiting: 20_000,
             delayed: 20_000,
             refusals: 10_000,
+            accounts: 10_000,
             lookups: 50_000,
             bodies: 20_000,
             body_bytes: 512 << 20,

@@ -217,6 +217,7 @@ impl Engine {
             || !self.streams.bodies().finished.is_empty()
             || self.streams.reporter.has_effects()
             || self.streams.ready() > 0
+            || self.streams.wants_leases()
             || self.streams.stores().has_work()
             || self.timer == Timer::Fired
             || self.next_timer().is_some_and(|time| self.timer.is_too_late_for(time))
@@ -251,6 +252,7 @@ impl Engine {
         for _ in 0..self.streams.ready().min(MAX_ANSWERS_PER_RUN) {
             self.streams.serve_next(requests, now, &mut effects);
         }
+        self.streams.ask_for_leases(now);
 
         loop {
             let call = self.redis().and_then(|redis| redis.next_call(now.steady));
@@ -266,6 +268,7 @@ impl Engine {
     /// effects returned here, or those of a later run.
     pub fn retire(&mut self, now: Now) -> Vec<Effect> {
         self.duty = Duty::Retiring;
+        self.streams.close_leases(now);
         self.finish_run(Vec::new(), now.steady)
     }
 

@@ -13,7 +13,10 @@ use crate::verdict::Verdict;
 /// What to do with a request that has just arrived.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flow {
+    /// No enforced rule applies.
     Continue,
+    /// It was admitted on the spot. Note this for access logs, and let it go on.
+    Admit(Annotation),
     /// Unless the stream ends first, exactly one [`Effect::Resume`] or [`Effect::Reply`] follows.
     Pause,
 }

@@ -1,6 +1,7 @@
 //! The life of every request, from its arrival to its last byte. Start at [`Engine`].
 
 mod admission;
+mod admitter;
 mod body_reader;
 mod caps;
 mod cell;
@@ -13,6 +14,8 @@ mod gatherer;
 mod lookup_cache;
 mod metering;
 mod planner;
+mod prefetch;
+mod renewals;
 mod reporter;
 mod rounds;
 mod slots;

@@ -159,8 +159,8 @@ impl Stream {
         self.metering = Some(metering);
     }
 
-    /// Settles each grant whose final cost is known by now. No other code settles one, but for a
-    /// slot that a renewal replaces.
+    /// Settles each grant whose final cost is known by now. No other code settles a stream's grant,
+    /// but for one that a renewal replaces.
     pub fn settle(&mut self, only: Option<usize>, config: &Config, stores: &mut Stores) {
         let (phase, metering) = (self.phase, self.metering.as_deref());
         for admission in some_of(&mut self.admissions, only) {

@@ -2,6 +2,8 @@
 
 #![expect(unsafe_code, reason = "these are calls across the wasm boundary")]
 
+use std::time::Duration;
+
 use crate::reply::LocalReply;
 use crate::request::map_fields;
 
@@ -39,6 +41,7 @@ unsafe extern "C" {
 #[link(wasm_import_module = "wasi_snapshot_preview1")]
 unsafe extern "C" {
     fn random_get(buffer: *mut u8, size: usize) -> u32;
+    fn clock_time_get(clock: u32, precision: u64, nanoseconds: *mut u64) -> u32;
 }
 
 const OK: u32 = 0;
@@ -130,6 +133,15 @@ pub fn send_local_reply(reply: &LocalReply) {
 /// Lets Envoy delete a root that had asked it to wait.
 pub fn done() {
     proxy_done();
+}
+
+/// The SDK has only the wall clock.
+pub fn steady_time() -> Option<Duration> {
+    const MONOTONIC: u32 = 1;
+    let mut nanoseconds = 0;
+    // SAFETY: the pointer is valid for the call.
+    let status = unsafe { clock_time_get(MONOTONIC, 0, &raw mut nanoseconds) };
+    (status == OK).then(|| Duration::from_nanos(nanoseconds))
 }
 
 pub fn random<const N: usize>() -> [u8; N] {

@@ -84,9 +84,13 @@ impl HttpContext for HttpFilter {
         }
         let flow = worker.engine.on_request(*stream, &EnvoyRequest, || worker.clock.read());
         worker.wake_if_needed();
-        if flow == Flow::Pause {
-            self.may_be_paused = true;
-            return Action::Pause;
+        match flow {
+            Flow::Pause => {
+                self.may_be_paused = true;
+                return Action::Pause;
+            }
+            Flow::Admit(annotation) => worker.annotate(annotation),
+            Flow::Continue => {}
         }
         worker.prepare_for_upstream(*stream);
         Action::Continue

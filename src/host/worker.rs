@@ -20,6 +20,7 @@ use crate::id::{CallId, StreamId};
 use crate::invariant::{self, Required};
 use crate::request::Request;
 use crate::store::redis::Call;
+use crate::telemetry::Annotation;
 use crate::time::Now;
 
 #[derive(Clone, Copy)]
@@ -92,6 +93,11 @@ impl Worker {
         self.reads_responses && self.engine.with(|it| it.wants_response_body(stream)) != Some(false)
     }
 
+    /// In the context of its request.
+    pub fn annotate(&self, annotation: Annotation) {
+        annotation.write(&self.config, abi::set_filter_state);
+    }
+
     /// In the context of a request that is about to go on. Servers compress even event streams.
     pub fn prepare_for_upstream(&self, stream: StreamId) {
         // An edit makes Envoy choose the route again, so there is none without need.
@@ -157,9 +163,7 @@ impl Worker {
             return invariant::broken("the context of an effect exists");
         }
         match effect {
-            Effect::Annotate(_, annotation) => {
-                annotation.write(&self.config, abi::set_filter_state)
-            }
+            Effect::Annotate(_, annotation) => self.annotate(annotation),
             Effect::Resume(stream) => {
                 self.prepare_for_upstream(stream);
                 let _ = hostcalls::resume_http_request();

@@ -3,10 +3,15 @@
 use std::rc::Rc;
 
 use super::key::CounterKey;
-use crate::algorithm::Quota;
+use crate::algorithm::{Algorithm, Quota};
 use crate::body::BodyProblem;
 use crate::config::{AttributeId, RuleId};
 use crate::time::Millis;
+
+/// So that a reset or a ban takes effect within a second.
+const MAX_LEASE: Millis = Millis::seconds(1);
+/// A sliding window is longer by one lease, which takes this share of its rate at most.
+const LEASES_PER_PERIOD: u64 = 50;
 
 /// A cost to be spent from a counter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +21,8 @@ pub struct Check {
     pub quota: Quota,
     pub cost: u64,
     pub ban: Option<Rc<Ban>>,
+    /// With `prefetch`, how long after it was asked for a permit may still be spent. Otherwise zero.
+    pub lease: Millis,
 }
 
 /// What a refusal starts, and what then refuses in the counter's place.
@@ -28,7 +35,31 @@ pub struct Ban {
 
 impl Check {
     pub fn new(rule: RuleId, key: CounterKey, quota: Quota, cost: u64) -> Self {
-        Self { rule, key, quota, cost, ban: None }
+        Self { rule, key, quota, cost, ban: None, lease: Millis::ZERO }
+    }
+
+    /// A permit that Redis dates at `t` may be spent until `t + lease`, and must count for a period
+    /// from then. So a sliding window keeps its permits for that much longer.
+    pub fn with_prefetch(mut self, is_on: bool) -> Self {
+        if is_on {
+            self.lease = MAX_LEASE.min(self.quota.period / LEASES_PER_PERIOD);
+            self.quota.period = self.quota.period + self.margin();
+        }
+        self
+    }
+
+    pub fn is_prefetched(&self) -> bool {
+        self.lease > Millis::ZERO
+    }
+
+    /// How much longer than its rule's period the counter keeps a permit.
+    pub fn margin(&self) -> Millis {
+        if self.quota.algorithm == Algorithm::SlidingWindow { self.lease } else { Millis::ZERO }
+    }
+
+    /// As the policy has it, and as clients are told.
+    pub fn stated_quota(&self) -> Quota {
+        Quota { period: self.quota.period.saturating_sub(self.margin()), ..self.quota }
     }
 
     pub fn with_ban(mut self, lengths: Option<&Rc<[Millis]>>) -> Self {

@@ -31,7 +31,8 @@ pub fn apply_rule(
         Ok(Cost(cost)) => cost.max(1),
         Err(attribute) => return RuleResult::Reject(Rejection::BadCost(id, attribute)),
     };
-    RuleResult::Check(Check::new(id, key, quota, cost).with_ban(rule.ban.as_ref()))
+    let check = Check::new(id, key, quota, cost).with_ban(rule.ban.as_ref());
+    RuleResult::Check(check.with_prefetch(rule.prefetch && attributes.config.redis.is_some()))
 }
 
 /// Nothing if the limit is `unlimited`.

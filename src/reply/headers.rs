@@ -78,8 +78,8 @@ fn ietf_headers(config: &Config, verdict: &Verdict, set: SetHeader) {
     sort_by(&mut items, |(one, ..), (other, ..)| one.rule.cmp(&other.rule));
 
     let (mut policies, mut states) = (Vec::new(), Vec::new());
-    for (Check { rule, quota, .. }, reading, (room, time)) in items {
-        let name = config.rule_name(*rule);
+    for (check, reading, (room, time)) in items {
+        let (name, quota) = (config.rule_name(check.rule), &check.stated_quota());
         let window = match window(quota) {
             _ if quota.is_in_flight() => r#";qu="concurrent-requests""#.to_owned(),
             seconds => seconds.map(|seconds| format!(";w={seconds}")).unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::observed::{Checked, Entries, Entry, Exchange, require};
-use super::scenario::{Mode, Rule};
+use super::scenario::{Mode, Scenario};
 
 #[derive(Default)]
 pub struct Books {
@@ -84,8 +84,9 @@ impl Books {
         found.map(|(.., amount)| amount).sum()
     }
 
-    /// For when everything has ended.
-    pub fn close(&self, mode: Mode, rules: &[Rule], exchanges: &[Exchange]) -> Checked {
+    /// For when everything has ended. Rules with `prefetch` have books of their own.
+    pub fn close(&self, scenario: &Scenario, exchanges: &[Exchange]) -> Checked {
+        let (mode, rules) = (scenario.mode, &scenario.rules);
         // By process, key, cost and final cost: the charges that have come to that, that must have,
         // and that may have.
         let mut accounts = BTreeMap::<_, [u64; 3]>::new();
@@ -114,6 +115,7 @@ impl Books {
                 }
             }
         }
+        accounts.retain(|(_, key, ..), _| scenario.prefetching(key).is_none());
         // By process: the charges that stand and should not, and the extra ones that are missing.
         let mut faults = BTreeMap::<usize, [u64; 2]>::new();
         for (account @ (process, _, cost, final_cost), [found, must, may]) in &accounts {

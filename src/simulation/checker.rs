@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::books::Books;
-use super::observed::{Checked, Exchange, Wait, require};
+use super::leases::{LeaseBooks, MAX_LEASE};
+use super::observed::{Checked, Entries, Exchange, Wait, require};
 use super::scenario::{ACCOUNTS_KEY, LONG, Mode, Rule, Scenario, TIERS_KEY};
 use super::server::node_of;
 use crate::engine::Caps;
@@ -13,6 +14,7 @@ pub struct Checker<'a> {
     scenario: &'a Scenario,
     pub exchanges: Vec<Exchange>,
     pub books: Books,
+    pub leases: LeaseBooks<'a>,
     /// The nodes that have failed at some time, and the keys that were damaged.
     pub troubled: BTreeSet<usize>,
     pub damaged: BTreeSet<String>,
@@ -43,6 +45,7 @@ impl<'a> Checker<'a> {
             scenario,
             exchanges,
             books,
+            leases: LeaseBooks::new(scenario),
             troubled,
             damaged,
             overloaded,
@@ -85,6 +88,24 @@ impl<'a> Checker<'a> {
             };
             !is_troubled && !self.damaged.contains(&key)
         })
+    }
+
+    pub fn on_script(
+        &mut self,
+        process: usize,
+        node: usize,
+        mut entries: Entries,
+        now: u64,
+    ) -> Checked {
+        self.leases.on_script(process, &mut entries, now)?;
+        self.books.on_script(process, node, entries, now)
+    }
+
+    /// For a request that was `allowed` without a pause. `clocks` are the world's and Redis's.
+    pub fn on_unpaused(&mut self, index: usize, clocks: [u64; 2]) -> Checked {
+        let exchange = &self.exchanges[index];
+        let mut rules = self.rules_for(exchange).filter(|_| self.scenario.mode != Mode::Memory);
+        rules.try_for_each(|rule| self.leases.on_unpaused(rule, exchange, clocks))
     }
 
     /// For a verdict that is counted in the metrics, which name the rules whose bans it starts.
@@ -151,6 +172,7 @@ impl<'a> Checker<'a> {
                 return self.never_more_open(rule, exchange, is_healthy);
             }
             self.never_over(rule, exchange)?;
+            self.never_over_by_passing(rule, exchange, is_healthy)?;
             self.fallback_goes_on(rule, exchange)
         })
     }
@@ -162,7 +184,7 @@ impl<'a> Checker<'a> {
         let covers = |(banned, starter, answered): &&(String, usize, u64)| {
             let starter = &self.exchanges[*starter];
             *banned == key
-                && *answered < exchange.arrived
+                && answered + if rule.prefetches { MAX_LEASE } else { 0 } < exchange.arrived
                 && passed < starter.arrived_by_store + length
                 && (self.scenario.mode != Mode::Memory || starter.process == exchange.process)
         };
@@ -197,7 +219,12 @@ impl<'a> Checker<'a> {
         let (mut total, lives) = (0, self.lives(rule, exchange));
         for earlier in self.neighbours(rule, exchange).iter().rev().filter(|it| it.was("allowed")) {
             total += rule.least_cost(&earlier.request);
-            let span = now - earlier.arrived_by_store;
+            // A lease was taken before its requests arrived, and its window allows for that.
+            let steps = self.leases.clock_steps.iter().filter(|(time, _)| {
+                rule.prefetches && (*time..time + MAX_LEASE).contains(&earlier.arrived)
+            });
+            let skipped: u64 = steps.map(|(_, step)| *step.max(&0) as u64).sum();
+            let span = now - earlier.arrived_by_store + skipped;
             let allowed = lives * allowance(rule, user, span) + self.books.leeway(&rule.key(user));
             require(total <= allowed, "never over", || {
                 format!("{total} in {span} ms of {rule:?}")
@@ -211,6 +238,15 @@ impl<'a> Checker<'a> {
             })?;
         }
         Ok(())
+    }
+
+    fn never_over_by_passing(&self, rule: &Rule, exchange: &Exchange, is_healthy: bool) -> Checked {
+        let is_held = self.scenario.rules.iter().any(|it| it.algorithm == "leaky_bucket");
+        if !rule.prefetches || rule.algorithm != "sliding_window" || is_held || !is_healthy {
+            return Ok(());
+        }
+        let (user, (now, _)) = (exchange.request.user, exchange.passed.unwrap());
+        self.leases.never_over(rule, &self.neighbours(rule, exchange), rule.capacity(user), now)
     }
 
     /// An Envoy's fallback admits only what that Envoy has not seen used, and one limit in all.
@@ -271,16 +307,18 @@ impl<'a> Checker<'a> {
 
     /// `paused` is by the host's count, and `held` by the engine's.
     pub fn on_run(&self, paused: usize, held: Caps) -> Checked {
-        let Caps { waiting, delayed, refusals, lookups, .. } = self.scenario.caps;
+        let Caps { waiting, delayed, refusals, accounts, lookups, .. } = self.scenario.caps;
         let holds = paused <= waiting + delayed
             && held.waiting <= waiting
             && held.delayed <= delayed
             && held.refusals <= refusals
+            && held.accounts <= accounts
             && held.lookups <= lookups;
         require(holds, "the caps hold", || format!("{paused} are paused, with {held:?}"))
     }
 
     pub fn close(&self) -> Checked {
-        self.books.close(self.scenario.mode, &self.scenario.rules, &self.exchanges)
+        self.leases.close(&self.exchanges, &self.books)?;
+        self.books.close(self.scenario, &self.exchanges)
     }
 }

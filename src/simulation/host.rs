@@ -12,7 +12,7 @@ use super::world::{Envoy, Happening, OpenCall, Task, World};
 use crate::engine::{Effect, Engine, Event, Flow};
 use crate::id::StreamId;
 use crate::store::redis::{Call, Cause};
-use crate::telemetry::{Annotation, Incident, summary};
+use crate::telemetry::{Annotation, Incident, Outcome, summary};
 use crate::testing::{commands, request};
 
 /// The most turns of a busy worker's event loop that a reply takes to reach the filter.
@@ -68,6 +68,13 @@ impl World<'_> {
         match host.engine.as_mut().unwrap().on_request(stream, &request, || now) {
             Flow::Pause => host.pause(stream, request, body_takes.is_some(), self.now),
             Flow::Continue => self.let_through(worker, stream)?,
+            Flow::Admit(Annotation { outcome, .. }) => {
+                self.checker.exchanges[exchange].outcome.get_or_insert(outcome.label());
+                if outcome == Outcome::Allowed {
+                    self.checker.on_unpaused(exchange, [self.now, self.redis_time()])?;
+                }
+                self.let_through(worker, stream)?
+            }
         }
         self.wake_if_needed(worker);
         Ok(())
@@ -194,7 +201,8 @@ impl World<'_> {
         if effects.iter().any(|it| matches!(it, Effect::CountFailure(Cause::Overload))) {
             self.checker.overloaded.insert(process);
         }
-        // Verdicts are counted after the answers, and those of enforced policies in the same order.
+        // Refusals are counted after the answers, and those of enforced policies in the same order.
+        let is_refusal = |outcome| matches!(outcome, Outcome::Refused | Outcome::LocalRefused);
         let mut annotated = VecDeque::new();
         for effect in effects {
             let host = &mut self.workers[worker];
@@ -204,7 +212,7 @@ impl World<'_> {
             }
             match effect {
                 Effect::Annotate(stream, Annotation { outcome, .. }) => {
-                    annotated.push_back(host.streams[&stream.0]);
+                    annotated.extend(is_refusal(outcome).then(|| host.streams[&stream.0]));
                     let exchange = &mut self.checker.exchanges[host.streams[&stream.0]];
                     exchange.outcome.get_or_insert(outcome.label());
                 }
@@ -240,7 +248,8 @@ impl World<'_> {
                     *self.checker.books.lost_extras.entry(process).or_default() += count;
                 }
                 Effect::CountVerdict(verdict) => {
-                    if summary(&verdict).is_some_and(|(rule, _)| !self.config.is_shadow(rule))
+                    if summary(&verdict)
+                        .is_some_and(|(rule, it)| is_refusal(it) && !self.config.is_shadow(rule))
                         && let Some(index) = annotated.pop_front()
                     {
                         self.checker.on_counted(index, &verdict, self.now)?;

@@ -26,6 +26,8 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Entries {
     pub charges: Vec<Entry>,
+    /// Those among the charges that are leases.
+    pub leases: Vec<Entry>,
     /// Each with its final cost. That is 0 if its counter is cleared, or a renewal replaces it.
     pub settlements: Vec<(Entry, u64)>,
     /// The keys of the counters on which a ban has started.

@@ -37,6 +37,7 @@ pub struct Rule {
     pub is_free: bool,
     /// The first ban's length. Later ones last twice as long.
     pub ban: Option<u64>,
+    pub prefetches: bool,
     // These are its policy's.
     pub on_error: &'static str,
     pub is_shadow: bool,
@@ -205,6 +206,7 @@ impl Rule {
             ("settle", self.settles.then(|| json!({ "from": "spent" }))),
             ("refund_on", self.refunds.then(|| json!("5xx"))),
             ("reset_on", self.resets.then(|| json!(204))),
+            ("prefetch", self.prefetches.then(|| json!(true))),
             ("ban", self.ban.map(|first| json!([millis(first), millis(2 * first)]))),
         ];
         optional
@@ -224,6 +226,7 @@ impl Scenario {
             waiting: rng.usize(2..12),
             delayed: rng.usize(..4),
             refusals: 2,
+            accounts: 2,
             lookups: 2,
             ..Caps::default()
         };
@@ -245,6 +248,9 @@ impl Scenario {
         };
         let length = pick(rng, [300, 2000, 8000]);
         scenario.add_requests(rng, length, unit);
+        if mode != Memory && rng.u8(..4) == 0 {
+            scenario.add_prefetch(rng, length);
+        }
         let spares_redis = rng.u8(..3) == 0;
         scenario.faults = (0..rng.usize(..7))
             .map(|_| (rng.u64(..length), scenario.fault(rng, spares_redis)))
@@ -283,6 +289,33 @@ impl Scenario {
                 self.requests.push((time, request));
             }
         }
+    }
+
+    /// Most rules get `prefetch` and room for leases, and some requests become busy clients.
+    fn add_prefetch(&mut self, rng: &mut Rng, length: u64) {
+        for rule in &mut self.rules {
+            rule.limit *= 6;
+            if rng.u8(..8) > 0 {
+                rule.algorithm = pick(rng, ["sliding_window", "sliding_window", "fixed_window"]);
+                rule.period = pick(rng, [400, 1500, 1500, LONG]);
+                (rule.prefetches, rule.settles, rule.resets) = (true, false, false);
+            }
+        }
+        for _ in 0..rng.usize(1..=5) {
+            let (_, request) = *rng.choice(&self.requests).unwrap();
+            let (mut time, pause) = (rng.u64(..length), pick(rng, [2, 6, 6, 40]));
+            for _ in 0..rng.usize(5..70) {
+                time += rng.u64(..=pause);
+                let status = pick(rng, [200, 200, 200, 500]);
+                let quiet = Request { is_inquiry: false, retries: false, ..request };
+                self.requests.push((time, Request { status, hangs_up_after: None, ..quiet }));
+            }
+        }
+    }
+
+    /// The rule that has `prefetch` and this key.
+    pub fn prefetching(&self, key: &str) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.prefetches && key.contains(&rule.name))
     }
 
     fn fault(&self, rng: &mut Rng, spares_redis: bool) -> Fault {
@@ -372,6 +405,7 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
             settles: is_windowed && rng.u8(..3) == 0,
             is_free: rng.u8(..4) == 0,
             ban: (rng.u8(..5) == 0).then(|| pick(rng, [300, 4000])),
+            prefetches: false,
             on_error,
             is_shadow,
             is_for_pros,

@@ -61,9 +61,10 @@ pub fn read_work(words: &Words) -> Vec<Work> {
         let checks =
             numbers.split_off(..3 * count as usize).unwrap().chunks(3).map(check_at).collect();
         let intent = match intent {
-            ..4 => {
+            ..=3 => {
                 [Intent::Read, Intent::Charge, Intent::Ban, Intent::ChargeOrBan][intent as usize]
             }
+            5 => Intent::Lease,
             _ => Intent::Renew(numbers.split_off(..2).filter(|it| it[0] > 0).map(receipt_at)),
         };
         requests.push(Work::Request(intent, checks));

@@ -187,6 +187,8 @@ impl Server {
             output.push(results[0].1.is_some().into());
             for (check, (reading, receipt)) in checks.iter().zip(results) {
                 entries.charges.extend(receipt.map(|receipt| entry(check, receipt)));
+                let leased = receipt.filter(|_| intent == Intent::Lease);
+                entries.leases.extend(leased.map(|receipt| entry(check, receipt)));
                 let is_new = matches!(reading.fit, Fit::Banned { is_new: true, .. });
                 entries.bans.extend(is_new.then(|| check.key.as_str().to_owned()));
                 // The script reports a counter and its ban apart.

@@ -132,10 +132,10 @@ impl<'a> World<'a> {
                 Happening::Arrive(request, retry_of) => self.arrive(request, retry_of)?,
                 Happening::Fault(fault) => self.inflict(fault)?,
                 Happening::Run { call, index, node, words } => {
-                    let (mut entries, now) = (Entries::default(), self.redis_clock.read(time));
+                    let (mut entries, now) = (Entries::default(), self.redis_time());
                     let reply = self.server.execute(node, &words, now, &mut entries);
                     self.calls[call].replies[index].get_or_insert(reply);
-                    self.checker.books.on_script(self.calls[call].process, node, entries, time)?;
+                    self.checker.on_script(self.calls[call].process, node, entries, time)?;
                 }
                 Happening::At(worker, task) => self.perform(worker, task)?,
             }
@@ -172,6 +172,10 @@ impl<'a> World<'a> {
     pub fn time_of(&self, worker: usize) -> Now {
         let wall = self.envoys[self.workers[worker].envoy].clock.read(self.now);
         Now { steady: Instant(self.now), wall: Timestamp(wall) }
+    }
+
+    pub fn redis_time(&self) -> u64 {
+        self.redis_clock.read(self.now)
     }
 
     pub fn store_time(&self, envoy: usize) -> u64 {
@@ -223,6 +227,7 @@ impl<'a> World<'a> {
             Fault::EnvoyClock { envoy, step } => self.envoys[envoy].clock.step(step),
             Fault::RedisClock { step } => {
                 self.redis_clock.step(step);
+                self.checker.leases.clock_steps.push((self.now, step));
                 self.checker.has_redis_clock_gone_back |= step < 0;
             }
             Fault::ScriptFlush { node } => self.server.nodes[node].has_script = false,

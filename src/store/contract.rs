@@ -6,10 +6,10 @@ use std::task::Poll;
 
 use super::grant::{Amendment, Grant, Priority};
 use crate::algorithm::{Reading, Receipt};
-use crate::id::AdmissionId;
+use crate::id::{AccountId, AdmissionId};
 use crate::invariant::Required;
 use crate::policy::Check;
-use crate::time::Now;
+use crate::time::{Instant, Now};
 
 /// A place that keeps counters, on these terms:
 ///
@@ -83,9 +83,16 @@ pub enum Intent {
     /// a rule that has no ban, by a ban that is running, or for a cost that never fits.
     Ban,
     ChargeOrBan,
-    /// Charge one `in_flight` check whether or not it has room, in place of this earlier charge.
+    /// Charge one check whether or not it has room, in place of this earlier charge.
     Renew(Option<Receipt>),
+    /// Charge one check for requests that are yet to come, if it has [`ROOM_PER_LEASE`] times the
+    /// room that this takes.
+    Lease,
 }
+
+/// The store itself holds a lease to this share of the room, since a worker knows only how much
+/// there was. `lua/decide.lua` has the same number.
+pub const ROOM_PER_LEASE: u64 = 8;
 
 impl Intent {
     pub fn charges(self) -> bool {
@@ -97,18 +104,30 @@ impl Intent {
     }
 }
 
-/// One group of an admission's checks.
+/// Who waits for a query's result, and gets its grants.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    Admission(AdmissionId),
+    Account(AccountId),
+}
+
+/// One group of an admission's checks, or a lease.
 #[derive(Clone)]
 pub struct Query {
-    /// Who waits for the result.
-    pub admission: AdmissionId,
+    pub owner: Owner,
     pub all_checks: Rc<[Check]>,
     pub group: Range<usize>,
     pub intent: Intent,
     pub priority: Priority,
+    /// A time before the store charged it. A store that lets it wait moves this to when it is sent.
+    pub asked: Instant,
 }
 
 impl Query {
+    pub fn admission(&self) -> Option<AdmissionId> {
+        if let Owner::Admission(id) = self.owner { Some(id) } else { None }
+    }
+
     pub fn checks(&self) -> &[Check] {
         let checks = self.all_checks.get(self.group.clone());
         checks.required("a query's group is among its checks").unwrap_or_default()

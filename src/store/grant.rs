@@ -108,6 +108,18 @@ impl Grant {
         self.charge.check.key == check.key
     }
 
+    pub fn check(&self) -> &Check {
+        &self.charge.check
+    }
+
+    /// Makes a part of the charge a grant of its own, unless it has less than that.
+    pub fn split_off(&mut self, cost: u64) -> Option<Self> {
+        self.charge.check.cost = self.charge.check.cost.checked_sub(cost)?;
+        let mut part = Self { charge: self.charge.clone(), issuer: self.issuer, is_settled: false };
+        part.charge.check.cost = cost;
+        Some(part)
+    }
+
     pub fn receipt(&self) -> Receipt {
         self.charge.receipt
     }

@@ -8,7 +8,9 @@ mod stores;
 #[cfg(test)]
 mod tests;
 
-pub use contract::{Grouping, Intent, Query, QueryResult, Readings, StoreError};
+pub use contract::{
+    Grouping, Intent, Owner, Query, QueryResult, ROOM_PER_LEASE, Readings, StoreError,
+};
 #[cfg(test)]
 pub use grant::Charge;
 pub use grant::{Change, Grant, Issuer, Priority, Settlement};

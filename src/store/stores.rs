@@ -4,7 +4,11 @@ use super::contract::Store;
 use super::grant::{Grant, Issuer, Settlement};
 use super::memory::MemoryStore;
 use super::redis::RedisClient;
+use crate::algorithm::Reading;
+use crate::config::Config;
 use crate::invariant::Required;
+use crate::policy::Check;
+use crate::time::{Instant, Now};
 
 pub struct Stores {
     pub redis: Option<RedisClient>,
@@ -35,6 +39,20 @@ impl Stores {
             && let Some(store) = self.get(issuer).required("a grant's store exists")
         {
             store.amend(amendment);
+        }
+    }
+
+    /// Has the fallback keep what Redis said of these checks, some time after `asked`.
+    pub fn tell_fallback(
+        &mut self,
+        config: &Config,
+        readings: &mut dyn Iterator<Item = (&Check, Reading)>,
+        asked: Instant,
+        now: Now,
+    ) {
+        let asked = now.wall - now.steady.since(asked);
+        for (check, reading) in readings.filter(|(check, _)| config.has_fallback(check.rule)) {
+            self.memory.follow(check, reading, asked);
         }
     }
 

@@ -5,7 +5,7 @@ use crate::config::{Config, RuleId};
 use crate::time::Millis;
 use crate::verdict::Verdict;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Annotation {
     pub rule: RuleId,
     pub outcome: Outcome,

@@ -60,7 +60,8 @@ fn the_module_is_small_and_imports_only_what_envoy_has() {
     }
     assert!(imports.contains(&("env", "proxy_http_call")));
     imports.retain(|(module, name)| !(*module == "env" && name.starts_with("proxy_")));
-    assert_eq!(imports, [("wasi_snapshot_preview1", "random_get")]);
+    imports.sort_unstable();
+    assert_eq!(imports, ["clock_time_get", "random_get"].map(|it| ("wasi_snapshot_preview1", it)));
 }
 
 /// An Envoy without slidegate, to which `add` adds it. It must then limit in Redis.

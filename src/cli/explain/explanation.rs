@@ -204,7 +204,7 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
         }
         RuleResult::Check(check) => {
             let (key, fits) = (check.key.as_str().to_owned(), !check.can_never_fit());
-            let ban = check.ban.map(|ban| ShownBan {
+            let ban = check.ban.as_ref().map(|ban| ShownBan {
                 key: ban.record.key.as_str().to_owned(),
                 lengths: ban.lengths.iter().map(|length| Period(*length).to_string()).collect(),
             });
@@ -212,7 +212,7 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
                 config.rule(id).and_then(|it| it.settle.as_ref()).map(|it| amount(config, it));
             return Effect::Counts {
                 key,
-                quota: check.quota.into(),
+                quota: check.stated_quota().into(),
                 cost: check.cost,
                 fits,
                 settle,

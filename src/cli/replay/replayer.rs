@@ -109,7 +109,7 @@ impl Replayer {
         self.has_seen_duration |= logged.duration.is_some();
         let duration = logged.duration.filter(|_| self.needs_durations).unwrap_or_default();
         self.paused.insert(stream, (logged.status, duration));
-        if self.engine.on_request(stream, &logged.request, || now) == Flow::Continue {
+        if self.engine.on_request(stream, &logged.request, || now) != Flow::Pause {
             self.respond(stream);
         }
         let is_refused = self.run_engine(&(stream, &logged.request as &dyn Request));

@@ -26,6 +26,7 @@ pub fn warnings(config: &Config, rule: &Rule) -> Vec<String> {
         never_a_number(config, rule),
         path_outside_match(config, rule),
         skips_all(config, rule),
+        prefetch_beside_others(config, rule),
     ];
     let of_cases = rule.cases().into_iter().flat_map(|cases| of_cases(config, cases));
     found.into_iter().flatten().chain(of_cases).collect()
@@ -40,6 +41,20 @@ fn of_cases(config: &Config, cases: &Cases) -> Vec<String> {
         .then(|| format!("`cases` has GET and not HEAD, {RUN_AS_GET}"));
     let keys = cases.keys.iter().map(|key| String::from_utf8_lossy(key));
     keys.filter_map(|key| problem(config, cases.attribute, &key)).chain(misses_head).collect()
+}
+
+fn prefetch_beside_others(config: &Config, rule: &Rule) -> Option<String> {
+    let policy = config.policy(rule.policy).filter(|_| rule.prefetch)?;
+    let always_counts = |other: &Rule| {
+        other.on_missing != OnMissing::Skip
+            && matches!(other.limit.constant(), Some(Limit::Of(_)))
+            && other.cost.constant().is_some_and(|Cost(cost)| cost > 0)
+    };
+    let (_, other) = config.rules_of(policy).find(|(_, it)| !it.prefetch && always_counts(it))?;
+    Some(format!(
+        "`prefetch` does nothing, since each request waits for Redis in {} all the same",
+        other.name
+    ))
 }
 
 fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
@@ -64,6 +79,8 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
         }
     } else if refunded.peek().is_some() && refunded.all(|status| rule.reset_on.contains(status)) {
         "`refund_on` does nothing, since `reset_on` has all of its statuses"
+    } else if rule.prefetch && config.redis.is_none() {
+        "`prefetch` does nothing without Redis, since the memory store answers at once"
     } else if rule.header_suffix.is_some() && !has_headers {
         "`header_suffix` does nothing, since the policy sets no x-ratelimit headers"
     } else {

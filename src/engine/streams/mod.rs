@@ -9,7 +9,8 @@ use std::rc::Rc;
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
 
-use super::admission::{Admission, Admitter};
+use super::admission::Admission;
+use super::admitter::Admitter;
 use super::body_reader::{Body, BodyReader, Finished};
 use super::caps::Caps;
 use super::delay_queue::DelayQueue;
@@ -19,7 +20,7 @@ use super::stream::Stream;
 use crate::config::{Config, RuleId};
 use crate::id::StreamId;
 use crate::invariant;
-use crate::store::{StoreError, Stores};
+use crate::store::{Owner, StoreError, Stores};
 use crate::telemetry::Incident;
 use crate::time::{Instant, Now};
 
@@ -35,7 +36,7 @@ pub struct Streams {
     // The host chooses the ids, so no client can craft collisions in this fast hash.
     streams: FxHashMap<StreamId, Stream>,
     turns: DelayQueue<StreamId>,
-    /// Paused streams whose wait is over. Even a verdict that is known at once is queued, because
+    /// Paused streams whose wait is over. Even a refusal that is known at once is queued, because
     /// Envoy refuses a flood 1.5 times as fast when it reads all of a turn's requests first and then
     /// sends all of the replies.
     ready: VecDeque<StreamId>,
@@ -48,7 +49,7 @@ impl Streams {
         Self {
             caps,
             planner: Planner::new(config.clone(), caps),
-            admitter: Admitter::new(config.clone(), stores, caps.refusals),
+            admitter: Admitter::new(config.clone(), stores, caps, seed),
             reporter: Reporter::new(config.clone()),
             rng: Rng::with_seed(seed),
             streams: FxHashMap::default(),
@@ -130,6 +131,14 @@ impl Streams {
     /// Hands out the results, values and failures that Redis has given.
     pub fn collect(&mut self, now: Now) {
         while let Some((query, result)) = self.admitter.stores.primary().take_result() {
+            let id = match query.owner {
+                Owner::Admission(id) => id,
+                Owner::Account(id) => {
+                    let Admitter { leases, stores, .. } = &mut self.admitter;
+                    leases.on_result(id, &query, result, stores, now);
+                    continue;
+                }
+            };
             match result {
                 Err(StoreError::Unavailable | StoreError::Lost | StoreError::Late) => {
                     self.reporter.degrade(now.steady)
@@ -137,7 +146,7 @@ impl Streams {
                 Err(StoreError::Overloaded) => self.reporter.overload(now.steady),
                 _ => {}
             }
-            self.step(query.admission, now, |admitter, admission| {
+            self.step(id, now, |admitter, admission| {
                 admitter.on_result(admission, query, result, now)
             });
         }
@@ -153,10 +162,23 @@ impl Streams {
         self.reporter.count(Incident::LostExtraCharge, redis.take_lost_extras());
     }
 
+    pub fn wants_leases(&self) -> bool {
+        self.admitter.leases.has_work()
+    }
+
+    pub fn ask_for_leases(&mut self, now: Now) {
+        self.admitter.leases.ask(&mut self.admitter.stores, now);
+    }
+
+    pub fn close_leases(&mut self, now: Now) {
+        self.admitter.leases.close(&mut self.admitter.stores, now.steady);
+    }
+
     pub fn on_timer(&mut self, now: Now) {
         while let Some(id) = self.admitter.pop_due(now.steady) {
             self.step(id, now, |admitter, admission| admitter.on_timer(admission, now));
         }
+        self.admitter.leases.on_timer(&mut self.admitter.stores, now.steady);
         self.planner.bodies.on_timer(now.steady);
         self.ready.extend(std::iter::from_fn(|| self.turns.pop_due(now.steady)));
     }
@@ -171,6 +193,7 @@ impl Streams {
             waiting: self.planner.gatherer.waiting() + self.admitter.waiting(),
             delayed: self.turns.len(),
             refusals: self.admitter.flood_guard.len(),
+            accounts: self.admitter.leases.len(),
             lookups: self.planner.gatherer.cache.len(),
         }
     }

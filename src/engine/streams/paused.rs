@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use super::{IS_KNOWN, Streams};
 use crate::config::{Enforcement, Format};
-use crate::engine::admission::{Admission, Admitter, Barrier, Purpose};
+use crate::engine::admission::{Admission, Barrier, Purpose};
+use crate::engine::admitter::Admitter;
 use crate::engine::effect::{Effect, Flow};
 use crate::engine::event::PausedRequests;
 use crate::engine::planner::{Arrival, Next};
@@ -42,9 +43,25 @@ impl Streams {
                 stream.phase = Phase::Admitting;
                 stream.admissions.reserve_exact(1 + stream.shadow_demands.len());
                 self.admit(id, demand, purpose, barrier, now);
+                return self.pass_if_admitted(id, now);
             }
         }
         Flow::Pause
+    }
+
+    /// A request that leases or the memory store have admitted has nothing to wait for.
+    fn pass_if_admitted(&mut self, id: StreamId, now: Now) -> Flow {
+        let verdict = self.streams.get(&id).and_then(Stream::verdict);
+        let Some(verdict) = verdict.filter(|it| it.decision == Decision::Admit) else {
+            return Flow::Pause;
+        };
+        if self.ready.pop_back_if(|ready| *ready == id).is_none() {
+            return Flow::Pause;
+        }
+        let summary = self.reporter.verdict(verdict, now.steady, String::new);
+        let annotation = summary.map(|summary| Annotation::new(verdict, summary, None));
+        self.let_through(id, now);
+        annotation.map_or(Flow::Continue, Flow::Admit)
     }
 
     pub(super) fn admit(
@@ -157,9 +174,12 @@ impl Streams {
     ) {
         if self.streams.contains_key(&id)
             && let Some(request) = requests.get(id).required(IS_READABLE)
-            && self.evaluate(id, request, now) == Flow::Continue
         {
-            effects.push(Effect::Resume(id));
+            match self.evaluate(id, request, now) {
+                Flow::Pause => {}
+                Flow::Continue => effects.push(Effect::Resume(id)),
+                Flow::Admit(it) => effects.extend([Effect::Annotate(id, it), Effect::Resume(id)]),
+            }
         }
     }
 
@@ -171,6 +191,9 @@ impl Streams {
         effects: &mut Vec<Effect>,
     ) {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
+        if stream.admissions.first_mut().is_some_and(|it| !self.admitter.confirm(it, now)) {
+            self.reporter.overload(now.steady);
+        }
         let Some(verdict) = stream.verdict().required("a verdict comes before its answer") else {
             stream.phase = Phase::Settled(Ending::Answered);
             return effects.push(Effect::Reply(id, LocalReply::unavailable(Format::Problem)));
@@ -211,10 +234,13 @@ impl Streams {
             });
         }
         let Some(redis) = &mut self.admitter.stores.redis else { return };
-        let phase = |query: &Query| self.streams.get(&query.admission.stream).map(|it| it.phase);
-        for query in redis.withdraw(|query| phase(query) == Some(Phase::Settled(Ending::Abandoned)))
-        {
-            self.step(query.admission, now, |admitter, admission| {
+        let is_abandoned = |query: &Query| {
+            let stream = query.admission().and_then(|id| self.streams.get(&id.stream));
+            stream.is_some_and(|it| it.phase == Phase::Settled(Ending::Abandoned))
+        };
+        for query in redis.withdraw(is_abandoned) {
+            let Some(id) = query.admission() else { continue };
+            self.step(id, now, |admitter, admission| {
                 admitter.on_result(admission, query, Err(StoreError::Unavailable), now)
             });
         }

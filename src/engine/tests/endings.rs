@@ -202,12 +202,17 @@ fn a_refused_client_that_has_hung_up_is_still_refunded() {
 
 #[test]
 fn a_client_that_hangs_up_between_its_verdict_and_its_answer_is_refunded() {
-    let mut host = Host::new(document("", ONE_EACH).split_once('\n').unwrap().1);
-    let stream = host.arrive("a");
-    host.end(stream);
+    // One run answers a hundred, so the last still waits when all have their verdicts.
+    let mut host = Host::new(&document("", "{ segment: [user], limit: 500, period: 1h }"));
+    let streams = [(); 101].map(|()| host.arrive("a"));
+    host.run();
+    host.serve_for_one_run();
+    assert_eq!([99, 100].map(|it| host.answer(streams[it])), [PASSED, PAUSED]);
+    host.end(streams[100]);
+    host.serve();
     assert_eq!(
-        (host.answer(stream), host.phase(stream), host.used_locally("a")),
-        (PAUSED, None, 0)
+        (host.answer(streams[100]), host.phase(streams[100]), host.used("{a}")),
+        (PAUSED, None, 100)
     );
 }
 

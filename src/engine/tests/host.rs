@@ -140,7 +140,7 @@ impl Host {
         self.streams += 1;
         let id = StreamId(self.streams);
         match self.engine.on_request(id, &request, || self.now) {
-            Flow::Continue => _ = self.answers.insert(id, 200),
+            Flow::Continue | Flow::Admit(_) => _ = self.answers.insert(id, 200),
             Flow::Pause => _ = self.paused.0.insert(id, request),
         }
         id
@@ -248,6 +248,15 @@ impl Host {
         while let Some(call) = self.calls.pop_front() {
             self.complete(call);
         }
+    }
+
+    /// Redis answers the calls that are out, and the engine gets one run for all of them.
+    pub fn serve_for_one_run(&mut self) {
+        for call in std::mem::take(&mut self.calls) {
+            self.engine.handle(Event::Reply(call.id, Ok(send(&call, self.redis.port))));
+        }
+        let effects = self.engine.run(&self.paused, self.now);
+        self.apply(effects);
     }
 
     /// Time passes, and the timer fires whenever it is due.

@@ -33,8 +33,10 @@ impl Worker {
         self.streams.update(|count| count + 1);
         let (id, request) = (StreamId(self.streams.get()), request(&[("u", b"a")]));
         let flow = self.engine.with(|_| self.engine.on_request(id, &request, || NOW));
-        assert_eq!((flow, self.engine.has_work()), (Some(Flow::Pause), true));
-        self.engine.run(&(id, &request as &dyn Request), NOW)
+        assert!(self.engine.has_work());
+        let mut effects = self.engine.run(&(id, &request as &dyn Request), NOW);
+        effects.extend(matches!(flow, Some(Flow::Admit(_))).then_some(Effect::Resume(id)));
+        effects
     }
 }
 
@@ -80,7 +82,7 @@ fn each_broken_invariant_is_counted_and_the_log_is_throttled() {
 
 #[test]
 fn an_event_that_finds_the_engine_in_use_is_not_lost() {
-    let Worker { engine, .. } = Worker::new(document("", ONE_EACH).split_once('\n').unwrap().1);
+    let Worker { engine, .. } = Worker::new(&document("", "{ segment: [user], limit: 0 }"));
     let (id, request) = (StreamId(1), request(&[("u", b"a")]));
     assert_eq!(engine.on_request(id, &request, || NOW), Flow::Pause);
     engine.with(|_| engine.handle(Event::End(id)));

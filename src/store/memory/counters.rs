@@ -2,7 +2,7 @@
 
 use crate::algorithm::{Counter, Fit, Reading, Receipt};
 use crate::policy::Check;
-use crate::store::contract::Intent;
+use crate::store::contract::{Intent, ROOM_PER_LEASE};
 use crate::store::grant::{Charge, Priority};
 use crate::time::{Millis, Timestamp};
 
@@ -29,6 +29,14 @@ pub trait Counters {
         if let (Intent::Renew(held), [check]) = (intent, checks) {
             let renew = |it: &mut Counter| it.renew(&check.quota, check.cost, held, now);
             return vec![self.update(check, priority, now, &renew)];
+        }
+        if let (Intent::Lease, [check]) = (intent, checks) {
+            let results = self.decide(checks, Intent::Read, priority, now);
+            let is_tight = |(it, _): &(Reading, _)| {
+                it.remaining(&check.quota) < check.cost.saturating_mul(ROOM_PER_LEASE)
+            };
+            let intent = if results.iter().any(is_tight) { Intent::Read } else { Intent::Charge };
+            return self.decide(checks, intent, priority, now);
         }
         if checks.iter().all(|check| check.ban.is_none()) {
             return self.charge_all(checks, intent.charges(), priority, now);

@@ -17,7 +17,7 @@ use super::slot_reader::SlotReader;
 use crate::config::{Mode, Redis};
 use crate::id::CallId;
 use crate::policy::Lookup;
-use crate::store::contract::{Grouping, Query, QueryResult, Store, StoreError};
+use crate::store::contract::{Grouping, Intent, Query, QueryResult, Store, StoreError};
 use crate::store::grant::{Amendment, Priority};
 use crate::time::{Instant, Millis, Now};
 
@@ -166,7 +166,8 @@ impl RedisClient {
         self.results.debts.take_due(now).into_iter().for_each(|extra| self.amend(extra));
         self.outbox.fail_blocked(&self.breakers, &mut self.results, now);
         self.pacer.on_timer(now);
-        let batch = self.next_batch(now)?;
+        let mut batch = self.next_batch(now)?;
+        batch.commands.iter_mut().for_each(|command| command.on_send(now));
         let queries = batch.commands.iter().map(|command| command.queries().len()).sum();
         let mut body = Vec::with_capacity(256 + 64 * queries);
         batch.commands.iter().for_each(|it| it.write(&mut body, &self.script, batch.with_source));
@@ -235,7 +236,7 @@ impl RedisClient {
             return;
         };
         if self.calls.are_all_late() {
-            self.pacer.on_reply();
+            self.pacer.stop_pausing();
         }
         self.outbox.on_reply(&batch, is_late);
         let replies = split_replies(body, batch.commands.len(), self.outbox.nodes.mode);
@@ -365,6 +366,10 @@ impl Store for RedisClient {
         let priority = query.priority;
         if self.is_blocked(query.key(), priority) {
             return Poll::Ready(Err(StoreError::Unavailable));
+        }
+        if let Intent::Renew(_) = query.intent {
+            // The charge that it replaces is running out.
+            self.pacer.stop_pausing();
         }
         self.outbox.push(Work::Query(query), priority, &mut self.results);
         Poll::Pending

@@ -8,6 +8,7 @@ use crate::invariant::Required;
 use crate::policy::Lookup;
 use crate::store::contract::Query;
 use crate::store::grant::Amendment;
+use crate::time::Instant;
 
 const READ_SLOTS: &[u8] = include_bytes!("../../../lua/slots.lua");
 
@@ -46,6 +47,12 @@ impl Command {
 
     pub fn queries(&self) -> &[Query] {
         if let Self::Decide(queries) = self { queries } else { &[] }
+    }
+
+    pub fn on_send(&mut self, now: Instant) {
+        if let Self::Decide(queries) = self {
+            queries.iter_mut().for_each(|query| query.asked = now);
+        }
     }
 
     /// Roughly what it costs Redis, in checks. A command itself counts as one.

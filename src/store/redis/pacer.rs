@@ -36,7 +36,7 @@ impl Pacer {
         }
     }
 
-    pub fn on_reply(&mut self) {
+    pub fn stop_pausing(&mut self) {
         self.paused_until = None;
     }
 

@@ -49,8 +49,9 @@ impl<'a> ScriptCall<'a> {
             Intent::Charge => (1, None),
             Intent::Ban => (2, None),
             Intent::ChargeOrBan => (3, None),
-            // No slot lapses at time 0.
+            // No charge has the time 0.
             Intent::Renew(held) => (4, Some(held.map_or([0, 0], |it| [it.at.0, it.mark]))),
+            Intent::Lease => (5, None),
         };
         self.work.extend([code, checks.len() as u64]);
         for check in checks {

@@ -7,7 +7,7 @@ use crate::id::{AdmissionId, StreamId};
 use crate::policy::Check;
 use crate::store::memory::{Counters, MemoryStore, Table};
 use crate::store::redis::RedisClient;
-use crate::store::{Change, Grant, Intent, Priority, Query, Settlement, Stores};
+use crate::store::{Change, Grant, Intent, Owner, Priority, Query, Settlement, Stores};
 use crate::testing::{Redis, SharedBuckets, check, config, send};
 use crate::time::{Instant, Now, Timestamp};
 
@@ -33,7 +33,8 @@ impl Subject {
     fn decide(&mut self, checks: &[Check], charge: bool) -> (Vec<Reading>, Vec<Grant>) {
         let store = self.stores.primary();
         let query = Query {
-            admission: AdmissionId { stream: StreamId(1), index: 0 },
+            owner: Owner::Admission(AdmissionId { stream: StreamId(1), index: 0 }),
+            asked: Instant(0),
             all_checks: checks.into(),
             group: 0..checks.len(),
             intent: if charge { Intent::Charge } else { Intent::Read },
