@@ -13,7 +13,7 @@ CARGO_TEST := scripts/with-open-files.sh cargo test --locked
 export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 
 .PHONY: build module command release servers demo test test-faults test-llm test-compatibility test-matrix \
-	simulate fuzz-seeded fuzz test-compose test-package test-manifests lint bench generated package install image clean
+	simulate fuzz-seeded fuzz test-compose test-package test-manifests lint bench bridge generated package install image clean
 .NOTPARALLEL:
 
 build: module command
@@ -100,6 +100,7 @@ lint: .fuzz/Cargo.lock
 	cargo clippy --locked --all-targets --features benchmark --test compatibility --test faults --test llm --test manifests -- -D warnings
 	cargo clippy --locked --lib -- -D warnings
 	cargo clippy --locked --lib --target $(WASM) -- -D warnings
+	cargo clippy --locked --lib --target $(WASM) --features bridge-only -- -D warnings
 	cd .fuzz && cargo fmt --check && cargo clippy --target-dir $(abspath $(TARGET_DIR)) -- -D warnings
 	shellcheck --external-sources .ci/run scripts/*.sh tests/*.sh
 	cd lua && selene .
@@ -111,7 +112,16 @@ bench: servers build release
 	@scripts/tools.sh wrk nginx
 	cargo bench --locked --features benchmark --bench load -- $(ARGS)
 
-generated: command
+# It is committed, so that the command builds without the wasm target. A test compares the sums.
+BRIDGE_SOURCES := src/bridge/mod.rs src/host/bridge.rs src/host/bridge_module.rs src/store/redis/resp.rs
+bridge:
+	@scripts/tools.sh wasm-target
+	RUSTFLAGS="--remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo" cargo rustc --locked --lib \
+		--crate-type cdylib --target $(WASM) --profile module --features bridge-only --target-dir $(TARGET_DIR)/bridge
+	install -m 644 $(TARGET_DIR)/bridge/$(WASM)/module/slidegate.wasm src/cli/render/bridge.wasm
+	shasum -a 256 $(BRIDGE_SOURCES) src/cli/render/bridge.wasm >src/cli/render/bridge.sha256
+
+generated: bridge command
 	dist/slidegate schema >envoy/policy.schema.json
 	dist/slidegate render envoy/policies/compose.yaml --listen 0.0.0.0:8080 --upstream upstream:8080 \
 		--wasm /etc/envoy/slidegate.wasm >envoy/bootstrap.yaml

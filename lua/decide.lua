@@ -110,7 +110,7 @@ return function(input, at, quotas, now, writes)
   end
 
   local function decide(intent, first, last)
-    local charged = intent == CHARGE or intent == CHARGE_OR_BAN
+    local charged = intent == CHARGE or intent == CHARGE_OR_BAN or intent == LEASE
     for check = first, last, 3 do
       local quota = quotas[input[check + 1]]
       local counter = open(input[check], quota)
@@ -124,7 +124,7 @@ return function(input, at, quotas, now, writes)
         quota.algorithm.release(counter, input[last], input[last + 1], input[last + 2], now)
         charged = true
       elseif intent == LEASE then
-        charged = banned_for == 0 and quota.capacity - counter.used >= input[last] * ROOM_PER_LEASE
+        charged = charged and quota.capacity - counter.used >= input[last] * ROOM_PER_LEASE
       end
     end
     local starts_bans = not charged and (intent == BAN or intent == CHARGE_OR_BAN) and may_ban(first, last)

@@ -6,6 +6,7 @@
 // A panic in the module takes every request of an Envoy worker with it.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 #![deny(clippy::unreachable, clippy::string_slice, unsafe_code)]
+#![cfg_attr(feature = "bridge-only", allow(dead_code, unused_imports))]
 
 mod canonical;
 mod id;
@@ -39,6 +40,7 @@ mod store;
 mod telemetry;
 
 #[cfg(target_arch = "wasm32")]
+#[cfg_attr(feature = "bridge-only", path = "host/bridge_module.rs")]
 mod host;
 
 #[cfg(not(target_arch = "wasm32"))]

@@ -1,4 +1,4 @@
-//! What is measured: a set-up under a load.
+//! What is measured: set-ups, in groups that are compared under one load.
 
 use crate::support::Build;
 
@@ -7,82 +7,158 @@ pub enum Setup {
     NoFilter,
     NoMatch,
     OneRule,
+    Prefetch,
     ThreeRules,
-    LowLimit,
     /// `on_error: local`, and a limit low enough that the fallback follows every reading.
     Fallback,
     Policies(usize),
     Cluster,
     Memory,
-    DistantRedis,
     /// The upstream streams an LLM's answer, with this many milliseconds between its events.
     Streamed {
         settles: bool,
         pause: u64,
     },
+    /// Envoy's own filter, which counts in each Envoy.
+    LocalRateLimit,
     Limitador,
-    LimitadorLowLimit,
+    LimitadorCached,
 }
 
-pub struct Traffic {
-    pub clients: usize,
+#[derive(Clone, Copy)]
+pub enum Clients {
+    /// This many take turns.
+    Even(usize),
+    /// The k-th of this many sends 1/k as much as the first.
+    Zipf(usize),
+}
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub clients: Clients,
     pub connections: usize,
     /// How long a connection rests between requests.
     pub pause_millis: usize,
     pub is_over_limit: bool,
+    pub is_redis_distant: bool,
+    /// Of one run. The shorter, the closer in time are the runs that are compared.
+    pub millis: u64,
 }
 
 pub struct Case {
     pub name: &'static str,
     pub build: Build,
     pub setup: Setup,
-    pub traffic: Traffic,
+    /// In place of its group's.
+    pub load: Option<Load>,
 }
 
-const USUAL: Traffic =
-    Traffic { clients: 5000, connections: 64, pause_millis: 0, is_over_limit: false };
-const FLOOD: Traffic = Traffic { clients: 10, is_over_limit: true, ..USUAL };
-const SERIAL: Traffic = Traffic { connections: 1, ..USUAL };
-const MODERATE: Traffic = Traffic { connections: 16, pause_millis: 20, ..USUAL };
-
-const fn case(name: &'static str, setup: Setup, traffic: Traffic) -> Case {
-    Case { name, build: Build::Current, setup, traffic }
+pub struct Group {
+    pub name: &'static str,
+    pub load: Load,
+    pub cases: &'static [Case],
 }
 
-const fn released(name: &'static str, setup: Setup, traffic: Traffic) -> Case {
-    Case { name, build: Build::Release, setup, traffic }
+const EVEN: Load = Load {
+    clients: Clients::Even(5000),
+    connections: 64,
+    pause_millis: 0,
+    is_over_limit: false,
+    is_redis_distant: false,
+    millis: 400,
+};
+const HOT: Load = Load { clients: Clients::Even(1), ..EVEN };
+
+const fn case(name: &'static str, setup: Setup) -> Case {
+    Case { name, build: Build::Current, setup, load: None }
 }
 
-pub const CASES: [Case; 31] = [
-    case("no filter", Setup::NoFilter, USUAL),
-    case("no matching policy", Setup::NoMatch, USUAL),
-    case("slidegate, one rule", Setup::OneRule, USUAL),
-    case("Limitador, one rule", Setup::Limitador, USUAL),
-    case("slidegate, three rules", Setup::ThreeRules, USUAL),
-    case("slidegate, with fallback", Setup::Fallback, USUAL),
-    case("slidegate, one hot client", Setup::OneRule, Traffic { clients: 1, ..USUAL }),
-    case("slidegate, 50,000 clients", Setup::OneRule, Traffic { clients: 50_000, ..USUAL }),
-    case("slidegate, 1 of 1 policies", Setup::Policies(1), USUAL),
-    case("slidegate, 1 of 500 policies", Setup::Policies(500), USUAL),
-    case("slidegate, Cluster of three", Setup::Cluster, USUAL),
-    case("slidegate, memory store", Setup::Memory, USUAL),
-    case("streamed: one rule", Setup::Streamed { settles: false, pause: 1 }, USUAL),
-    case("streamed: with settle", Setup::Streamed { settles: true, pause: 1 }, USUAL),
-    case("streamed at once: one rule", Setup::Streamed { settles: false, pause: 0 }, USUAL),
-    case("streamed at once: with settle", Setup::Streamed { settles: true, pause: 0 }, USUAL),
-    case("flood: slidegate", Setup::LowLimit, FLOOD),
-    case("flood: Limitador", Setup::LimitadorLowLimit, FLOOD),
-    case("one connection: no filter", Setup::NoFilter, SERIAL),
-    case("one connection: slidegate", Setup::OneRule, SERIAL),
-    case("one connection: Limitador", Setup::Limitador, SERIAL),
-    case("moderate: no filter", Setup::NoFilter, MODERATE),
-    case("moderate: slidegate, distant Redis", Setup::DistantRedis, MODERATE),
-    released("release, no matching policy", Setup::NoMatch, USUAL),
-    released("release, one rule", Setup::OneRule, USUAL),
-    released("release, three rules", Setup::ThreeRules, USUAL),
-    released("release, with fallback", Setup::Fallback, USUAL),
-    released("release, Cluster of three", Setup::Cluster, USUAL),
-    released("release, 1 of 500 policies", Setup::Policies(500), USUAL),
-    released("release, memory store", Setup::Memory, USUAL),
-    released("flood: release", Setup::LowLimit, FLOOD),
+const fn released(name: &'static str, setup: Setup) -> Case {
+    Case { build: Build::Release, ..case(name, setup) }
+}
+
+const NO_FILTER: Case = case("no filter", Setup::NoFilter);
+const NO_MATCH: Case = case("no matching policy", Setup::NoMatch);
+const OURS: Case = case("slidegate", Setup::OneRule);
+const PREFETCH: Case = case("slidegate, prefetch", Setup::Prefetch);
+const MEMORY: Case = case("slidegate, memory store", Setup::Memory);
+const RELEASE: Case = released("release", Setup::OneRule);
+const NATIVE: Case = case("local_ratelimit", Setup::LocalRateLimit);
+const LIMITADOR: Case = case("Limitador", Setup::Limitador);
+const CACHED: Case = case("Limitador, redis_cached", Setup::LimitadorCached);
+
+pub const GROUPS: [Group; 8] = [
+    Group {
+        name: "even",
+        load: EVEN,
+        cases: &[
+            NO_FILTER,
+            NATIVE,
+            NO_MATCH,
+            OURS,
+            PREFETCH,
+            case("slidegate, Cluster of three", Setup::Cluster),
+            CACHED,
+            LIMITADOR,
+            RELEASE,
+        ],
+    },
+    Group {
+        name: "hot",
+        load: HOT,
+        cases: &[NO_FILTER, NATIVE, NO_MATCH, PREFETCH, OURS, CACHED, LIMITADOR],
+    },
+    Group {
+        name: "zipf",
+        // A worker takes a second to learn who is busy.
+        load: Load { clients: Clients::Zipf(5000), millis: 3000, ..EVEN },
+        cases: &[NO_FILTER, PREFETCH, OURS],
+    },
+    Group {
+        name: "flood",
+        load: Load { clients: Clients::Even(10), is_over_limit: true, ..EVEN },
+        cases: &[NATIVE, OURS, LIMITADOR, RELEASE],
+    },
+    Group {
+        name: "one connection",
+        load: Load { connections: 1, ..HOT },
+        cases: &[NO_FILTER, NATIVE, NO_MATCH, PREFETCH, MEMORY, OURS, CACHED, LIMITADOR],
+    },
+    Group {
+        name: "distant",
+        load: Load {
+            connections: 16,
+            pause_millis: 20,
+            is_redis_distant: true,
+            // A client's first requests wait for Redis, and in a short run they would be the p99.
+            millis: 3000,
+            ..HOT
+        },
+        cases: &[NO_FILTER, PREFETCH, OURS],
+    },
+    Group {
+        name: "policies",
+        load: EVEN,
+        cases: &[
+            OURS,
+            MEMORY,
+            case("three rules", Setup::ThreeRules),
+            case("with fallback", Setup::Fallback),
+            Case {
+                load: Some(Load { clients: Clients::Even(50_000), ..EVEN }),
+                ..case("50,000 clients", Setup::OneRule)
+            },
+            case("1 of 500 policies", Setup::Policies(500)),
+        ],
+    },
+    Group {
+        name: "streamed",
+        load: Load { millis: 1000, ..EVEN },
+        cases: &[
+            case("1 ms apart", Setup::Streamed { settles: false, pause: 1 }),
+            case("1 ms apart, settle", Setup::Streamed { settles: true, pause: 1 }),
+            case("at once", Setup::Streamed { settles: false, pause: 0 }),
+            case("at once, settle", Setup::Streamed { settles: true, pause: 0 }),
+        ],
+    },
 ];

@@ -1,6 +1,6 @@
 //! The benchmark. `docs/performance.md` has the method.
 //!
-//! Arguments: `rounds=N`, `seconds=N`, and parts of the names of the cases to run.
+//! Arguments: `rounds=N`, and the names of the groups to run, among them `script` and `start`.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -8,51 +8,56 @@ mod support;
 mod cases;
 mod chart;
 mod llm_server;
+mod peers;
 mod report;
 mod samples;
 mod script_cost;
 mod setups;
+mod start_cost;
+mod targets;
 mod wrk;
 
-use std::collections::BTreeMap;
-
-use cases::{CASES, Case};
+use cases::{GROUPS, Group};
+use samples::Samples;
 use setups::Stage;
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
-    let setting = |name: &str, default| {
-        arguments
-            .iter()
-            .find_map(|it| it.strip_prefix(name))
-            .map_or(default, |it| it.parse().unwrap())
-    };
-    let (rounds, seconds) = (setting("rounds=", 11), setting("seconds=", 2));
-    let filters: Vec<_> = arguments.iter().filter(|it| !it.contains('=')).collect();
-    let is_wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| name.contains(*it));
+    let rounds = arguments.iter().find_map(|it| it.strip_prefix("rounds="));
+    let rounds = rounds.map_or(31, |it| it.parse().expect("rounds is a number"));
+    let names: Vec<_> = arguments.iter().filter(|it| !it.starts_with("rounds=")).collect();
+    let known: Vec<_> = GROUPS.iter().map(|it| it.name).chain(["script", "start"]).collect();
+    assert!(names.iter().all(|it| known.contains(&it.as_str())), "the groups are {known:?}");
+    let is_wanted = |name: &str| names.is_empty() || names.iter().any(|it| *it == name);
 
-    let mut stage = Stage::new();
-    let mut cases: Vec<&Case> =
-        CASES.iter().filter(|it| is_wanted(it.name) && stage.prepare(it)).collect();
-    let mut samples = BTreeMap::<_, Vec<_>>::new();
-    let mut rng = fastrand::Rng::with_seed(1);
-    // Round 0 warms everything up, and does not count.
-    for round in 0..=rounds {
-        eprintln!("round {round} of {rounds}");
-        rng.shuffle(&mut cases);
-        for case in &cases {
-            let sample = stage.measure(case, seconds);
-            samples.entry(case.name).or_default().extend((round > 0).then_some(sample));
-        }
+    let mut results = Vec::new();
+    for group in GROUPS.iter().filter(|group| is_wanted(group.name)) {
+        let samples = measure(group, rounds);
+        report::print_cases(group, &samples);
+        targets::print(group.name, &samples);
+        results.push((group, samples));
     }
-    report::print_cases(&samples);
-    report::print_targets(&samples, stage.round_trip_micros());
-    chart::write(&samples);
-    drop(stage);
+    chart::write(&results);
     if is_wanted("script") {
         script_cost::print(rounds);
     }
     if is_wanted("start") {
-        setups::print_start_cost(rounds);
+        start_cost::print(rounds);
     }
+}
+
+fn measure(group: &Group, rounds: usize) -> Samples {
+    let mut stage = Stage::new(group.load);
+    let mut cases: Vec<_> = group.cases.iter().filter(|case| stage.prepare(case)).collect();
+    let (mut samples, mut rng) = (Samples::default(), fastrand::Rng::with_seed(1));
+    // The first two rounds warm everything up, and do not count.
+    for round in 0..rounds + 2 {
+        rng.shuffle(&mut cases);
+        for case in &cases {
+            let sample = stage.measure(case, round);
+            samples.cases.entry(case.name).or_default().extend((round >= 2).then_some(sample));
+        }
+    }
+    samples.round_trip = stage.round_trip_micros();
+    samples
 }

@@ -15,8 +15,32 @@ pub struct Sample {
     pub calls: f64,
 }
 
-/// For each case, a sample from each round.
-pub type Samples = BTreeMap<&'static str, Vec<Sample>>;
+/// Of one group.
+#[derive(Default)]
+pub struct Samples {
+    /// For each case, a sample from each round.
+    pub cases: BTreeMap<&'static str, Vec<Sample>>,
+    /// To a distant Redis, in microseconds.
+    pub round_trip: Option<f64>,
+}
+
+impl Samples {
+    /// A figure that is worked out within each round. Nothing if one of its cases did not run.
+    pub fn paired<const N: usize>(
+        &self,
+        names: [&str; N],
+        figure: impl Fn([Sample; N]) -> f64,
+    ) -> Option<Spread> {
+        let cases: Vec<_> =
+            names.iter().map(|name| self.cases.get(*name)).collect::<Option<_>>()?;
+        let of_round = |round: usize| figure(std::array::from_fn(|it| cases[it][round]));
+        Some(Spread::of((0..cases[0].len()).map(of_round)))
+    }
+
+    pub fn throughput(&self, name: &str, baseline: &str) -> Option<Spread> {
+        self.paired([name, baseline], |[one, other]| one.per_second / other.per_second)
+    }
+}
 
 pub struct Spread {
     pub median: f64,

@@ -35,12 +35,10 @@ impl Subject {
         let (redis, script) =
             (Redis::start(), Script::with_clock("return tonumber(redis.call('GET', 'now'))"));
         redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut redis.connect()).unwrap();
-        let check = |number| Check {
-            ban: None,
-            rule: RuleId::FIRST,
-            key: CounterKey::untagged(&format!("ratelimit:{{user{number:04}}}:v1:api.user:sw")),
-            quota: Quota { algorithm, limit, period: Millis(PERIOD) },
-            cost: 1,
+        let check = |number| {
+            let key =
+                CounterKey::untagged(&format!("ratelimit:{{user{number:04}}}:v1:api.user:sw"));
+            Check::new(RuleId::FIRST, key, Quota { algorithm, limit, period: Millis(PERIOD) }, 1)
         };
         let stream = BufReader::new(TcpStream::connect(("127.0.0.1", redis.port)).unwrap());
         // Far ahead of Redis's own clock, on which keys expire.
@@ -85,7 +83,7 @@ pub fn print(rounds: usize) {
     let samples: Vec<_> =
         (0..rounds).map(|_| subjects.each_mut().map(|it| it.run(STEPS))).collect();
     println!(
-        "\n| Algorithm | Redis CPU µs per decision | Bytes per counter |\n| --- | --- | --- |"
+        "\n## script\n\n| Algorithm | Redis CPU µs per decision | Bytes per counter |\n| --- | --- | --- |"
     );
     for (index, ((name, ..), subject)) in SUBJECTS.iter().zip(&subjects).enumerate() {
         let bytes: u64 = subject

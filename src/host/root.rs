@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
-use proxy_wasm::types::ContextType;
+use proxy_wasm::types::{Action, ContextType};
 
 use super::bridge::BridgeFilter;
 use super::http_filter::HttpFilter;
@@ -107,5 +107,19 @@ impl RootContext for Root {
 
     fn create_stream_context(&self, _: u32) -> Option<Box<dyn StreamContext>> {
         Some(Box::new(BridgeFilter::default()))
+    }
+}
+
+impl Context for BridgeFilter {}
+
+impl StreamContext for BridgeFilter {
+    fn on_downstream_data(&mut self, length: usize, _: bool) -> Action {
+        self.on_request(length);
+        Action::Continue
+    }
+
+    fn on_upstream_data(&mut self, length: usize, _: bool) -> Action {
+        self.on_replies(length);
+        Action::Continue
     }
 }

@@ -171,8 +171,8 @@ impl<'a> Checker<'a> {
             if rule.is_in_flight() {
                 return self.never_more_open(rule, exchange, is_healthy);
             }
-            self.never_over(rule, exchange)?;
             self.never_over_by_passing(rule, exchange, is_healthy)?;
+            self.never_over(rule, exchange)?;
             self.fallback_goes_on(rule, exchange)
         })
     }

@@ -249,7 +249,7 @@ impl Scenario {
         let length = pick(rng, [300, 2000, 8000]);
         scenario.add_requests(rng, length, unit);
         if mode != Memory && rng.u8(..4) == 0 {
-            scenario.add_prefetch(rng, length);
+            scenario.add_prefetch(rng, length, unit);
         }
         let spares_redis = rng.u8(..3) == 0;
         scenario.faults = (0..rng.usize(..7))
@@ -291,24 +291,31 @@ impl Scenario {
         }
     }
 
-    /// Most rules get `prefetch` and room for leases, and some requests become busy clients.
-    fn add_prefetch(&mut self, rng: &mut Rng, length: u64) {
+    /// Most rules get `prefetch` and room for leases. Some clients get busy, and come back in a rush
+    /// just as their permits do.
+    fn add_prefetch(&mut self, rng: &mut Rng, length: u64, unit: u64) {
+        let period = pick(rng, [400, 1500, 10_000, 10_000, LONG]);
         for rule in &mut self.rules {
-            rule.limit *= 6;
-            if rng.u8(..8) > 0 {
+            rule.limit = rng.u64(30..100) * unit;
+            if rng.u8(..12) > 0 {
                 rule.algorithm = pick(rng, ["sliding_window", "sliding_window", "fixed_window"]);
-                rule.period = pick(rng, [400, 1500, 1500, LONG]);
+                rule.period = pick(rng, [period, period, period, LONG]);
                 (rule.prefetches, rule.settles, rule.resets) = (true, false, false);
             }
         }
-        for _ in 0..rng.usize(1..=5) {
-            let (_, request) = *rng.choice(&self.requests).unwrap();
-            let (mut time, pause) = (rng.u64(..length), pick(rng, [2, 6, 6, 40]));
-            for _ in 0..rng.usize(5..70) {
-                time += rng.u64(..=pause);
-                let status = pick(rng, [200, 200, 200, 500]);
-                let quiet = Request { is_inquiry: false, retries: false, ..request };
-                self.requests.push((time, Request { status, hangs_up_after: None, ..quiet }));
+        self.latency = pick(rng, [0, 1, self.latency]);
+        for _ in 0..rng.usize(1..=2) {
+            let (start, (_, usual)) = (rng.u64(..length), *rng.choice(&self.requests).unwrap());
+            let (is_inquiry, retries, hangs_up_after, body_takes) = Default::default();
+            let usual = Request { is_inquiry, retries, hangs_up_after, body_takes, ..usual };
+            for (mut time, pause) in [(start, pick(rng, [2, 8, 8, 40])), (start + period % LONG, 2)]
+            {
+                let envoy = rng.usize(..self.envoys);
+                for _ in 0..rng.usize(30..110) {
+                    time += rng.u64(..=pause);
+                    let status = if rng.u8(..8) == 0 { 500 } else { 200 };
+                    self.requests.push((time, Request { envoy, status, ..usual }));
+                }
             }
         }
     }

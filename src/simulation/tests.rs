@@ -1,5 +1,6 @@
 //! Runs the timelines, and shows that the checker and the model can be trusted.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -32,9 +33,11 @@ fn the_promises_hold() {
 
 #[test]
 fn a_seed_always_gives_the_same_timeline_and_together_they_reach_every_outcome() {
+    let leased = Cell::new(0);
     let play = |seed| {
         simulate(seed, |world| {
             world.play().unwrap();
+            leased.update(|count| count + world.checker.leases.spent);
             world.checker.exchanges.iter().map(|it| (it.outcome, it.passed)).collect::<Vec<_>>()
         })
     };
@@ -46,6 +49,7 @@ fn a_seed_always_gives_the_same_timeline_and_together_they_reach_every_outcome()
     }
     // Six outcomes, and those who hung up or met no rule.
     assert!(outcomes.len() == 7 && outcomes.values().all(|count| *count >= 20), "{outcomes:?}");
+    assert!(leased.get() > 1000, "{leased:?}");
 }
 
 /// Rewrites each script of each call, given its operation and its numbers.
@@ -78,7 +82,16 @@ fn extras(numbers: &mut [u64]) -> impl Iterator<Item = &mut [u64]> {
 
 #[test]
 fn the_checker_catches_each_kind_of_fault() {
-    let faults: [(&str, Sabotage); 15] = [
+    let faults: [(&str, Sabotage); 17] = [
+        // A window is no longer than its period.
+        ("never over, by the times of passing", |effects| {
+            edit_scripts(effects, |it| {
+                it.iter_mut().filter(|it| **it == 10_200).for_each(|it| *it = 10_000)
+            })
+        }),
+        ("a lease is settled to what it spent", |effects| {
+            edit_scripts(effects, |it| refunds_at(it).into_iter().for_each(|at| it.truncate(at)))
+        }),
         ("a final cost is the response's, and is charged once", |effects| {
             edit_scripts(effects, |it| extras(it).for_each(|extra| extra[6] += 1))
         }),

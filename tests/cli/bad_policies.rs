@@ -88,6 +88,15 @@ fn bad_rules() {
         ("limit: 5, period: 1s, ban: [1h, 1m]", ".ban[1]: is shorter than the ban before it"),
         ("limit: 5, period: 1s, ban: forever", ".ban: expected a duration"),
         ("limit: 5, period: 1s, reset_on: ok", ".reset_on: expected a status such as"),
+        (
+            "limit: 5, period: 1s, prefetch: true, algorithm: token_bucket",
+            ".prefetch: needs a sliding",
+        ),
+        ("limit: 5, period: 1s, prefetch: true, settle: 1", ".prefetch: does not go with `settle`"),
+        (
+            "limit: 5, period: 1s, prefetch: true, reset_on: 200",
+            ".prefetch: does not go with `reset_on`",
+        ),
         ("limit: 5, period: 1s, header_suffix: -tokens", ".header_suffix: expected a word such as"),
         (
             "limit: { by: ip, cases: { '10.*': 1 }, default: 1 }, period: 1s",

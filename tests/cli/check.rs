@@ -169,6 +169,7 @@ fn what_can_never_match_or_take_effect_is_warned_of() {
             "header_suffix: x",
             "`header_suffix` does nothing",
         ),
+        ("header: a", "", "prefetch: true", "`prefetch` does nothing without Redis"),
         ("header: a", "", "cost: 0", "its cost is always 0"),
         ("header: a", "", "cost: { from: path }", "never gives a number"),
         ("header: a", "", "cost: { by: a, cases: {} }", "`cases` is empty"),
@@ -245,5 +246,17 @@ fn the_committed_schema_is_current_and_accepts_what_check_accepts() {
     }
     for bad in ["limt", "algorithm: x, limit", "cost: ~, limit"] {
         assert!(!schema.is_valid(&yaml(&CLEAN.replacen("limit", bad, 1))), "{bad}");
+    }
+}
+
+#[test]
+fn prefetch_beside_a_rule_that_always_waits_gets_a_warning() {
+    for (other, warnings) in [("", 1), ("prefetch: true", 0), ("on_missing: skip", 0)] {
+        let file = PolicyFile::new(format!(
+            "redis: {{}}\npolicies: [{{ id: a, rules: [{{ segment: [], limit: 9, period: 1m, prefetch: true }},
+              {{ segment: [ip], limit: 9, period: 1m, {other} }}] }}]"
+        ));
+        let found = file.run("check --json").json()["warnings"].to_string();
+        assert_eq!(found.matches("waits for Redis in a.ip").count(), warnings, "{other}");
     }
 }

@@ -1,6 +1,7 @@
 //! `slidegate render`. `tests/e2e` loads its output into Envoy.
 
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
@@ -18,6 +19,27 @@ fn the_committed_bootstrap_is_current() {
     let arguments = "render envoy/policies/compose.yaml --listen 0.0.0.0:8080 --upstream upstream:8080 --wasm /etc/envoy/slidegate.wasm";
     let rendered = Output::of(slidegate().args(arguments.split(' '))).ok();
     assert!(rendered == read("envoy/bootstrap.yaml"), "run `make generated`");
+}
+
+#[test]
+fn the_committed_bridge_is_current_and_small() {
+    let sums = read("src/cli/render/bridge.sha256");
+    for (sum, path) in sums.lines().map(|line| line.split_once("  ").unwrap()) {
+        let bytes = std::fs::read(project(path)).unwrap();
+        assert_eq!(hex::encode(Sha256::digest(bytes)), sum, "{path}: run `make generated`");
+    }
+    assert_contains(&sums, "src/bridge/mod.rs");
+    assert!(project("src/cli/render/bridge.wasm").metadata().unwrap().len() < 40_000);
+}
+
+#[test]
+fn envoy_needs_one_file_and_compiles_it_once() {
+    let file = PolicyFile::new("redis: { servers: ['a:1'] }\npolicies: []");
+    for words in [ADDRESSES, "render --for snippets"] {
+        let rendered = file.run(&format!("{words} --wasm /the.wasm")).ok();
+        let counts = ["/the.wasm", "inline_bytes: "].map(|it| rendered.matches(it).count());
+        assert_eq!(counts, [1, 1], "{words}");
+    }
 }
 
 #[test]

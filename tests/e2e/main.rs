@@ -23,6 +23,7 @@ mod monitoring;
 mod operator_commands;
 mod outages;
 mod plans;
+mod prefetch;
 mod quota_path;
 mod recipes;
 mod replies;

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 
 use super::clusters::{load_assignment, merge, redis_cluster_name, transport_timeout};
-use super::filter::{bridge_filter, type_url};
+use super::filter::{Code, bridge_filter, type_url};
 use super::yaml::note;
 use crate::config::{Mode, Redis};
 
 const NO_CAP: u32 = 1_000_000;
 
-pub fn bridge_listener(redis: &Redis, module: &str) -> Value {
+pub fn bridge_listener(redis: &Redis, code: Code) -> Value {
     let mut settings = json!({
         note("op_timeout"): "Only to close a dead connection. The limiter keeps redis.timeout \
                              itself, and needs even a late reply, to refund its charges.",
@@ -24,13 +24,13 @@ pub fn bridge_listener(redis: &Redis, module: &str) -> Value {
         }
     }
     json!({
-        note("name"): "The bridge. A wasm filter can call only HTTP, so the module's second role \
-                       unwraps the limiter's calls here, and Envoy's own Redis client takes them \
-                       on. The listener has no port.",
+        note("name"): "The bridge. A wasm filter can call only HTTP, so the first filter here \
+                       unwraps the limiter's calls, and Envoy's own Redis client takes them on. \
+                       The listener has no port.",
         "name": redis.bridge_cluster,
         "internal_listener": {},
         "filter_chains": [{ "filters": [
-            bridge_filter(module),
+            bridge_filter(code),
             {
                 "name": "envoy.filters.network.redis_proxy",
                 "typed_config": {

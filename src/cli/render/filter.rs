@@ -1,5 +1,6 @@
 //! The module as Envoy loads it, and the policy as the filter gets it.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::yaml::note;
@@ -10,6 +11,17 @@ use crate::config::{Connection, without_secrets};
 /// Above this size the policy is written on one line, so that indenting cannot pass the limit.
 const MAX_INDENTED: usize = 16 * 1024;
 const LIMITER_VM: &str = "slidegate";
+/// From `make bridge`.
+const BRIDGE_MODULE: &[u8] = include_bytes!("bridge.wasm");
+
+/// Where Envoy gets a filter's code.
+#[derive(Clone, Copy)]
+pub enum Code<'a> {
+    /// The module, which can play every role.
+    File(&'a str),
+    /// The bridge's own module, which spares Envoy compiling the large one a second time.
+    InlineBridge,
+}
 
 pub fn type_url(name: &str) -> String {
     format!("type.googleapis.com/{name}")
@@ -25,14 +37,21 @@ pub fn filter_policy(file: &PolicyFile) -> Value {
     tree
 }
 
-fn plugin(name: &str, vm_id: &str, module: &str, configuration: String) -> Value {
+fn plugin(name: &str, vm_id: &str, code: Code, configuration: String) -> Value {
+    let source = match code {
+        Code::File(path) => json!({ "filename": path }),
+        Code::InlineBridge => json!({
+            note("inline_bytes"): "A small module that is only the bridge. Copy the line whole.",
+            "inline_bytes": BASE64_STANDARD.encode(BRIDGE_MODULE),
+        }),
+    };
     json!({
         "name": name,
         note("vm_config"): "The limiter and the bridge must have different vm_ids.",
         "vm_config": {
             "vm_id": vm_id,
             "runtime": "envoy.wasm.runtime.v8",
-            "code": { "local": { "filename": module } },
+            "code": { "local": source },
         },
         "failure_policy": "FAIL_RELOAD",
         "reload_config": { "backoff": { "base_interval": "0.1s" } },
@@ -48,7 +67,7 @@ pub fn limiter_filter(policy: &Value, module: &str) -> Value {
         "name": "slidegate",
         "typed_config": {
             "@type": type_url("envoy.extensions.filters.http.wasm.v3.Wasm"),
-            "config": plugin("slidegate", LIMITER_VM, module, text),
+            "config": plugin("slidegate", LIMITER_VM, Code::File(module), text),
         },
     })
 }
@@ -61,17 +80,17 @@ pub fn reader_filter(module: &str) -> Value {
         "name": "slidegate_reader",
         "typed_config": {
             "@type": type_url("envoy.extensions.filters.http.wasm.v3.Wasm"),
-            "config": plugin("slidegate_reader", LIMITER_VM, module, configuration),
+            "config": plugin("slidegate_reader", LIMITER_VM, Code::File(module), configuration),
         },
     })
 }
 
-pub fn bridge_filter(module: &str) -> Value {
+pub fn bridge_filter(code: Code) -> Value {
     json!({
         "name": "slidegate_bridge",
         "typed_config": {
             "@type": type_url("envoy.extensions.filters.network.wasm.v3.Wasm"),
-            "config": plugin("slidegate_bridge", "slidegate_bridge", module, json!({ "role": "bridge" }).to_string()),
+            "config": plugin("slidegate_bridge", "slidegate_bridge", code, json!({ "role": "bridge" }).to_string()),
         },
     })
 }

@@ -16,12 +16,16 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
 pub use bootstrap::Addresses;
+use filter::Code;
 use parts::Parts;
 use placement::Placement;
 
 use super::load::{PolicyFile, load};
 use super::module::{USUAL_PATH, find_installed};
 use crate::config::Endpoint;
+
+/// The module's path when its image is mounted as a volume.
+const MOUNTED_MODULE: &str = "/slidegate/plugin.wasm";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -84,27 +88,23 @@ pub fn execute(args: &Args) -> Result<String> {
     }
     let installed =
         || find_installed().map_or(USUAL_PATH.to_owned(), |it| it.to_string_lossy().into_owned());
-    let parts =
-        |default: &dyn Fn() -> String| Parts::new(&file, args.wasm.clone().unwrap_or_else(default));
+    let for_envoy =
+        || Parts::new(&file, &args.wasm.clone().unwrap_or_else(installed), Code::InlineBridge);
+    let mounted = args.wasm.as_deref().unwrap_or(MOUNTED_MODULE);
+    let for_mesh = || Parts::new(&file, mounted, Code::File(mounted));
     let documents = match args.kind {
-        Kind::Bootstrap => vec![bootstrap::bootstrap(&parts(&installed)?, &args.addresses()?)?],
-        Kind::Snippets => vec![bootstrap::snippets(&parts(&installed)?)],
-        Kind::Istio => istio::manifests(&parts(&mounted_module)?, &args.placement()?),
-        Kind::EnvoyGateway => {
-            envoy_gateway::manifests(&parts(&mounted_module)?, &args.placement()?)?
-        }
+        Kind::Bootstrap => vec![bootstrap::bootstrap(&for_envoy()?, &args.addresses()?)?],
+        Kind::Snippets => vec![bootstrap::snippets(&for_envoy()?)],
+        Kind::Istio => istio::manifests(&for_mesh()?, &args.placement()?),
+        Kind::EnvoyGateway => envoy_gateway::manifests(&for_mesh()?, &args.placement()?)?,
     };
     Ok(documents.iter().map(yaml::to_yaml).collect::<Vec<_>>().join("---\n"))
 }
 
 pub fn bootstrap_json(file: &PolicyFile, addresses: &Addresses, module: &str) -> Result<String> {
-    let bootstrap = bootstrap::bootstrap(&Parts::new(file, module.to_owned())?, addresses)?;
+    let bootstrap =
+        bootstrap::bootstrap(&Parts::new(file, module, Code::InlineBridge)?, addresses)?;
     Ok(yaml::without_notes(bootstrap).to_string())
-}
-
-/// The module's path when its image is mounted as a volume.
-fn mounted_module() -> String {
-    "/slidegate/plugin.wasm".to_owned()
 }
 
 impl Args {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::bridge::{bridge_cluster, bridge_listener};
 use super::clusters::{BUFFER_BYTES, merge, redis_cluster};
-use super::filter::{filter_policy, limiter_filter, reader_filter, type_url};
+use super::filter::{Code, filter_policy, limiter_filter, reader_filter, type_url};
 use super::yaml::note;
 use crate::cli::load::PolicyFile;
 
@@ -20,16 +20,22 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn new(file: &PolicyFile, module: String) -> Result<Self> {
+    pub fn new(file: &PolicyFile, module: &str, bridge: Code) -> Result<Self> {
         let (listeners, clusters) = match &file.config.redis {
             Some(redis) => (
-                vec![bridge_listener(redis, &module)],
+                vec![bridge_listener(redis, bridge)],
                 vec![bridge_cluster(redis), redis_cluster(redis)?],
             ),
             None => Default::default(),
         };
         let max_body = file.config.reads_bodies().then_some(file.config.body.max_size);
-        Ok(Self { module, policy: filter_policy(file), max_body, listeners, clusters })
+        Ok(Self {
+            module: module.to_owned(),
+            policy: filter_policy(file),
+            max_body,
+            listeners,
+            clusters,
+        })
     }
 
     pub fn http_filters(&self) -> Vec<Value> {

@@ -48,9 +48,9 @@ impl Account {
         self.appetite.is_busy()
     }
 
-    /// Whether it holds nothing, and has had no request since then.
-    pub fn is_idle_since(&self, time: Instant) -> bool {
-        self.leases.is_empty() && !self.is_asking && self.appetite.last() <= time
+    /// Whether it holds nothing, and has had no request for that long.
+    pub fn is_idle_for(&self, length: Millis, now: Instant) -> bool {
+        self.leases.is_empty() && !self.is_asking && now.since(self.appetite.last()) >= length
     }
 
     fn unspent(&self) -> u64 {

@@ -103,7 +103,7 @@ impl Leases {
 
     fn trim(&mut self, stores: &mut Stores, now: Instant) {
         while let Some((_, oldest)) = self.accounts.peek_lru()
-            && (self.accounts.len() > self.cap || oldest.is_idle_since(now - REST))
+            && (self.accounts.len() > self.cap || oldest.is_idle_for(REST, now))
             && let Some((_, account)) = self.accounts.pop_lru()
         {
             for lease in account.into_leases() {

@@ -207,13 +207,10 @@ fn a_client_that_hangs_up_between_its_verdict_and_its_answer_is_refunded() {
     let streams = [(); 101].map(|()| host.arrive("a"));
     host.run();
     host.serve_for_one_run();
-    assert_eq!([99, 100].map(|it| host.answer(streams[it])), [PASSED, PAUSED]);
-    host.end(streams[100]);
+    let last = streams.into_iter().find(|it| host.answer(*it) == PAUSED).unwrap();
+    host.end(last);
     host.serve();
-    assert_eq!(
-        (host.answer(streams[100]), host.phase(streams[100]), host.used("{a}")),
-        (PAUSED, None, 100)
-    );
+    assert_eq!((host.answer(last), host.phase(last), host.used("{a}")), (PAUSED, None, 100));
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod endings;
 mod fallback;
 mod host;
 mod lookups;
+mod prefetch;
 mod quotas;
 mod reentry;
 mod settling;

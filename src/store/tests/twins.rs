@@ -79,6 +79,7 @@ fn run_timelines(kinds: &[usize]) {
                         0 => Intent::Read,
                         1 => Intent::Ban,
                         2 | 3 => Intent::ChargeOrBan,
+                        4 if matches!(kinds[..], [(0 | 1, _)]) => Intent::Lease,
                         _ => Intent::Charge,
                     },
                 )
@@ -94,9 +95,11 @@ fn run_timelines(kinds: &[usize]) {
             if rng.u8(..5) == 0 && !charges.is_empty() {
                 let (check, receipt) =
                     charges.remove(rng.usize(charges.len().saturating_sub(6)..charges.len()));
+                let is_sliding =
+                    check.quota.algorithm == Algorithm::SlidingWindow && check.cost > 0;
                 match rng.u8(..20) {
                     0 => bench.amend(&check, receipt, Change::Clear),
-                    ..10 if check.quota.is_in_flight() => {
+                    ..10 if check.quota.is_in_flight() || (is_sliding && rng.bool()) => {
                         let renewal =
                             (vec![check.clone()], Intent::Renew(rng.bool().then_some(receipt)));
                         charges.push((check, bench.batch(&[renewal])[0][0].1.unwrap()));
