@@ -109,7 +109,8 @@ local function place_entry(counter)
   end
   local resolution = quota.limit <= SLICES and 1 or math.ceil(quota.period / SLICES)
   counter.merges = counter.used > 0 and newest >= now - now % resolution
-  if not counter.merges then
+  -- Each entry has a cost, so a set with little cost in it is not full, and need not be counted.
+  if not counter.merges and (counter.total - total_at(counter, counter.kept - 1)) % WRAP + 2 >= MAX_MEMBERS then
     local members = counter.whole and #counter.rows / 2 or call('ZCARD', counter.key)
     if members - (counter.kept - 2) >= MAX_MEMBERS then
       fold_closest_pair(counter)

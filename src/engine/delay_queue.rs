@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use slab::Slab;
+
 use crate::time::Instant;
 
 /// An item's place: by its time, and among equals by the order in which they came.
@@ -9,25 +11,31 @@ use crate::time::Instant;
 pub struct Key(Instant, u64);
 
 pub struct DelayQueue<T> {
-    items: BTreeMap<Key, T>,
+    /// Places in `items`, so that the module has one tree's code for all kinds of item.
+    order: BTreeMap<Key, usize>,
+    items: Slab<T>,
     inserted: u64,
 }
 
 impl<T> DelayQueue<T> {
     pub fn new() -> Self {
-        Self { items: BTreeMap::new(), inserted: 0 }
+        Self { order: BTreeMap::new(), items: Slab::new(), inserted: 0 }
     }
 
     pub fn insert(&mut self, due: Instant, item: T) -> Key {
         self.inserted += 1;
         let key = Key(due, self.inserted);
-        self.items.insert(key, item);
+        self.order.insert(key, self.items.insert(item));
         key
     }
 
     /// Does nothing if the item has already been taken.
     pub fn remove(&mut self, key: Key) {
-        self.items.remove(&key);
+        self.take(key);
+    }
+
+    fn take(&mut self, key: Key) -> Option<T> {
+        self.items.try_remove(self.order.remove(&key)?)
     }
 
     pub fn len(&self) -> usize {
@@ -35,14 +43,15 @@ impl<T> DelayQueue<T> {
     }
 
     pub fn first(&self) -> Option<&T> {
-        self.items.first_key_value().map(|(_, item)| item)
+        self.items.get(*self.order.first_key_value()?.1)
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.items.first_key_value().map(|(Key(due, _), _)| *due)
+        self.order.first_key_value().map(|(Key(due, _), _)| *due)
     }
 
     pub fn pop_due(&mut self, now: Instant) -> Option<T> {
-        self.items.first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove())
+        let (first, _) = self.order.first_key_value().filter(|(Key(due, _), _)| *due <= now)?;
+        self.take(*first)
     }
 }

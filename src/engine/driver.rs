@@ -68,7 +68,7 @@ pub struct Engine {
     config: Rc<Config>,
     reads_statuses: bool,
     streams: Streams,
-    /// Set from a request that had to pause until the run that follows.
+    /// Set from a request that has left work until the run that follows.
     is_batching: bool,
     /// Requests that are evaluated in that run.
     arrivals: Vec<StreamId>,
@@ -128,14 +128,15 @@ impl Engine {
         let announced = self.announced.take().filter(|(stream, _)| *stream == id);
         let body = announced.map_or(Body::Absent, |(_, has_reader)| Body::Announced { has_reader });
         self.streams.insert(id, self.redirected.take(), body);
-        // Once a batch is forming, the turn's other requests are evaluated with it, which is faster
-        // than one by one. A body would have passed by then.
+        // Once a run is due, the turn's other requests are evaluated in it. That is faster than one by
+        // one, where Envoy's code and the module's push each other out of the CPU's caches. A body
+        // would have passed by then.
         if self.is_batching && announced.is_none() && self.arrivals.len() < MAX_ARRIVALS {
             self.arrivals.push(id);
             return Flow::Pause;
         }
         let flow = self.streams.evaluate(id, request, now());
-        self.is_batching = flow == Flow::Pause && self.has_work();
+        self.is_batching = flow != Flow::Continue && self.has_work();
         flow
     }
 
@@ -210,7 +211,8 @@ impl Engine {
         if self.duty == Duty::Retired {
             return false;
         }
-        !self.arrivals.is_empty()
+        self.is_batching
+            || !self.arrivals.is_empty()
             || !self.interrupted.is_empty()
             || self.streams.has_abandoned()
             || !self.replies.is_empty()
@@ -252,6 +254,7 @@ impl Engine {
         for _ in 0..self.streams.ready().min(MAX_ANSWERS_PER_RUN) {
             self.streams.serve_next(requests, now, &mut effects);
         }
+        self.streams.replies.clear();
         self.streams.ask_for_leases(now);
 
         loop {

@@ -28,7 +28,7 @@ pub enum Effect {
     /// Let a paused request go to the upstream.
     Resume(StreamId),
     /// Answer a paused request in place of the upstream.
-    Reply(StreamId, LocalReply),
+    Reply(StreamId, Rc<LocalReply>),
     /// Send Redis commands to the bridge.
     Call(Call),
     /// Send `Event::Timer` after this long, in place of any that was asked for before.

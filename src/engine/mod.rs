@@ -16,6 +16,7 @@ mod metering;
 mod planner;
 mod prefetch;
 mod renewals;
+mod replies;
 mod reporter;
 mod rounds;
 mod slots;

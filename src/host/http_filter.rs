@@ -17,6 +17,7 @@ use crate::request::{grpc_status, response_status};
 pub struct HttpFilter {
     worker: Rc<Worker>,
     stream: StreamId,
+    has_body: bool,
     may_be_paused: bool,
     /// The request's body that has been seen while it was paused.
     held_bytes: usize,
@@ -33,6 +34,7 @@ impl HttpFilter {
             may_want_bodies: worker.reads_responses,
             worker,
             stream: StreamId(context_id),
+            has_body: false,
             may_be_paused: false,
             held_bytes: 0,
             has_response: false,
@@ -60,7 +62,8 @@ fn field(map: MapType, name: &str) -> Option<Vec<u8>> {
 
 impl Context for HttpFilter {
     fn on_done(&mut self) -> bool {
-        let Self { worker, stream, has_response, .. } = self;
+        let Self { worker, stream, has_response, has_body, .. } = self;
+        worker.streams_with_bodies.update(|count| count - usize::from(*has_body));
         if !*has_response && worker.engine.with(|engine| engine.is_counted(*stream)) == Some(true) {
             worker.redirects.mark(*stream);
             worker.engine.handle(Event::Interrupted(*stream));
@@ -74,7 +77,9 @@ impl Context for HttpFilter {
 
 impl HttpContext for HttpFilter {
     fn on_http_request_headers(&mut self, _: usize, is_end: bool) -> Action {
+        self.has_body = !is_end;
         let Self { worker, stream, .. } = self;
+        worker.streams_with_bodies.update(|count| count + usize::from(!is_end));
         if let Some(earlier) = worker.redirects.earlier_stream() {
             worker.engine.handle(Event::Redirect(earlier));
         }
@@ -125,8 +130,9 @@ impl HttpContext for HttpFilter {
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
         self.has_response = true;
-        self.worker.engine.with(|engine| {
-            if engine.wants_status(self.stream) {
+        let has_told = self.worker.engine.with(|engine| {
+            let wants_status = engine.wants_status(self.stream);
+            if wants_status {
                 let header = |name: &str| field(MapType::HttpResponseHeaders, name);
                 engine.on_response(self.stream, &header);
                 match response_status(header) {
@@ -138,8 +144,11 @@ impl HttpContext for HttpFilter {
             engine.response_headers(self.stream, now, |name, value| {
                 let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, &name, Some(value));
             });
+            wants_status
         });
-        self.worker.wake_if_needed();
+        if has_told != Some(false) {
+            self.worker.wake_if_needed();
+        }
         Action::Continue
     }
 

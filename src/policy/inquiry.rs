@@ -5,7 +5,7 @@ use super::evaluator::{Plan, applies, lookups_of};
 use super::key::CounterKey;
 use super::lookup::Lookup;
 use super::matching::exception;
-use super::rule::resolve_quota;
+use super::rule::{as_in_rule, resolve_quota};
 use super::trace::Trace;
 use crate::config::{AttributeId, Enforcement, OnError, Policy, PolicyId};
 use crate::request::Attributes;
@@ -53,7 +53,7 @@ impl Inquiry {
                 && let Ok(key) = CounterKey::new(rule, attributes)
                 && let Some(quota) = resolve_quota(rule, attributes, trace)
             {
-                checks.push(Check::new(id, key, quota, 1).with_ban(rule.ban.as_ref()));
+                checks.push(as_in_rule(Check::new(id, key, quota, 1), rule, config));
             }
         }
         Ok(checks)

@@ -5,7 +5,7 @@ use super::check::{Check, Rejection, RuleResult};
 use super::key::CounterKey;
 use super::trace::Trace;
 use crate::algorithm::{Algorithm, Quota};
-use crate::config::{Cost, Limit, OnMissing, Rule, RuleId, Shape};
+use crate::config::{Config, Cost, Limit, OnMissing, Rule, RuleId, Shape};
 use crate::request::Attributes;
 
 pub fn apply_rule(
@@ -31,8 +31,12 @@ pub fn apply_rule(
         Ok(Cost(cost)) => cost.max(1),
         Err(attribute) => return RuleResult::Reject(Rejection::BadCost(id, attribute)),
     };
-    let check = Check::new(id, key, quota, cost).with_ban(rule.ban.as_ref());
-    RuleResult::Check(check.with_prefetch(rule.prefetch && attributes.config.redis.is_some()))
+    RuleResult::Check(as_in_rule(Check::new(id, key, quota, cost), rule, attributes.config))
+}
+
+/// With what its rule adds to a plain check. The memory store answers at once, and needs no leases.
+pub(super) fn as_in_rule(check: Check, rule: &Rule, config: &Config) -> Check {
+    check.with_ban(rule.ban.as_ref()).with_prefetch(rule.prefetch && config.redis.is_some())
 }
 
 /// Nothing if the limit is `unlimited`.

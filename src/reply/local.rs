@@ -1,6 +1,7 @@
 //! Answers that the filter gives in place of the upstream.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use fastrand::Rng;
 
@@ -16,7 +17,7 @@ use crate::verdict::{Decision, Verdict};
 
 const NEVER_FITS: &str = "The request can never fit in the limit, so trying again will not help.";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct LocalReply {
     pub status: u16,
     pub grpc_status: GrpcStatus,
@@ -53,11 +54,12 @@ impl LocalReply {
 
     /// Envoy turns the body into a gRPC request's `grpc-message`. Its client takes the time to wait
     /// from a header of its own, where -1 means never.
-    pub fn adapt_to(&mut self, content_type: Option<&[u8]>) {
+    pub fn adapt_to(self: &mut Rc<Self>, content_type: Option<&[u8]>) {
         if content_type.is_some_and(is_grpc) {
-            self.message.take().into_iter().for_each(|message| self.body = message.into_owned());
-            let pushback = self.retry_after.map_or("-1".to_owned(), |wait| wait.0.to_string());
-            self.set("grpc-retry-pushback-ms".into(), pushback);
+            let reply = Rc::make_mut(self);
+            reply.message.take().into_iter().for_each(|message| reply.body = message.into_owned());
+            let pushback = reply.retry_after.map_or("-1".to_owned(), |wait| wait.0.to_string());
+            reply.set("grpc-retry-pushback-ms".into(), pushback);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use fastrand::Rng;
 
@@ -129,6 +130,7 @@ fn the_checker_catches_each_kind_of_fault() {
         ("a quota can be read", |effects| {
             for effect in effects {
                 let Effect::Reply(_, reply) = effect else { continue };
+                let reply = Rc::make_mut(reply);
                 reply.status = reply.status.max(429);
             }
         }),
@@ -154,6 +156,7 @@ fn the_checker_catches_each_kind_of_fault() {
         ("Retry-After is true", |effects| {
             for effect in effects {
                 let Effect::Reply(_, reply) = effect else { continue };
+                let reply = Rc::make_mut(reply);
                 let waits = reply.headers.iter_mut().filter(|(name, _)| *name == "retry-after");
                 waits.for_each(|(_, seconds)| *seconds = "1".to_owned());
             }

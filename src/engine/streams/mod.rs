@@ -6,7 +6,6 @@ mod paused;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use fastrand::Rng;
 use rustc_hash::FxHashMap;
 
 use super::admission::Admission;
@@ -15,6 +14,7 @@ use super::body_reader::{Body, BodyReader, Finished};
 use super::caps::Caps;
 use super::delay_queue::DelayQueue;
 use super::planner::Planner;
+use super::replies::Replies;
 use super::reporter::Reporter;
 use super::stream::Stream;
 use crate::config::{Config, RuleId};
@@ -32,7 +32,7 @@ pub struct Streams {
     planner: Planner,
     admitter: Admitter,
     pub reporter: Reporter,
-    rng: Rng,
+    pub replies: Replies,
     // The host chooses the ids, so no client can craft collisions in this fast hash.
     streams: FxHashMap<StreamId, Stream>,
     turns: DelayQueue<StreamId>,
@@ -51,7 +51,7 @@ impl Streams {
             planner: Planner::new(config.clone(), caps),
             admitter: Admitter::new(config.clone(), stores, caps, seed),
             reporter: Reporter::new(config.clone()),
-            rng: Rng::with_seed(seed),
+            replies: Replies::new(config.clone(), seed),
             streams: FxHashMap::default(),
             turns: DelayQueue::new(),
             ready: VecDeque::new(),

@@ -196,13 +196,14 @@ impl Streams {
         }
         let Some(verdict) = stream.verdict().required("a verdict comes before its answer") else {
             stream.phase = Phase::Settled(Ending::Answered);
-            return effects.push(Effect::Reply(id, LocalReply::unavailable(Format::Problem)));
+            return effects
+                .push(Effect::Reply(id, LocalReply::unavailable(Format::Problem).into()));
         };
         let summary = self.reporter.verdict(verdict, now.steady, || {
             let request = requests.get(id).required(IS_READABLE);
             request.map(|it| self.planner.describe(it, stream, verdict)).unwrap_or_default()
         });
-        let reply = LocalReply::for_verdict(&self.config, verdict, &mut self.rng);
+        let reply = self.replies.reply_to(verdict);
         let wait = reply.as_ref().map_or(Some(verdict.delay()), |reply| reply.retry_after);
         effects.extend(summary.map(|it| Effect::Annotate(id, Annotation::new(verdict, it, wait))));
         match reply {

@@ -51,7 +51,7 @@ pub struct Host {
     streams: u32,
     paused: Paused,
     answers: HashMap<StreamId, u16>,
-    pub last_reply: Option<LocalReply>,
+    pub last_reply: Option<Rc<LocalReply>>,
     /// Calls that were made, and that the test has yet to answer.
     pub calls: VecDeque<Call>,
     /// How often each outcome, cause of failure and incident was counted.

@@ -3,8 +3,6 @@
 //! There is one for each node that the filter can tell from the others. A ring has none, and Envoy's
 //! health checks take a dead node out.
 
-use std::collections::BTreeMap;
-
 use super::nodes::{Node, Nodes};
 use crate::time::{Instant, Millis};
 
@@ -14,6 +12,7 @@ const FAILURES_TO_OPEN: u32 = 3;
 const PROBE_INTERVAL: Millis = Millis(250);
 
 struct Breaker {
+    node: Node,
     failures: u32,
     /// A key that failed. Probes use it to reach the same node.
     key: String,
@@ -27,17 +26,25 @@ struct Breaker {
 #[derive(Default)]
 pub struct Breakers {
     /// Only the nodes whose last call failed.
-    failing: BTreeMap<Node, Breaker>,
+    failing: Vec<Breaker>,
 }
 
 impl Breakers {
+    fn get(&self, node: &Node) -> Option<&Breaker> {
+        self.failing.iter().find(|breaker| breaker.node == *node)
+    }
+
+    fn get_mut(&mut self, node: &Node) -> Option<&mut Breaker> {
+        self.failing.iter_mut().find(|breaker| breaker.node == *node)
+    }
+
     /// After a failover or a resharding, a probe would reach another node than the one that failed.
     pub fn forget_moved(&mut self, nodes: &Nodes) {
-        self.failing.retain(|node, breaker| nodes.of(&breaker.key) == *node);
+        self.failing.retain(|breaker| nodes.of(&breaker.key) == breaker.node);
     }
 
     pub fn open_since(&self, node: &Node) -> Option<Instant> {
-        self.failing.get(node)?.open_since
+        self.get(node)?.open_since
     }
 
     pub fn is_open(&self, node: &Node) -> bool {
@@ -46,16 +53,16 @@ impl Breakers {
 
     /// Whether even work that nobody waits for should be held back.
     pub fn is_silent(&self, node: &Node) -> bool {
-        self.failing.get(node).is_some_and(|it| it.open_since.is_some() && !it.is_answering)
+        self.get(node).is_some_and(|it| it.open_since.is_some() && !it.is_answering)
     }
 
     pub fn is_any_open(&self) -> bool {
-        self.failing.values().any(|breaker| breaker.open_since.is_some())
+        self.failing.iter().any(|breaker| breaker.open_since.is_some())
     }
 
     /// The node has answered a call or a probe in time.
     pub fn on_success(&mut self, node: &Node) {
-        self.failing.remove(node);
+        self.failing.retain(|breaker| breaker.node != *node);
     }
 
     pub fn on_failure(&mut self, node: &Node, key: &str, now: Instant) {
@@ -71,13 +78,17 @@ impl Breakers {
             return;
         }
         let first = || Breaker {
+            node: node.clone(),
             failures: 0,
             key: key.to_owned(),
             open_since: None,
             is_answering: false,
             probe_at: None,
         };
-        let breaker = self.failing.entry(node.clone()).or_insert_with(first);
+        let breaker = match self.get_mut(node) {
+            Some(breaker) => breaker,
+            None => self.failing.push_mut(first()),
+        };
         (breaker.failures, breaker.is_answering) = (breaker.failures.saturating_add(count), false);
         if breaker.failures >= FAILURES_TO_OPEN && breaker.open_since.is_none() {
             (breaker.open_since, breaker.probe_at) = (Some(now), Some(now));
@@ -86,29 +97,29 @@ impl Breakers {
 
     /// A probe has failed, or is late.
     pub fn on_failed_probe(&mut self, node: &Node, now: Instant) {
-        if let Some(breaker) = self.failing.get_mut(node).filter(|it| it.open_since.is_some()) {
+        if let Some(breaker) = self.get_mut(node).filter(|it| it.open_since.is_some()) {
             (breaker.probe_at, breaker.is_answering) = (Some(now + PROBE_INTERVAL), false);
         }
     }
 
     /// The node has woken, or is only slow. A probe tells which, so the next goes out at once.
     pub fn on_late_answer(&mut self, node: &Node, now: Instant) {
-        if let Some(breaker) = self.failing.get_mut(node) {
+        if let Some(breaker) = self.get_mut(node) {
             (breaker.probe_at, breaker.is_answering) = (breaker.probe_at.and(Some(now)), true);
         }
     }
 
     pub fn next_probe_time(&self) -> Option<Instant> {
-        self.failing.values().filter_map(|breaker| breaker.probe_at).min()
+        self.failing.iter().filter_map(|breaker| breaker.probe_at).min()
     }
 
     /// A node that is due a probe, and a key that it has.
     pub fn take_probe(&mut self, now: Instant) -> Option<(Node, String)> {
-        self.failing.iter_mut().find_map(|(node, breaker)| {
+        self.failing.iter_mut().find_map(|breaker| {
             breaker
                 .probe_at
                 .take_if(|time| *time <= now)
-                .map(|_| (node.clone(), breaker.key.clone()))
+                .map(|_| (breaker.node.clone(), breaker.key.clone()))
         })
     }
 }

@@ -3,8 +3,6 @@
 //! Replies come in order, so a call is as slow as its slowest node. A call therefore has the work of
 //! one lane only, and a frozen node or a shadow policy holds up nothing else.
 
-use std::collections::BTreeMap;
-
 use super::breakers::Breakers;
 use super::lane::{Lane, Limits, Work};
 use super::nodes::{Node, Nodes};
@@ -23,21 +21,29 @@ const REFUND_PATIENCE: Millis = Millis::seconds(10);
 pub struct Outbox {
     pub nodes: Nodes,
     timeout: Millis,
-    /// Those of normal priority come first.
-    lanes: BTreeMap<LaneId, Lane>,
+    /// In order, so those of normal priority come first.
+    lanes: Vec<(LaneId, Lane)>,
 }
 
 impl Outbox {
     pub fn new(mode: Mode, timeout: Millis) -> Self {
-        Self { nodes: Nodes::new(mode), timeout, lanes: BTreeMap::new() }
+        Self { nodes: Nodes::new(mode), timeout, lanes: Vec::new() }
     }
 
     pub fn push(&mut self, work: Work, priority: Priority, results: &mut Results) {
         let id = LaneId { priority, node: self.nodes.of(work.key()) };
-        let new_lane = || Lane::new(Limits::new(self.timeout, priority));
-        if let Some(excess) = self.lanes.entry(id).or_insert_with(new_lane).push(work) {
+        let place = self.place_of(&id).unwrap_or_else(|place| {
+            self.lanes.insert(place, (id, Lane::new(Limits::new(self.timeout, priority))));
+            place
+        });
+        if let Some(excess) = self.lanes.get_mut(place).and_then(|(_, lane)| lane.push(work)) {
             results.fail(excess, priority, StoreError::Overloaded);
         }
+    }
+
+    /// Fails with the place where it would be.
+    fn place_of(&self, id: &LaneId) -> Result<usize, usize> {
+        self.lanes.binary_search_by(|(known, _)| known.cmp(id))
     }
 
     /// Moves what waits to the node that has its key now.
@@ -48,12 +54,14 @@ impl Outbox {
             waiting.extend(lane.take_amendments().map(|work| (work, id.priority)));
             waiting.extend(lane.take_awaited().map(|work| (work, id.priority)));
         }
-        self.lanes.retain(|_, lane| lane.has_calls());
+        self.lanes.retain(|(_, lane)| lane.has_calls());
         waiting.into_iter().for_each(|(work, priority)| self.push(work, priority, results));
     }
 
     fn lane_of(&mut self, batch: &Batch) -> Option<&mut Lane> {
-        self.lanes.get_mut(batch.lane.as_ref()?).required("a lane outlasts its calls")
+        let place =
+            self.place_of(batch.lane.as_ref()?).ok().required("a lane outlasts its calls")?;
+        self.lanes.get_mut(place).map(|(_, lane)| lane)
     }
 
     pub fn on_call(&mut self, batch: &Batch) {
@@ -79,11 +87,11 @@ impl Outbox {
     }
 
     pub fn withdraw(&mut self, is_withdrawn: impl Fn(&Query) -> bool) -> Vec<Query> {
-        self.lanes.values_mut().flat_map(|lane| lane.withdraw(&is_withdrawn)).collect()
+        self.lanes.iter_mut().flat_map(|(_, lane)| lane.withdraw(&is_withdrawn)).collect()
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.lanes.values().any(Lane::has_work)
+        !self.lanes.iter().any(|(_, lane)| lane.has_work())
     }
 
     pub fn normal_queries(&self) -> usize {
@@ -106,10 +114,11 @@ impl Outbox {
 
     /// Whether work for this key would only fail.
     pub fn is_blocked(&self, key: &str, priority: Priority, breakers: &Breakers) -> bool {
-        let is_in_trouble = breakers.is_any_open() || self.lanes.values().any(Lane::is_clogged);
+        let clogged = || self.lanes.iter().filter(|(_, lane)| lane.is_clogged()).map(|(id, _)| id);
+        let is_in_trouble = breakers.is_any_open() || clogged().next().is_some();
         is_in_trouble && {
             let id = LaneId { priority, node: self.nodes.of(key) };
-            breakers.is_open(&id.node) || self.lanes.get(&id).is_some_and(Lane::is_clogged)
+            breakers.is_open(&id.node) || clogged().any(|it| *it == id)
         }
     }
 
