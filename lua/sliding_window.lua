@@ -200,14 +200,18 @@ function sliding_window.save(counter)
   if counter.merges then
     call('ZREM', key, counter.member)
   end
+  local time, total = format('%d', now), format('%d', (counter.total + counter.added) % WRAP)
   if counter.fresh then
-    call('ZADD', key, format('%d', -(now + 2 * horizon)), format('%d', -horizon), format('%d', now - 1), '0')
-  elseif counter.renewed then
-    call('ZREM', key, counter.rows[1])
-    call('ZADD', key, format('%d', -(now + 2 * horizon)), format('%d', -horizon))
-  end
-  if charged then
-    call('ZADD', key, format('%d', now), format('%d', (counter.total + counter.added) % WRAP))
+    -- A new key is written only for a charge.
+    call('ZADD', key, format('%d', -(now + 2 * horizon)), format('%d', -horizon), format('%d', now - 1), '0', time, total)
+  else
+    if counter.renewed then
+      call('ZREM', key, counter.rows[1])
+      call('ZADD', key, format('%d', -(now + 2 * horizon)), format('%d', -horizon))
+    end
+    if charged then
+      call('ZADD', key, time, total)
+    end
   end
 
   local expires = expiry(charged and now or counter.newest, horizon)

@@ -41,7 +41,9 @@ pub struct Load {
     pub pause_millis: usize,
     pub is_over_limit: bool,
     pub is_redis_distant: bool,
-    /// Of one run. The shorter, the closer in time are the runs that are compared.
+    /// A round is this many passes over the cases, each of which then runs this long. A machine's
+    /// speed changes from second to second, and many short turns give all cases the same share of that.
+    pub passes: usize,
     pub millis: u64,
 }
 
@@ -65,7 +67,8 @@ const EVEN: Load = Load {
     pause_millis: 0,
     is_over_limit: false,
     is_redis_distant: false,
-    millis: 400,
+    passes: 12,
+    millis: 200,
 };
 const HOT: Load = Load { clients: Clients::Even(1), ..EVEN };
 
@@ -111,7 +114,7 @@ pub const GROUPS: [Group; 8] = [
     Group {
         name: "zipf",
         // A worker takes a second to learn who is busy.
-        load: Load { clients: Clients::Zipf(5000), millis: 3000, ..EVEN },
+        load: Load { clients: Clients::Zipf(5000), passes: 1, millis: 4000, ..EVEN },
         cases: &[NO_FILTER, PREFETCH, OURS],
     },
     Group {
@@ -121,7 +124,7 @@ pub const GROUPS: [Group; 8] = [
     },
     Group {
         name: "one connection",
-        load: Load { connections: 1, ..HOT },
+        load: Load { connections: 1, passes: 5, ..HOT },
         cases: &[NO_FILTER, NATIVE, NO_MATCH, PREFETCH, MEMORY, OURS, CACHED, LIMITADOR],
     },
     Group {
@@ -131,6 +134,7 @@ pub const GROUPS: [Group; 8] = [
             pause_millis: 20,
             is_redis_distant: true,
             // A client's first requests wait for Redis, and in a short run they would be the p99.
+            passes: 1,
             millis: 3000,
             ..HOT
         },
@@ -138,7 +142,7 @@ pub const GROUPS: [Group; 8] = [
     },
     Group {
         name: "policies",
-        load: EVEN,
+        load: Load { passes: 8, ..EVEN },
         cases: &[
             OURS,
             MEMORY,
@@ -153,7 +157,7 @@ pub const GROUPS: [Group; 8] = [
     },
     Group {
         name: "streamed",
-        load: Load { millis: 1000, ..EVEN },
+        load: Load { passes: 3, millis: 1000, ..EVEN },
         cases: &[
             case("1 ms apart", Setup::Streamed { settles: false, pause: 1 }),
             case("1 ms apart, settle", Setup::Streamed { settles: true, pause: 1 }),

@@ -17,14 +17,19 @@ mod start_cost;
 mod targets;
 mod wrk;
 
+use std::collections::BTreeMap;
+
 use cases::{GROUPS, Group};
-use samples::Samples;
+use samples::{Sample, Samples};
 use setups::Stage;
+
+/// Passes that do not count.
+const WARM_UP: usize = 2;
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
     let rounds = arguments.iter().find_map(|it| it.strip_prefix("rounds="));
-    let rounds = rounds.map_or(31, |it| it.parse().expect("rounds is a number"));
+    let rounds = rounds.map_or(9, |it| it.parse().expect("rounds is a number"));
     let names: Vec<_> = arguments.iter().filter(|it| !it.starts_with("rounds=")).collect();
     let known: Vec<_> = GROUPS.iter().map(|it| it.name).chain(["script", "start"]).collect();
     assert!(names.iter().all(|it| known.contains(&it.as_str())), "the groups are {known:?}");
@@ -49,15 +54,20 @@ fn main() {
 fn measure(group: &Group, rounds: usize) -> Samples {
     let mut stage = Stage::new(group.load);
     let mut cases: Vec<_> = group.cases.iter().filter(|case| stage.prepare(case)).collect();
-    let (mut samples, mut rng) = (Samples::default(), fastrand::Rng::with_seed(1));
-    // The first two rounds warm everything up, and do not count.
-    for round in 0..rounds + 2 {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut passes = BTreeMap::<_, Vec<_>>::new();
+    for pass in 0..WARM_UP + rounds * group.load.passes {
         rng.shuffle(&mut cases);
         for case in &cases {
-            let sample = stage.measure(case, round);
-            samples.cases.entry(case.name).or_default().extend((round >= 2).then_some(sample));
+            let sample = stage.measure(case, pass);
+            passes.entry(case.name).or_default().extend((pass >= WARM_UP).then_some(sample));
         }
     }
-    samples.round_trip = stage.round_trip_micros();
-    samples
+    let by_round = |(name, passes): (_, Vec<_>)| {
+        (name, passes.chunks(group.load.passes).map(Sample::mean).collect())
+    };
+    Samples {
+        cases: passes.into_iter().map(by_round).collect(),
+        round_trip: stage.round_trip_micros(),
+    }
 }

@@ -15,8 +15,23 @@ pub struct Sample {
     pub calls: f64,
 }
 
+impl Sample {
+    pub fn mean(passes: &[Self]) -> Self {
+        let of =
+            |figure: fn(&Self) -> f64| passes.iter().map(figure).sum::<f64>() / passes.len() as f64;
+        Self {
+            per_second: of(|it| it.per_second),
+            p50: of(|it| it.p50),
+            p99: of(|it| it.p99),
+            envoy: of(|it| it.envoy),
+            redis: of(|it| it.redis),
+            service: of(|it| it.service),
+            calls: of(|it| it.calls),
+        }
+    }
+}
+
 /// Of one group.
-#[derive(Default)]
 pub struct Samples {
     /// For each case, a sample from each round.
     pub cases: BTreeMap<&'static str, Vec<Sample>>,

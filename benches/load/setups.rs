@@ -137,7 +137,7 @@ impl Stage {
         Running { envoy, redis, service }
     }
 
-    pub fn measure(&self, case: &Case, round: usize) -> Sample {
+    pub fn measure(&self, case: &Case, seed: usize) -> Sample {
         let load = case.load.unwrap_or(self.load);
         let Running { envoy, redis, service } = &self.running[case.name];
         let read = || {
@@ -160,7 +160,7 @@ impl Stage {
             ]
         };
         let before = read();
-        let [per_second, p50, p99] = wrk::run(envoy.port, &load, round);
+        let [per_second, p50, p99] = wrk::run(envoy.port, &load, seed);
         let after = read();
         let [admitted, refused, failed, calls, envoy, redis, service] =
             std::array::from_fn(|it| after[it] - before[it]);

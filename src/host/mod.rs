@@ -18,6 +18,7 @@ mod worker;
 use proxy_wasm::traits::RootContext;
 use proxy_wasm::types::LogLevel;
 
+/// Smaller and faster than the standard one.
 #[global_allocator]
 static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
 
