@@ -96,16 +96,24 @@ impl Admitter {
             return recalled
                 .map_or_else(|| deciding(Rounds::informing(checks.into())), State::Decided);
         }
-        if let Some(refusal) = self.flood_guard.recall_refusal(&checks, now.steady) {
-            return State::Decided(refusal);
+        // This worker's own lease may be what has filled the counter, so only a ban goes before it.
+        // Otherwise a refused flood is no reason to lease anything.
+        let refusal = self.flood_guard.recall_refusal(&checks, now.steady);
+        let is_banned = |it: &Verdict| it.readings().any(|(_, reading)| reading.is_banned());
+        if refusal
+            .as_ref()
+            .is_none_or(|it| !is_banned(it) && self.leases.cover(&checks, now.steady))
+            && let Some(readings) = self.leases.spend(
+                &checks,
+                purpose.enforcement().into(),
+                &mut self.stores,
+                now.steady,
+            )
+        {
+            let verdict = Verdict::admitting(checks.into(), own(readings, grants), now.wall);
+            return State::Decided(verdict.into());
         }
-        let (checks, priority): (Rc<[Check]>, _) = (checks.into(), purpose.enforcement().into());
-        match self.leases.spend(&checks, priority, &mut self.stores, now.steady) {
-            Some(readings) => {
-                State::Decided(Verdict::admitting(checks, own(readings, grants), now.wall).into())
-            }
-            None => deciding(Rounds::new(checks)),
-        }
+        refusal.map_or_else(|| deciding(Rounds::new(checks.into())), State::Decided)
     }
 
     /// Asks whatever can be asked now, and gives the verdict if nothing is left to wait for.
@@ -234,15 +242,15 @@ impl Admitter {
         let Admission { state: State::Decided(verdict), asked: Some(asked), .. } = admission else {
             return true;
         };
-        let age = now.steady.since(*asked);
+        if verdict.decision != Decision::Admit || !verdict.checks.iter().any(Check::is_prefetched) {
+            return true;
+        }
+        let (age, held) = (now.steady.since(*asked), verdict.delay());
         let lateness = |(check, result): (&Check, &CheckResult)| match result {
-            CheckResult::Read(_) if verdict.decision == Decision::Admit => Lateness::of(check, age),
+            CheckResult::Read(_) => Lateness::of(check, age, held),
             _ => Lateness::None,
         };
-        // The wait for its turn in a leaky bucket is no fault, and no reason to turn it away.
-        if verdict.each().any(|it| lateness(it) == Lateness::TooLate)
-            && verdict.delay() == Millis::ZERO
-        {
+        if verdict.each().any(|it| lateness(it) == Lateness::TooLate) {
             Rc::make_mut(verdict).decision = Decision::Unavailable;
             return false;
         }

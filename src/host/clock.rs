@@ -7,29 +7,24 @@ use proxy_wasm::hostcalls;
 
 use super::abi;
 use crate::invariant::Required;
-use crate::time::{Instant, Millis, Now, Timestamp};
-
-/// Each clock is a host call. Between readings of the wall clock, it moves with the steady one.
-const WALL_INTERVAL: Millis = Millis(100);
+use crate::time::{Instant, Now, Timestamp};
 
 #[derive(Default)]
 pub struct Clock {
     last_steady: Cell<Duration>,
-    /// Both clocks, when the wall clock was last read.
-    last_pair: Cell<Option<(Duration, Duration)>>,
+    last: Cell<Option<Now>>,
 }
 
 impl Clock {
+    /// Each clock is a host call, so the wall clock is read only once in a millisecond.
     pub fn read(&self) -> Now {
-        let steady = abi::steady_time().required("Envoy tells the time");
-        let steady = steady.unwrap_or(self.last_steady());
-        self.last_steady.set(steady);
-        let is_recent = |(then, _): &(_, _)| millis(steady.saturating_sub(*then)) < WALL_INTERVAL.0;
-        let (then, wall) =
-            self.last_pair.get().filter(is_recent).unwrap_or_else(|| (steady, wall()));
-        self.last_pair.set(Some((then, wall)));
-        let wall = wall + steady.saturating_sub(then);
-        Now { steady: Instant(millis(steady)), wall: Timestamp(millis(wall)) }
+        let time = abi::steady_time().required("Envoy tells the time");
+        self.last_steady.set(time.unwrap_or(self.last_steady()));
+        let steady = Instant(millis(self.last_steady()));
+        let known = self.last.get().filter(|last| last.steady == steady);
+        let now = known.unwrap_or_else(|| Now { steady, wall: wall() });
+        self.last.set(Some(now));
+        now
     }
 
     /// The steady time of the last reading, in full precision.
@@ -38,9 +33,9 @@ impl Clock {
     }
 }
 
-fn wall() -> Duration {
+fn wall() -> Timestamp {
     let time = hostcalls::get_current_time().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
-    time.required("Envoy tells the time").unwrap_or_default()
+    Timestamp(time.required("Envoy tells the time").map_or(0, millis))
 }
 
 fn millis(time: Duration) -> u64 {

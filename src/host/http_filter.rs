@@ -17,7 +17,6 @@ use crate::request::{grpc_status, response_status};
 pub struct HttpFilter {
     worker: Rc<Worker>,
     stream: StreamId,
-    has_body: bool,
     may_be_paused: bool,
     /// The request's body that has been seen while it was paused.
     held_bytes: usize,
@@ -34,7 +33,6 @@ impl HttpFilter {
             may_want_bodies: worker.reads_responses,
             worker,
             stream: StreamId(context_id),
-            has_body: false,
             may_be_paused: false,
             held_bytes: 0,
             has_response: false,
@@ -62,8 +60,7 @@ fn field(map: MapType, name: &str) -> Option<Vec<u8>> {
 
 impl Context for HttpFilter {
     fn on_done(&mut self) -> bool {
-        let Self { worker, stream, has_response, has_body, .. } = self;
-        worker.streams_with_bodies.update(|count| count - usize::from(*has_body));
+        let Self { worker, stream, has_response, .. } = self;
         if !*has_response && worker.engine.with(|engine| engine.is_counted(*stream)) == Some(true) {
             worker.redirects.mark(*stream);
             worker.engine.handle(Event::Interrupted(*stream));
@@ -77,9 +74,7 @@ impl Context for HttpFilter {
 
 impl HttpContext for HttpFilter {
     fn on_http_request_headers(&mut self, _: usize, is_end: bool) -> Action {
-        self.has_body = !is_end;
         let Self { worker, stream, .. } = self;
-        worker.streams_with_bodies.update(|count| count + usize::from(!is_end));
         if let Some(earlier) = worker.redirects.earlier_stream() {
             worker.engine.handle(Event::Redirect(earlier));
         }

@@ -38,8 +38,6 @@ pub struct Worker {
     /// Whether the engine can ever want the body of a request, and of a response.
     pub reads_requests: bool,
     pub reads_responses: bool,
-    /// A gRPC request has a body. While none has one, a refusal need not ask Envoy which kind it is.
-    pub streams_with_bodies: Cell<usize>,
     pub engine: EngineCell,
     pub clock: Clock,
     pub redirects: Redirects,
@@ -58,7 +56,6 @@ impl Worker {
             config: config.clone(),
             reads_requests: config.reads_bodies(),
             reads_responses: config.reads_response_bodies(),
-            streams_with_bodies: Cell::default(),
             metrics: Metrics::new(config.clone()),
             engine: EngineCell::new(move |caps| {
                 let seed = u64::from_le_bytes(abi::random());
@@ -172,9 +169,7 @@ impl Worker {
                 let _ = hostcalls::resume_http_request();
             }
             Effect::Reply(_, mut reply) => {
-                if self.streams_with_bodies.get() > 0 {
-                    reply.adapt_to(EnvoyRequest.header("content-type").as_deref());
-                }
+                reply.adapt_to(EnvoyRequest.header("content-type").as_deref());
                 abi::send_local_reply(&reply);
             }
             Effect::Call(call) => self.send(&call),

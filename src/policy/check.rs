@@ -10,6 +10,8 @@ use crate::time::Millis;
 
 /// So that a reset or a ban takes effect within a second.
 const MAX_LEASE: Millis = Millis::seconds(1);
+/// A shorter one would be over before Redis has answered.
+const MIN_LEASE: Millis = Millis(5);
 /// A sliding window is longer by one lease, which takes this share of its rate at most.
 const LEASES_PER_PERIOD: u64 = 50;
 
@@ -41,8 +43,9 @@ impl Check {
     /// A permit that Redis dates at `t` may be spent until `t + lease`, and must count for a period
     /// from then. So a sliding window keeps its permits for that much longer.
     pub fn with_prefetch(mut self, is_on: bool) -> Self {
-        if is_on {
-            self.lease = MAX_LEASE.min(self.quota.period / LEASES_PER_PERIOD);
+        let lease = MAX_LEASE.min(self.quota.period / LEASES_PER_PERIOD);
+        if is_on && lease >= MIN_LEASE {
+            self.lease = lease;
             self.quota.period = self.quota.period + self.margin();
         }
         self

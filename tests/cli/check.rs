@@ -260,3 +260,14 @@ fn prefetch_beside_a_rule_that_always_waits_gets_a_warning() {
         assert_eq!(found.matches("waits for Redis in a.ip").count(), warnings, "{other}");
     }
 }
+
+#[test]
+fn prefetch_in_a_period_below_a_second_gets_a_warning() {
+    for (period, warnings) in [("999ms", 1), ("1s", 0)] {
+        let rule = format!("{{ segment: [], limit: 9, period: {period}, prefetch: true }}");
+        let file =
+            PolicyFile::new(format!("redis: {{}}\npolicies: [{{ id: a, rules: [{rule}] }}]"));
+        let found = file.run("check --json").json()["warnings"].to_string();
+        assert_eq!(found.matches("`prefetch` gains little").count(), warnings, "{period}");
+    }
+}

@@ -27,6 +27,7 @@ pub fn warnings(config: &Config, rule: &Rule) -> Vec<String> {
         path_outside_match(config, rule),
         skips_all(config, rule),
         prefetch_beside_others(config, rule),
+        prefetch_in_short_period(rule),
     ];
     let of_cases = rule.cases().into_iter().flat_map(|cases| of_cases(config, cases));
     found.into_iter().flatten().chain(of_cases).collect()
@@ -55,6 +56,17 @@ fn prefetch_beside_others(config: &Config, rule: &Rule) -> Option<String> {
         "`prefetch` does nothing, since each request waits for Redis in {} all the same",
         other.name
     ))
+}
+
+fn prefetch_in_short_period(rule: &Rule) -> Option<String> {
+    let is_short = |Period(period)| period < Millis::seconds(1);
+    let has_short_period = match &rule.shape {
+        Shape::SlidingWindow { period } => constants(period).any(is_short),
+        Shape::FixedWindow { period } => is_short(*period),
+        _ => false,
+    };
+    let problem = "`prefetch` gains little in a period below 1s, whose leases last less than 20 ms";
+    (rule.prefetch && has_short_period).then(|| problem.to_owned())
 }
 
 fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {

@@ -76,9 +76,11 @@ impl Account {
         Some((Reading { fit: Fit::AT_ONCE, reset, ..reading }, Some(grant)))
     }
 
-    /// Takes out a lease that has lapsed or is spent.
-    pub fn pop_finished(&mut self, now: Instant) -> Option<Lease> {
-        self.leases.extract_if(.., |it| it.until <= now || it.grant.check().cost == 0).next()
+    /// Takes out a lease that has lapsed or is spent, or whose rest is below `cost` and in the way
+    /// of the next.
+    pub fn pop_finished(&mut self, cost: u64, now: Instant) -> Option<Lease> {
+        let least = if self.leases.len() < MAX_LEASES { 1 } else { cost };
+        self.leases.extract_if(.., |it| it.until <= now || it.grant.check().cost < least).next()
     }
 
     pub fn into_leases(self) -> Vec<Lease> {
@@ -105,7 +107,8 @@ impl Account {
         let room = recent.map_or(check.quota.limit, |it| it.reading.remaining(&check.quota));
         // Less than Redis would allow, since others have taken room since.
         let share = room.saturating_sub(self.unspent()) / (ROOM_PER_LEASE + 2);
-        self.appetite.lease_size().min(share)
+        let size = self.appetite.lease_size().min(share);
+        size - size % check.cost.max(1)
     }
 
     /// With the lease that Redis gave, if it gave one.

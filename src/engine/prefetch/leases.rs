@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 use siphasher::sip::SipHasher13;
 
 use super::account::{Account, Lease};
-use super::lifetime::lifetime;
+use super::lifetime::{lifetime, spendable};
 use crate::config::Config;
 use crate::engine::delay_queue::DelayQueue;
 use crate::id::AccountId;
@@ -53,6 +53,13 @@ impl Leases {
         }
     }
 
+    pub fn cover(&mut self, checks: &[Check], now: Instant) -> bool {
+        checks.iter().all(|check| {
+            let id = check.is_prefetched().then(|| self.id_of(check));
+            id.and_then(|id| self.accounts.peek_mut(&id)).is_some_and(|it| it.covers(check, now))
+        })
+    }
+
     /// Notes a request, and charges it if leases cover all of its checks.
     pub fn spend(
         &mut self,
@@ -80,7 +87,7 @@ impl Leases {
             if is_covered {
                 readings.extend(account.spend(check, now).required("a lease covers its check"));
             }
-            while let Some(lease) = account.pop_finished(now) {
+            while let Some(lease) = account.pop_finished(check.cost, now) {
                 self.returns.remove(lease.timer);
                 give_back(lease.grant, &self.config, stores);
             }
@@ -172,12 +179,13 @@ impl Leases {
                 query.asked,
                 now,
             );
-            let until = query.asked + lifetime(check, &reading);
+            // After one that took too long, the account rests, since the next would be no faster.
             if let Some(account) = &mut account
-                && (now.steady < until || grant.is_none())
+                && now.steady < query.asked + spendable(check.lease)
             {
+                let until = query.asked + lifetime(check, &reading);
                 let step = (check.lease / RETURNS_PER_LEASE).0.max(1);
-                let lease = grant.take().map(|grant| {
+                let lease = grant.take_if(|_| now.steady < until).map(|grant| {
                     let timer = self.returns.insert(Instant(until.0.next_multiple_of(step)), id);
                     Lease { grant, until, timer }
                 });
@@ -194,7 +202,8 @@ impl Leases {
 
     pub fn on_timer(&mut self, stores: &mut Stores, now: Instant) {
         while let Some(id) = self.returns.pop_due(now) {
-            while let Some(lease) = self.accounts.peek_mut(&id).and_then(|it| it.pop_finished(now))
+            while let Some(lease) =
+                self.accounts.peek_mut(&id).and_then(|it| it.pop_finished(1, now))
             {
                 self.returns.remove(lease.timer);
                 give_back(lease.grant, &self.config, stores);

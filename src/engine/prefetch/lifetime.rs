@@ -6,7 +6,7 @@ use crate::time::Millis;
 
 /// The last eighth is for the time from reading the clock to letting the request through, for
 /// clocks that count whole milliseconds, and for giving back what is left.
-fn spendable(length: Millis) -> Millis {
+pub fn spendable(length: Millis) -> Millis {
     length * 7 / 8
 }
 
@@ -30,10 +30,12 @@ pub enum Lateness {
 }
 
 impl Lateness {
-    pub fn of(check: &Check, age: Millis) -> Self {
+    /// `held` is the part of its age that it has waited for its turn in a leaky bucket. That is no
+    /// fault, and no reason to turn it away.
+    pub fn of(check: &Check, age: Millis, held: Millis) -> Self {
         if check.margin() == Millis::ZERO || age < spendable(check.lease) {
             Self::None
-        } else if age < check.quota.period / 2 {
+        } else if age < held + check.quota.period / 2 {
             Self::Late
         } else {
             Self::TooLate

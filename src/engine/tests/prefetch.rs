@@ -1,7 +1,7 @@
 //! Leases. Redis's clock is the real one, so nothing that it has counted comes back during a test.
 
 use super::host::{Host, PASSED, PAUSED, document};
-use crate::engine::Caps;
+use crate::engine::{Caps, Event};
 
 /// Its leases last a second.
 const RULE: &str = "{ segment: [user], limit: 1000, period: 1h, prefetch: true }";
@@ -57,6 +57,61 @@ fn a_burst_gets_exactly_the_limit_and_near_it_nothing_is_leased() {
         assert!(number < 995 || host.used("{a}") == number);
     }
     assert_eq!(host.status("a"), 429);
+}
+
+#[test]
+fn a_refusal_that_the_workers_own_lease_has_caused_does_not_keep_it_from_being_spent() {
+    let mut host = host(&RULE.replace("1000", "100"));
+    for count in [20, 80] {
+        (0..count).for_each(|_| _ = host.arrive("a"));
+        host.run();
+    }
+    host.serve();
+    assert!(host.count("refused") > 0);
+    (0..20).for_each(|_| _ = host.served("a"));
+    assert_eq!((host.count("allowed"), host.used("{a}")), (100, 100));
+}
+
+#[test]
+fn a_refused_flood_leases_nothing_of_a_counter_that_it_shares() {
+    let mut host =
+        host(&format!("{}, {}", RULE.replace("1000", "1"), RULE.replace("[user]", "[]")));
+    (0..100).for_each(|_| _ = host.served("a"));
+    assert_eq!((host.count("refused"), host.used("{!}")), (99, 1));
+}
+
+#[test]
+fn a_rest_that_is_too_small_for_a_request_does_not_hold_up_the_next_lease() {
+    let cost = "{ by: path, cases: { /a: 5 }, default: 7 }";
+    let mut host = host(&RULE.replace("1000", &format!("1000000, cost: {cost}")));
+    (0..600).for_each(|number| _ = host.get(["/a", "/b"][number % 2], "a"));
+    assert!(host.redis.calls("evalsha") < 60);
+}
+
+#[test]
+fn a_lease_that_ends_with_its_window_before_it_is_in_is_followed_by_the_next() {
+    let mut host = host(&RULE.replace("true", "true, algorithm: fixed_window"));
+    (0..20).for_each(|_| _ = host.arrive("a"));
+    host.run();
+    // Twenty requests and a lease, each charged with `used`, a `reset` of 1 ms and a receipt.
+    let reply = [b"$87\r\n\xdc\0\x54".as_slice(), &[1, 30, 1, 9].repeat(21), b"\r\n"].concat();
+    let call = host.call();
+    host.handle(Event::Reply(call.id, Ok(reply)));
+    assert!(!is_admitted_at_once(&mut host, "a"));
+    host.serve();
+    assert!(is_admitted_at_once(&mut host, "a"));
+}
+
+#[test]
+fn a_turn_in_a_leaky_bucket_excuses_only_its_own_wait() {
+    let leaky = "{ id: l, segment: [], algorithm: leaky_bucket, limit: 1, period: 40s, queue: 1 }";
+    for (stall, answer) in [(0, PASSED), (31_000, Some(503))] {
+        let mut host = host(&format!("{}, {leaky}", RULE.replace("1h", "1m")));
+        let [_, held] = ["a", "b"].map(|user| host.served(user));
+        host.stall(40_000 + stall);
+        host.handle(Event::Timer);
+        assert_eq!(host.answer(held), answer);
+    }
 }
 
 #[test]
