@@ -64,6 +64,11 @@ impl Meter for FixedWindow {
     }
 
     fn assume(&mut self, quota: &Quota, _: Timestamp, Usage { used, falls_at, .. }: Usage) {
+        // An empty counter says nothing of its window, so the next charge opens one.
+        if used == 0 {
+            *self = Self::default();
+            return;
+        }
         // On a calendar, the middle of the window is in the right one even if the clocks differ.
         let is_calendar = matches!(quota.algorithm, Algorithm::Calendar(_));
         let opened = falls_at - if is_calendar { quota.period / 2 } else { quota.period };

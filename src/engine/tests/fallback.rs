@@ -148,3 +148,15 @@ fn a_key_that_is_not_a_counter_fails_only_its_own_client_and_the_log_names_it() 
         assert_eq!(["wrong_type", "UnsettledCharge"].map(|it| host.count(it)), [4, 0]);
     }
 }
+
+#[test]
+fn a_fixed_window_that_a_refund_has_emptied_does_not_close_on_the_fallbacks_charges() {
+    let rule = "{ segment: [user], algorithm: fixed_window, limit: 2, period: 9m, refund_on: 5xx }";
+    let mut host = Host::new(&document("on_error: local", rule));
+    let refunded = host.served("a");
+    host.respond(refunded, 500);
+    host.serve();
+    assert_eq!([(); 2].map(|()| host.status_in_outage("a")), [200, 200]);
+    host.pass(5);
+    assert_eq!(host.status_in_outage("a"), 429);
+}
