@@ -88,8 +88,7 @@ impl Leases {
                 readings.extend(account.spend(check, now).required("a lease covers its check"));
             }
             while let Some(lease) = account.pop_finished(check.cost, now) {
-                self.returns.remove(lease.timer);
-                give_back(lease.grant, &self.config, stores);
+                end(lease, &mut self.returns, &self.config, stores);
             }
             // While one of its checks is rare, a request waits whatever the others hold.
             if is_busy && account.wants_lease(check, !is_covered, now) {
@@ -114,8 +113,7 @@ impl Leases {
             && let Some((_, account)) = self.accounts.pop_lru()
         {
             for lease in account.into_leases() {
-                self.returns.remove(lease.timer);
-                give_back(lease.grant, &self.config, stores);
+                end(lease, &mut self.returns, &self.config, stores);
             }
         }
     }
@@ -205,8 +203,7 @@ impl Leases {
             while let Some(lease) =
                 self.accounts.peek_mut(&id).and_then(|it| it.pop_finished(1, now))
             {
-                self.returns.remove(lease.timer);
-                give_back(lease.grant, &self.config, stores);
+                end(lease, &mut self.returns, &self.config, stores);
             }
         }
     }
@@ -215,6 +212,11 @@ impl Leases {
     pub fn len(&self) -> usize {
         self.accounts.len().max(self.asking)
     }
+}
+
+fn end(lease: Lease, returns: &mut DelayQueue<AccountId>, config: &Config, stores: &mut Stores) {
+    returns.remove(lease.timer);
+    give_back(lease.grant, config, stores);
 }
 
 fn give_back(unspent: Grant, config: &Config, stores: &mut Stores) {
