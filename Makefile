@@ -16,7 +16,7 @@ export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 	simulate fuzz-seeded fuzz test-compose test-package test-manifests lint bench bridge generated package install image clean
 .NOTPARALLEL:
 
-build: module command
+build: command
 
 # Each file is replaced by a rename, which is safe while the old one runs.
 module:
@@ -24,8 +24,8 @@ module:
 	cargo rustc --locked --lib --crate-type cdylib --target $(WASM) --profile module
 	@mkdir -p dist && cp $(TARGET_DIR)/$(WASM)/module/slidegate.wasm dist/$@.new && mv dist/$@.new dist/slidegate.wasm
 
-command:
-	cargo build --locked --release
+command: module
+	SLIDEGATE_PREBUILT=dist/slidegate.wasm cargo build --locked --release
 	@mkdir -p dist && cp $(TARGET_DIR)/release/slidegate dist/$@.new && mv dist/$@.new dist/slidegate
 
 release:
@@ -56,8 +56,8 @@ test-compatibility: servers module release
 # The longest tests that no server's version can affect.
 SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_seed
 # Tests that depend on Envoy's version but not on Redis's. `make test` has run them on the newest Envoy.
-SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,attributes bodies client_ip configuration examples grpc jwt llm matching \
-	memory_store monitoring recipes replies telemetry)
+SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,applications attributes bodies client_ip configuration examples grpc jwt llm matching \
+	memory_store monitoring recipes reloads replies telemetry)
 
 test-matrix: servers module
 	@scripts/tools.sh promtool grpc-python envoy@1.36.4 envoy@1.40.2 redis-server@7.0 redis-server@8 valkey-server@9
@@ -70,10 +70,10 @@ test-matrix: servers module
 # Each takes SEEDS, how many, and FROM, the first.
 SOAK := SEEDS=$(or $(SEEDS),100000) FROM=$(or $(FROM),0) $(CARGO_TEST) --profile soak --lib --
 
-simulate:
+simulate: module
 	$(SOAK) --nocapture the_promises_hold
 
-fuzz-seeded:
+fuzz-seeded: module
 	@scripts/tools.sh redis-server
 	$(SOAK) --nocapture --test-threads 1 fuzzing::
 
@@ -91,11 +91,11 @@ test-compose: servers module
 test-package: servers package
 	tests/package.sh dist/$(PACKAGE).tar.gz
 
-test-manifests:
+test-manifests: module
 	CRDS="$(CRDS)" $(CARGO_TEST) --test manifests
 
-lint: .fuzz/Cargo.lock
-	@scripts/tools.sh wasm-target shellcheck selene ruff actionlint cargo-deny
+lint: .fuzz/Cargo.lock module
+	@scripts/tools.sh shellcheck selene ruff actionlint cargo-deny
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features benchmark --test compatibility --test faults --test llm --test manifests -- -D warnings
 	cargo clippy --locked --lib -- -D warnings
@@ -112,7 +112,7 @@ bench: servers build release
 	@scripts/tools.sh wrk nginx
 	cargo bench --locked --features benchmark --bench load -- $(ARGS)
 
-# It is committed, so that the command builds without the wasm target. A test compares the sums.
+# It is committed, so that every build renders the same bootstrap. A test compares the sums.
 BRIDGE_SOURCES := src/bridge/mod.rs src/host/bridge.rs src/host/bridge_module.rs src/store/redis/resp.rs
 bridge:
 	@scripts/tools.sh wasm-target

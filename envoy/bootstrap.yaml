@@ -14,21 +14,27 @@ static_resources:
                 stat_prefix: ingress
                 # Without this, a client can choose its own `ip`.
                 use_remote_address: true
-                # The same for HTTP/2.
+                # Bounds the upload of an HTTP/2 request that waits.
                 http2_protocol_options:
                   initial_stream_window_size: 262144
                   initial_connection_window_size: 4194304
+                http_protocol_options: { accept_http_10: true }
+                upgrade_configs: [{ upgrade_type: websocket }]
+                stream_idle_timeout: "3600s"
+                request_headers_timeout: "60s"
                 route_config:
                   virtual_hosts:
                     - name: all
                       domains: ["*"]
+                      # Envoy's default timeout would cut a slow or streamed response off after 15
+                      # s.
                       routes:
                         - name: upstream
+                          match: { prefix: /, grpc: {} }
+                          route: { cluster: upstream_http2, timeout: "0s" }
+                        - name: upstream
                           match: { prefix: / }
-                          route:
-                            cluster: upstream
-                            # Envoy's default would cut a streamed response off after 15 s.
-                            timeout: "0s"
+                          route: { cluster: upstream, timeout: "0s" }
                 http_filters:
                   # The limiter. It goes after cors and jwt_authn, and before the router.
                   - name: slidegate
@@ -108,7 +114,8 @@ static_resources:
   clusters:
     - name: upstream
       per_connection_buffer_limit_bytes: 262144
-      circuit_breakers: { thresholds: [{ max_pending_requests: 20000, max_requests: 20000 }] }
+      circuit_breakers:
+        thresholds: [{ max_connections: 20000, max_pending_requests: 20000, max_requests: 20000 }]
       cluster_type:
         name: envoy.cluster.dns
         typed_config:
@@ -153,6 +160,29 @@ static_resources:
         endpoints:
           - lb_endpoints:
               - { endpoint: { address: { socket_address: { address: redis, port_value: 6379 } } } }
+    - name: upstream_http2
+      per_connection_buffer_limit_bytes: 262144
+      circuit_breakers:
+        thresholds: [{ max_connections: 20000, max_pending_requests: 20000, max_requests: 20000 }]
+      cluster_type:
+        name: envoy.cluster.dns
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
+          dns_lookup_family: V4_PREFERRED
+          dns_refresh_rate: "2s"
+      load_assignment:
+        cluster_name: upstream_http2
+        endpoints:
+          - lb_endpoints:
+              - endpoint: { address: { socket_address: { address: upstream, port_value: 8080 } } }
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config:
+            http2_protocol_options:
+              max_concurrent_streams: 100
+              initial_stream_window_size: 262144
+              initial_connection_window_size: 52428800
 # Allows internal listeners, which the bridge is.
 bootstrap_extensions:
   - name: envoy.bootstrap.internal_listener

@@ -122,5 +122,6 @@ for tool in "$@"; do
     # Where there are both, the one in bin is a wrapper that does not work through a link.
     if [ -x "$tools/$name/sbin/$name" ]; then place=sbin; else place=bin; fi
     ln -sf "../$name/$place/$name" "$tools/bin/$name"
+    [ "$name" != redis-server ] || ln -sf ../redis-server/bin/redis-cli "$tools/bin/redis-cli"
   fi
 done

@@ -24,7 +24,7 @@ limits() {
   statuses=$(curl --silent --noproxy '*' --output /dev/null --write-out '%{http_code} ' "$url/[1-6]")
   stop_servers
   [ "$statuses" = "200 200 200 200 200 429 " ] || fail "$1 answered $statuses"
-  echo "ok: $1 finds its module and gives a 429"
+  echo "ok: $1 gives a 429"
 }
 
 (cd "${tarball%/*}" && sha256sum --check --quiet "$tarball.sha256")
@@ -61,8 +61,30 @@ for port in $PORT $UPSTREAM_PORT $REDIS_PORT; do
 done
 echo "ok: make demo gives a 429 in a fresh clone, and Ctrl-C leaves nothing running"
 
-cargo install --quiet --locked --git "file://$checkout" --root cargo slidegate
-message=$(cargo/bin/slidegate run clone/envoy/policies/demo.yaml --listen 127.0.0.1:1 --upstream 127.0.0.1:2 2>&1) &&
-  fail "run started without a module"
-[[ $message == *"take the module from the release tarball"* ]] || fail "run said: $message"
-echo "ok: cargo install builds the command, which says where to get the module"
+install=(cargo install --quiet --locked --git "file://$checkout" --root cargo slidegate)
+# A compiler that knows the wasm target and lacks its libraries, as a new one from rustup does.
+cat >rustc-without-wasm <<'SCRIPT'
+#!/bin/sh
+case "$*" in
+  *target-libdir*wasm32*) echo /nowhere ;;
+  *) exec rustc "$@" ;;
+esac
+SCRIPT
+chmod +x rustc-without-wasm
+message=$(RUSTC=$scratch/rustc-without-wasm "${install[@]}" 2>&1) && fail "built without the wasm target"
+grep -q '^error.*run: rustup target add wasm32-unknown-unknown$' <<<"$message" || fail "cargo install said: $message"
+echo "ok: without the wasm target, the build says how to get it"
+
+cargo new --quiet --vcs none library-user
+cp clone/Cargo.lock library-user
+echo 'slidegate = { path = "../clone" }' >>library-user/Cargo.toml
+(cd library-user && RUSTC=$scratch/rustc-without-wasm cargo check --quiet)
+echo "ok: a user of the library needs no wasm target"
+
+"${install[@]}"
+limits "cargo install" cargo/bin/slidegate clone/envoy
+
+mkdir elsewhere
+cp cargo/bin/slidegate elsewhere
+elsewhere/slidegate module written.wasm
+SLIDEGATE_WASM=$scratch/written.wasm limits "the module that a copy of the command writes" elsewhere/slidegate clone/envoy

@@ -1,19 +1,24 @@
 //! The `slidegate` command. Each subcommand returns what it prints.
 
 mod check;
+mod client;
 mod client_counters;
-mod connection;
+mod described;
+mod document;
 mod explain;
 mod given_values;
 mod load;
 mod module;
 mod output;
+mod playback;
+mod redis;
 mod render;
 mod replay;
 mod reset;
 mod run;
-mod servers;
 mod status;
+mod test;
+mod top;
 
 use std::process::ExitCode;
 
@@ -21,6 +26,7 @@ use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::invariant;
+use module::Module;
 
 /// Shared rate limits in Redis for stock Envoys.
 #[derive(Parser)]
@@ -32,7 +38,8 @@ struct Cli {
 
 const EXAMPLES: &str = "Examples:
   slidegate check policy.yaml
-  slidegate run policy.yaml --listen 127.0.0.1:8080 --upstream 127.0.0.1:3000
+  slidegate run policy.yaml --upstream 127.0.0.1:3000 --watch
+  slidegate top policy.yaml
   slidegate status policy.yaml user=alice
 
 Each command has examples of its own: slidegate COMMAND --help";
@@ -41,12 +48,18 @@ Each command has examples of its own: slidegate COMMAND --help";
 enum Command {
     /// Validate a policy file, list its rules, and warn of likely mistakes
     Check(check::Args),
+    /// Run your own cases against a policy, with no servers
+    Test(test::Args),
     /// Print an Envoy bootstrap, or the parts for an existing deployment
     Render(render::Args),
-    /// Render a bootstrap, then become Envoy
+    /// Start Envoy with the limiter, in front of an application
     Run(run::Args),
+    /// Write out slidegate.wasm, for an Envoy of your own
+    Module(module::Args),
     /// Show which rules a request meets, and why the others do not apply
     Explain(explain::Args),
+    /// Show the fullest counters and the current bans
+    Top(top::Args),
     /// Show one client's counters, without spending anything
     Status(status::Args),
     /// Clear one client's counters
@@ -61,11 +74,21 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-fn execute(command: Command) -> Result<String> {
+/// What `run --watch` starts. It is not among the commands, so that no help or completion has it.
+#[derive(Parser)]
+struct Watcher {
+    #[command(flatten)]
+    args: run::watcher::Args,
+}
+
+fn execute(command: Command, module: Module) -> Result<String> {
     match command {
         Command::Check(args) => check::execute(&args),
         Command::Render(args) => render::execute(&args),
-        Command::Run(args) => run::execute(&args),
+        Command::Test(args) => test::execute(&args),
+        Command::Run(args) => run::execute(&args, module),
+        Command::Module(args) => module::execute(&args, module),
+        Command::Top(args) => top::execute(&args),
         Command::Explain(args) => explain::execute(&args),
         Command::Status(args) => status::execute(&args),
         Command::Reset(args) => reset::execute(&args),
@@ -79,8 +102,13 @@ fn execute(command: Command) -> Result<String> {
     }
 }
 
-pub fn main() -> ExitCode {
-    let result = execute(Cli::parse().command).and_then(|text| output::print(&text));
+pub fn main(module: &'static [u8]) -> ExitCode {
+    let mut arguments = std::env::args_os().skip(1).peekable();
+    let text = match arguments.peek().is_some_and(|first| first == run::watcher::COMMAND) {
+        true => run::watcher::execute(&Watcher::parse_from(arguments).args, module),
+        false => execute(Cli::parse().command, module),
+    };
+    let result = text.and_then(|text| output::print(&text)).map(drop);
     match invariant::take_broken().map_or(result, |broken| Err(anyhow!("{broken}"))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,27 +1,49 @@
-//! Finds `slidegate.wasm`.
+//! `slidegate module`, and where a copy of the module is installed.
 
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+/// The bytes of `slidegate.wasm`, which the command carries.
+pub type Module = &'static [u8];
 
 /// Where an image or a mount usually has it.
 pub const USUAL_PATH: &str = "/etc/envoy/slidegate.wasm";
 
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  slidegate module /etc/envoy/slidegate.wasm
+  slidegate module | sha256sum")]
+pub struct Args {
+    /// The file to write, or a folder to put slidegate.wasm in [default: standard output]
+    path: Option<PathBuf>,
+}
+
+pub fn execute(args: &Args, module: Module) -> Result<String> {
+    match args.path.as_ref().filter(|path| path.as_os_str() != "-") {
+        Some(path) => {
+            let path = if path.is_dir() { &path.join("slidegate.wasm") } else { path };
+            std::fs::write(path, module)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        None => {
+            let mut out = io::stdout();
+            ensure!(!out.is_terminal(), "the module is binary; name a file, such as {USUAL_PATH}");
+            out.write_all(module).and_then(|()| out.flush())?;
+        }
+    }
+    Ok(String::new())
+}
+
 /// Where the environment says, or beside the command as in `dist/` and the tarball, or where
 /// `make install` puts it.
-pub fn find_installed() -> Result<PathBuf> {
+pub fn find_installed() -> Option<PathBuf> {
     if let Some(path) = std::env::var_os("SLIDEGATE_WASM") {
-        return Ok(path.into());
+        return Some(path.into());
     }
-    let command = std::env::current_exe()?.canonicalize()?;
+    let command = std::env::current_exe().ok()?.canonicalize().ok()?;
     let folder = command.parent().unwrap_or(Path::new("/"));
     let places = ["slidegate.wasm", "../share/slidegate/slidegate.wasm"];
-    places.iter().find_map(|place| folder.join(place).canonicalize().ok()).with_context(|| {
-        format!(
-            "the filter module slidegate.wasm is not in {}. `cargo install` builds only the \
-             command: take the module from the release tarball, or run `make build` in a clone, \
-             which leaves dist/slidegate.wasm. Then put it there, pass --wasm, or set SLIDEGATE_WASM",
-            folder.display()
-        )
-    })
+    places.iter().find_map(|place| folder.join(place).canonicalize().ok())
 }

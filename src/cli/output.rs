@@ -26,16 +26,27 @@ impl Format {
     }
 }
 
-/// A reader that has had enough, such as `head`, is no error.
-pub fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+/// Returns whether anybody still reads. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> Result<bool> {
+    let mut out = io::stdout();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
     }
 }
 
 pub fn json(result: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(result)? + "\n")
+}
+
+/// In its two largest units, as in `5d 16h`.
+pub fn time_left(seconds: u64) -> String {
+    let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
+    let units = [(days, 'd'), (hours, 'h'), (minutes, 'm'), (seconds % 60, 's')];
+    let largest = units.iter().skip_while(|(count, _)| *count == 0).take(2);
+    let shown: Vec<_> =
+        largest.filter(|it| it.0 > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
+    if shown.is_empty() { "0s".to_owned() } else { shown.join(" ") }
 }
 
 /// Aligned columns, or nothing if there are no rows.
@@ -65,7 +76,7 @@ pub fn calendar_unit(unit: Calendar) -> String {
 #[derive(Serialize)]
 pub struct ShownQuota {
     algorithm: &'static str,
-    limit: u64,
+    pub limit: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     period: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -123,4 +134,13 @@ pub fn amount<T: Amount>(config: &Config, dynamic: &Dynamic<T>) -> String {
         Dynamic::By { cases, default, .. } => ("by", cases.attribute, default),
     };
     format!("{word} {}, else {}", config.attributes.name(attribute), amount(config, default))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_time_has_its_two_largest_units() {
+        let shown = [0, 8, 60, 61, 3600, 3659, 7199, 86_460, 492_143].map(super::time_left);
+        assert_eq!(shown, ["0s", "8s", "1m", "1m 1s", "1h", "1h", "1h 59m", "1d", "5d 16h"]);
+    }
 }

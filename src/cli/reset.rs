@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::client_counters::{Skipped, client_attributes, counter_key, ensure_some, skipped_lines};
-use super::connection::command;
-use super::given_values::{name_and_value, request_with};
+use super::client_counters::{Skipped, counter_key, ensure_some, find_client, skipped_line};
+use super::given_values::{NamedValue, name_and_value};
 use super::load::load;
 use super::output::{Format, lines};
-use super::servers::Servers;
+use super::redis::Servers;
 use crate::policy::CounterKey;
 use crate::store::redis::resp::Reply;
 
@@ -27,8 +26,8 @@ pub struct Args {
     /// The policy file
     file: PathBuf,
     /// The client's attributes
-    #[arg(value_name = "NAME=VALUE", value_parser = name_and_value, required_unless_present = "rule")]
-    values: Vec<(String, String)>,
+    #[arg(value_name = "NAME=VALUE", value_parser = name_and_value(), required_unless_present = "rule")]
+    values: Vec<NamedValue>,
     /// Clear only this rule. One with `segment: []` is cleared only this way
     #[arg(long, value_name = "NAME")]
     rule: Option<String>,
@@ -61,17 +60,15 @@ pub fn execute(args: &Args) -> Result<String> {
         "no such rule; `slidegate check {}` lists them",
         args.file.display()
     );
-    let request = request_with(&config, &args.values)?;
-    let mut servers = Servers::new(&config)?;
-    let attributes = client_attributes(&config, &request, &mut servers)?;
+    let (client, mut servers) = find_client(&config, &args.values)?;
 
     let mut reset = Reset::default();
     for rule in rules {
         let name = rule.name.clone();
-        match counter_key(rule, &attributes) {
+        match counter_key(rule, &client.attributes) {
             Err(skipped) => reset.skipped.push(skipped),
             Ok(key) if key.is_for_everybody() && args.rule.is_none() => {
-                let reason = format!("is shared by many clients; clear it with --rule {name}");
+                let reason = "is shared by many clients, and is cleared only with --rule".into();
                 reset.skipped.push(Skipped { rule: name, reason });
             }
             Ok(key) => {
@@ -90,11 +87,11 @@ pub fn execute(args: &Args) -> Result<String> {
             (true, _) => format!("cleared {rule}"),
             _ => format!("nothing to clear in {rule}"),
         };
-        lines(counters.iter().map(line)) + &skipped_lines(skipped)
+        lines(counters.iter().map(line)) + &skipped_line(skipped)
     })
 }
 
 fn delete(servers: &mut Servers, key: &CounterKey) -> Result<bool> {
     let deleted = |reply: Reply| Some(reply != Reply::Integer(0));
-    Ok(servers.ask(&command(&[b"DEL", key.as_str().as_bytes()]), deleted)?.contains(&true))
+    Ok(servers.ask(&[b"DEL", key.as_str().as_bytes()], deleted)?.contains(&true))
 }

@@ -5,29 +5,27 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use super::client_counters::{Skipped, client_attributes, counter_key, ensure_some, skipped_lines};
-use super::given_values::{name_and_value, request_with};
+use super::client_counters::{Skipped, counter_key, ensure_some, find_client, skipped_line};
+use super::given_values::{NamedValue, name_and_value};
 use super::load::load;
-use super::output::{Format, ShownQuota, lines, table};
-use super::servers::Servers;
+use super::output::{Format, ShownQuota, lines, table, time_left};
+use super::redis::{Inspected, Servers, ban_check, inspect};
 use crate::algorithm::Reading;
 use crate::policy::{Check, Trace, resolve_quota};
-use crate::store::Intent;
-use crate::store::redis::resp::Reply;
-use crate::store::redis::{Decided, Operation, Script, ScriptCall, ScriptReply};
 
 #[derive(clap::Args)]
 #[command(after_help = "Shows the rules whose segment is fully given.
 
 Examples:
   slidegate status policy.yaml user=alice
-  slidegate status policy.yaml user= ip=203.0.113.7    # requests without a user")]
+  slidegate status policy.yaml user= ip=203.0.113.7    # requests without a user
+  slidegate status policy.yaml key=sha256:9f86d081884c7d659a2feaa0c55ad015    # a secret, as `top` shows it")]
 pub struct Args {
     /// The policy file
     file: PathBuf,
     /// The client's attributes
-    #[arg(value_name = "NAME=VALUE", value_parser = name_and_value)]
-    values: Vec<(String, String)>,
+    #[arg(value_name = "NAME=VALUE", value_parser = name_and_value())]
+    values: Vec<NamedValue>,
     #[command(flatten)]
     format: Format,
 }
@@ -55,40 +53,37 @@ struct ShownCounter {
 
 pub fn execute(args: &Args) -> Result<String> {
     let config = load(&args.file)?.config;
-    let request = request_with(&config, &args.values)?;
-    let mut servers = Servers::new(&config)?;
-    let attributes = client_attributes(&config, &request, &mut servers)?;
+    let (client, mut servers) = find_client(&config, &args.values)?;
+    let attributes = &client.attributes;
 
-    let (mut status, mut found, script) = (Status::default(), 0, Script::default());
+    let (mut status, mut found) = (Status::default(), 0);
     for (id, rule) in config.rules() {
         let name = rule.name.clone();
-        let Ok(key) = counter_key(rule, &attributes).map_err(|it| status.skipped.push(it)) else {
+        let Ok(key) = counter_key(rule, attributes).map_err(|it| status.skipped.push(it)) else {
             continue;
         };
         found += 1;
-        for absent in rule.quota_attributes().into_iter().filter(|id| !attributes.is_given(*id)) {
-            let absent = config.attributes.name(absent);
-            status.notes.push(format!(
-                "{name} shows its default; give {absent}=VALUE for the client's own"
-            ));
+        for id in client.unknowns(rule) {
+            let unknown = config.attributes.name(id);
+            let shows = if attributes.is_given(id) { "may show" } else { "shows" };
+            let advice = format!("give {unknown}=VALUE for the client's own");
+            status.notes.push(format!("{name} {shows} its default; {advice}"));
         }
-        let Some(quota) = resolve_quota(rule, &attributes, &mut Trace::default()) else {
+        let Some(quota) = resolve_quota(rule, attributes, &mut Trace::default()) else {
             status
                 .skipped
                 .push(Skipped { rule: name, reason: "is unlimited for this client".to_owned() });
             continue;
         };
         let check = Check::new(id, key, quota, 1).with_prefetch(rule.prefetch);
-        let Reading { used, reset, .. } = inspect(&mut servers, &script, &check)?;
+        let Reading { used, reset, .. } = read(&mut servers, &check)?;
         if check.is_prefetched() {
             let note = "counts as used what Envoys have taken ahead in the last second";
             status.notes.push(format!("{name} {note}"));
         }
         let ban = match &rule.ban {
-            // A cost of 0 waits for the ban alone.
-            Some(lengths) => {
-                let free = Check { cost: 0, ..check.clone() }.with_ban(Some(lengths));
-                Some(inspect(&mut servers, &script, &free)?).filter(Reading::is_banned)
+            Some(_) => {
+                Some(read(&mut servers, &ban_check(&check, rule))?).filter(Reading::is_banned)
             }
             None => None,
         };
@@ -106,21 +101,19 @@ pub fn execute(args: &Args) -> Result<String> {
     args.format.show(&status, text)
 }
 
-fn inspect(servers: &mut Servers, script: &Script, check: &Check) -> Result<Reading> {
+fn read(servers: &mut Servers, check: &Check) -> Result<Reading> {
     if check.quota.limit == 0 {
         return Ok(Reading::NEVER);
     }
-    let checks = std::slice::from_ref(check);
-    let (mut call, mut request) = (ScriptCall::new(Operation::Inspect, 1), Vec::new());
-    call.add_request(checks, Intent::Read);
-    call.write(&mut request, script, true);
-    let read = |reply: Reply| ScriptReply::new(&reply)?.next_request(checks);
     let mut readings = Vec::new();
-    for decided in servers.ask(&request, read)? {
-        match decided {
-            Decided::Read(found) => readings.extend(found.into_iter().map(|(reading, _)| reading)),
-            Decided::Damaged(key) => {
-                bail!("{:?} is not a counter; `slidegate reset` deletes it", key.as_str())
+    for server in servers.entrances() {
+        for inspected in inspect(servers, &server, std::slice::from_ref(check))? {
+            match inspected {
+                Inspected::Read(reading) => readings.push(reading),
+                Inspected::Damaged(key) => {
+                    bail!("{:?} is not a counter; `slidegate reset` deletes it", key.as_str())
+                }
+                Inspected::Failed(failure) => bail!("{server}: {failure}"),
             }
         }
     }
@@ -132,9 +125,8 @@ fn inspect(servers: &mut Servers, script: &Script, check: &Check) -> Result<Read
 
 fn text(Status { counters, skipped, notes }: &Status) -> String {
     let row = |it: &ShownCounter| {
-        let reset = if it.used == 0 { "-".to_owned() } else { format!("{}s", it.reset_seconds) };
-        let reset =
-            reset + &it.ban_seconds.map(|it| format!(", banned for {it}s")).unwrap_or_default();
+        let mut reset = if it.used == 0 { "-".to_owned() } else { time_left(it.reset_seconds) };
+        reset.extend(it.ban_seconds.map(|it| format!(", banned for {}", time_left(it))));
         [
             it.rule.clone(),
             it.quota.to_string(),
@@ -144,6 +136,6 @@ fn text(Status { counters, skipped, notes }: &Status) -> String {
         ]
     };
     table(["RULE", "LIMIT", "USED", "REMAINING", "RESET"], counters.iter().map(row))
-        + &skipped_lines(skipped)
+        + &skipped_line(skipped)
         + &lines(notes.iter().map(|note| format!("note: {note}")))
 }

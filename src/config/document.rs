@@ -10,7 +10,7 @@ use super::amounts::{parse_or, size};
 use super::attribute_section::{AttributeSection, attribute_table};
 use super::body::BodySection;
 use super::client_ip::ClientIpSection;
-use super::error::{ConfigError, Result, Within, ensure};
+use super::error::{Result, Within, ensure};
 use super::matcher::{Matcher, MatcherSection, share_scanners};
 use super::paths::plain_path;
 use super::policy::{Inherited, PolicySection};
@@ -18,7 +18,7 @@ use super::redis::RedisSection;
 use super::response::{Response, ResponseSection};
 use super::secrets::without_secrets;
 use super::shapes::{Named, Text};
-use super::tree::check_nodes;
+use super::tree::{check_nodes, read_section};
 use super::validated::Config;
 
 const MAX_RULES: usize = 2000;
@@ -60,10 +60,7 @@ impl Config {
         let tree = &without_secrets(tree);
         check_nodes(tree, 0)?;
         ensure(tree.is_object(), "", "expected a map with `policies`")?;
-        let document: Document = serde_path_to_error::deserialize(tree).map_err(|error| {
-            let path = error.path().to_string();
-            ConfigError::at(if path == "." { "" } else { &path }, error.inner())
-        })?;
+        let document: Document = read_section(tree)?;
         let rules: usize = document.policies.iter().map(|policy| policy.rules.len()).sum();
         let too_many = format_args!("{rules} rules are more than the limit of {MAX_RULES}");
         ensure(rules <= MAX_RULES, "policies", too_many)?;

@@ -1,16 +1,14 @@
 //! Where the counters live.
 
-use std::fmt::{self, Display};
-use std::net::IpAddr;
-use std::str::FromStr;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::amounts::{duration, parse_or, whole_number};
+use super::amounts::{duration, parse_or};
+use super::connection::{Connection, Password, Tls};
+use super::endpoint::Endpoint;
 use super::error::{ConfigError, Result, Within, ensure};
+use super::server::{Server, ServerSection};
 use super::shapes::{OneOrMany, PlainOr, Text};
-use crate::order::sort;
 use crate::time::Millis;
 
 /// The Redis that holds the counters. Leave it out to count in one Envoy's memory.
@@ -28,7 +26,7 @@ pub struct RedisSection {
     on_error: Option<OnError>,
     /// The Envoy cluster that leads to the bridge. Default: slidegate_bridge.
     bridge_cluster: Option<String>,
-    /// Each is host:port, or { host, port }.
+    /// Each is host, host:port, a redis:// or rediss:// URL, or { host, port }. The default port is 6379.
     servers: Option<OneOrMany<PlainOr<String, ServerSection>>>,
     /// An ACL user.
     username: Option<String>,
@@ -37,15 +35,6 @@ pub struct RedisSection {
     password: Option<PlainOr<serde::de::IgnoredAny, Password>>,
     /// true verifies the server against the system's roots.
     tls: Option<PlainOr<bool, Tls>>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(rename = "Server")]
-struct ServerSection {
-    host: String,
-    /// Default: 6379.
-    port: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -57,6 +46,8 @@ pub enum Mode {
     Cluster,
     /// Independent servers that share out the keys.
     Ring,
+    /// A primary and its replicas, under Sentinel or switched by hand. Follows whichever is primary.
+    Failover,
 }
 
 // In order of strictness.
@@ -69,37 +60,6 @@ pub enum OnError {
     Local,
     /// Answer 503.
     Deny,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Password {
-    /// The name of an environment variable.
-    Env(String),
-    /// The path of a file. All of it is the password, a final newline too.
-    File(String),
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    /// The file of certificates that may sign the server's. Default: the system's roots.
-    pub ca: Option<String>,
-    /// The file of the client's certificate.
-    pub cert: Option<String>,
-    /// The file of the client's private key.
-    pub key: Option<String>,
-    /// The name that the server's certificate must have. Default: one of the servers' hosts.
-    pub server_name: Option<String>,
-}
-
-impl Tls {
-    /// A server's certificate must have one of these.
-    pub fn names<'a>(&'a self, servers: &'a [Endpoint]) -> Vec<&'a str> {
-        let hosts = servers.iter().map(|server| server.host.as_str());
-        let hosts = || distinct(hosts.collect());
-        self.server_name.as_deref().map_or_else(hosts, |name| vec![name])
-    }
 }
 
 #[derive(Debug)]
@@ -131,80 +91,6 @@ impl Redis {
     }
 }
 
-/// What only the command line uses. In Envoy, the clusters carry it.
-#[derive(Debug)]
-pub struct Connection {
-    pub servers: Vec<Endpoint>,
-    pub username: Option<String>,
-    pub password: Option<Password>,
-    pub tls: Option<Tls>,
-}
-
-impl Connection {
-    pub const FIELDS: [&str; 4] = ["servers", "username", "password", "tls"];
-
-    #[cfg(target_arch = "wasm32")]
-    pub fn is_given(&self) -> bool {
-        !self.servers.is_empty() || self.password.is_some() || self.tls.is_some()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Endpoint {
-    pub host: String,
-    pub port: u16,
-}
-
-impl Endpoint {
-    fn new(host: &str, port: &str) -> std::result::Result<Self, String> {
-        let host = host.trim_start_matches('[').trim_end_matches(']');
-        let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        if host.is_empty() || !(host.bytes().all(in_name) || host.parse::<IpAddr>().is_ok()) {
-            // Not quoted, because a URL may hold a password.
-            return Err("expected host:port, with no scheme, credentials or path".to_owned());
-        }
-        let port = whole_number(port, 0, u16::MAX.into())
-            .map_err(|_| "expected host:port, with a port up to 65535".to_owned())?;
-        Ok(Self { host: host.to_owned(), port: port as u16 })
-    }
-
-    pub fn is_named(&self) -> bool {
-        self.host.parse::<IpAddr>().is_err()
-    }
-}
-
-impl FromStr for Endpoint {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        let (host, port) = text.rsplit_once(':').unwrap_or((text, ""));
-        Self::new(host, port)
-    }
-}
-
-impl Display for Endpoint {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') {
-            write!(out, "[{host}]:{port}")
-        } else {
-            write!(out, "{host}:{port}")
-        }
-    }
-}
-
-fn server(section: PlainOr<String, ServerSection>) -> Result<Endpoint> {
-    let server = match section {
-        PlainOr::Plain(text) => text.parse(),
-        PlainOr::Map(ServerSection { host, port }) => {
-            Endpoint::new(&host, port.as_ref().map_or("6379", |Text(port)| port))
-        }
-    };
-    let server = server.within("")?;
-    ensure(server.port > 0, "", "expected a port from 1 to 65535")?;
-    Ok(server)
-}
-
 impl RedisSection {
     pub const DEFAULT_PREFIX: &str = "ratelimit:";
 
@@ -226,12 +112,10 @@ impl RedisSection {
     }
 
     fn take_connection(&mut self, mode: Mode) -> Result<Connection> {
-        let servers = self.servers.take().unwrap_or_default().convert(server).within("servers")?;
-        let several = "has several entries, which needs `mode: cluster` or `mode: ring`";
+        let servers = self.servers.take().unwrap_or_default();
+        let servers = servers.convert(|it| Server::new(it).within("")).within("servers")?;
+        let several = "has several entries, which needs a `mode` of cluster, ring or failover";
         ensure(mode != Mode::Standalone || servers.len() <= 1, "servers", several)?;
-        let distinct = distinct(servers.iter().collect()).len();
-        ensure(distinct == servers.len(), "servers", "lists a server twice")?;
-
         let password = match self.password.take() {
             None => None,
             Some(PlainOr::Map(password)) => Some(password),
@@ -241,21 +125,6 @@ impl RedisSection {
                 return Err(ConfigError::at("password", expected));
             }
         };
-        ensure(self.username.is_none() || password.is_some(), "username", "needs a `password`")?;
-
-        let tls = match self.tls.take() {
-            None | Some(PlainOr::Plain(false)) => None,
-            Some(PlainOr::Plain(true)) => Some(Tls::default()),
-            Some(PlainOr::Map(tls)) => Some(tls),
-        };
-        let is_paired = tls.as_ref().is_none_or(|tls| tls.cert.is_some() == tls.key.is_some());
-        ensure(is_paired, "tls", "needs both `cert` and `key`, or neither")?;
-        Ok(Connection { servers, username: self.username.take(), password, tls })
+        Connection::new(servers, self.username.take(), password, self.tls.take())
     }
-}
-
-fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {
-    sort(&mut items);
-    items.dedup();
-    items
 }

@@ -18,6 +18,8 @@ pub struct Subject {
     /// Empty unless it is a list.
     items: Box<[Subject]>,
     digest: OnceCell<Box<str>>,
+    /// Whether the digest is all that is known, and the text only stands in for the value.
+    is_hidden: bool,
     pub(super) scan: OnceCell<Scan>,
     slashes: OnceCell<Box<[usize]>>,
 }
@@ -25,6 +27,17 @@ pub struct Subject {
 impl Subject {
     pub fn new(text: Vec<u8>) -> Self {
         Self { text, ..Self::default() }
+    }
+
+    /// For a value that an operator knows from a log or a key. `digest` can be just the start of one.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn hidden(digest: &str) -> Self {
+        let text = [super::secrets::DIGEST_MARK, digest].concat().into();
+        Self { text, digest: Box::<str>::from(digest).into(), is_hidden: true, ..Self::default() }
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.is_hidden
     }
 
     /// The same for any order and any repetition of the items. A list of one is that item.

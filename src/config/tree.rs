@@ -38,6 +38,14 @@ pub fn check_nodes(node: &Value, depth: usize) -> Result<()> {
     }
 }
 
+/// An error has the path of the field that does not fit.
+pub fn read_section<'a, T: Deserialize<'a>>(tree: &'a Value) -> Result<T> {
+    serde_path_to_error::deserialize(tree).map_err(|error| {
+        let path = error.path().to_string();
+        ConfigError::at(if path == "." { "" } else { &path }, error.inner())
+    })
+}
+
 /// Any JSON in which no object repeats a key. `Value` would silently keep the last.
 struct DistinctKeys;
 

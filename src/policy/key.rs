@@ -41,6 +41,32 @@ impl CounterKey {
             text.push_str(EVERYBODY);
         }
         hash_if_longer(&mut text, tag_start, MAX_PLAIN_TAG);
+        Ok(Self::after_tag(text, tag_start, rule))
+    }
+
+    /// The counter to which a key in Redis belongs, which is the key itself unless that is a ban's.
+    /// Nothing if it is not the key of a rule that `find` knows, with the algorithm that it has now.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn of_stored<'a>(
+        stored: &str,
+        prefix: &str,
+        find: impl FnOnce(&str) -> Option<&'a Rule>,
+    ) -> Option<Self> {
+        let (tag, rest) = stored.strip_prefix(prefix)?.strip_prefix('{')?.split_once('}')?;
+        let rule = find(rest.split(':').nth(2)?)?;
+        let key = Self::after_tag([prefix, "{", tag].concat(), prefix.len() + 1, rule);
+        (key.as_str() == stored || key.of_ban().as_str() == stored).then_some(key)
+    }
+
+    /// A pattern for `SCAN` that fits the keys of one rule, or of all.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn pattern(prefix: &str, rule: Option<&str>) -> String {
+        let literal = |text: &str| text.chars().flat_map(|it| ['\\', it]).collect::<String>();
+        let rule = rule.map_or("*".to_owned(), literal);
+        format!("{}{{*}}:{FORMAT_VERSION}:{rule}:*", literal(prefix))
+    }
+
+    fn after_tag(mut text: String, tag_start: usize, rule: &Rule) -> Self {
         let tag_end = text.len();
         let algorithm = match rule.shape {
             Shape::SlidingWindow { .. } => "sw",
@@ -50,7 +76,7 @@ impl CounterKey {
             Shape::InFlight { .. } => "if",
         };
         text.extend(["}:", FORMAT_VERSION, ":", &rule.name, ":", algorithm]);
-        Ok(Self { text, tag_start, tag_end })
+        Self { text, tag_start, tag_end }
     }
 
     /// A key outside the format, for a counter that no rule owns.
@@ -95,7 +121,8 @@ fn push_part(
             return Ok(());
         }
     } else if let Some(value) = attributes.subject(id) {
-        if attributes.config.attributes.is_secret(id) || value.text().len() > MAX_PLAIN_PART {
+        let is_secret = attributes.config.attributes.is_secret(id);
+        if is_secret || value.is_hidden() || value.text().len() > MAX_PLAIN_PART {
             // A text can spell what a list's digest is made from.
             text.extend(value.is_list().then_some('+'));
             push_digest(text, value.digest());

@@ -19,5 +19,5 @@ pub use evaluator::{Evaluator, Plan};
 pub use inquiry::Inquiry;
 pub use key::CounterKey;
 pub use lookup::Lookup;
-pub use rule::resolve_quota;
+pub use rule::{quota_with_limit, resolve_quota};
 pub use trace::{BadValue, Choice, Miss, Step, Trace};

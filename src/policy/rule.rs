@@ -42,6 +42,15 @@ pub(super) fn as_in_rule(check: Check, rule: &Rule, config: &Config) -> Check {
 /// Nothing if the limit is `unlimited`.
 pub fn resolve_quota(rule: &Rule, attributes: &Attributes, trace: &mut Trace) -> Option<Quota> {
     let Limit::Of(limit) = resolve("limit", &rule.limit, attributes, trace)? else { return None };
+    quota_with_limit(rule, limit, attributes, trace)
+}
+
+pub fn quota_with_limit(
+    rule: &Rule,
+    limit: u64,
+    attributes: &Attributes,
+    trace: &mut Trace,
+) -> Option<Quota> {
     let (algorithm, period) = match &rule.shape {
         Shape::SlidingWindow { period } => {
             (Algorithm::SlidingWindow, resolve("period", period, attributes, trace)?.0)

@@ -64,7 +64,7 @@ impl<'a> Attributes<'a> {
         self.give_items(id, vec![value.to_vec()]);
     }
 
-    fn give_items(&mut self, id: AttributeId, mut items: Vec<Vec<u8>>) {
+    pub fn give_items(&mut self, id: AttributeId, mut items: Vec<Vec<u8>>) {
         let Some(attribute) = self.config.attributes.get(id) else { return };
         items.retain(|item| !item.is_empty());
         let subject = match (&attribute.origin, items.first()) {
@@ -83,7 +83,7 @@ impl<'a> Attributes<'a> {
         self.give_subject(id, subject);
     }
 
-    fn give_subject(&mut self, id: AttributeId, subject: Option<Subject>) {
+    pub fn give_subject(&mut self, id: AttributeId, subject: Option<Subject>) {
         if let Some(cell) = self.values.get_mut(id.index()).required(HAS_CELL) {
             *cell = subject.into();
             self.given.push(id);

@@ -175,7 +175,28 @@ fn bad_sections() {
             "redis: { timeout: 100 }",
             "redis.timeout: expected a duration such as `10s`, from 2ms to 1m",
         ),
-        ("redis: { servers: [localhost] }", "redis.servers[0]: expected host:port"),
+        ("redis: { servers: ['6379'] }", "redis.servers[0]: expected host:port"),
+        ("redis: { servers: ['a:port'] }", "redis.servers[0]: expected host:port"),
+        (
+            "redis: { servers: ['redis://u:p@a'] }",
+            "redis.servers[0]: holds a password; take it out",
+        ),
+        ("redis: { servers: ['redis://a/2'] }", "redis.servers[0]: names a database, but Envoy"),
+        ("redis: { servers: ['redis://a?db=2'] }", "redis.servers[0]: has more than a user"),
+        ("redis: { servers: ['redis+sentinel://a'] }", "redis.servers[0]: expected redis:// or"),
+        ("redis: { servers: ['redis://a'], tls: true }", "redis.servers: rediss:// is with TLS"),
+        (
+            "redis: { servers: ['rediss://a', 'redis://b'], mode: ring }",
+            "redis.servers: rediss:// is with TLS",
+        ),
+        (
+            "redis: { servers: ['redis://u@a', 'redis://v@b'], mode: ring }",
+            "redis.servers: all URLs, and",
+        ),
+        (
+            "redis: { servers: [a, 'redis://a:6379'], mode: ring }",
+            "redis.servers: lists a server twice",
+        ),
         ("redis: { servers: ['a:1', 'b:1'] }", "redis.servers: has several entries"),
         (
             "redis: { servers: ['a:1', { host: a, port: 1 }], mode: ring }",
@@ -279,6 +300,11 @@ fn a_password_in_the_file_is_refused_and_not_repeated() {
         "password: 12345",
         "password: { value: hunter2 }",
         "servers: ['redis://:hunter2@a:1']",
+        "servers: ['rediss://u:hunter2/@?#@a']",
+        "servers: ['redis://a?password=hunter2']",
+        "servers: ['redis://u:hunter2']",
+        "servers: ['u:hunter2@a']",
+        "servers: ['a:1,password=hunter2']",
     ] {
         let error =
             PolicyFile::new(format!("policies: []\nredis: {{ {section} }}")).run("check").error();
@@ -329,5 +355,10 @@ fn documents_past_a_limit() {
     assert_contains(&PolicyFile::new(nested).run("check").error(), "nested more than 32 levels");
     let doubling: String =
         (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
-    assert_refused(&format!("a0: &a0 [x]\n{doubling}"), "not valid YAML");
+    assert_refused(
+        &format!("a0: &a0 [x]\n{doubling}"),
+        "the document is larger than the limit of 1 MiB once",
+    );
+    let deeper = format!("policies: {}{}", "[".repeat(100), "]".repeat(100));
+    assert_refused(&deeper, "the document is nested more than 32 levels");
 }

@@ -271,3 +271,22 @@ fn prefetch_in_a_period_below_a_second_gets_a_warning() {
         assert_eq!(found.matches("`prefetch` gains little").count(), warnings, "{period}");
     }
 }
+
+#[test]
+fn only_the_size_limits_how_often_an_anchor_is_used() {
+    let rules: String = (1..2000)
+        .map(|id| format!("      - {{ <<: *rule, id: r{id}, segment: *who }}\n"))
+        .collect();
+    let first = "policies:\n  - id: api\n    rules:\n      - &rule { segment: &who [ip], limit: 5, period: 1m }\n";
+    assert_contains(&PolicyFile::new(first.to_owned() + &rules).run("check").ok(), "2000 rules");
+    let hosts = format!("policies: []\nexcept: {{ host: [&host a{}] }}", ", *host".repeat(100_000));
+    PolicyFile::new(hosts).run("check").ok();
+}
+
+#[test]
+fn a_sentinels_port_and_a_user_without_a_password_get_a_warning() {
+    let file = PolicyFile::new("redis: { servers: 'redis://limiter@a:26379' }\npolicies: []");
+    let warnings = file.run("check").stderr;
+    assert_contains(&warnings, "26379 is Sentinel's port");
+    assert_contains(&warnings, "that user must be `nopass`");
+}

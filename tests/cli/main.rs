@@ -10,4 +10,5 @@ mod docs;
 mod explain;
 mod render;
 mod replay;
+mod test;
 mod usage;

@@ -87,7 +87,7 @@ policies: [{ id: a, rules: [{ segment: [], period: 1s, limit: { by: key, cases: 
 fn missing_and_stray_flags_say_what_to_do() {
     let file = PolicyFile::new("redis: { servers: ['a:1'] }\npolicies: []");
     for (words, expected) in [
-        ("render", "needs --listen and --upstream"),
+        ("render", "needs --upstream"),
         ("render --listen example.com:1 --upstream a:1", "Envoy listens on IP addresses"),
         ("render --listen 8080 --upstream a:1", "expected host:port"),
         ("render --for istio", "need --target and --image"),
@@ -96,6 +96,9 @@ fn missing_and_stray_flags_say_what_to_do() {
             "render --for envoy-gateway --target a --image b --wasm /a.wasm",
             "must end in /plugin.wasm",
         ),
+        ("render --for ecds --access-log -", "apply only to a whole bootstrap"),
+        ("render --for ecds --ecds-path limiter.yaml", "must be absolute"),
+        ("render --for snippets --ecds-path /a.yaml", "needs --for ecds"),
         ("render --for snippets --image a", "need --for istio"),
     ] {
         assert_contains(&file.run(words).error(), expected);
@@ -104,4 +107,29 @@ fn missing_and_stray_flags_say_what_to_do() {
         &PolicyFile::new("redis: {}\npolicies: []").run(ADDRESSES).error(),
         "redis.servers: is required",
     );
+}
+
+#[test]
+fn urls_and_default_ports_render_as_the_fields_do() {
+    let render = |redis: &str| {
+        let policy =
+            format!("redis: {{ mode: failover, password: {{ env: P }}, {redis} }}\npolicies: []");
+        PolicyFile::new(policy).run(ADDRESSES).ok()
+    };
+    let expected = render("servers: ['a:6379', '[::1]:6379', 'c:7'], username: 'u@x', tls: true");
+    for same in [
+        "servers: ['rediss://u%40x@a', 'rediss://u@x@[::1]/', 'REDISS://c:7/0']",
+        "servers: [a, '::1', ' rediss://c:7 '], username: 'u@x'",
+        "servers: [{ host: a }, '[::1]', 'valkeys://u%40x@c:7'], username: 'u@x', tls: {}",
+    ] {
+        assert!(render(same) == expected, "{same}");
+    }
+}
+
+#[test]
+fn a_bootstrap_listens_on_loopback_by_default_and_says_how_to_get_the_module() {
+    let output = PolicyFile::new("policies: []").run("render --upstream a:1");
+    assert_contains(&output.stderr, "`slidegate module /etc/envoy/slidegate.wasm`");
+    let address = &yaml(&output.ok())["static_resources"]["listeners"][0]["address"];
+    assert_eq!(address["socket_address"], json!({ "address": "127.0.0.1", "port_value": 8080 }));
 }

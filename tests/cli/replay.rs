@@ -81,7 +81,7 @@ fn unreadable_and_late_lines_are_counted_and_shown() {
     let text = replay(POLICY, &log, "--reorder 1s").ok();
     assert_contains(
         &text,
-        "3 lines could not be read:\n  line 1 is in no known format: garbage \u{fffd}[0m\n",
+        "3 lines could not be read (text is masked):\n  line 1 is in no known format: xxxxxxx x[xxxxxx=xxxxxx\n",
     );
     assert_contains(&text, "line 9 has no time that can be read");
     assert_contains(&text, "line 10 has no line feed within 256 KiB");
@@ -130,10 +130,8 @@ fn a_long_log_has_a_short_timeline() {
 #[test]
 fn a_progress_bar_is_drawn_only_on_a_terminal() {
     let (policy, log) = (PolicyFile::new(POLICY), PolicyFile::new(log(envoy_line).repeat(3000)));
-    let mut on_terminal = std::process::Command::new("python3");
-    on_terminal.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]).env("TERM", "xterm");
-    on_terminal.args([env!("CARGO_BIN_EXE_slidegate"), "replay", policy.path(), log.path()]);
-    assert_contains(&Output::of(&mut on_terminal).ok(), " MiB ");
+    let shown = Output::of(&mut on_terminal(&["replay", policy.path(), log.path()])).ok();
+    assert_contains(&shown, " MiB ");
     assert_eq!(policy.run(&format!("replay {}", log.path())).stderr, "");
 }
 
@@ -182,4 +180,48 @@ policies:
     let logins =
         [(0, "OK"), (0, "0"), (0, "Unauthenticated"), (0, "OK"), (0, ""), (59, "OK"), (60, "OK")];
     assert_eq!(tallies(logins.map(line).concat()), (json!(2), json!(["duration"]), json!(1)));
+}
+
+#[test]
+fn no_word_of_an_unreadable_line_is_shown() {
+    let lines = "GET /api Authorization: Bearer tok3n\ntok3n\n{\"authorization\":\"Bearer tok3n\"\n{\"key\":\"tok3n\"}\n";
+    let with_requests = log(envoy_line) + lines;
+    let [text, json] = ["", "--json"].map(|flag| replay(POLICY, &with_requests, flag).ok());
+    for shown in [text, json, replay(POLICY, lines, "").error()] {
+        assert!(
+            !shown.contains("tok3n") && shown.contains("xxx /xxx xxxxxxxxxxxxx: xxxxxx xxxxx"),
+            "{shown}"
+        );
+    }
+}
+
+#[test]
+fn istios_log_gives_the_peer_and_the_route_and_its_tcp_lines_are_no_requests() {
+    let text = log(|(second, client)| {
+        format!(
+            r#"[2026-03-01T12:00:{second:02}.000Z] "GET /api/x HTTP/1.1" 200 - via_upstream - "-" 0 12 3 2 "-" "curl/8" "id" "shop" "10.1.1.1:80" inbound|80|| 127.0.0.6:5 10.1.1.1:80 10.0.0.{client}:41000 outbound_.80_._.shop default
+[2026-03-01T12:00:{second:02}.000Z] "- - -" 0 - - - "-" 90 120 7 - "-" "-" "-" "-" "10.1.1.2:5432" outbound|5432||db 10.1.1.1:6 10.96.0.9:5432 10.1.1.1:7 - -"#
+        )
+    });
+    let json = log(|(second, client)| {
+        let line = |method: Value, path: Value| {
+            json!({ "start_time": format!("2026-03-01T12:00:{second:02}Z"), "method": method, "path": path,
+                "route_name": "default", "x_forwarded_for": null, "downstream_remote_address": format!("10.0.0.{client}:5") })
+        };
+        format!("{}\n{}", line("GET".into(), "/api/x".into()), line(Value::Null, Value::Null))
+    });
+    let mut expected = report(log(envoy_line));
+    expected["skipped_lines"] = 7.into();
+    for log in [&text, &json] {
+        let by_route = POLICY.replace("path: '/api/*'", "route: default");
+        assert_eq!([&report(log), &replay(&by_route, log, "--json").json()], [&expected; 2]);
+    }
+    assert_contains(
+        &replay(POLICY, &text, "").ok(),
+        "note: skipped 7 lines without an HTTP request",
+    );
+    assert_contains(
+        &replay(POLICY, text.lines().nth(1).unwrap(), "").error(),
+        "has no HTTP request",
+    );
 }

@@ -11,7 +11,7 @@ fn every_command_has_help_with_an_example_and_completions() {
     let completions =
         ["bash", "zsh", "fish"].map(|shell| run(&format!("completions {shell}")).ok());
     for command in
-        ["check", "render", "run", "explain", "status", "reset", "replay", "schema", "completions"]
+        "check test render run module explain top status reset replay schema completions".split(' ')
     {
         let help = run(&format!("{command} --help")).ok();
         assert_contains(help.split_once("Example").unwrap().1, &format!("slidegate {command}"));
@@ -21,13 +21,24 @@ fn every_command_has_help_with_an_example_and_completions() {
 }
 
 #[test]
-fn run_says_where_to_get_the_module_and_envoy() {
-    let start = "run envoy/policies/demo.yaml --listen 127.0.0.1:1 --upstream 127.0.0.1:2";
-    assert_contains(&run(start).error(), "run `make build` in a clone");
-    assert_contains(
-        &run(&format!("{start} --wasm Cargo.toml --envoy no-such-envoy")).error(),
-        "install Envoy 1.36",
-    );
+fn run_says_what_it_lacks() {
+    let start = "run envoy/policies/demo.yaml --upstream 127.0.0.1:2 --envoy no-such-envoy";
+    assert_contains(&run(start).error(), "install Envoy 1.36");
+    assert_contains(&run(&format!("{start} --wasm src")).error(), "src is not a file");
+    assert_contains(&run("run envoy/policies/demo.yaml").error(), "--upstream <ADDR>");
+}
+
+#[test]
+fn the_command_writes_out_the_module_but_not_to_a_terminal() {
+    let (built, folder) =
+        (std::fs::read(Build::Current.module()).unwrap(), tempfile::tempdir().unwrap());
+    assert!(slidegate().arg("module").output().unwrap().stdout == built, "run `make module`");
+    for (given, written) in [("", "slidegate.wasm"), ("other.wasm", "other.wasm")] {
+        Output::of(slidegate().arg("module").arg(folder.path().join(given))).ok();
+        assert!(std::fs::read(folder.path().join(written)).unwrap() == built);
+    }
+    assert_contains(&run("module /no/such/folder.wasm").error(), "cannot write /no/such");
+    assert_contains(&Output::of(&mut on_terminal(&["module"])).stdout, "the module is binary");
 }
 
 #[test]

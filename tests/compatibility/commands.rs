@@ -7,11 +7,15 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// What the release says that would be untrue of this tree, and what is said in its place.
-const CORRECTIONS: [(&str, &str); 1] = [(
-    "this long quota starts afresh in each Envoy",
-    "each Envoy can grant what is left of this long quota",
-)];
+/// What the release says that would be untrue of this tree or unsafe, and what is said in its place.
+const CORRECTIONS: [(&str, &str); 2] = [
+    (
+        "this long quota starts afresh in each Envoy",
+        "each Envoy can grant what is left of this long quota",
+    ),
+    // The text of a line that `replay` cannot read, which could be a secret.
+    ("garbage", "xxxxxxx"),
+];
 
 /// Later releases may add fields and make the [`CORRECTIONS`], and nothing else.
 #[track_caller]

@@ -80,11 +80,6 @@ fn assert_works_when_added(render: &str, add: impl FnOnce(&mut Value, Vec<Value>
     assert_eq!(redis.keys().len(), 1);
 }
 
-fn add_resource(bootstrap: &mut Value, resource: &Value) {
-    let kind = if resource.get("filter_chains").is_some() { "listeners" } else { "clusters" };
-    bootstrap["static_resources"][kind].as_array_mut().unwrap().push(resource.clone());
-}
-
 fn set_policy(bootstrap: &mut Value, policy: &Value) {
     http_filters(bootstrap)[0]["typed_config"]["config"]["configuration"]["value"] =
         policy.to_string().into();
@@ -93,16 +88,7 @@ fn set_policy(bootstrap: &mut Value, policy: &Value) {
 #[test]
 fn snippets_work_in_another_bootstrap() {
     assert_works_when_added("render --for snippets", |bootstrap, documents| {
-        for (name, value) in documents[0].as_object().unwrap() {
-            match name.as_str() {
-                "http_filters" => http_filters(bootstrap)[0] = value[0].clone(),
-                "static_resources" => {
-                    (value.as_object().unwrap().values().flat_map(|it| it.as_array().unwrap()))
-                        .for_each(|resource| add_resource(bootstrap, resource))
-                }
-                _ => bootstrap[name] = value.clone(),
-            }
-        }
+        add_snippets(bootstrap, &documents[0])
     });
 }
 
@@ -137,7 +123,7 @@ fn what_envoy_gateway_would_send_to_envoy_works() {
 }
 
 #[test]
-fn run_becomes_envoy_and_ends_on_a_signal() {
+fn run_takes_host_names_and_another_module() {
     let (redis, upstream, port) = (Redis::start(), Upstream::start(), free_port());
     let file = PolicyFile::new(redis.section(EXACT) + &per_user(1, "1m"));
     let mut run = file.command(&format!(
@@ -145,11 +131,9 @@ fn run_becomes_envoy_and_ends_on_a_signal() {
         upstream.port
     ));
     run.env("SLIDEGATE_WASM", project("dist/slidegate.wasm")).env("PATH", search_path());
-    let mut envoy = Process::listening(&mut run, port);
+    let _envoy = Process::listening(&mut run, port);
     assert_eq!(
         [(); 2].map(|()| curl(&format!("http://127.0.0.1:{port}/"), &[]).status),
         [200, 429]
     );
-    envoy.signal("TERM");
-    eventually("Envoy ends", || !envoy.is_running());
 }

@@ -51,7 +51,7 @@ policies:
   - { id: old, match: { path: '/old/*' }, rules: [{ segment: [user], limit: 9, period: 1h, refund_on: 5xx }] }
   - { id: new, match: { path: /new }, rules: [{ segment: [user], limit: 9, period: 1h }] }";
     let follow_redirects = |bootstrap: &mut serde_json::Value| {
-        let route = &mut manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"][0];
+        let route = usual_route(bootstrap);
         route["route"]["internal_redirect_policy"] = json!({ "max_internal_redirects": 3 });
     };
     let envoy = EnvoyBuilder::new(&policy).edit(follow_redirects).start();

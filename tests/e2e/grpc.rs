@@ -18,15 +18,8 @@ fn start(rule: &str) -> (Redis, Process, Envoy) {
 fn start_with(document: &str) -> (Redis, Process, Envoy) {
     let (redis, port) = (Redis::start(), free_port());
     let server = Process::listening(&mut peer(&["serve", &port.to_string()]), port);
-    let builder = EnvoyBuilder::new(&(redis.section(EXACT) + document)).edit(|bootstrap| {
-        send_to(bootstrap, port);
-        let options = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
-        bootstrap["static_resources"]["clusters"][0]["typed_extension_protocol_options"] = json!({ options: {
-            "@type": format!("type.googleapis.com/{options}"),
-            "explicit_http_config": { "http2_protocol_options": {} },
-        }});
-    });
-    (redis, server, builder.start())
+    let builder = EnvoyBuilder::new(&(redis.section(EXACT) + document));
+    (redis, server, builder.run(&format!("--upstream 127.0.0.1:{port}")))
 }
 
 fn calls(envoy: &Envoy, retries: &str, messages: &[&str]) -> Vec<Value> {

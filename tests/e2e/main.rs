@@ -4,6 +4,7 @@
 mod support;
 
 mod algorithms;
+mod applications;
 mod attributes;
 mod bodies;
 mod client_ip;
@@ -11,6 +12,7 @@ mod configuration;
 mod costs;
 mod endings;
 mod examples;
+mod failover;
 mod grpc;
 mod hostile_traffic;
 mod jwt;
@@ -26,11 +28,13 @@ mod plans;
 mod prefetch;
 mod quota_path;
 mod recipes;
+mod reloads;
 mod replies;
 mod security;
 mod settle;
 mod shadow;
 mod telemetry;
+mod top;
 mod topologies;
 
 use support::{EXACT, Envoy, Redis};

@@ -48,8 +48,8 @@ fn status_reads_and_reset_clears_one_clients_counters() {
     assert_eq!(request(), 429);
     assert_eq!(
         envoy.policy.run(&format!("reset user={user}")).ok(),
-        "cleared api.user\nskipped api.key: needs key=VALUE\n\
-         skipped api.all: is shared by many clients; clear it with --rule api.all\n"
+        "cleared api.user\nskipped api.key: needs key=VALUE; \
+         api.all: is shared by many clients, and is cleared only with --rule\n"
     );
     sleep(1000);
     assert_eq!(request(), 200);
@@ -95,4 +95,56 @@ fn status_follows_a_slot_that_is_moving() {
             1
         );
     });
+}
+
+#[test]
+fn a_secret_can_be_given_as_the_log_or_a_key_shows_it_even_if_it_looks_like_that_itself() {
+    let (redis, envoy) = start(
+        "attributes:
+  key: { header: x-key, secret: true }
+  org: { redis_hash: orgs, field_from: key }
+policies:
+  - id: api
+    rules:
+      - { segment: [key], limit: 2, period: 1h }
+      - { segment: [org], limit: 9, period: 1h, on_missing: shared }",
+    );
+    for (number, secret) in ["s3cret".to_owned(), "0123456789abcdef".repeat(4)].iter().enumerate() {
+        let digest = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(secret));
+        redis.run(&format!("HSET orgs {digest} org{number}"));
+        let request = || envoy.with_header(&format!("X-Key: {secret}")).status;
+        assert_eq!([(); 3].map(|()| request()), [200, 200, 429]);
+        envoy.await_log(&format!("key=\"{digest}\""));
+        envoy.with_header("X-Key: nobodys");
+
+        let used = |given: &str| {
+            let status = envoy.policy.run(&format!("status key={given} --json")).json();
+            Vec::from_iter(
+                status["counters"].as_array().unwrap().iter().map(|it| it["used"].clone()),
+            )
+        };
+        for whole in [secret, &digest, &format!("sha256:{digest}")] {
+            assert_eq!(used(whole), [2, 2], "{whole}");
+        }
+        // A key has only the start of the digest, by which the organisation cannot be found.
+        assert_eq!(used(&format!("#{}", &digest[..32])), [2]);
+        assert_contains(&envoy.policy.run(&format!("reset key={digest}")).ok(), "cleared api.key");
+        assert_eq!(used(secret), [0, 0]);
+    }
+}
+
+#[test]
+fn status_shows_a_long_wait_in_days_and_the_skipped_rules_in_one_line() {
+    let others: String = (0..9)
+        .map(|id| format!("{{ id: r{id}, segment: [ip], limit: 9, period: 1s }}, "))
+        .collect();
+    let (_redis, envoy) =
+        start(&crate::rules(&(others + "{ segment: [user], limit: 5, period: 492143 }")));
+    envoy.user("alice");
+    assert_eq!(
+        envoy.policy.run("status user=alice").ok(),
+        "RULE      LIMIT          USED  REMAINING  RESET\n\
+         api.user  5 per 492143s  1     4          5d 16h\n\
+         skipped 9 rules: each needs ip=VALUE\n"
+    );
 }

@@ -100,7 +100,11 @@ fn a_ban_holds_on_every_envoy(store: &Store, envoys: &[Envoy]) {
     assert_eq!(quota(other, "bob", "login.user")["banned"], json!(true));
 
     if store.is_redis() {
-        assert_contains(&one.policy.run("status user=bob").ok(), ", banned for 7");
+        let status = one.policy.run("status user=bob").ok();
+        assert!(
+            [", banned for 2h", ", banned for 1h 5"].iter().any(|it| status.contains(it)),
+            "{status}"
+        );
         assert_contains(&one.policy.run("reset user=bob").ok(), "cleared login.user, with its ban");
         sleep(1000);
         assert_eq!(other.user("bob").status, 200);

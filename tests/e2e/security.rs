@@ -10,9 +10,7 @@ const ALL_ALGORITHMS: &str = "{ id: a, segment: [user], limit: 2, period: 1h, re
 
 /// The user is made by the command that the manual gives.
 fn add_user(redis: &Redis) {
-    let manual = read("docs/operations.md");
-    let command = manual.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
-    redis.run(&command.replace("PASSWORD", PASSWORD));
+    redis.run(&documented_user("limiter").replace("PASSWORD", PASSWORD));
     redis.run("ACL SETUSER default off");
 }
 
@@ -26,6 +24,7 @@ fn assert_limits_and_resets(policy: &str) {
 
     let run = |words| Output::of(envoy.policy.command(words).env("SECRET", PASSWORD));
     assert_eq!(run("status user=alice --json").json()["counters"][0]["used"], 2);
+    assert_eq!(run("top --json").json()["counters"][0]["client"], "user=alice");
     assert_contains(&run("reset user=alice").ok(), "cleared api.a");
     assert!(!envoy.process.log().contains(PASSWORD));
 }

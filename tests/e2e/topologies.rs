@@ -81,3 +81,31 @@ fn a_cluster_under_the_wrong_mode_says_so() {
         envoy.await_log("set `redis.mode: cluster`");
     }
 }
+
+/// As behind the proxy of a sharded service: one address, and one hash slot for each script.
+#[test]
+fn the_advice_for_crossslot_leads_to_a_mode_that_works() {
+    let redis = Redis::with(&format!("--cluster-enabled yes --cluster-port {}", free_port()));
+    redis.run("CLUSTER ADDSLOTSRANGE 0 16383");
+    eventually("it serves", || redis.get::<String>("CLUSTER INFO").contains("cluster_state:ok"));
+    redis.run("ACL SETUSER default -cluster");
+    let rules = crate::rules(
+        "{ segment: [user], limit: 1, period: 1h }, { segment: [ip], limit: 9, period: 1h }",
+    );
+    let envoy = Envoy::start(&(redis.section(EXACT) + &rules));
+    assert_eq!(envoy.user("alice").status, 503);
+    envoy.await_log("CROSSSLOT");
+    envoy.await_log("or `ring` with the one address");
+
+    let envoy = Envoy::start(&(redis.section(&format!("mode: ring, {EXACT}")) + &rules));
+    assert_eq!(envoy.statuses("alice"), [200, 429]);
+    assert_eq!(envoy.policy.run("top --json").json()["total_counters"], 2);
+}
+
+#[test]
+fn a_command_that_the_server_forbids_is_not_taken_for_an_old_version() {
+    let redis = Redis::with("--rename-command TIME hidden");
+    let envoy = Envoy::start(&(redis.section(EXACT) + &crate::per_user(1, "1h")));
+    assert_eq!((envoy.user("alice").status, envoy.errors("permission")), (503, 1));
+    envoy.await_log("docs/redis.md, or if the provider forbids it");
+}

@@ -10,12 +10,15 @@ mod support;
 mod cluster;
 mod discovery;
 mod envoy_changes;
+mod failover;
 mod in_flight;
 mod network;
 mod overload;
 mod pressure;
 mod ring;
 mod standalone;
+mod top;
+mod watch;
 
 use support::{Envoy, Tally, flood, within};
 

@@ -64,7 +64,9 @@ fn a_frozen_node_with_many_clients_does_not_take_the_others_off_redis() {
 fn an_envoy_that_is_slow_to_load_the_module_is_exact_from_its_first_request() {
     let (ring, cluster) = ([(); 3].map(|()| Redis::start()), Cluster::start());
     let named = [Redis::start()];
-    let modes: [(_, &[Redis]); 3] = [
+    let replicas = Replicas::start(|_| String::new());
+    let modes: [(_, &[Redis]); 4] = [
+        (section(replicas.nodes.iter().map(|it| it.port), "mode: failover"), &replicas.nodes[..1]),
         (section(ring.iter().map(|it| it.port), "mode: ring"), &ring),
         (cluster.section(""), &cluster.nodes),
         (named[0].section("").replace("127.0.0.1", "localhost"), &named),

@@ -49,6 +49,18 @@ pub fn slidegate() -> Command {
     Build::Current.command()
 }
 
+/// The command, with a terminal for its input and all of its output.
+pub fn on_terminal(arguments: &[&str]) -> Command {
+    let mut python = Command::new("python3");
+    python.args([
+        "-c",
+        "import pty, sys; pty.spawn(sys.argv[1:])",
+        env!("CARGO_BIN_EXE_slidegate"),
+    ]);
+    python.args(arguments).env("TERM", "xterm");
+    python
+}
+
 pub struct PolicyFile(NamedTempFile);
 
 impl PolicyFile {

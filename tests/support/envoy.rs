@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Build, Client, PolicyFile, Process, Response, Upstream, curl, eventually, free_port, program,
-    yaml,
+    search_path, yaml,
 };
 
 /// The connection manager of a rendered bootstrap.
@@ -18,18 +18,49 @@ pub fn http_filters(bootstrap: &mut Value) -> &mut Vec<Value> {
     manager(bootstrap)["http_filters"].as_array_mut().unwrap()
 }
 
+/// The route that plain HTTP takes.
+pub fn usual_route(bootstrap: &mut Value) -> &mut Value {
+    let routes = &mut manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"];
+    routes.as_array_mut().unwrap().last_mut().unwrap()
+}
+
 /// In place of the test's usual upstream.
 pub fn send_to(bootstrap: &mut Value, port: u16) {
-    let endpoints =
-        &mut bootstrap["static_resources"]["clusters"][0]["load_assignment"]["endpoints"];
-    endpoints[0]["lb_endpoints"][0]["endpoint"]["address"]["socket_address"]["port_value"] =
-        port.into();
+    let clusters = bootstrap["static_resources"]["clusters"].as_array_mut().unwrap();
+    for cluster in
+        clusters.iter_mut().filter(|it| it["name"].as_str().unwrap().starts_with("upstream"))
+    {
+        let endpoint =
+            &mut cluster["load_assignment"]["endpoints"][0]["lb_endpoints"][0]["endpoint"];
+        endpoint["address"]["socket_address"]["port_value"] = port.into();
+    }
 }
 
 /// For loads that the test's upstream would not keep up with.
 pub fn answer_in_envoy(bootstrap: &mut Value) {
-    manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"][0] =
-        serde_json::json!({ "match": { "prefix": "/" }, "direct_response": { "status": 200 } });
+    manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"] =
+        serde_json::json!([{ "match": { "prefix": "/" }, "direct_response": { "status": 200 } }]);
+}
+
+pub fn add_resource(bootstrap: &mut Value, resource: &Value) {
+    let kind = if resource.get("filter_chains").is_some() { "listeners" } else { "clusters" };
+    bootstrap["static_resources"][kind].as_array_mut().unwrap().push(resource.clone());
+}
+
+/// Puts what `render --for snippets` prints in the place of a bootstrap's own limiter.
+pub fn add_snippets(bootstrap: &mut Value, snippets: &Value) {
+    for (name, value) in snippets.as_object().unwrap() {
+        match name.as_str() {
+            "http_filters" => {
+                _ = http_filters(bootstrap).splice(..1, value.as_array().unwrap().clone())
+            }
+            "static_resources" => {
+                (value.as_object().unwrap().values().flat_map(|it| it.as_array().unwrap()))
+                    .for_each(|resource| add_resource(bootstrap, resource))
+            }
+            _ => bootstrap[name] = value.clone(),
+        }
+    }
 }
 
 pub struct EnvoyBuilder {
@@ -92,8 +123,44 @@ impl EnvoyBuilder {
 
     /// `meanwhile` runs as soon as the process does.
     pub fn start_with(self, meanwhile: impl FnOnce(&Process)) -> Envoy {
-        let mut process = Process::start(&mut self.command());
+        let process = Process::start(&mut self.command());
         meanwhile(&process);
+        self.await_start(process)
+    }
+
+    /// Through `slidegate run` with these flags, and so with the module that the command carries.
+    pub fn run(self, flags: &str) -> Envoy {
+        let process = Process::start(&mut self.run_command(flags));
+        self.await_start(process)
+    }
+
+    pub fn run_command(&self, flags: &str) -> std::process::Command {
+        let Self { port, admin_port, workers, .. } = self;
+        let mut command = self.policy.command("run");
+        command.args([
+            "--listen",
+            &format!("127.0.0.1:{port}"),
+            "--admin",
+            &format!("127.0.0.1:{admin_port}"),
+        ]);
+        if !flags.contains("--upstream ") {
+            command.args(["--upstream", &format!("127.0.0.1:{}", self.upstream.port)]);
+        }
+        command
+            .args(flags.split_whitespace())
+            .env("PATH", search_path())
+            .envs(self.variables.clone());
+        command.args([
+            "--",
+            "--file-flush-interval-msec",
+            "20",
+            "--concurrency",
+            &workers.to_string(),
+        ]);
+        command
+    }
+
+    pub fn await_start(self, mut process: Process) -> Envoy {
         process.await_port(self.admin_port);
         let Self { port, admin_port, upstream, policy, .. } = self;
         let envoy = Envoy { port, admin_port, upstream, policy, process };

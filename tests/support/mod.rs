@@ -16,6 +16,7 @@ mod process;
 mod project;
 mod redis;
 mod relay;
+mod replicas;
 mod scripted;
 mod stores;
 mod upstream;
@@ -26,15 +27,19 @@ pub use audit::{Exceptions, Load, usage};
 pub use build::Build;
 pub use certificates::Certificates;
 pub use cluster::Cluster;
-pub use command::{Output, PolicyFile, slidegate};
-pub use envoy::{Envoy, EnvoyBuilder, answer_in_envoy, http_filters, manager, send_to};
+pub use command::{Output, PolicyFile, on_terminal, slidegate};
+pub use envoy::{
+    Envoy, EnvoyBuilder, add_resource, add_snippets, answer_in_envoy, http_filters, manager,
+    send_to, usual_route,
+};
 pub use http::{Client, Response, curl};
 pub use load::{Burst, Tally, flood, flood_each};
 pub use open_streams::{Ending, OpenStreams, hold};
 pub use process::{Process, free_port, program, search_path};
 pub use project::{files, project, read, yaml};
-pub use redis::{EXACT, Redis, section};
+pub use redis::{EXACT, Redis, documented_user, section};
 pub use relay::Relay;
+pub use replicas::{Replicas, Sentinel};
 pub use scripted::{echo, scripted_upstream};
 pub use stores::Store;
 pub use upstream::Upstream;

@@ -56,10 +56,9 @@ impl OpenStreams {
         upstream
     }
 
-    /// Makes it Envoy's upstream, with WebSockets, and with a timeout only for the path that wants one.
+    /// Makes it Envoy's upstream, with a timeout only for the path that wants one.
     pub fn behind(&self, bootstrap: &mut Value) {
         send_to(bootstrap, self.port);
-        manager(bootstrap)["upgrade_configs"] = json!([{ "upgrade_type": "websocket" }]);
         let route = |path, timeout| json!({ "match": { "prefix": path }, "route": { "cluster": "upstream", "timeout": timeout } });
         manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"] =
             json!([route("/Timeout", "0.1s"), route("/", "0s")]);

@@ -94,9 +94,17 @@ impl Process {
     }
 
     pub fn resident_kib(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmRSS")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+        self.status_field("VmRSS").unwrap()
+    }
+
+    /// Nothing once it has ended.
+    pub fn peak_resident_kib(&self) -> Option<u64> {
+        self.status_field("VmHWM")
+    }
+
+    fn status_field(&self, name: &str) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        status.lines().find(|line| line.starts_with(name))?.split_whitespace().nth(1)?.parse().ok()
     }
 }
 

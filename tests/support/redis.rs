@@ -14,6 +14,12 @@ pub fn section(ports: impl IntoIterator<Item = u16>, settings: &str) -> String {
     format!("redis: {{ servers: {servers:?}, {settings} }}\n")
 }
 
+/// The manual's command that makes this user, with `PASSWORD` as its password if it has one.
+pub fn documented_user(name: &str) -> String {
+    let (manual, start) = (super::read("docs/redis.md"), format!("ACL SETUSER {name} "));
+    manual.lines().find(|line| line.starts_with(&start)).unwrap().to_owned()
+}
+
 pub struct Redis {
     pub port: u16,
     pub process: Process,
@@ -53,7 +59,10 @@ impl Redis {
     }
 
     pub fn connect(&self) -> Connection {
-        ::redis::Client::open(("127.0.0.1", self.port)).unwrap().get_connection().unwrap()
+        let mut words = self.arguments.split_whitespace().skip_while(|it| *it != "--requirepass");
+        let login = words.nth(1).map(|password| format!(":{password}@")).unwrap_or_default();
+        let client = ::redis::Client::open(format!("redis://{login}127.0.0.1:{}", self.port));
+        client.unwrap().get_connection().unwrap()
     }
 
     /// The command's words are separated by spaces.

@@ -35,6 +35,10 @@ impl Store {
         !self.nodes.is_empty()
     }
 
+    pub fn envoy(&self, document: &str) -> Envoy {
+        Envoy::start(&(self.section.clone() + document)).await_redis()
+    }
+
     /// Two that share the counters. In memory, those are the workers of one.
     pub fn envoys(&self, document: &str, edit: impl Fn(&mut serde_json::Value)) -> Vec<Envoy> {
         let builder = || EnvoyBuilder::new(&(self.section.clone() + document)).edit(&edit);

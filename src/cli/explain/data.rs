@@ -5,25 +5,18 @@ use std::io::{BufRead, BufReader, stdin};
 
 use anyhow::{Context, Result};
 
-use crate::body::{BodyValues, Fields, RequestScan};
-use crate::config::Config;
-use crate::request::Request;
-
 /// As curl does, joins the parts with `&`, and leaves out a file's line breaks.
-pub fn read(parts: &[String], request: &dyn Request, config: &Config) -> Result<BodyValues> {
+pub fn read(parts: &[String], max_size: u64) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     for part in parts {
         body.extend((!body.is_empty()).then_some(b'&'));
         match part.strip_prefix('@') {
-            Some(path) => add_file(&mut body, path, config.body.max_size)
+            Some(path) => add_file(&mut body, path, max_size)
                 .with_context(|| format!("cannot read {path}"))?,
             None => body.extend(part.bytes()),
         }
     }
-    let header = |name: &str| request.header_lines(name);
-    let scan = RequestScan::new(Fields::of_requests(config).into(), config.body.max_size, &header);
-    let read = scan.and_then(|mut scan| scan.feed(&body).map(|()| scan.finish()));
-    Ok(read.unwrap_or_else(BodyValues::from))
+    Ok(body)
 }
 
 /// Stops once the body is larger than `max_size`.

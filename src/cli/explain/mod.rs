@@ -7,16 +7,18 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use explanation::Explanation;
+pub use explanation::Explanation;
 
-use super::given_values::{name_and_value, request_with};
+use super::described::Described;
+use super::given_values::{NamedValue, name_and_value};
 use super::load::load;
 use super::output::Format;
+use crate::body::{BodyValues, Fields, RequestScan};
 use crate::config::Config;
 use crate::policy::Evaluator;
-use crate::request::{Attributes, GivenRequest, Request};
+use crate::request::{Attributes, Request};
 
 #[derive(clap::Args)]
 #[command(
@@ -45,8 +47,8 @@ pub struct Args {
     #[arg(long, default_value = "127.0.0.1")]
     ip: IpAddr,
     /// An attribute's value, in place of its sources. Repeat it for each item of a list
-    #[arg(long = "attr", value_name = "NAME=VALUE", value_parser = name_and_value)]
-    values: Vec<(String, String)>,
+    #[arg(long = "attr", value_name = "NAME=VALUE", value_parser = name_and_value())]
+    values: Vec<NamedValue>,
     #[command(flatten)]
     format: Format,
 }
@@ -58,39 +60,27 @@ fn header(argument: &str) -> Result<(String, String), &'static str> {
 
 pub fn execute(args: &Args) -> Result<String> {
     let config = Rc::new(load(&args.file)?.config);
-    let request = request(args, &config)?;
-    let mut attributes = Attributes::new(&config, &request);
-    if !args.data.is_empty() {
-        attributes.give_body(Some(&data::read(&args.data, &request, &config)?));
-    }
-    let explanation = Explanation::new(&Evaluator::new(config.clone()), attributes);
-    args.format.show(&explanation, Explanation::text)
+    let body = (!args.data.is_empty()).then(|| data::read(&args.data, config.body.max_size));
+    let described = Described {
+        url: args.url.clone(),
+        method: args.method.clone(),
+        headers: args.headers.clone(),
+        ip: args.ip,
+        values: args.values.clone(),
+        body: body.transpose()?,
+    };
+    args.format.show(&explain(&config, &described)?, Explanation::text)
 }
 
-fn request(args: &Args, config: &Config) -> Result<GivenRequest> {
-    let url = args
-        .url
-        .split_once("://")
-        .filter(|(scheme, _)| !scheme.contains('/'))
-        .map_or(&*args.url, |it| it.1);
-    let (authority, target) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
-    ensure!(!url.is_empty(), "expected a URL such as http://example.com/api, or a path");
-    let host = args.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("host"));
-
-    let mut request = GivenRequest {
-        peer: Some(args.ip.to_string().into()),
-        ..request_with(config, &args.values)?
-    };
-    let has_body = !args.data.is_empty();
-    request.add_header(
-        ":method",
-        args.method.as_deref().unwrap_or(if has_body { "POST" } else { "GET" }),
-    );
-    request.add_header(":authority", host.map_or(authority, |(_, value)| value));
-    request.add_header(":path", [if target.starts_with('/') { "" } else { "/" }, target].concat());
-    args.headers.iter().for_each(|(name, value)| request.add_header(name, &**value));
-    if has_body && request.header("content-type").is_none() {
-        request.add_header("content-type", "application/x-www-form-urlencoded");
+pub fn explain(config: &Rc<Config>, described: &Described) -> Result<Explanation> {
+    let request = described.request(config)?;
+    let mut attributes = Attributes::new(config, &request);
+    if let Some(body) = &described.body {
+        let (fields, header) =
+            (Fields::of_requests(config), |name: &str| request.header_lines(name));
+        let scan = RequestScan::new(fields.into(), config.body.max_size, &header);
+        let values = scan.and_then(|mut scan| scan.feed(body).map(|()| scan.finish()));
+        attributes.give_body(Some(&values.unwrap_or_else(BodyValues::from)));
     }
-    Ok(request)
+    Ok(Explanation::new(&Evaluator::new(config.clone()), attributes))
 }

@@ -1,19 +1,16 @@
 //! A whole bootstrap, or the parts for somebody else's.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::clusters::{BUFFER_BYTES, merge, socket_address, upstream_cluster};
+use super::access_log::access_log;
+use super::clusters::{BUFFER_BYTES, merge, socket_address};
 use super::filter::type_url;
 use super::parts::Parts;
+use super::proxy::Proxy;
+use super::upstream;
 use super::yaml::note;
 use crate::config::Endpoint;
-
-pub struct Addresses<'a> {
-    pub listen: &'a Endpoint,
-    pub upstream: &'a Endpoint,
-    pub admin: Option<&'a Endpoint>,
-}
 
 fn bound_address(address: &Endpoint) -> Result<Value> {
     let host = if address.host == "localhost" { "127.0.0.1" } else { &address.host };
@@ -25,58 +22,60 @@ fn bound_address(address: &Endpoint) -> Result<Value> {
     Ok(socket_address(&address))
 }
 
-pub fn bootstrap(parts: &Parts, addresses: &Addresses) -> Result<Value> {
+pub fn bootstrap(parts: &Parts, proxy: &Proxy) -> Result<Value> {
+    let upstream = (proxy.upstream.as_ref())
+        .context("a bootstrap needs --upstream; for an existing Envoy, pass --for snippets")?;
+    let mut clusters = vec![upstream::http1_cluster(upstream)];
+    clusters.extend(parts.clusters.iter().cloned().chain([upstream::http2_cluster(upstream)]));
     let ingress = json!({
         "name": "ingress",
-        "address": bound_address(addresses.listen)?,
+        "address": bound_address(&proxy.listen())?,
         note("per_connection_buffer_limit_bytes"): "Bounds the upload of a request that waits.",
         "per_connection_buffer_limit_bytes": parts.buffer_bytes(),
-        "filter_chains": [{ "filters": [connection_manager(parts)] }],
+        "filter_chains": [{ "filters": [connection_manager(parts, proxy)] }],
     });
     let mut bootstrap = json!({
         note(""): "Made by `slidegate render`. To add slidegate to an Envoy of your own, copy the \
                    parts that have comments; `slidegate render --for snippets` prints just those.",
         "static_resources": {
             "listeners": ([vec![ingress], parts.listeners.clone()].concat()),
-            "clusters": ([vec![upstream_cluster(addresses.upstream)], parts.clusters.clone()].concat()),
+            "clusters": clusters,
         },
     });
     merge(&mut bootstrap, parts.bootstrap_fields());
-    if let Some(admin) = addresses.admin {
+    if let Some(admin) = &proxy.admin {
         merge(&mut bootstrap, json!({ "admin": { "address": bound_address(admin)? } }));
     }
     Ok(bootstrap)
 }
 
-fn connection_manager(parts: &Parts) -> Value {
-    let manager =
-        "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
-    let action = json!({
-        "cluster": "upstream",
-        note("timeout"): "Envoy's default would cut a streamed response off after 15 s.",
-        "timeout": "0s",
-    });
-    let route = json!({ "name": "upstream", "match": { "prefix": "/" }, "route": action });
+fn connection_manager(parts: &Parts, proxy: &Proxy) -> Value {
+    let kind = "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
     let router = json!({
         "name": "envoy.filters.http.router",
         "typed_config": { "@type": type_url("envoy.extensions.filters.http.router.v3.Router") },
     });
-    json!({
-        "name": "envoy.filters.network.http_connection_manager",
-        "typed_config": {
-            "@type": type_url(manager),
-            "stat_prefix": "ingress",
-            note("use_remote_address"): "Without this, a client can choose its own `ip`.",
-            "use_remote_address": true,
-            note("http2_protocol_options"): "The same for HTTP/2.",
-            "http2_protocol_options": {
-                "initial_stream_window_size": parts.buffer_bytes(),
-                "initial_connection_window_size": parts.buffer_bytes() + 15 * u64::from(BUFFER_BYTES),
-            },
-            "route_config": { "virtual_hosts": [{ "name": "all", "domains": ["*"], "routes": [route] }] },
-            "http_filters": ([parts.http_filters(), vec![router]].concat()),
+    let mut manager = json!({
+        "@type": type_url(kind),
+        "stat_prefix": "ingress",
+        note("use_remote_address"): "Without this, a client can choose its own `ip`.",
+        "use_remote_address": true,
+        note("http2_protocol_options"): "Bounds the upload of an HTTP/2 request that waits.",
+        "http2_protocol_options": {
+            "initial_stream_window_size": parts.buffer_bytes(),
+            "initial_connection_window_size": parts.buffer_bytes() + 15 * u64::from(BUFFER_BYTES),
         },
-    })
+        // nginx speaks it to its upstreams by default.
+        "http_protocol_options": { "accept_http_10": true },
+        "upgrade_configs": [{ "upgrade_type": "websocket" }],
+        // The default of five minutes would end a quiet WebSocket. Headers must not take that long.
+        "stream_idle_timeout": "3600s",
+        "request_headers_timeout": "60s",
+        "route_config": upstream::routes(proxy.upstream_http2),
+        "http_filters": ([parts.http_filters(), vec![router]].concat()),
+    });
+    merge(&mut manager, proxy.access_log.as_deref().map(access_log).unwrap_or_default());
+    json!({ "name": "envoy.filters.network.http_connection_manager", "typed_config": manager })
 }
 
 pub fn snippets(parts: &Parts) -> Value {

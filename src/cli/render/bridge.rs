@@ -2,14 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::clusters::{load_assignment, merge, redis_cluster_name, transport_timeout};
+use super::clusters::{load_assignment, merge};
 use super::filter::{Code, bridge_filter, type_url};
+use super::redis_cluster::{redis_cluster_name, transport_timeout};
 use super::yaml::note;
 use crate::config::{Mode, Redis};
 
 const NO_CAP: u32 = 1_000_000;
 
-pub fn bridge_listener(redis: &Redis, code: Code) -> Value {
+pub fn bridge_listener(redis: &Redis, code: &Code) -> Value {
     let mut settings = json!({
         note("op_timeout"): "Only to close a dead connection. The limiter keeps redis.timeout \
                              itself, and needs even a late reply, to refund its charges.",

@@ -12,9 +12,9 @@ use super::placement::Placement;
 use super::yaml::{note, to_yaml};
 
 pub fn manifests(parts: &Parts, placement: &Placement) -> Result<Vec<Value>> {
-    let Placement { namespace, target, image } = placement;
+    let Placement { namespace, target, image, module } = placement;
     ensure!(!target.contains('='), "for Envoy Gateway, --target is the name of a Gateway");
-    let is_in_image = Path::new(&parts.module).ends_with("plugin.wasm");
+    let is_in_image = Path::new(module).ends_with("plugin.wasm");
     ensure!(is_in_image, "the image is mounted for the bridge, so --wasm must end in /plugin.wasm");
     let gateway =
         json!({ "group": "gateway.networking.k8s.io", "kind": "Gateway", "name": target });
@@ -36,7 +36,7 @@ pub fn manifests(parts: &Parts, placement: &Placement) -> Result<Vec<Value>> {
         resource(
             "EnvoyProxy",
             "Name this in the Gateway's spec.infrastructure.parametersRef, or merge it into yours.",
-            proxy(parts, image),
+            proxy(parts, image, module),
         ),
         resource(
             "EnvoyExtensionPolicy",
@@ -54,11 +54,11 @@ pub fn manifests(parts: &Parts, placement: &Placement) -> Result<Vec<Value>> {
     Ok(manifests)
 }
 
-fn proxy(parts: &Parts, image: &str) -> Value {
+fn proxy(parts: &Parts, image: &str, module: &str) -> Value {
     let mut spec =
         json!({ "bootstrap": { "type": "Merge", "value": to_yaml(&parts.bootstrap_fields()) } });
     if parts.has_bridge() {
-        let folder = Path::new(&parts.module).parent().map(Path::to_string_lossy);
+        let folder = Path::new(module).parent().map(Path::to_string_lossy);
         let deployment = json!({
             note("pod"): "The bridge loads the module from a file. This needs Kubernetes's image volumes.",
             "pod": { "volumes": [{ "name": "slidegate", "image": { "reference": image } }] },

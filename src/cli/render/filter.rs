@@ -6,19 +6,26 @@ use serde_json::{Value, json};
 use super::yaml::note;
 
 use crate::cli::load::PolicyFile;
+use crate::cli::module::Module;
 use crate::config::{Connection, without_secrets};
 
 /// Above this size the policy is written on one line, so that indenting cannot pass the limit.
 const MAX_INDENTED: usize = 16 * 1024;
+pub const LIMITER_NAME: &str = "slidegate";
+pub const LIMITER_NOTE: &str =
+    "The limiter. It goes after cors and jwt_authn, and before the router.";
+pub const HTTP_FILTER_TYPE: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
 const LIMITER_VM: &str = "slidegate";
 /// From `make bridge`.
 const BRIDGE_MODULE: &[u8] = include_bytes!("bridge.wasm");
 
 /// Where Envoy gets a filter's code.
-#[derive(Clone, Copy)]
-pub enum Code<'a> {
+#[derive(Clone)]
+pub enum Code {
     /// The module, which can play every role.
-    File(&'a str),
+    File(String),
+    /// The same, inside the configuration.
+    Inline(Module),
     /// The bridge's own module, which spares Envoy compiling the large one a second time.
     InlineBridge,
 }
@@ -37,9 +44,10 @@ pub fn filter_policy(file: &PolicyFile) -> Value {
     tree
 }
 
-fn plugin(name: &str, vm_id: &str, code: Code, configuration: String) -> Value {
+fn plugin(name: &str, vm_id: &str, code: &Code, configuration: String) -> Value {
     let source = match code {
         Code::File(path) => json!({ "filename": path }),
+        Code::Inline(module) => json!({ "inline_bytes": BASE64_STANDARD.encode(module) }),
         Code::InlineBridge => json!({
             note("inline_bytes"): "A small module that is only the bridge. Copy the line whole.",
             "inline_bytes": BASE64_STANDARD.encode(BRIDGE_MODULE),
@@ -59,33 +67,33 @@ fn plugin(name: &str, vm_id: &str, code: Code, configuration: String) -> Value {
     })
 }
 
-pub fn limiter_filter(policy: &Value, module: &str) -> Value {
+pub fn limiter_filter(policy: &Value, module: &Code) -> Value {
     let compact = policy.to_string();
     let text = if compact.len() > MAX_INDENTED { compact } else { format!("{policy:#}\n") };
     json!({
-        note("name"): "The limiter. It goes after cors and jwt_authn, and before the router.",
-        "name": "slidegate",
+        note("name"): LIMITER_NOTE,
+        "name": LIMITER_NAME,
         "typed_config": {
-            "@type": type_url("envoy.extensions.filters.http.wasm.v3.Wasm"),
-            "config": plugin("slidegate", LIMITER_VM, Code::File(module), text),
+            "@type": type_url(HTTP_FILTER_TYPE),
+            "config": plugin("slidegate", LIMITER_VM, module, text),
         },
     })
 }
 
-pub fn reader_filter(module: &str) -> Value {
+pub fn reader_filter(module: &Code) -> Value {
     let configuration = json!({ "role": "reader" }).to_string();
     json!({
         note("name"): "The reader, which shows the limiter the bodies that its policy needs. It goes \
                        directly before the limiter, and has the same vm_config.",
         "name": "slidegate_reader",
         "typed_config": {
-            "@type": type_url("envoy.extensions.filters.http.wasm.v3.Wasm"),
-            "config": plugin("slidegate_reader", LIMITER_VM, Code::File(module), configuration),
+            "@type": type_url(HTTP_FILTER_TYPE),
+            "config": plugin("slidegate_reader", LIMITER_VM, module, configuration),
         },
     })
 }
 
-pub fn bridge_filter(code: Code) -> Value {
+pub fn bridge_filter(code: &Code) -> Value {
     json!({
         "name": "slidegate_bridge",
         "typed_config": {

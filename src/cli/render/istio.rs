@@ -8,7 +8,7 @@ use super::placement::Placement;
 use super::yaml::note;
 
 pub fn manifests(parts: &Parts, placement: &Placement) -> Vec<Value> {
-    let Placement { namespace, target, image } = placement;
+    let Placement { namespace, target, image, module } = placement;
     let metadata = json!({ "name": "slidegate", "namespace": namespace });
     let (mut plugin, mut envoy_filter) = match target.split_once('=') {
         Some((key, value)) => (
@@ -49,7 +49,7 @@ pub fn manifests(parts: &Parts, placement: &Placement) -> Vec<Value> {
         note(""): format!(
             "Istio fetches the module only for the limiter. Mount it in the proxy's container at {} \
              for the bridge, before you apply this.",
-            parts.module.escape_default()
+            module.escape_default()
         ),
         "apiVersion": "networking.istio.io/v1alpha3",
         "kind": "EnvoyFilter",

@@ -1,29 +1,37 @@
 //! `slidegate render`.
 
+mod access_log;
 mod bootstrap;
 mod bridge;
 mod clusters;
+mod ecds;
 mod envoy_gateway;
 mod filter;
+mod health_checks;
 mod istio;
 mod parts;
 mod placement;
+mod proxy;
+mod redis_cluster;
+mod upstream;
 mod yaml;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-pub use bootstrap::Addresses;
-use filter::Code;
-use parts::Parts;
+pub use bootstrap::bootstrap;
+pub use filter::Code;
+pub use parts::Parts;
 use placement::Placement;
+pub use proxy::Proxy;
+pub use yaml::without_notes;
 
 use super::load::{PolicyFile, load};
 use super::module::{USUAL_PATH, find_installed};
-use crate::config::Endpoint;
 
+const BETWEEN_DOCUMENTS: &str = "---\n";
 /// The module's path when its image is mounted as a volume.
 const MOUNTED_MODULE: &str = "/slidegate/plugin.wasm";
 
@@ -31,6 +39,7 @@ const MOUNTED_MODULE: &str = "/slidegate/plugin.wasm";
 #[command(after_help = "Examples:
   slidegate render policy.yaml --listen 0.0.0.0:8080 --upstream app:3000 > envoy.yaml
   slidegate render policy.yaml --for snippets --wasm /etc/envoy/slidegate.wasm
+  slidegate render policy.yaml --for ecds > next.yaml && mv next.yaml /etc/envoy/slidegate/limiter.yaml
   slidegate render policy.yaml --for istio --namespace istio-system --target istio=ingressgateway \\
       --image registry.example.com/slidegate:0.1.0
   slidegate render policy.yaml --for envoy-gateway --namespace default --target my-gateway \\
@@ -41,19 +50,14 @@ pub struct Args {
     /// What to print
     #[arg(long = "for", value_name = "KIND", default_value = "bootstrap")]
     kind: Kind,
-    /// Where Envoy listens (bootstrap)
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<Endpoint>,
-    /// Where admitted requests go (bootstrap)
-    #[arg(long, value_name = "ADDR")]
-    upstream: Option<Endpoint>,
-    /// Where Envoy's admin interface, with the metrics, listens (bootstrap)
-    #[arg(long, value_name = "ADDR")]
-    admin: Option<Endpoint>,
     /// The module's path as Envoy sees it [default: the installed one, else
     /// /etc/envoy/slidegate.wasm; in manifests, /slidegate/plugin.wasm]
     #[arg(long, value_name = "PATH")]
     wasm: Option<String>,
+    /// The file from which Envoy reloads the limiter, as Envoy sees it (ecds, bootstrap) [default:
+    /// for ecds, /etc/envoy/slidegate/limiter.yaml]
+    #[arg(long, value_name = "PATH")]
+    ecds_path: Option<PathBuf>,
     /// The workload's or the Gateway's namespace (istio, envoy-gateway) [default: default]
     #[arg(long)]
     namespace: Option<String>,
@@ -63,6 +67,8 @@ pub struct Args {
     /// The image that holds /plugin.wasm, from `make image` (istio, envoy-gateway)
     #[arg(long)]
     image: Option<String>,
+    #[command(flatten)]
+    proxy: Proxy,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -71,6 +77,8 @@ enum Kind {
     Bootstrap,
     /// The parts to add to your own bootstrap
     Snippets,
+    /// The limiter as a file that Envoy reloads, then the parts that point at it
+    Ecds,
     /// A WasmPlugin and an EnvoyFilter
     Istio,
     /// An EnvoyProxy, an EnvoyExtensionPolicy and an EnvoyPatchPolicy
@@ -86,53 +94,94 @@ pub fn execute(args: &Args) -> Result<String> {
              `slidegate render --for snippets` prints it"
         );
     }
-    let installed =
-        || find_installed().map_or(USUAL_PATH.to_owned(), |it| it.to_string_lossy().into_owned());
-    let for_envoy =
-        || Parts::new(&file, &args.wasm.clone().unwrap_or_else(installed), Code::InlineBridge);
-    let mounted = args.wasm.as_deref().unwrap_or(MOUNTED_MODULE);
-    let for_mesh = || Parts::new(&file, mounted, Code::File(mounted));
     let documents = match args.kind {
-        Kind::Bootstrap => vec![bootstrap::bootstrap(&for_envoy()?, &args.addresses()?)?],
-        Kind::Snippets => vec![bootstrap::snippets(&for_envoy()?)],
-        Kind::Istio => istio::manifests(&for_mesh()?, &args.placement()?),
-        Kind::EnvoyGateway => envoy_gateway::manifests(&for_mesh()?, &args.placement()?)?,
+        Kind::Bootstrap => vec![bootstrap(&args.parts_for_envoy(&file)?, &args.proxy)?],
+        Kind::Snippets => vec![bootstrap::snippets(&args.parts_for_envoy(&file)?)],
+        Kind::Ecds => {
+            let parts = args.parts_for_envoy(&file)?;
+            let snippets = bootstrap::snippets(&parts);
+            parts
+                .ecds_path
+                .iter()
+                .for_each(|path| warn_of_restart(path, &yaml::to_yaml(&snippets)));
+            vec![parts.ecds_file(), snippets]
+        }
+        Kind::Istio => istio::manifests(&args.parts_for_mesh(&file)?, &args.placement()?),
+        Kind::EnvoyGateway => {
+            envoy_gateway::manifests(&args.parts_for_mesh(&file)?, &args.placement()?)?
+        }
     };
-    Ok(documents.iter().map(yaml::to_yaml).collect::<Vec<_>>().join("---\n"))
+    Ok(documents.iter().map(yaml::to_yaml).collect::<Vec<_>>().join(BETWEEN_DOCUMENTS))
 }
 
-pub fn bootstrap_json(file: &PolicyFile, addresses: &Addresses, module: &str) -> Result<String> {
-    let bootstrap =
-        bootstrap::bootstrap(&Parts::new(file, module, Code::InlineBridge)?, addresses)?;
-    Ok(yaml::without_notes(bootstrap).to_string())
+/// The file that Envoy has now ends with the parts that its bootstrap was given.
+fn warn_of_restart(ecds_path: &Path, snippets: &str) {
+    let current = std::fs::read_to_string(ecds_path).unwrap_or_default();
+    if current.split_once(&format!("\n{BETWEEN_DOCUMENTS}")).is_some_and(|(_, old)| old != snippets)
+    {
+        eprintln!(
+            "warning: this change needs a restart: the second document differs from that in {}, \
+             and Envoy reloads only the first. Put the new parts into its bootstrap",
+            ecds_path.display()
+        );
+    }
 }
 
 impl Args {
     fn refuse_unused_flags(&self) -> Result<()> {
-        let has_address = self.listen.is_some() || self.upstream.is_some() || self.admin.is_some();
         let has_placement =
             self.namespace.is_some() || self.target.is_some() || self.image.is_some();
-        if has_address && self.kind != Kind::Bootstrap {
-            bail!("--listen, --upstream and --admin apply only to a whole bootstrap");
+        if self.proxy != Proxy::default() && self.kind != Kind::Bootstrap {
+            bail!(
+                "--listen, --upstream, --upstream-http2, --admin and --access-log apply only to a \
+                 whole bootstrap"
+            );
         }
-        if has_placement && matches!(self.kind, Kind::Bootstrap | Kind::Snippets) {
+        if has_placement && !matches!(self.kind, Kind::Istio | Kind::EnvoyGateway) {
             bail!("--namespace, --target and --image need --for istio or --for envoy-gateway");
+        }
+        if let Some(path) = &self.ecds_path {
+            if !matches!(self.kind, Kind::Ecds | Kind::Bootstrap) {
+                bail!("--ecds-path needs --for ecds, or a whole bootstrap");
+            }
+            // Envoy picks the parser by the extension.
+            if !path.is_absolute() || path.extension().is_none_or(|it| it != "yaml") {
+                bail!("--ecds-path must be absolute and end in .yaml, like {}", ecds::USUAL_PATH);
+            }
         }
         Ok(())
     }
 
-    fn addresses(&self) -> Result<Addresses<'_>> {
-        let (listen, upstream) = (self.listen.as_ref().zip(self.upstream.as_ref())).context(
-            "a bootstrap needs --listen and --upstream; for an existing Envoy, pass --for snippets",
-        )?;
-        Ok(Addresses { listen, upstream, admin: self.admin.as_ref() })
+    fn parts_for_envoy(&self, file: &PolicyFile) -> Result<Parts> {
+        let installed = || find_installed().map(|it| it.to_string_lossy().into_owned());
+        let module = self.wasm.clone().or_else(installed).unwrap_or_else(|| {
+            if !Path::new(USUAL_PATH).exists() {
+                eprintln!(
+                    "note: Envoy needs the module; write it with `slidegate module {USUAL_PATH}`"
+                );
+            }
+            USUAL_PATH.to_owned()
+        });
+        let mut parts = Parts::new(file, Code::File(module), &Code::InlineBridge)?;
+        let usual = (self.kind == Kind::Ecds).then(|| ecds::USUAL_PATH.into());
+        parts.ecds_path = self.ecds_path.clone().or(usual);
+        Ok(parts)
+    }
+
+    fn parts_for_mesh(&self, file: &PolicyFile) -> Result<Parts> {
+        let module = Code::File(self.placement()?.module.to_owned());
+        Parts::new(file, module.clone(), &module)
     }
 
     fn placement(&self) -> Result<Placement<'_>> {
         let (target, image) = (self.target.as_deref().zip(self.image.as_deref())).context(
             "manifests need --target and --image; `slidegate render --help` has examples",
         )?;
-        let image = image.strip_prefix("oci://").unwrap_or(image);
-        Ok(Placement { namespace: self.namespace.as_deref().unwrap_or("default"), target, image })
+        Ok(Placement {
+            namespace: self.namespace.as_deref().unwrap_or("default"),
+            target,
+            image: image.strip_prefix("oci://").unwrap_or(image),
+            module: self.wasm.as_deref().unwrap_or(MOUNTED_MODULE),
+        })
     }
 }

@@ -1,17 +1,23 @@
 //! All that slidegate adds to an Envoy, for each kind of output to arrange.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::bridge::{bridge_cluster, bridge_listener};
-use super::clusters::{BUFFER_BYTES, merge, redis_cluster};
+use super::clusters::{BUFFER_BYTES, merge};
+use super::ecds;
 use super::filter::{Code, filter_policy, limiter_filter, reader_filter, type_url};
+use super::redis_cluster::redis_cluster;
 use super::yaml::note;
 use crate::cli::load::PolicyFile;
 
 pub struct Parts {
-    pub module: String,
+    module: Code,
     pub policy: Value,
+    /// Set if Envoy takes the limiter from this file, which holds [`Parts::ecds_file`].
+    pub ecds_path: Option<PathBuf>,
     /// Set if the policy needs the reader: the largest body that it reads.
     pub max_body: Option<u64>,
     /// Both are empty without Redis.
@@ -20,7 +26,7 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn new(file: &PolicyFile, module: &str, bridge: Code) -> Result<Self> {
+    pub fn new(file: &PolicyFile, module: Code, bridge: &Code) -> Result<Self> {
         let (listeners, clusters) = match &file.config.redis {
             Some(redis) => (
                 vec![bridge_listener(redis, bridge)],
@@ -30,8 +36,9 @@ impl Parts {
         };
         let max_body = file.config.reads_bodies().then_some(file.config.body.max_size);
         Ok(Self {
-            module: module.to_owned(),
+            module,
             policy: filter_policy(file),
+            ecds_path: None,
             max_body,
             listeners,
             clusters,
@@ -40,7 +47,15 @@ impl Parts {
 
     pub fn http_filters(&self) -> Vec<Value> {
         let reader = self.max_body.map(|_| reader_filter(&self.module));
-        reader.into_iter().chain([limiter_filter(&self.policy, &self.module)]).collect()
+        let limiter = match &self.ecds_path {
+            Some(path) => ecds::subscription(path),
+            None => limiter_filter(&self.policy, &self.module),
+        };
+        reader.into_iter().chain([limiter]).collect()
+    }
+
+    pub fn ecds_file(&self) -> Value {
+        ecds::discovery_response(limiter_filter(&self.policy, &self.module))
     }
 
     /// What Envoy should buffer of a request that waits.
@@ -55,6 +70,9 @@ impl Parts {
     /// The fields that only a bootstrap can have.
     pub fn bootstrap_fields(&self) -> Value {
         let mut fields = json!({});
+        if self.ecds_path.is_some() {
+            merge(&mut fields, ecds::node());
+        }
         if self.has_bridge() {
             merge(&mut fields, bridge_support());
         }

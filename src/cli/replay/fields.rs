@@ -3,10 +3,11 @@
 use regex::bytes::Regex;
 use serde_json::{Map, Value};
 
-// Groups are named as the fields of a JSON line are. Istio's extra fields are passed over.
+// Groups are named as the fields of a JSON line are. The last line is Istio's addition.
 const ENVOY: &str = r#"(?x-u) ^\[(?<time>[^\]]+)\]
     \ "(?<method>[^\ ]+)\ (?<path>.+?)\ [^\ ]+"\ (?<status>\d+)\ .*?\d+\ \d+\ (?<duration>\d+|-)\ (?:\d+|-)
-    \ "(?<x_forwarded_for>[^"]*)"\ "(?<user_agent>.*?)"\ "(?<x_request_id>[^"]*)"\ "(?<authority>[^"]*)"\ "[^"]*""#;
+    \ "(?<x_forwarded_for>[^"]*)"\ "(?<user_agent>.*?)"\ "(?<x_request_id>[^"]*)"\ "(?<authority>[^"]*)"\ "[^"]*"
+    (?:\ [^\ ]+\ [^\ ]+\ [^\ ]+\ (?<downstream_remote_address>[^\ ]+:\d+|-)\ [^\ ]+\ (?<route_name>[^\ ]+)$)?"#;
 const COMBINED: &str = r#"(?x-u) ^(?:(?<authority>[^\ ]+)\ )??(?<remote_addr>[^\ ]+)\ [^\ ]+\ (?<remote_user>[^\ ]+)
     \ \[(?<time>[^\]]+)\]\ "(?<method>[A-Za-z]+)\ (?<path>[^\ ]+)(?:\ [^"]*)?"\ (?<status>\d+)\ [\d-]+
     (?:\ "(?<referer>(?:[^"\\]|\\.)*)"\ "(?<user_agent>(?:[^"\\]|\\.)*)"(?:\ "(?<x_forwarded_for>[^"]*)")?)?"#;
@@ -46,6 +47,8 @@ fn json_fields(line: &[u8]) -> Option<Fields> {
             Value::Number(_) | Value::Bool(_) => {
                 Some((name.clone(), item.to_string().into_bytes()))
             }
+            // As in the text formats.
+            Value::Null => Some((name.clone(), b"-".to_vec())),
             _ => None,
         }));
     }

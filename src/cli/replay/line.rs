@@ -32,8 +32,13 @@ impl LineReader {
         Ok(Self { config, formats: Formats::new()? })
     }
 
-    pub fn read(&self, line: &[u8]) -> Result<Logged, &'static str> {
+    /// Nothing for a line that is about no HTTP request.
+    pub fn read(&self, line: &[u8]) -> Result<Option<Logged>, &'static str> {
         let fields = self.formats.fields(line)?;
+        let is_blank = |field| fields.iter().any(|(name, value)| name == field && value == b"-");
+        if is_blank("method") && is_blank("path") {
+            return Ok(None);
+        }
         let (mut time, mut status, mut request) = (None, None, GivenRequest::default());
         let (mut grpc, mut duration) = (None, None);
         for (name, value) in fields.into_iter().filter(|(_, value)| !matches!(&**value, b"" | b"-"))
@@ -62,13 +67,13 @@ impl LineReader {
             request.peer = last.map(<[u8]>::to_vec);
             request.is_from_envoy = true;
         }
-        Ok(Logged {
+        Ok(Some(Logged {
             time: time.ok_or("has no time that can be read")?,
             status: grpc.or(status),
             duration,
             request,
             size: line.len(),
-        })
+        }))
     }
 
     fn is_attribute(&self, name: &str) -> bool {

@@ -21,7 +21,8 @@ use reorder::Reorder;
 use replayer::Replayer;
 use report::Unreadable;
 
-use super::load::{decoded, load};
+use super::document::decoded;
+use super::load::load;
 use super::output::Format;
 use crate::config::{Amount, Period};
 
@@ -60,7 +61,7 @@ pub fn execute(args: &Args) -> Result<String> {
 
     let reader = LineReader::new(config.clone())?;
     let (mut replayer, mut reorder) = (Replayer::new(config), Reorder::new(args.reorder.0));
-    let (mut unreadable, mut line) = (Unreadable::default(), Vec::new());
+    let (mut unreadable, mut skipped, mut line) = (Unreadable::default(), 0, Vec::new());
     for number in 1.. {
         line.clear();
         if input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
@@ -76,7 +77,8 @@ pub fn execute(args: &Args) -> Result<String> {
             line.split(|byte| *byte == b'\r').map(<[u8]>::trim_ascii).filter(|it| !it.is_empty())
         {
             match reader.read(text) {
-                Ok(logged) => reorder.push(logged),
+                Ok(Some(logged)) => reorder.push(logged),
+                Ok(None) => skipped += 1,
                 Err(reason) => unreadable.add(number, reason, text),
             }
         }
@@ -85,7 +87,8 @@ pub fn execute(args: &Args) -> Result<String> {
     std::iter::from_fn(|| reorder.pop()).for_each(|logged| replayer.run(logged));
     progress.finish_and_clear();
 
-    let report = replayer.into_report(unreadable);
+    let report = replayer.into_report(unreadable, skipped);
+    ensure!(report.requests > 0 || skipped == 0, "{name} has no HTTP request, only connections");
     ensure!(
         report.requests > 0,
         "{name} has no line in Envoy's default format, JSON or the combined log format\n{}",

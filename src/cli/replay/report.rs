@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::timeline::{TimelineRow, draw};
 use super::top_clients::ClientRow;
-use crate::canonical::split_once;
 use crate::cli::output::{count, lines, table};
 
 const MAX_SAMPLES: usize = 5;
@@ -19,6 +18,8 @@ pub struct Report {
     pub clients: Vec<ClientRow>,
     pub timeline: Vec<TimelineRow>,
     pub late_lines: u64,
+    /// Of TCP connections, and of requests too broken to reach any filter.
+    pub skipped_lines: u64,
     pub unreadable: Unreadable,
 }
 
@@ -49,23 +50,23 @@ struct Sample {
     start: String,
 }
 
+/// Any word of a line in an unknown format could be a secret. Its layout is what shows the fault.
+fn shape_of(byte: u8) -> char {
+    if b" []{}\"':,=/-.".contains(&byte) { byte.into() } else { 'x' }
+}
+
 impl Unreadable {
     pub fn add(&mut self, line: u64, reason: &'static str, text: &[u8]) {
         self.count += 1;
         if self.samples.len() < MAX_SAMPLES {
-            // A query may hold a secret.
-            let text = split_once(text, b'?').0;
-            let start = String::from_utf8_lossy(text.get(..MAX_SAMPLE_BYTES).unwrap_or(text));
-            self.samples.push(Sample {
-                line,
-                reason,
-                start: start.replace(char::is_control, "\u{fffd}"),
-            });
+            let start = text.iter().take(MAX_SAMPLE_BYTES).map(|byte| shape_of(*byte)).collect();
+            self.samples.push(Sample { line, reason, start });
         }
     }
 
     pub fn text(&self) -> String {
-        let head = format!("{} could not be read:", count(self.count, "line", "lines"));
+        let head =
+            format!("{} could not be read (text is masked):", count(self.count, "line", "lines"));
         let sample =
             |Sample { line, reason, start }: &Sample| format!("  line {line} {reason}: {start}");
         lines((self.count > 0).then_some(head).into_iter().chain(self.samples.iter().map(sample)))
@@ -112,6 +113,9 @@ impl Report {
             self.rules.iter().filter(|it| it.bans > 0).map(|RuleTally { rule, bans, .. }| {
                 format!("note: {rule} would have started {}", count(*bans as usize, "ban", "bans"))
             });
-        lines(bans.chain(lacking).chain((self.late_lines > 0).then_some(late)))
+        let skipped = count(self.skipped_lines as usize, "line", "lines");
+        let skipped = format!("note: skipped {skipped} without an HTTP request, such as for TCP");
+        let skipped = (self.skipped_lines > 0).then_some(skipped);
+        lines(bans.chain(lacking).chain((self.late_lines > 0).then_some(late)).chain(skipped))
     }
 }

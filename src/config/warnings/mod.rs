@@ -18,6 +18,7 @@ pub fn warnings(config: &Config, written: &Value) -> Vec<String> {
     };
     let is_empty = config.policies.is_empty();
     add("policies", Vec::from_iter(is_empty.then(|| "is empty, so nothing is limited".into())));
+    add("redis.servers", redis_servers(config));
     add("client_ip", Vec::from_iter(client_ip(config).map(String::from)));
     add("quota_path", Vec::from_iter(quota_path(config).map(String::from)));
     for (id, attribute) in config.attributes.iter() {
@@ -32,6 +33,20 @@ pub fn warnings(config: &Config, written: &Value) -> Vec<String> {
         add(&format!("rule {}", rule.name), rules::warnings(config, rule));
     }
     found
+}
+
+fn redis_servers(config: &Config) -> Vec<String> {
+    const SENTINEL_PORT: u16 = 26379;
+    let Some(connection) = config.redis.as_ref().map(|it| &it.connection) else {
+        return Vec::new();
+    };
+    let sentinel = connection.servers.iter().any(|server| server.port == SENTINEL_PORT).then_some(
+        "26379 is Sentinel's port; list the primary and its replicas, and set `mode: failover`",
+    );
+    let no_password = (connection.username.is_some() && connection.password.is_none()).then_some(
+        "a URL names a user, and there is no redis.password, so that user must be `nopass`",
+    );
+    sentinel.into_iter().chain(no_password).map(String::from).collect()
 }
 
 fn client_ip(config: &Config) -> Option<&'static str> {

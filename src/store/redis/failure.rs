@@ -68,6 +68,9 @@ impl Cause {
             _ if says(&["no upstream host"]) => Self::NoHost,
             _ if says(&["readonly replica", "read only replica"]) => Self::ReadOnly,
             _ if says(&["ACL failure", "user executing the script"]) => Self::Permission,
+            _ if says(&["not allowed from script", "Unknown Redis command", "Unknown command"]) => {
+                Self::Permission
+            }
             _ => Self::Unexpected,
         }
     }
@@ -103,7 +106,8 @@ impl Cause {
             Self::NoHost => (
                 "no_host",
                 "check redis.servers, that Redis is up, and that redis.mode fits it; on a Cluster, \
-                 also the password and TLS settings",
+                 also the password and TLS settings; under failover, `slidegate top` says why no \
+                 server passes as the primary",
             ),
             Self::Bridge => (
                 "bridge",
@@ -113,20 +117,26 @@ impl Cause {
             Self::Auth => {
                 ("auth", "check redis.username and redis.password; a file's final newline counts")
             }
-            Self::Permission => {
-                ("permission", "grant the ACL user the commands and keys in docs/operations.md")
-            }
+            Self::Permission => (
+                "permission",
+                "a command or a key is forbidden; grant the ACL user those in docs/redis.md, or if \
+                 the provider forbids it, pick one of the servers listed there",
+            ),
             Self::WrongMode => (
                 "wrong_mode",
-                "this Redis is a Cluster; set `redis.mode: cluster` and render again",
+                "this Redis is sharded; set `redis.mode: cluster`, or `ring` with the one address if a \
+                 proxy hides the shards, as in Redis Enterprise; then render again",
             ),
-            Self::ReadOnly => {
-                ("read_only", "this is a replica; point redis.servers at the primary")
-            }
+            Self::ReadOnly => (
+                "read_only",
+                "this is a replica; point redis.servers at the primary, or list both and set \
+                 `redis.mode: failover`",
+            ),
             Self::OutOfMemory => ("out_of_memory", "raise maxmemory, or shorten the periods"),
-            Self::NotReady => {
-                ("not_ready", "Redis is loading, busy or without a quorum; see its log")
-            }
+            Self::NotReady => (
+                "not_ready",
+                "Redis is loading, busy, or short of replicas or a quorum; see its log",
+            ),
             Self::Moving => {
                 ("slot_moving", "requests for this slot are retried; let the resharding finish")
             }

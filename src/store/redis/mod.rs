@@ -23,6 +23,8 @@ pub use failure::{Cause, Failure};
 pub use results::Fetched;
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
+    nodes::Nodes,
     script::Script,
+    slots::SlotMap,
     wire::{Decided, Operation, ScriptCall, ScriptReply},
 };

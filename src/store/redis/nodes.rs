@@ -8,7 +8,7 @@ use crate::store::contract::Grouping;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Node {
-    /// A standalone Redis.
+    /// A standalone Redis, or whichever server is primary under failover.
     Only,
     Primary(Rc<Endpoint>),
     /// Any node of a ring, where only Envoy knows which has a key, or of a Cluster whose slot map
@@ -32,7 +32,7 @@ impl Nodes {
 
     pub fn of(&self, key: &str) -> Node {
         match self.mode {
-            Mode::Standalone => Node::Only,
+            Mode::Standalone | Mode::Failover => Node::Only,
             Mode::Cluster => {
                 self.slots.primary_of(key).cloned().map_or(Node::Unknown, Node::Primary)
             }
@@ -41,6 +41,9 @@ impl Nodes {
     }
 
     pub fn grouping(&self) -> Grouping {
-        if self.mode == Mode::Standalone { Grouping::All } else { Grouping::ByHashTag }
+        match self.mode {
+            Mode::Standalone | Mode::Failover => Grouping::All,
+            Mode::Cluster | Mode::Ring => Grouping::ByHashTag,
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The files of `lua/`, assembled into one script, since Redis gives a script no `require`.
 
-/// A file as `build.rs` leaves it, without its comments.
+/// A file as `build/script.rs` leaves it, without its comments.
 macro_rules! code {
     ($name:literal) => {
         include_str!(concat!(env!("OUT_DIR"), "/", $name, ".lua"))

@@ -20,6 +20,11 @@ impl SlotMap {
         Some(Self(ranges))
     }
 
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn primaries(&self) -> std::collections::BTreeSet<&Endpoint> {
+        self.0.iter().map(|(_, primary)| &**primary).collect()
+    }
+
     pub fn primary_of(&self, key: &str) -> Option<&Rc<Endpoint>> {
         let slot = slot(key.as_bytes());
         let (slots, primary) =

@@ -18,47 +18,64 @@ use crate::store::redis::Failure;
 use crate::store::redis::resp::{self, ParseError, Reply};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+const NO_REPLY: &str = "no reply; check that this is Redis, and the redis.tls setting";
 
 trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
 
-pub struct Connection(Box<dyn Stream>);
+pub struct Connection {
+    stream: Box<dyn Stream>,
+    /// What has come after the last whole reply.
+    unread: Vec<u8>,
+}
 
 impl Connection {
     pub fn open(redis: &Redis, server: &Endpoint) -> Result<Self> {
-        let settings = &redis.connection;
-        let mut connection = Self(match &settings.tls {
-            None => Box::new(dial(server)?),
-            Some(tls) => secure(server, tls, &tls.names(&settings.servers))?,
-        });
-        if let Some(password) = &settings.password {
-            let password = match password {
-                Password::Env(name) => (std::env::var(name).ok().map(String::into_bytes))
+        let (mut connection, settings) = (Self::without_login(redis, server)?, &redis.connection);
+        if settings.has_credentials() {
+            let password = match &settings.password {
+                Some(Password::Env(name)) => (std::env::var(name).ok().map(String::into_bytes))
                     .with_context(|| format!("set {name}, which redis.password names"))?,
-                Password::File(path) => {
+                Some(Password::File(path)) => {
                     std::fs::read(path).with_context(|| format!("redis.password: {path}"))?
                 }
+                None => Vec::new(),
             };
             let user = settings.username.as_deref().unwrap_or("default");
-            let reply = connection.send(&command(&[b"AUTH", user.as_bytes(), &password]))?;
-            if let (Reply::Error(text), _) = resp::parse(&reply)? {
+            let replies = connection.send(&[command(&[b"AUTH", user.as_bytes(), &password])])?;
+            if let (Reply::Error(text), _) = resp::parse(&replies.concat())? {
                 bail!(Failure::of_error(text, redis.mode));
             }
         }
         Ok(connection)
     }
 
-    /// Returns the bytes of one whole reply.
-    pub fn send(&mut self, command: &[u8]) -> Result<Vec<u8>> {
-        const NO_REPLY: &str = "no reply; check that this is Redis, and the redis.tls setting";
-        self.0.write_all(command).context(NO_REPLY)?;
-        let (mut reply, mut piece) = (Vec::new(), [0; 4096]);
-        while matches!(resp::parse(&reply), Err(ParseError::Incomplete)) {
-            let length = self.0.read(&mut piece).context(NO_REPLY)?;
+    pub fn without_login(redis: &Redis, server: &Endpoint) -> Result<Self> {
+        let stream = match &redis.connection.tls {
+            None => Box::new(dial(server)?),
+            Some(tls) => secure(server, tls, &tls.names(&redis.connection.servers))?,
+        };
+        Ok(Self { stream, unread: Vec::new() })
+    }
+
+    /// Sends the commands in one go, and returns the bytes of each one's reply.
+    pub fn send(&mut self, commands: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
+        self.stream.write_all(&commands.concat()).context(NO_REPLY)?;
+        commands.iter().map(|_| self.receive()).collect()
+    }
+
+    fn receive(&mut self) -> Result<Vec<u8>> {
+        loop {
+            match resp::parse(&self.unread).map(|(_, rest)| rest.len()) {
+                Ok(rest) => return Ok(self.unread.drain(..self.unread.len() - rest).collect()),
+                Err(ParseError::Incomplete) => {}
+                Err(error) => return Err(error).context(NO_REPLY),
+            }
+            let mut piece = [0; 16 << 10];
+            let length = self.stream.read(&mut piece).context(NO_REPLY)?;
             ensure!(length > 0, NO_REPLY);
-            reply.extend(piece.iter().take(length));
+            self.unread.extend_from_slice(piece.get(..length).unwrap_or_default());
         }
-        Ok(reply)
     }
 }
 

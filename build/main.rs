@@ -1,0 +1,29 @@
+//! Prepares what the crate includes: the script for both targets, and the module for the command.
+
+mod module;
+mod script;
+
+use std::env;
+use std::error::Error;
+use std::path::PathBuf;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result<()> {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    script::write_without_comments(&out)?;
+    let is_module = env::var("CARGO_CFG_TARGET_ARCH")? == "wasm32";
+    // A crate that depends on this one builds only the library, and needs no wasm target.
+    let may_be_command = option_env!("CARGO_PRIMARY_PACKAGE").is_some();
+    if is_module && env::var("PROFILE")? == "release" {
+        // By default each call and address takes five bytes, to leave room for debug information.
+        println!("cargo::rustc-link-arg=--strip-debug");
+        println!("cargo::rustc-link-arg=--compress-relocations");
+    } else if !is_module
+        && may_be_command
+        && let Err(error) = module::put_into(&out)
+    {
+        println!("cargo::error={error}");
+    }
+    Ok(())
+}

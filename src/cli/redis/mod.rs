@@ -1,0 +1,11 @@
+//! The command's own way to Redis, which does not go through Envoy.
+
+mod connection;
+mod inspect;
+mod primary;
+pub mod probe;
+mod servers;
+
+pub use connection::command;
+pub use inspect::{Inspected, ban_check, inspect, unbounded};
+pub use servers::{Request, Servers};

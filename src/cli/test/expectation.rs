@@ -1,0 +1,156 @@
+//! What should become of a request, held against what did.
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::messages::{length, status};
+use super::outcome::{Outcome, names};
+use crate::config::{Config, Named, OneOrMany, Period, PlainOr, RuleId, Text};
+use crate::time::Millis;
+
+pub type ExpectationSection = PlainOr<Kind, Details>;
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Admitted,
+    /// Admitted, and no enforced rule has counted it.
+    Uncounted,
+    Refused,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Details {
+    outcome: Option<Kind>,
+    refused_by: Option<OneOrMany<String>>,
+    shadow_refused_by: Option<OneOrMany<String>>,
+    status: Option<Text>,
+    /// An empty list means that the header is absent.
+    headers: Option<Named<OneOrMany<Text>>>,
+    body_contains: Option<Text>,
+    held_for: Option<Text>,
+}
+
+/// Never empty.
+pub struct Expectation(Vec<Claim>);
+
+enum Claim {
+    Is(Kind),
+    RefusedBy(RuleId),
+    /// Just these, and so none at all if the list is empty.
+    ShadowRefusedBy(Vec<RuleId>),
+    Status(u16),
+    Header(String, Vec<String>),
+    BodyContains(String),
+    HeldFor(Millis),
+}
+
+impl Expectation {
+    pub fn new(section: ExpectationSection, config: &Config) -> Result<Self> {
+        let details = match section {
+            PlainOr::Plain(kind) => Details { outcome: Some(kind), ..Details::default() },
+            PlainOr::Map(details) => details,
+        };
+        let mut claims = Vec::from_iter(details.outcome.map(Claim::Is));
+        let refusing = find_rules(details.refused_by.unwrap_or_default(), false, config);
+        claims.extend(refusing.context("refused_by")?.into_iter().map(Claim::RefusedBy));
+        if let Some(names) = details.shadow_refused_by {
+            let rules = find_rules(names, true, config).context("shadow_refused_by")?;
+            claims.push(Claim::ShadowRefusedBy(rules));
+        }
+        claims.extend(
+            details.status.as_ref().map(status).transpose().context("status")?.map(Claim::Status),
+        );
+        for (name, values) in details.headers.map(|Named(it)| it).unwrap_or_default() {
+            let values = values.into_vec().into_iter().map(|Text(it)| it).collect();
+            claims.push(Claim::Header(name.to_ascii_lowercase(), values));
+        }
+        claims.extend(details.body_contains.map(|Text(it)| Claim::BodyContains(it)));
+        if let Some(written) = &details.held_for {
+            claims.push(Claim::HeldFor(length(Some(written), Millis::DAY).context("held_for")?));
+        }
+        ensure!(
+            !claims.is_empty(),
+            "is empty; expected admitted, uncounted, refused or a map of fields"
+        );
+        Ok(Self(claims))
+    }
+
+    /// What was expected and what came, for the first claim that does not hold.
+    pub fn miss(&self, outcome: &Outcome, config: &Config) -> Option<(String, String)> {
+        self.0.iter().find_map(|claim| claim.miss(outcome, config))
+    }
+}
+
+fn find_rules(names: OneOrMany<String>, are_shadows: bool, config: &Config) -> Result<Vec<RuleId>> {
+    let find = |name: String| {
+        let found = config.rules().find(|(_, rule)| rule.name == name).map(|(id, _)| id);
+        let id = found.with_context(|| {
+            format!("the policy has no rule {name:?}; `slidegate check` lists them")
+        })?;
+        let other = if are_shadows { "refused_by" } else { "shadow_refused_by" };
+        ensure!(config.is_shadow(id) == are_shadows, "{name} goes under `{other}`");
+        Ok(id)
+    };
+    let mut rules = names.into_vec().into_iter().map(find).collect::<Result<Vec<_>>>()?;
+    rules.sort();
+    rules.dedup();
+    Ok(rules)
+}
+
+impl Claim {
+    fn miss(&self, outcome: &Outcome, config: &Config) -> Option<(String, String)> {
+        let in_short = || outcome.summary(config);
+        let compared =
+            |expected: String, found: String| (expected != found).then_some((expected, found));
+        match self {
+            Self::Is(kind) => {
+                let (holds, word) = match kind {
+                    Kind::Admitted => (outcome.reply.is_none(), "admitted"),
+                    Kind::Uncounted => (
+                        outcome.reply.is_none() && outcome.counting(config).is_empty(),
+                        "admitted, and not counted",
+                    ),
+                    Kind::Refused => (outcome.is_refused(), "refused"),
+                };
+                (!holds).then(|| (word.to_owned(), in_short()))
+            }
+            Self::RefusedBy(rule) => (!outcome.refusing(false, config).contains(rule))
+                .then(|| (format!("refused by {}", config.rule_name(*rule)), in_short())),
+            Self::ShadowRefusedBy(rules) => {
+                let shown =
+                    |rules: &[RuleId]| format!("a shadow refusal by {}", names(rules, config));
+                let found = match outcome.held_for {
+                    Millis::ZERO => shown(&outcome.refusing(true, config)),
+                    _ => "held by a leaky bucket, and `test` cannot follow its shadows".to_owned(),
+                };
+                compared(shown(rules), found)
+            }
+            Self::Status(status) => {
+                (*status != outcome.status).then(|| (format!("status {status}"), in_short()))
+            }
+            Self::Header(name, values) => {
+                let shown = |values: &[String]| match values {
+                    [] => format!("no {}", name.escape_debug()),
+                    _ => format!("{}: {}", name.escape_debug(), values.join(", ").escape_debug()),
+                };
+                let found = outcome.headers.iter().filter(|(it, _)| it == name);
+                compared(shown(values), shown(&Vec::from_iter(found.map(|(_, it)| it.clone()))))
+            }
+            Self::BodyContains(part) => {
+                let body = outcome.reply.as_ref().map(|reply| &reply.body);
+                let found = || body.map_or_else(in_short, |body| format!("the body {body:?}"));
+                (!body.is_some_and(|it| it.contains(part)))
+                    .then(|| (format!("a body with {part:?}"), found()))
+            }
+            Self::HeldFor(time) => {
+                let shown = |time| format!("held for {}", Period(time));
+                compared(
+                    shown(*time),
+                    if outcome.reply.is_some() { in_short() } else { shown(outcome.held_for) },
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! `slidegate top`.
+
+mod found;
+mod owner;
+mod ranking;
+mod report;
+mod scanner;
+mod totals;
+
+use std::io::{IsTerminal, stdout};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use report::{CSV_HEAD, Report};
+use scanner::Scanner;
+
+use super::load::load;
+use super::output::print;
+
+const WATCH_PAUSE: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(clap::Args)]
+#[command(after_help = "Reads every counter with SCAN, and changes nothing.
+
+Examples:
+  slidegate top policy.yaml --watch
+  slidegate top policy.yaml --rule api.user --rows 1000 --csv > clients.csv")]
+pub struct Args {
+    /// The policy file
+    file: PathBuf,
+    /// Show only this rule
+    #[arg(long, value_name = "NAME")]
+    rule: Option<String>,
+    /// How many counters to show, and how many bans
+    #[arg(short = 'n', long, default_value = "20", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    rows: u32,
+    /// The most keys to scan in a second
+    #[arg(long, value_name = "KEYS", default_value = "20000", value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
+    /// Scan again two seconds after each scan, until Ctrl-C
+    #[arg(long)]
+    watch: bool,
+    /// Print JSON; with --watch, a line for each scan
+    #[arg(long)]
+    json: bool,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+pub fn execute(args: &Args) -> Result<String> {
+    let config = load(&args.file)?.config;
+    let is_known = |name: &String| config.rules().any(|(_, rule)| rule.name == *name);
+    ensure!(
+        args.rule.as_ref().is_none_or(is_known),
+        "no such rule; `slidegate check {}` lists them",
+        args.file.display()
+    );
+    let scanner = Scanner::new(&config, args.rule.as_deref(), args.rows as usize, args.rate);
+    let first = args.show(&scanner.scan()?)?;
+    let mut is_read = print(&[if args.csv { CSV_HEAD } else { "" }, &first].concat())?;
+    while args.watch && is_read {
+        std::thread::sleep(WATCH_PAUSE);
+        // A failover is just when somebody watches.
+        match scanner.scan() {
+            Ok(report) => is_read = print(&args.show(&report)?)?,
+            Err(error) => eprintln!("error: {error:#}"),
+        }
+    }
+    Ok(String::new())
+}
+
+impl Args {
+    fn show(&self, report: &Report) -> Result<String> {
+        Ok(match self {
+            Self { json: true, .. } => report.json(!self.watch)?,
+            Self { csv: true, .. } => {
+                report.notes.iter().for_each(|note| eprintln!("note: {note}"));
+                report.csv_rows()?
+            }
+            Self { watch: true, .. } => {
+                let before = if stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
+                format!("{before}{}\n\n{}", report.time, report.text())
+            }
+            _ => report.text(),
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! What `top` prints.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::cli::output::{self, ShownQuota, count, lines, table, time_left};
+
+pub const CSV_HEAD: &str =
+    "time,kind,rule,shadow,client,used,limit,limit_is_known,seconds_left,key\n";
+
+#[derive(Serialize)]
+pub struct Report {
+    pub time: String,
+    pub counters: Vec<CounterRow>,
+    pub bans: Vec<BanRow>,
+    pub total_counters: u64,
+    pub total_bans: u64,
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Holder {
+    pub rule: String,
+    pub shadow: bool,
+    /// Safe to print as it is.
+    pub client: String,
+    pub key: String,
+}
+
+#[derive(Serialize)]
+pub struct CounterRow {
+    #[serde(flatten)]
+    pub holder: Holder,
+    /// Unset if the client is now unlimited.
+    #[serde(flatten)]
+    pub quota: Option<ShownQuota>,
+    /// False if the quota depends on something that the key does not tell, and is the rule's default.
+    pub limit_is_known: bool,
+    pub used: u64,
+    pub remaining: Option<u64>,
+    pub percent: Option<u64>,
+    pub reset_seconds: u64,
+}
+
+#[derive(Serialize)]
+pub struct BanRow {
+    #[serde(flatten)]
+    pub holder: Holder,
+    pub ban_seconds: u64,
+}
+
+impl Holder {
+    fn shown_rule(&self) -> String {
+        [self.rule.as_str(), if self.shadow { " (shadow)" } else { "" }].concat()
+    }
+}
+
+impl Report {
+    pub fn json(&self, is_indented: bool) -> Result<String> {
+        if is_indented { output::json(self) } else { Ok(serde_json::to_string(self)? + "\n") }
+    }
+
+    /// The client comes last, since its width is the client's choice.
+    pub fn text(&self) -> String {
+        let counter = |it: &CounterRow| {
+            let limit = it.quota.as_ref().map_or("unlimited".to_owned(), ToString::to_string);
+            [
+                it.holder.shown_rule(),
+                it.percent.map_or("-".to_owned(), |percent| format!("{percent}%")),
+                it.used.to_string(),
+                limit + if it.limit_is_known { "" } else { " ?" },
+                time_left(it.reset_seconds),
+                it.holder.client.clone(),
+            ]
+        };
+        let ban = |it: &BanRow| {
+            [it.holder.shown_rule(), time_left(it.ban_seconds), it.holder.client.clone()]
+        };
+        let guess = self.counters.iter().any(|it| !it.limit_is_known).then_some(
+            "? marks a rule's default: the client's own limit depends on more than its key tells",
+        );
+        let totals = format!(
+            "{} in use, and {}",
+            count(self.total_counters as usize, "counter", "counters"),
+            count(self.total_bans as usize, "ban", "bans")
+        );
+        let notes = guess.into_iter().chain(self.notes.iter().map(String::as_str));
+        let sections = [
+            table(
+                ["RULE", "FULL", "USED", "LIMIT", "RESET", "CLIENT"],
+                self.counters.iter().map(counter),
+            ),
+            table(["RULE", "BANNED FOR", "CLIENT"], self.bans.iter().map(ban)),
+            lines([totals].into_iter().chain(notes.map(|note| format!("note: {note}")))),
+        ];
+        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Without [`CSV_HEAD`].
+    pub fn csv_rows(&self) -> Result<String> {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        let counters = self.counters.iter().map(|it| {
+            let limit = it.quota.as_ref().map(|quota| quota.limit);
+            (
+                "counter",
+                &it.holder,
+                (Some(it.used), limit, Some(it.limit_is_known), it.reset_seconds),
+            )
+        });
+        let bans =
+            self.bans.iter().map(|it| ("ban", &it.holder, (None, None, None, it.ban_seconds)));
+        for (kind, Holder { rule, shadow, client, key }, figures) in counters.chain(bans) {
+            csv.serialize((
+                &self.time,
+                kind,
+                as_text(rule),
+                shadow,
+                as_text(client),
+                figures,
+                as_text(key),
+            ))?;
+        }
+        Ok(String::from_utf8(csv.into_inner()?)?)
+    }
+}
+
+/// A spreadsheet would run a cell that starts with one of these as a formula.
+fn as_text(cell: &str) -> String {
+    [if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" }, cell].concat()
+}

@@ -1,0 +1,116 @@
+//! A new policy without a restart: `run --watch`, and `render --for ecds`.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+
+use crate::per_user;
+use crate::support::*;
+
+const BY_BODY: &str = "body: { max_size: 1MiB }\nattributes: { user: { body: user } }
+policies: [{ id: api, match: { path: / }, rules: [{ segment: [user], limit: 2, period: 1h }] }]\n";
+
+fn post(envoy: &Envoy, user: &str) -> Response {
+    envoy.curl("/", &["-d", &format!("user={user}")])
+}
+
+#[test]
+fn a_change_that_needs_a_restart_says_so_and_changes_nothing() {
+    let redis = Redis::start();
+    let policy = redis.section(EXACT) + &per_user(5, "1h");
+    let envoy = EnvoyBuilder::new(&policy).run("--watch");
+    let raised = policy.replace("limit: 5", "limit: 6");
+    for (text, reason) in [
+        (raised.replace("20s", "19s").replace("deny", "allow"), "redis.timeout has changed;"),
+        (raised.replace("127.0.0.1", "127.0.0.2"), "redis.servers has changed;"),
+        (per_user(6, "1h"), "the `redis` section was added or removed;"),
+        (raised.clone() + "memory: { size: 1MiB }", "memory.size has changed;"),
+        (redis.section(EXACT) + BY_BODY, "the policy now reads request bodies;"),
+    ] {
+        fs::write(envoy.policy.path(), text).unwrap();
+        envoy.await_log(&format!("this change needs a restart: {reason}"));
+    }
+    fs::remove_file(envoy.policy.path()).unwrap();
+    envoy.await_log("No such file or directory");
+    assert_eq!(envoy.user("alice").limit(), 5);
+    assert!(!envoy.process.log().contains("slidegate: applied"));
+
+    fs::write(envoy.policy.path(), raised.replace("deny", "allow")).unwrap();
+    eventually("the save applies", || envoy.get("/").limit() == 6);
+    assert_eq!(envoy.user("alice").remaining(), 4);
+}
+
+#[test]
+fn the_reader_and_the_memory_stores_counts_outlast_a_save() {
+    let envoy = EnvoyBuilder::new(BY_BODY).workers(2).run("--watch");
+    let save = |text: &str, limit| {
+        fs::write(envoy.policy.path(), text).unwrap();
+        eventually("the save applies", || (0..8).all(|_| post(&envoy, "other").limit() == limit));
+    };
+    assert_eq!([(); 3].map(|()| post(&envoy, "alice").status), [200, 200, 429]);
+    save(&per_user(9, "1h"), 9);
+    save(&BY_BODY.replace("limit: 2", "limit: 3"), 3);
+    assert_eq!([(); 2].map(|()| post(&envoy, "alice").status), [200, 429]);
+    assert_eq!(envoy.metric(&["slidegate_missing_reader_total"]), 0);
+
+    fs::write(envoy.policy.path(), BY_BODY.replace("1MiB", "2MiB")).unwrap();
+    envoy.await_log("this change needs a restart: body.max_size has grown");
+}
+
+fn is_any_process_in(folder: &std::path::Path) -> bool {
+    let mut processes = fs::read_dir("/proc").unwrap().flatten();
+    processes.any(|it| fs::read_link(it.path().join("cwd")).is_ok_and(|it| it == folder))
+}
+
+#[test]
+fn signals_reach_envoy_and_neither_a_process_nor_a_file_is_left() {
+    // A terminal signals the whole process group.
+    for (flags, signal, to_group) in [
+        ("", "TERM", false),
+        ("--watch", "TERM", false),
+        ("--watch", "INT", true),
+        ("--watch", "KILL", true),
+    ] {
+        let (builder, folder) =
+            (EnvoyBuilder::new(&per_user(1, "1m")), tempfile::tempdir().unwrap());
+        let mut command = builder.run_command(flags);
+        command.env("TMPDIR", folder.path()).current_dir(&folder).process_group(0);
+        let mut run = Process::listening(&mut command, builder.port);
+        assert_eq!(Client::new(builder.port).user("alice").remaining(), 0);
+        assert!(is_any_process_in(folder.path()));
+        let target = format!("kill -s {signal} -- {}{}", if to_group { "-" } else { "" }, run.id());
+        Output::of(std::process::Command::new("sh").args(["-c", &target])).ok();
+        eventually("all have ended", || !run.is_running() && !is_any_process_in(folder.path()));
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0, "{signal}");
+        assert_eq!(run.log().contains("caught"), signal != "KILL", "{}", run.log());
+    }
+
+    let (builder, folder) = (EnvoyBuilder::new(&per_user(1, "1m")), tempfile::tempdir().unwrap());
+    let failed = Output::of(
+        builder.run_command("--watch --envoy no-such-envoy").env("TMPDIR", folder.path()),
+    );
+    assert_contains(&failed.error(), "install Envoy");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn envoy_reloads_what_render_prints_for_ecds_and_its_parts_point_there() {
+    let (redis, folder) = (Redis::start(), tempfile::tempdir().unwrap());
+    let (path, draft) = (folder.path().join("limiter.yaml"), folder.path().join("draft"));
+    let render = |policy: String| {
+        let file = PolicyFile::new(policy);
+        let mut command = file.command("render --for ecds --wasm");
+        let output = Output::of(command.arg(Build::Current.module()).arg("--ecds-path").arg(&path));
+        fs::write(&draft, &output.stdout).unwrap();
+        fs::rename(&draft, &path).unwrap();
+        output
+    };
+    let policy = redis.section(EXACT) + BY_BODY;
+    let parts = yaml(render(policy.clone()).ok().split_once("\n---\n").unwrap().1);
+    let envoy = EnvoyBuilder::new("policies: []").edit(|it| add_snippets(it, &parts)).start();
+    assert_eq!([(); 3].map(|()| post(&envoy, "alice").status), [200, 200, 429]);
+
+    assert_eq!(render(policy.replace("limit: 2", "limit: 3")).stderr, "");
+    eventually("the new limit applies", || post(&envoy, "other").limit() == 3);
+    assert_eq!([(); 2].map(|()| post(&envoy, "alice").status), [200, 429]);
+    assert_contains(&render(policy.replace("20s", "19s")).stderr, "this change needs a restart");
+}
