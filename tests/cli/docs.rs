@@ -9,7 +9,7 @@ fn pages() -> impl Iterator<Item = (std::path::PathBuf, String)> {
     paths.into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
 }
 
-/// Envoy's own configuration is the only other YAML in the manual, and its first line says so.
+/// The manual's other YAML is Envoy's own configuration or a file of cases, and its first line says so.
 #[test]
 fn every_policy_example_passes_check_and_the_schema() {
     let schema = jsonschema::validator_for(
@@ -19,7 +19,11 @@ fn every_policy_example_passes_check_and_the_schema() {
     let (block, mut checked) = (Regex::new("(?s)```yaml\n(.*?)```").unwrap(), 0);
     for (_, text) in pages() {
         for (_, [example]) in block.captures_iter(&text).map(|it| it.extract()) {
-            if !example.starts_with("# Envoy") {
+            if let Some(rest) = example.strip_prefix("# Cases for ") {
+                let (policy, cases) = (rest.lines().next().unwrap(), PolicyFile::new(example));
+                let shown = Output::of(slidegate().args(["test", policy, cases.path()])).ok();
+                assert_contains(&text, &shown);
+            } else if !example.starts_with("# Envoy") {
                 let whole = if example.contains("policies:") {
                     example.to_owned()
                 } else {
