@@ -22,11 +22,11 @@ build: command
 module:
 	@scripts/tools.sh wasm-target
 	cargo rustc --locked --lib --crate-type cdylib --target $(WASM) --profile module
-	@mkdir -p dist && cp $(TARGET_DIR)/$(WASM)/module/slidegate.wasm dist/$@.new && mv dist/$@.new dist/slidegate.wasm
+	@mkdir -p dist && cp $(TARGET_DIR)/$(WASM)/module/slidegate.wasm dist/$@.$$$$ && mv dist/$@.$$$$ dist/slidegate.wasm
 
 command: module
 	SLIDEGATE_PREBUILT=dist/slidegate.wasm cargo build --locked --release
-	@mkdir -p dist && cp $(TARGET_DIR)/release/slidegate dist/$@.new && mv dist/$@.new dist/slidegate
+	@mkdir -p dist && cp $(TARGET_DIR)/release/slidegate dist/$@.$$$$ && mv dist/$@.$$$$ dist/slidegate
 
 release:
 	@scripts/tools.sh wasm-target

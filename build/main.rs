@@ -4,12 +4,9 @@ mod module;
 mod script;
 
 use std::env;
-use std::error::Error;
 use std::path::PathBuf;
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
-
-fn main() -> Result<()> {
+fn main() -> module::Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     script::write_without_comments(&out)?;
     let is_module = env::var("CARGO_CFG_TARGET_ARCH")? == "wasm32";
@@ -19,11 +16,8 @@ fn main() -> Result<()> {
         // By default each call and address takes five bytes, to leave room for debug information.
         println!("cargo::rustc-link-arg=--strip-debug");
         println!("cargo::rustc-link-arg=--compress-relocations");
-    } else if !is_module
-        && may_be_command
-        && let Err(error) = module::put_into(&out)
-    {
-        println!("cargo::error={error}");
+    } else if !is_module && may_be_command {
+        module::put_into(&out)?;
     }
     Ok(())
 }

@@ -5,19 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-use crate::Result;
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 /// Names a module that is built already.
 const PREBUILT: &str = "SLIDEGATE_PREBUILT";
 /// Variables that start so describe the native build, or are clippy's.
-const OF_NATIVE_BUILD: [&str; 5] = [
-    "CARGO_CFG_",
-    "CARGO_FEATURE_",
-    "CARGO_ENCODED_RUSTFLAGS",
-    "RUSTFLAGS",
-    "RUSTC_WORKSPACE_WRAPPER",
-];
+const OF_NATIVE_BUILD: [&str; 3] = ["CARGO_CFG_", "CARGO_FEATURE_", "RUSTC_WORKSPACE_WRAPPER"];
 
 pub fn put_into(out: &Path) -> Result<()> {
     println!("cargo::rerun-if-env-changed={PREBUILT}");
@@ -26,22 +20,27 @@ pub fn put_into(out: &Path) -> Result<()> {
             println!("cargo::rerun-if-changed={}", module.display());
             module
         }
-        None => build(out)?,
+        None if has_target()? => build(out)?,
+        None => {
+            // Cargo shows this alone. After an `Err`, it shows all that the script has printed.
+            println!("cargo::error=the wasm target is missing; run: rustup target add {TARGET}");
+            return Ok(());
+        }
     };
     let code = fs::read(&module).map_err(|error| format!("{}: {error}", module.display()))?;
     Ok(fs::write(out.join("slidegate.wasm"), code)?)
+}
+
+fn has_target() -> Result<bool> {
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    let libraries = rustc.args(["--print", "target-libdir", "--target", TARGET]).output()?.stdout;
+    Ok(Path::new(String::from_utf8(libraries)?.trim_end()).is_dir())
 }
 
 fn build(out: &Path) -> Result<PathBuf> {
     for source in ["src", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={source}");
     }
-    let mut rustc = Command::new(env::var("RUSTC")?);
-    let libraries = rustc.args(["--print", "target-libdir", "--target", TARGET]).output()?.stdout;
-    if !Path::new(String::from_utf8(libraries)?.trim_end()).is_dir() {
-        return Err(format!("the wasm target is missing; run: rustup target add {TARGET}").into());
-    }
-
     // In a checkout, all profiles and `make module` share one build of it. Any other target folder
     // may also hold another version's, which Cargo can take for this one's.
     let own = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("target");
@@ -49,13 +48,15 @@ fn build(out: &Path) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.args(["rustc", "--locked", "--lib", "--crate-type", "cdylib", "--profile", "module"]);
     cargo.args(["--target", TARGET, "--target-dir"]).arg(&folder).stdout(io::stderr());
+    // This overrides every other source of flags. A linker or a CPU for the native build would break it.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
     for (name, _) in env::vars_os() {
         if OF_NATIVE_BUILD.iter().any(|start| name.to_string_lossy().starts_with(start)) {
             cargo.env_remove(name);
         }
     }
     if !cargo.status()?.success() {
-        return Err("the module does not build; `make module` shows why".into());
+        return Err("the module does not build".into());
     }
     Ok(folder.join(TARGET).join("module/slidegate.wasm"))
 }

@@ -1,5 +1,7 @@
 //! The counters that `NAME=VALUE` arguments pick out, for `status` and `reset`.
 
+use std::cmp::Ordering;
+
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -39,14 +41,18 @@ pub fn ensure_some(found: usize, skipped: &[Skipped]) -> Result<()> {
     Ok(())
 }
 
+pub struct FoundClient<'a> {
+    pub client: Client<'a>,
+    pub servers: Servers<'a>,
+    /// A value could be a digest, and was taken as it is only because Redis does not tell.
+    pub is_in_doubt: bool,
+}
+
 /// The client that has these values, and those in Redis that follow from them.
 ///
 /// A value can be given by its digest, as logs, keys and `top` show it. But many tokens are 64 hex
 /// digits themselves, so the reading of which Redis knows more is taken.
-pub fn find_client<'a>(
-    config: &'a Config,
-    pairs: &[NamedValue],
-) -> Result<(Client<'a>, Servers<'a>)> {
+pub fn find_client<'a>(config: &'a Config, pairs: &[NamedValue]) -> Result<FoundClient<'a>> {
     let given = request_with(config, pairs)?.values;
     let mut servers = Servers::new(config)?;
     let wanted: Vec<_> = config.attributes.iter().map(|(id, _)| id).collect();
@@ -61,16 +67,21 @@ pub fn find_client<'a>(
     let literal = read(given.iter().map(|(id, it)| (*id, Known::Items(it.clone()))).collect())?;
     let digests: Vec<_> = given.iter().filter_map(digest).collect();
     if digests.is_empty() {
-        return Ok((literal, servers));
+        return Ok(FoundClient { client: literal, servers, is_in_doubt: false });
     }
     let hidden = read(Vec::from_iter(given.iter().map(|value| match digest(value) {
         Some((digest, _)) => (value.0, Known::Digest(digest)),
         None => (value.0, Known::Items(value.1.clone())),
     })))?;
     let are_marked = digests.iter().all(|(_, is_marked)| *is_marked);
-    let is_hidden =
-        (traces(&hidden, &mut servers)?, are_marked) > (traces(&literal, &mut servers)?, false);
-    Ok((if is_hidden { hidden } else { literal }, servers))
+    let (client, is_in_doubt) =
+        match traces(&hidden, &mut servers)?.cmp(&traces(&literal, &mut servers)?) {
+            Ordering::Greater => (hidden, false),
+            Ordering::Less => (literal, false),
+            Ordering::Equal if are_marked => (hidden, false),
+            Ordering::Equal => (literal, true),
+        };
+    Ok(FoundClient { client, servers, is_in_doubt })
 }
 
 /// The digest that a text could be, and whether the text says so.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::document::{parse, read_text};
+use super::output::tell;
 use crate::config::{Config, check_size, warnings, without_secrets};
 
 pub struct PolicyFile {
@@ -27,6 +28,6 @@ impl PolicyFile {
     }
 
     pub fn print_warnings(&self) {
-        warnings(&self.config, &self.tree).iter().for_each(|it| eprintln!("warning: {it}"));
+        warnings(&self.config, &self.tree).iter().for_each(|it| tell(&format!("warning: {it}")));
     }
 }

@@ -84,7 +84,7 @@ struct Watcher {
 fn execute(command: Command, module: Module) -> Result<String> {
     match command {
         Command::Check(args) => check::execute(&args),
-        Command::Render(args) => render::execute(&args),
+        Command::Render(args) => render::execute(&args, module),
         Command::Test(args) => test::execute(&args),
         Command::Run(args) => run::execute(&args, module),
         Command::Module(args) => module::execute(&args, module),

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 pub type Module = &'static [u8];
 
 /// Where an image or a mount usually has it.
-pub const USUAL_PATH: &str = "/etc/envoy/slidegate.wasm";
+const USUAL_PATH: &str = "/etc/envoy/slidegate.wasm";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -36,9 +36,21 @@ pub fn execute(args: &Args, module: Module) -> Result<String> {
     Ok(String::new())
 }
 
+/// The installed module, or else the usual place. Says so if `own` is not what is there.
+pub fn path_for_envoy(own: Module) -> String {
+    let path = find_installed().map_or(USUAL_PATH.into(), |it| it.to_string_lossy().into_owned());
+    let advice = format!("write it with `slidegate module {path}`");
+    match std::fs::read(&path) {
+        Ok(found) if found == own => {}
+        Ok(_) => eprintln!("warning: {path} is not this command's module; {advice}"),
+        Err(_) => eprintln!("note: Envoy needs the module; {advice}"),
+    }
+    path
+}
+
 /// Where the environment says, or beside the command as in `dist/` and the tarball, or where
 /// `make install` puts it.
-pub fn find_installed() -> Option<PathBuf> {
+fn find_installed() -> Option<PathBuf> {
     if let Some(path) = std::env::var_os("SLIDEGATE_WASM") {
         return Some(path.into());
     }

@@ -35,6 +35,12 @@ pub fn print(text: &str) -> Result<bool> {
     }
 }
 
+/// A line on standard error, in one write, since Envoy can share that. Unlike `eprintln!`, it does not
+/// end a long-running process whose log has lost its reader.
+pub fn tell(line: &str) {
+    let _ = io::stderr().write_all([line, "\n"].concat().as_bytes());
+}
+
 pub fn json(result: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(result)? + "\n")
 }

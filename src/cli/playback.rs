@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
+use crate::algorithm::MAX_DELAY;
 use crate::config::Config;
 use crate::engine::{Caps, Effect, Engine, Event, Flow, PausedRequests};
 use crate::id::StreamId;
@@ -132,9 +133,14 @@ impl<O: Observer> Playback<O> {
         self.time = self.time.max(until);
     }
 
-    /// Plays on until every stream has ended, which the engine needs before it is dropped.
+    /// Lets out the requests that leaky buckets hold, and ends every stream, which the engine needs
+    /// before it is dropped.
     pub fn finish(mut self) -> O {
-        self.pass_time(Timestamp(u64::MAX));
+        self.pass_time(self.time + MAX_DELAY);
+        for (_, stream) in std::mem::take(&mut self.open) {
+            self.engine.handle(Event::End(StreamId(stream)));
+        }
+        self.run_engine(&NoRequests);
         self.observer
     }
 

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::client_counters::{Skipped, counter_key, ensure_some, find_client, skipped_line};
+use super::client_counters::{
+    FoundClient, Skipped, counter_key, ensure_some, find_client, skipped_line,
+};
 use super::given_values::{NamedValue, name_and_value};
 use super::load::load;
 use super::output::{Format, lines};
@@ -60,7 +62,7 @@ pub fn execute(args: &Args) -> Result<String> {
         "no such rule; `slidegate check {}` lists them",
         args.file.display()
     );
-    let (client, mut servers) = find_client(&config, &args.values)?;
+    let FoundClient { client, mut servers, .. } = find_client(&config, &args.values)?;
 
     let mut reset = Reset::default();
     for rule in rules {

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use super::client_counters::{Skipped, counter_key, ensure_some, find_client, skipped_line};
+use super::client_counters::{
+    FoundClient, Skipped, counter_key, ensure_some, find_client, skipped_line,
+};
 use super::given_values::{NamedValue, name_and_value};
 use super::load::load;
 use super::output::{Format, ShownQuota, lines, table, time_left};
@@ -53,10 +55,12 @@ struct ShownCounter {
 
 pub fn execute(args: &Args) -> Result<String> {
     let config = load(&args.file)?.config;
-    let (client, mut servers) = find_client(&config, &args.values)?;
+    let FoundClient { client, mut servers, is_in_doubt } = find_client(&config, &args.values)?;
     let attributes = &client.attributes;
 
     let (mut status, mut found) = (Status::default(), 0);
+    let doubt = "Redis has nothing of this secret; if it is a digest, write sha256: before it";
+    status.notes.extend(is_in_doubt.then(|| doubt.to_owned()));
     for (id, rule) in config.rules() {
         let name = rule.name.clone();
         let Ok(key) = counter_key(rule, attributes).map_err(|it| status.skipped.push(it)) else {

@@ -60,6 +60,9 @@ impl Config {
         let tree = &without_secrets(tree);
         check_nodes(tree, 0)?;
         ensure(tree.is_object(), "", "expected a map with `policies`")?;
+        // Serde's own message would quote it, and a URL can hold a password.
+        let is_map = tree.get("redis").is_none_or(Value::is_object);
+        ensure(is_map, "redis", "expected a map such as { servers: [\"127.0.0.1:6379\"] }")?;
         let document: Document = read_section(tree)?;
         let rules: usize = document.policies.iter().map(|policy| policy.rules.len()).sum();
         let too_many = format_args!("{rules} rules are more than the limit of {MAX_RULES}");

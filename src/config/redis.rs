@@ -13,7 +13,7 @@ use crate::time::Millis;
 
 /// The Redis that holds the counters. Leave it out to count in one Envoy's memory.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map such as { servers: [\"127.0.0.1:6379\"] }")]
+#[serde(deny_unknown_fields)]
 #[schemars(rename = "Redis")]
 pub struct RedisSection {
     /// Default: standalone.

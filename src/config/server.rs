@@ -63,15 +63,17 @@ impl Server {
         // The last, since people paste passwords without escaping them.
         let (user, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (address, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let username =
+            percent_decode_str(user).decode_utf8().map_err(|_| "the user is not UTF-8")?;
         match path {
-            _ if user.contains(':') => return Err(HAS_PASSWORD.to_owned()),
-            _ if address.contains(['?', '#']) => return Err(HAS_MORE.to_owned()),
+            _ if username.contains(':') => return Err(HAS_PASSWORD.to_owned()),
+            _ if user.contains(['/', '?', '#']) || address.contains(['?', '#']) => {
+                return Err(HAS_MORE.to_owned());
+            }
             "" | "0" => {}
             _ if digits(path.as_bytes()).is_some() => return Err(HAS_DATABASE.to_owned()),
             _ => return Err(HAS_MORE.to_owned()),
         }
-        let username =
-            percent_decode_str(user).decode_utf8().map_err(|_| "the user is not UTF-8")?;
         let username = (!user.is_empty()).then(|| username.into_owned());
         Ok(Self { endpoint: with_default_port(address)?, username, has_tls: Some(has_tls) })
     }

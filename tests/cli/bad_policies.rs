@@ -304,12 +304,18 @@ fn a_password_in_the_file_is_refused_and_not_repeated() {
         "servers: ['redis://a?password=hunter2']",
         "servers: ['redis://u:hunter2']",
         "servers: ['u:hunter2@a']",
+        "servers: ['redis://u%3Ahunter2@a']",
+        "servers: ['redis://a/?password=hunter2@b']",
         "servers: ['a:1,password=hunter2']",
     ] {
         let error =
             PolicyFile::new(format!("policies: []\nredis: {{ {section} }}")).run("check").error();
         let message = error.split_once(": redis.").unwrap().1;
         assert!(!message.contains("hunter2") && !message.contains("12345"), "{error}");
+    }
+    for section in ["'redis://:hunter2@a'", "['redis://:hunter2@a']"] {
+        let error = PolicyFile::new(format!("policies: []\nredis: {section}")).run("check").error();
+        assert!(error.contains("redis: expected a map") && !error.contains("hunter2"), "{error}");
     }
 }
 

@@ -133,3 +133,13 @@ fn a_bootstrap_listens_on_loopback_by_default_and_says_how_to_get_the_module() {
     let address = &yaml(&output.ok())["static_resources"]["listeners"][0]["address"];
     assert_eq!(address["socket_address"], json!({ "address": "127.0.0.1", "port_value": 8080 }));
 }
+
+#[test]
+fn an_installed_module_of_another_version_gets_a_warning() {
+    let stderr = |module: &str| {
+        let policy = PolicyFile::new("policies: []");
+        Output::of(policy.command("render --for snippets").env("SLIDEGATE_WASM", module)).stderr
+    };
+    assert_contains(&stderr("Cargo.toml"), "Cargo.toml is not this command's module");
+    assert!(!stderr("dist/slidegate.wasm").contains("module"));
+}

@@ -167,6 +167,9 @@ fn a_file_that_would_test_less_than_it_seems_to_is_refused_with_the_place() {
         ),
         (case("{ expect: { refused_by: trial.all } }"), "trial.all goes under `shadow_refused_by`"),
         (case("{ expect: admitted, last: refused }"), "`times` must be above 1"),
+        (case("{ over: 5m, expect: admitted }"), "to let time pass before one, use `wait`"),
+        (case("{ request: { url: api/x }, expect: admitted }"), "url: must start with /"),
+        (case("{ expect: { status: 200, refused_by: [] } }"), "refused_by: is empty"),
         (case("{ times: 0, expect: admitted }"), "times: expected a whole number from 1"),
         (case("{ wait: soon, expect: admitted }"), "wait: expected a duration"),
         (

@@ -108,7 +108,10 @@ fn the_access_log_shows_verdicts_and_no_query_and_replays_to_the_same_refusals()
     let report = envoy.policy.run(&format!("replay {} --json", log.path())).json();
     assert_eq!([&report["requests"], &report["refused"]], [5, 1]);
 
-    let envoy = EnvoyBuilder::new(policy).run("--access-log -");
-    envoy.get("/api");
+    let with_secret = policy.replace("/api", "'/*'").replace("[ip]", "[token]")
+        + "\nattributes: { token: { path: '/{token}', secret: true } }";
+    let envoy = EnvoyBuilder::new(&with_secret).run("--access-log -");
+    envoy.get("/s3cret");
     envoy.await_log("\"verdict\":\"allowed\"");
+    assert!(!envoy.process.log().contains("s3cret"));
 }

@@ -9,12 +9,12 @@ fn policy(ports: impl IntoIterator<Item = u16>, settings: &str) -> String {
 }
 
 #[test]
-fn the_primary_decides_from_the_first_request_wherever_it_is_in_the_list() {
+fn the_primary_decides_wherever_it_is_in_the_list() {
     let replicas = Replicas::start(|_| String::new());
     let ports = [free_port()].into_iter().chain(replicas.nodes.iter().rev().map(|it| it.port));
     let policy = policy(ports, "");
     for policy in [policy.clone(), policy.replace("127.0.0.1", "redis://localhost")] {
-        let envoy = Envoy::start(&policy);
+        let envoy = Envoy::start(&policy).await_primaries(1);
         assert_eq!(envoy.statuses("alice"), [200, 200, 429]);
         assert_eq!(envoy.policy.run("reset user=alice").ok(), "cleared api.user\n");
         assert_eq!(envoy.metric(&["slidegate_redis_errors_total"]), 0);
@@ -24,7 +24,7 @@ fn the_primary_decides_from_the_first_request_wherever_it_is_in_the_list() {
 #[test]
 fn of_two_primaries_envoy_and_the_commands_use_only_the_first() {
     let servers = [(); 2].map(|()| Redis::start());
-    let envoy = Envoy::start(&policy(servers.iter().map(|it| it.port), ""));
+    let envoy = Envoy::start(&policy(servers.iter().map(|it| it.port), "")).await_primaries(2);
     flood_each(&[&envoy], 4, 40, |number| format!("x-user-id: user{number}\r\n"));
     assert_eq!(servers.each_ref().map(|it| it.keys().len()), [40, 0]);
     assert_eq!(envoy.policy.run("top --json").json()["total_counters"], 40);

@@ -131,6 +131,8 @@ policies:
         assert_contains(&envoy.policy.run(&format!("reset key={digest}")).ok(), "cleared api.key");
         assert_eq!(used(secret), [0, 0]);
     }
+    let unknown = envoy.policy.run(&format!("status key={}", "a".repeat(32))).ok();
+    assert_contains(&unknown, "if it is a digest, write sha256: before it");
 }
 
 #[test]

@@ -35,12 +35,10 @@ fn a_connection_whose_password_was_refused_is_replaced_once_the_password_is_righ
     assert!(envoy.errors("auth") > 0);
 
     let mut admin = redis.connect();
-    ::redis::cmd("AUTH").arg("other").exec(&mut admin).unwrap();
     ::redis::cmd("ACL").arg(&["SETUSER", "default", ">secret"]).exec(&mut admin).unwrap();
     // One request at a time, so that no command is long enough to close the connection by chance.
     eventually("counting resumes", || envoy.user("bob").status == 200);
     assert_eq!(flood(&[&envoy], 4, 12, "alice"), [(200, 5), (429, 7)].into());
-    ::redis::cmd("ACL").arg(&["SETUSER", "default", "nopass"]).exec(&mut admin).unwrap();
     assert_eq!(usage([&redis])["alice"], 5);
 }
 

@@ -17,7 +17,7 @@ fn post(envoy: &Envoy, user: &str) -> Response {
 fn a_change_that_needs_a_restart_says_so_and_changes_nothing() {
     let redis = Redis::start();
     let policy = redis.section(EXACT) + &per_user(5, "1h");
-    let envoy = EnvoyBuilder::new(&policy).run("--watch");
+    let envoy = EnvoyBuilder::new(&policy).run("--watch --access-log -");
     let raised = policy.replace("limit: 5", "limit: 6");
     for (text, reason) in [
         (raised.replace("20s", "19s").replace("deny", "allow"), "redis.timeout has changed;"),
@@ -25,6 +25,10 @@ fn a_change_that_needs_a_restart_says_so_and_changes_nothing() {
         (per_user(6, "1h"), "the `redis` section was added or removed;"),
         (raised.clone() + "memory: { size: 1MiB }", "memory.size has changed;"),
         (redis.section(EXACT) + BY_BODY, "the policy now reads request bodies;"),
+        (
+            raised.replace("header: x-user-id", "path: '/{user}', secret: true"),
+            "a part of the path is now a secret",
+        ),
     ] {
         fs::write(envoy.policy.path(), text).unwrap();
         envoy.await_log(&format!("this change needs a restart: {reason}"));
@@ -54,6 +58,19 @@ fn the_reader_and_the_memory_stores_counts_outlast_a_save() {
 
     fs::write(envoy.policy.path(), BY_BODY.replace("1MiB", "2MiB")).unwrap();
     envoy.await_log("this change needs a restart: body.max_size has grown");
+}
+
+#[test]
+fn saves_still_apply_when_nobody_reads_the_log() {
+    let builder = EnvoyBuilder::new(&per_user(1, "1h"));
+    let run = builder.run_command("--watch");
+    let mut unread = std::process::Command::new("bash");
+    unread.args(["-c", "exec \"$@\" 2> >(true)", "-"]).arg(run.get_program()).args(run.get_args());
+    let envoy = builder.await_start(Process::start(unread.env("PATH", search_path())));
+    for limit in [2, 3] {
+        fs::write(envoy.policy.path(), per_user(limit, "1h")).unwrap();
+        eventually("the save applies", || envoy.get("/").limit() == limit);
+    }
 }
 
 fn is_any_process_in(folder: &std::path::Path) -> bool {
@@ -112,5 +129,8 @@ fn envoy_reloads_what_render_prints_for_ecds_and_its_parts_point_there() {
     assert_eq!(render(policy.replace("limit: 2", "limit: 3")).stderr, "");
     eventually("the new limit applies", || post(&envoy, "other").limit() == 3);
     assert_eq!([(); 2].map(|()| post(&envoy, "alice").status), [200, 429]);
-    assert_contains(&render(policy.replace("20s", "19s")).stderr, "this change needs a restart");
+    let slower = policy.replace("20s", "19s");
+    for changed in [slower.clone(), slower + "memory: { size: 1MiB }"] {
+        assert_contains(&render(changed).stderr, "this change needs a restart");
+    }
 }

@@ -68,6 +68,7 @@ fn every_algorithm_is_read_and_what_is_no_counter_is_noted() {
     for key in [
         "{bob}:v1:api.fw:fw",
         "{bob}:v1:gone.rule:sw",
+        "{bob}:v1:api.all:sw",
         "{bob}:v1:api.tb:sw",
         "{\x1b[2J}:v1:api.sw:sw",
     ] {
@@ -82,15 +83,15 @@ fn every_algorithm_is_read_and_what_is_no_counter_is_noted() {
         [
             "api.if|50%|2 in flight|user=alice",
             "api.lb|20%|1 per 1d, queue 4|user=alice",
+            "api.all|11%|9 per 1h ?|everybody",
             "api.sw|10%|10 per 1h|user=alice",
             "api.fw|5%|20 per calendar year|user=alice",
             "api.tb|2%|1 per 1d, burst 40|user=alice",
-            "api.all|-|unlimited ?|everybody",
         ],
         "{text}"
     );
     assert_contains(&text, "6 counters in use, and 0 bans\nnote: ? marks");
-    assert_contains(&text, "left out 3 keys that no rule of this policy writes");
+    assert_contains(&text, "left out 4 keys that no rule of this policy writes");
     assert_contains(&text, "found no counter in 1 key, such as \"=a*[b]:{bob}:v1:api.fw:fw\"");
     let csv = envoy.policy.run("top --rule api.if --csv").ok();
     assert_eq!(csv.lines().count(), 2);
@@ -154,6 +155,35 @@ policies:
     for record in csv::Reader::from_reader(csv.as_bytes()).records() {
         assert!(record.unwrap().iter().all(|cell| !cell.starts_with(['=', '+', '-', '@'])));
     }
+}
+
+#[test]
+fn where_a_key_does_not_tell_the_limit_the_clients_that_may_be_refused_come_first() {
+    let policy = "attributes: { user: { header: x-user-id }, tier: { header: x-tier }, own: { header: x-own } }
+policies:
+  - id: api
+    rules: [{ segment: [user], period: 1h, limit: { from: own, default: { by: tier, cases: { pro: 50 }, default: 5 } } }]";
+    let (_redis, envoy) = start(policy);
+    for (user, header, requests) in
+        [("free", "x-tier: free", 9), ("pro", "x-tier: pro", 20), ("own", "x-own: 999", 60)]
+    {
+        flood_each(&[&envoy], 1, requests, |_| format!("x-user-id: {user}\r\n{header}\r\n"));
+    }
+    assert_eq!(
+        rows(
+            &envoy.policy.run("top --json").json(),
+            "counters",
+            &["client", "limit", "percent", "limit_is_known"]
+        ),
+        [
+            json!(["user=free", 5, 100, false]),
+            json!(["user=own", null, null, false]),
+            json!(["user=pro", 50, 40, false])
+        ]
+    );
+
+    let now_secret = read(envoy.policy.path()).replace("x-user-id", "x-user-id, secret: true");
+    assert_eq!(PolicyFile::new(now_secret).run("top --json").json()["counters"], json!([]));
 }
 
 #[test]

@@ -16,7 +16,8 @@ fn start(replicas: &Replicas, section: &str) -> Envoy {
     let envoy = EnvoyBuilder::new(&(section.to_owned() + RULES))
         .variable("SECRET", PASSWORD)
         .workers(2)
-        .start();
+        .start()
+        .await_primaries(1);
     assert_eq!(admitted(&envoy, "strict-early", 12), 12);
     eventually("the count is replicated", || {
         replicas.nodes.iter().all(|it| usage([it]).get("strict-early") == Some(&12))
@@ -25,7 +26,7 @@ fn start(replicas: &Replicas, section: &str) -> Envoy {
 }
 
 fn plain_section(replicas: &Replicas) -> String {
-    section(replicas.nodes.iter().map(|it| it.port), "mode: failover, timeout: 1s")
+    section(replicas.nodes.iter().map(|it| it.port), "mode: failover, timeout: 2s")
 }
 
 /// Returns the node that was promoted.
@@ -95,7 +96,7 @@ fn the_same_with_acl_users_and_tls() {
         format!("{FENCE} {tls} {users} --requirepass root --masterauth root")
     });
     let section = format!(
-        "redis: {{ mode: failover, timeout: 1s, servers: {:?}, password: {{ env: SECRET }}, {} }}\n",
+        "redis: {{ mode: failover, timeout: 2s, servers: {:?}, password: {{ env: SECRET }}, {} }}\n",
         ports.map(|port| format!("rediss://limiter@127.0.0.1:{port}")),
         certificates.policy_setting()
     );

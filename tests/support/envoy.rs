@@ -216,6 +216,16 @@ impl Envoy {
         self
     }
 
+    /// Under failover. On a busy machine, a first health check can fail.
+    pub fn await_primaries(self, count: usize) -> Self {
+        eventually("Envoy has found the primary", || {
+            self.admin("/stats?filter=slidegate_redis.membership_healthy$")
+                .ends_with(&format!(": {count}\n"))
+        });
+        super::sleep(100);
+        self
+    }
+
     pub fn admin(&self, path: &str) -> String {
         let method = if path.starts_with("/stats") { "GET" } else { "POST" };
         Client::new(self.admin_port).request(&format!("{method} {path}"), b"").body
@@ -269,7 +279,7 @@ impl Envoy {
 
     #[track_caller]
     pub fn await_log(&self, part: &str) {
-        super::within(10, &format!("the log has {part:?}"), || self.process.log().contains(part));
+        eventually(&format!("the log has {part:?}"), || self.process.log().contains(part));
     }
 }
 

@@ -16,7 +16,7 @@ pub fn section(ports: impl IntoIterator<Item = u16>, settings: &str) -> String {
 
 /// The manual's command that makes this user, with `PASSWORD` as its password if it has one.
 pub fn documented_user(name: &str) -> String {
-    let (manual, start) = (super::read("docs/redis.md"), format!("ACL SETUSER {name} "));
+    let (manual, start) = (super::project::read("docs/redis.md"), format!("ACL SETUSER {name} "));
     manual.lines().find(|line| line.starts_with(&start)).unwrap().to_owned()
 }
 

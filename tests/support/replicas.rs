@@ -55,7 +55,7 @@ impl Replicas {
         let (port, folder) = (free_port(), TempDir::new().unwrap());
         let configuration = format!(
             "bind 127.0.0.1\nport {port}\nsentinel monitor limits 127.0.0.1 {} 1\n\
-             sentinel down-after-milliseconds limits 2000\nsentinel failover-timeout limits 5000\n{settings}\n",
+             sentinel down-after-milliseconds limits 3000\nsentinel failover-timeout limits 5000\n{settings}\n",
             self.nodes[0].port
         );
         std::fs::write(folder.path().join("sentinel.conf"), configuration).unwrap();

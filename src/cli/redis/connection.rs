@@ -3,7 +3,7 @@
 //! The `redis` crate cannot verify a certificate against another name than the address that it
 //! dials, which `tls.server_name` and every Cluster behind one certificate need.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +31,8 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(redis: &Redis, server: &Endpoint) -> Result<Self> {
-        let (mut connection, settings) = (Self::without_login(redis, server)?, &redis.connection);
+        let (mut connection, settings) =
+            (Self::without_login(redis, server, TIMEOUT)?, &redis.connection);
         if settings.has_credentials() {
             let password = match &settings.password {
                 Some(Password::Env(name)) => (std::env::var(name).ok().map(String::into_bytes))
@@ -50,10 +51,10 @@ impl Connection {
         Ok(connection)
     }
 
-    pub fn without_login(redis: &Redis, server: &Endpoint) -> Result<Self> {
+    pub fn without_login(redis: &Redis, server: &Endpoint, timeout: Duration) -> Result<Self> {
         let stream = match &redis.connection.tls {
-            None => Box::new(dial(server)?),
-            Some(tls) => secure(server, tls, &tls.names(&redis.connection.servers))?,
+            None => Box::new(dial(server, timeout)?),
+            Some(tls) => secure(server, tls, &tls.names(&redis.connection.servers), timeout)?,
         };
         Ok(Self { stream, unread: Vec::new() })
     }
@@ -97,27 +98,40 @@ pub fn first_success<T>(attempts: impl Iterator<Item = Result<T>>) -> Result<T> 
     Err(last)
 }
 
-fn dial(server: &Endpoint) -> Result<TcpStream> {
+fn dial(server: &Endpoint, timeout: Duration) -> Result<TcpStream> {
     const ADVICE: &str = "cannot connect; check redis.servers, and that Redis is up";
     let addresses = (server.host.as_str(), server.port).to_socket_addrs().context(ADVICE)?;
     let stream = first_success(
-        addresses.map(|it| TcpStream::connect_timeout(&it, TIMEOUT).context(ADVICE)),
+        addresses.map(|it| TcpStream::connect_timeout(&it, timeout).context(ADVICE)),
     )?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.set_write_timeout(Some(TIMEOUT))?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
     Ok(stream)
 }
 
 /// As in Envoy, the certificate must have one of `names`.
-fn secure(server: &Endpoint, tls: &Tls, names: &[&str]) -> Result<Box<dyn Stream>> {
-    let config = Arc::new(client_config(tls)?);
-    first_success(names.iter().map(|name| {
+fn secure(
+    server: &Endpoint,
+    tls: &Tls,
+    names: &[&str],
+    timeout: Duration,
+) -> Result<Box<dyn Stream>> {
+    let (config, mut problem) = (Arc::new(client_config(tls)?), anyhow!("no name to verify"));
+    for name in names {
         let mut session =
             ClientConnection::new(config.clone(), ServerName::try_from(name.to_string())?)?;
-        let mut stream = dial(server)?;
-        session.complete_io(&mut stream).context("TLS failed; check redis.tls")?;
-        Ok(Box::new(StreamOwned::new(session, stream)) as Box<dyn Stream>)
-    }))
+        let mut stream = dial(server, timeout)?;
+        let Err(error) = session.complete_io(&mut stream) else {
+            return Ok(Box::new(StreamOwned::new(session, stream)));
+        };
+        // A server that is silent would be so for every name.
+        let is_refused = error.kind() == ErrorKind::InvalidData;
+        problem = error.into();
+        if !is_refused {
+            break;
+        }
+    }
+    Err(problem.context("TLS failed; check redis.tls"))
 }
 
 fn client_config(tls: &Tls) -> Result<ClientConfig> {

@@ -1,6 +1,7 @@
 //! Finds the primary under `mode: failover`.
 
 use std::net::ToSocketAddrs;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use memchr::memmem;
@@ -9,6 +10,9 @@ use super::connection::Connection;
 use super::probe;
 use crate::config::{Endpoint, Redis};
 use crate::store::redis::resp::{self, Reply};
+
+/// Each frozen server in the list takes this long, and Envoy gives up on it sooner still.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The first server that passes the probe, as in Envoy. Fails with what is wrong with each.
 pub fn find(redis: &Redis) -> Result<Endpoint> {
@@ -37,7 +41,7 @@ fn addresses(server: &Endpoint) -> Vec<Endpoint> {
 }
 
 fn check(redis: &Redis, server: &Endpoint) -> Result<()> {
-    let mut connection = Connection::without_login(redis, server)?;
+    let mut connection = Connection::without_login(redis, server, PROBE_TIMEOUT)?;
     let replies = connection.send(&probe::commands(&redis.connection))?;
     if memmem::find(&replies.concat(), probe::PRIMARY_REPLY).is_some() {
         return Ok(());

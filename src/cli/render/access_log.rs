@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use super::filter::type_url;
 
-pub fn access_log(path: &str) -> Value {
+pub fn access_log(path: &str, has_secret_paths: bool) -> Value {
     let state = |name: &str| format!("%FILTER_STATE(wasm.slidegate.{name}:PLAIN)%");
     let format = json!({ "omit_empty_values": true, "json_format": {
         "start_time": "%START_TIME%",
         "method": "%REQ(:METHOD)%",
         "authority": "%REQ(:AUTHORITY)%",
         // Without the query, which can hold a secret.
-        "path": "%PATH(NQ)%",
+        "path": if has_secret_paths { "-" } else { "%PATH(NQ)%" },
         "response_code": "%RESPONSE_CODE%",
         "grpc_status": "%GRPC_STATUS%",
         "response_flags": "%RESPONSE_FLAGS%",

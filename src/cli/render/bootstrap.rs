@@ -74,7 +74,9 @@ fn connection_manager(parts: &Parts, proxy: &Proxy) -> Value {
         "route_config": upstream::routes(proxy.upstream_http2),
         "http_filters": ([parts.http_filters(), vec![router]].concat()),
     });
-    merge(&mut manager, proxy.access_log.as_deref().map(access_log).unwrap_or_default());
+    if let Some(path) = &proxy.access_log {
+        merge(&mut manager, access_log(path, parts.has_secret_paths));
+    }
     json!({ "name": "envoy.filters.network.http_connection_manager", "typed_config": manager })
 }
 

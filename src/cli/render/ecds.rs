@@ -45,3 +45,8 @@ pub fn node() -> Value {
         "node": { "id": "slidegate", "cluster": "slidegate" },
     })
 }
+
+/// So that the parts differ whenever a change needs a restart.
+pub fn memory_note(bytes: u64) -> Value {
+    json!({ note(""): format!("Envoy also keeps the memory.size that it starts with: {bytes} bytes.") })
+}

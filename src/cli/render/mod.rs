@@ -22,6 +22,7 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
 pub use bootstrap::bootstrap;
+use clusters::merge;
 pub use filter::Code;
 pub use parts::Parts;
 use placement::Placement;
@@ -29,7 +30,7 @@ pub use proxy::Proxy;
 pub use yaml::without_notes;
 
 use super::load::{PolicyFile, load};
-use super::module::{USUAL_PATH, find_installed};
+use super::module::{Module, path_for_envoy};
 
 const BETWEEN_DOCUMENTS: &str = "---\n";
 /// The module's path when its image is mounted as a volume.
@@ -85,9 +86,10 @@ enum Kind {
     EnvoyGateway,
 }
 
-pub fn execute(args: &Args) -> Result<String> {
+pub fn execute(args: &Args, module: Module) -> Result<String> {
     args.refuse_unused_flags()?;
     let file = load(&args.file)?;
+    file.print_warnings();
     if file.config.reads_bodies() && matches!(args.kind, Kind::Istio | Kind::EnvoyGateway) {
         bail!(
             "the policy reads request bodies, and these manifests have no reader; \
@@ -95,11 +97,12 @@ pub fn execute(args: &Args) -> Result<String> {
         );
     }
     let documents = match args.kind {
-        Kind::Bootstrap => vec![bootstrap(&args.parts_for_envoy(&file)?, &args.proxy)?],
-        Kind::Snippets => vec![bootstrap::snippets(&args.parts_for_envoy(&file)?)],
+        Kind::Bootstrap => vec![bootstrap(&args.parts_for_envoy(&file, module)?, &args.proxy)?],
+        Kind::Snippets => vec![bootstrap::snippets(&args.parts_for_envoy(&file, module)?)],
         Kind::Ecds => {
-            let parts = args.parts_for_envoy(&file)?;
-            let snippets = bootstrap::snippets(&parts);
+            let parts = args.parts_for_envoy(&file, module)?;
+            let mut snippets = bootstrap::snippets(&parts);
+            merge(&mut snippets, ecds::memory_note(file.config.memory_bytes));
             parts
                 .ecds_path
                 .iter()
@@ -121,7 +124,7 @@ fn warn_of_restart(ecds_path: &Path, snippets: &str) {
     {
         eprintln!(
             "warning: this change needs a restart: the second document differs from that in {}, \
-             and Envoy reloads only the first. Put the new parts into its bootstrap",
+             and Envoy reloads only the first. Put the new parts into its bootstrap, and restart it",
             ecds_path.display()
         );
     }
@@ -152,16 +155,8 @@ impl Args {
         Ok(())
     }
 
-    fn parts_for_envoy(&self, file: &PolicyFile) -> Result<Parts> {
-        let installed = || find_installed().map(|it| it.to_string_lossy().into_owned());
-        let module = self.wasm.clone().or_else(installed).unwrap_or_else(|| {
-            if !Path::new(USUAL_PATH).exists() {
-                eprintln!(
-                    "note: Envoy needs the module; write it with `slidegate module {USUAL_PATH}`"
-                );
-            }
-            USUAL_PATH.to_owned()
-        });
+    fn parts_for_envoy(&self, file: &PolicyFile, own: Module) -> Result<Parts> {
+        let module = self.wasm.clone().unwrap_or_else(|| path_for_envoy(own));
         let mut parts = Parts::new(file, Code::File(module), &Code::InlineBridge)?;
         let usual = (self.kind == Kind::Ecds).then(|| ecds::USUAL_PATH.into());
         parts.ecds_path = self.ecds_path.clone().or(usual);

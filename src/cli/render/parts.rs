@@ -20,6 +20,8 @@ pub struct Parts {
     pub ecds_path: Option<PathBuf>,
     /// Set if the policy needs the reader: the largest body that it reads.
     pub max_body: Option<u64>,
+    /// Whether a part of the path is a secret, which no log may show.
+    pub has_secret_paths: bool,
     /// Both are empty without Redis.
     pub listeners: Vec<Value>,
     pub clusters: Vec<Value>,
@@ -40,6 +42,11 @@ impl Parts {
             policy: filter_policy(file),
             ecds_path: None,
             max_body,
+            has_secret_paths: file
+                .config
+                .attributes
+                .iter()
+                .any(|(_, it)| it.secret && it.has_templates()),
             listeners,
             clusters,
         })

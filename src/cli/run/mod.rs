@@ -49,7 +49,7 @@ pub fn execute(args: &Args, module: Module) -> Result<String> {
     }
     let mut parts = args.source.parts(&file, module)?;
     if args.watch {
-        parts.ecds_path = Some(watcher::start(&args.source, &file, &parts)?);
+        parts.ecds_path = Some(watcher::start(&args.source, &file, &parts, &args.proxy)?);
     }
 
     // Nothing of this process is left to clean up, so the bootstrap goes in a file without a name.

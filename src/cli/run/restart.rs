@@ -12,7 +12,7 @@ pub struct Setup {
 }
 
 /// What keeps an Envoy that was started with `running` from taking `next`.
-pub fn reasons(running: &Setup, next: &Setup) -> Vec<String> {
+pub fn reasons(running: &Setup, next: &Setup, has_access_log: bool) -> Vec<String> {
     let mut reasons = Vec::new();
     let (old, new) = (&running.parts, &next.parts);
     if (&old.listeners, &old.clusters) != (&new.listeners, &new.clusters) {
@@ -26,6 +26,9 @@ pub fn reasons(running: &Setup, next: &Setup) -> Vec<String> {
         reasons.push("the policy now reads request bodies".to_owned());
     } else if new.buffer_bytes() > old.buffer_bytes() {
         reasons.push("body.max_size has grown".to_owned());
+    }
+    if has_access_log && new.has_secret_paths && !old.has_secret_paths {
+        reasons.push("a part of the path is now a secret, and the access log shows it".to_owned());
     }
     reasons
 }

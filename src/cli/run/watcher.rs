@@ -4,6 +4,7 @@
 //! It compares the file's text from time to time. Change notifications follow one inode or one
 //! folder, so they miss a link that is swapped on the way, and many mounts have none.
 
+use std::fs::File;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -20,7 +21,8 @@ use super::source::Source;
 use crate::cli::document::read_text;
 use crate::cli::load::{PolicyFile, load};
 use crate::cli::module::Module;
-use crate::cli::render::{Parts, without_notes};
+use crate::cli::output::tell;
+use crate::cli::render::{Parts, Proxy, without_notes};
 use crate::config::without_secrets;
 
 /// The first argument of the watcher's process.
@@ -36,12 +38,14 @@ pub struct Args {
     envoy_pid: u32,
     #[arg(long)]
     folder: PathBuf,
+    #[arg(long)]
+    has_access_log: bool,
     #[command(flatten)]
     source: Source,
 }
 
 /// Returns the path of the file for Envoy. This process must then become Envoy.
-pub fn start(source: &Source, file: &PolicyFile, parts: &Parts) -> Result<PathBuf> {
+pub fn start(source: &Source, file: &PolicyFile, parts: &Parts, proxy: &Proxy) -> Result<PathBuf> {
     ensure!(source.file.is_file(), "--watch needs a regular file");
     let folder = tempfile::Builder::new().prefix("slidegate-").tempdir()?;
     fs::write(folder.path().join(FIRST_POLICY), without_secrets(&file.tree).to_string())?;
@@ -50,6 +54,7 @@ pub fn start(source: &Source, file: &PolicyFile, parts: &Parts) -> Result<PathBu
     let mut watcher = Command::new(env::current_exe()?);
     watcher.args([COMMAND, "--envoy-pid", &std::process::id().to_string()]);
     watcher.arg("--folder").arg(folder.path());
+    watcher.args(proxy.access_log.is_some().then_some("--has-access-log"));
     source.wasm.iter().for_each(|path| _ = watcher.arg("--wasm").arg(path));
     // In a process group of its own, it outlives a signal to Envoy's, and can clean up.
     watcher.arg("--").arg(&source.file).stdin(Stdio::null()).process_group(0);
@@ -65,22 +70,28 @@ pub fn execute(args: &Args, module: Module) -> Result<String> {
     watched.map(|()| String::new())
 }
 
-fn watch(Args { envoy_pid, folder, source }: &Args, module: Module) -> Result<()> {
+fn watch(Args { envoy_pid, folder, has_access_log, source }: &Args, module: Module) -> Result<()> {
     let is_signalled = Arc::new(AtomicBool::new(false));
     for signal in TERM_SIGNALS {
         signal_hook::flag::register(*signal, is_signalled.clone())?;
     }
+    // systemd's cleaner of temporary files spares a folder that is locked.
+    let lock = File::open(folder)?;
+    let _ = lock.try_lock_shared();
     let set_up = |file: PolicyFile| anyhow::Ok(Setup { parts: source.parts(&file, module)?, file });
     let running = set_up(load(&folder.join(FIRST_POLICY))?)?;
     let apply = |text: &str, is_first: bool| {
         let next = set_up(PolicyFile::new(&source.file, text)?)?;
-        let reasons = restart::reasons(&running, &next);
+        let reasons = restart::reasons(&running, &next, *has_access_log);
         ensure!(reasons.is_empty(), "this change needs a restart: {}", reasons.join(", "));
         // The first reading is a change only if the file was saved while Envoy was starting.
         if !is_first || next.parts.policy != running.parts.policy {
-            publish(folder, &next.parts)?;
+            publish(folder, &next.parts).with_context(|| {
+                let folder = folder.display();
+                format!("cannot write to {folder}; save again, or restart if that folder is gone")
+            })?;
             next.file.print_warnings();
-            eprintln!("slidegate: applied {}", source.file.display());
+            tell(&format!("slidegate: applied {}", source.file.display()));
         }
         Ok(())
     };
@@ -95,7 +106,7 @@ fn watch(Args { envoy_pid, folder, source }: &Args, module: Module) -> Result<()
             let is_first = handled.replace(text.clone()).is_none();
             if let Err(error) = text.map_err(Error::msg).and_then(|it| apply(&it, is_first)) {
                 let name = source.file.display();
-                eprintln!("error: {name}: {error:#}; the last good policy stays in force");
+                tell(&format!("error: {name}: {error:#}; the last good policy stays in force"));
             }
         }
     }

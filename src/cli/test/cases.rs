@@ -162,6 +162,8 @@ impl Step {
         let both =
             "`last` takes the place of `expect` for the last request, so `times` must be above 1";
         ensure!(times > 1 || expect.is_none() || last.is_none(), both);
+        let single = "`over` spreads several requests out; to let time pass before one, use `wait`";
+        ensure!(times > 1 || over.is_none(), single);
         let ([of_file, of_case], [first, second]) = (above.requests, above.responses);
         let expectation =
             |it: Option<_>| it.map(|it| Expectation::new(it, above.config)).transpose();

@@ -53,8 +53,11 @@ impl Expectation {
             PlainOr::Map(details) => details,
         };
         let mut claims = Vec::from_iter(details.outcome.map(Claim::Is));
-        let refusing = find_rules(details.refused_by.unwrap_or_default(), false, config);
-        claims.extend(refusing.context("refused_by")?.into_iter().map(Claim::RefusedBy));
+        if let Some(names) = details.refused_by {
+            let rules = find_rules(names, false, config).context("refused_by")?;
+            ensure!(!rules.is_empty(), "refused_by: is empty; for no refusal, expect `admitted`");
+            claims.extend(rules.into_iter().map(Claim::RefusedBy));
+        }
         if let Some(names) = details.shadow_refused_by {
             let rules = find_rules(names, true, config).context("shadow_refused_by")?;
             claims.push(Claim::ShadowRefusedBy(rules));

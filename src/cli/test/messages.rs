@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -76,6 +76,9 @@ pub fn request(levels: &[&RequestSection], number: u64) -> Result<Described> {
         let ip = numbered(ip);
         ip.parse().with_context(|| format!("ip: expected an IP address, found {ip:?}"))
     });
+    let url = numbered(innermost(levels, |it| &it.url).map_or("/", |it| it));
+    // curl would take the start of `api/orders` for a host, and the case would test another path.
+    ensure!(url.starts_with('/') || url.contains("://"), "url: must start with / or http://");
     let body = innermost(levels, |it| &it.body);
     let mut headers =
         all_numbered(merged(levels.iter().map(|it| &it.headers), str::to_ascii_lowercase));
@@ -84,7 +87,7 @@ pub fn request(levels: &[&RequestSection], number: u64) -> Result<Described> {
     }
     let values = all_numbered(merged(levels.iter().map(|it| &it.attributes), str::to_owned));
     Ok(Described {
-        url: numbered(innermost(levels, |it| &it.url).map_or("/", |it| it)),
+        url,
         method: innermost(levels, |it| &it.method).cloned(),
         headers,
         ip: ip.unwrap_or(Ok(Ipv4Addr::LOCALHOST.into()))?,

@@ -5,7 +5,7 @@ use super::report::Holder;
 use crate::algorithm::{MAX_COUNT, Quota};
 use crate::cli::client::{Client, Known};
 use crate::cli::redis::{ban_check, unbounded};
-use crate::config::{AttributeId, Rule, RuleId};
+use crate::config::{AttributeId, Config, Limit, Rule, RuleId};
 use crate::policy::{Check, CounterKey, Trace, quota_with_limit, resolve_quota};
 
 pub struct Found<'a> {
@@ -16,8 +16,28 @@ pub struct Found<'a> {
     pub is_ban: bool,
     pub values: Vec<(AttributeId, Known)>,
     pub client: Client<'a>,
-    /// The attributes that lead to the rule's quota.
-    pub wanted: &'a [AttributeId],
+    pub facts: &'a RuleFacts,
+}
+
+/// What is worked out once for all of a rule's keys.
+pub struct RuleFacts {
+    /// The attributes that lead to its quota.
+    pub wanted: Vec<AttributeId>,
+    /// Every limit that it states, in order.
+    limits: Vec<u64>,
+}
+
+impl RuleFacts {
+    pub fn new(rule: &Rule, config: &Config) -> Self {
+        let chains = rule.quota_attributes().into_iter().flat_map(|it| config.attributes.chain(it));
+        let stated = rule.limit.parts().into_iter().filter_map(|it| match it.constant()? {
+            Limit::Of(limit) => Some(limit),
+            Limit::Unlimited => None,
+        });
+        let mut limits: Vec<_> = stated.collect();
+        limits.sort_unstable();
+        Self { wanted: chains.collect(), limits }
+    }
 }
 
 impl Found<'_> {
@@ -32,6 +52,18 @@ impl Found<'_> {
         let check =
             Check::new(self.id, self.counter.clone(), read_by, 1).with_prefetch(self.rule.prefetch);
         Some((quota, if self.is_ban { ban_check(&check, self.rule) } else { check }))
+    }
+
+    /// For a client whose limit is not known: the lowest of the rule's that its usage fits in. So a
+    /// client that is being refused shows as full, and one on a large plan does not show as overfull.
+    pub fn likely_quota(&self, used: u64) -> Option<Quota> {
+        let with = |limit| {
+            quota_with_limit(self.rule, limit, &self.client.attributes, &mut Trace::default())
+        };
+        let limits = &self.facts.limits;
+        let too_low =
+            limits.partition_point(|limit| with(*limit).is_some_and(|it| it.capacity() < used));
+        with(*limits.get(too_low)?)
     }
 
     pub fn holder(&self) -> Holder {

@@ -5,13 +5,15 @@ use percent_encoding::percent_decode_str;
 use crate::cli::client::Known;
 use crate::config::{AttributeId, Config, DIGEST_MARK, Rule};
 
-/// Nothing if the filter cannot have written this tag. No values if the tag is itself a digest.
-pub fn values(tag: &str, rule: &Rule) -> Option<Vec<(AttributeId, Known)>> {
+/// Nothing if the rule, as it is now, cannot have written this tag. No values if the tag is itself a digest.
+pub fn values(tag: &str, rule: &Rule, config: &Config) -> Option<Vec<(AttributeId, Known)>> {
     let is_in_format = |byte: u8| byte.is_ascii_alphanumeric() || b"._:/@-%,+#~!".contains(&byte);
     if tag.is_empty() || !tag.bytes().all(is_in_format) {
         return None;
     }
-    if rule.segment.is_empty() || tag.starts_with("##") {
+    if rule.segment.is_empty() {
+        return (tag == "!").then(Vec::new);
+    } else if tag.starts_with("##") {
         return Some(Vec::new());
     }
     let mut values = Vec::new();
@@ -20,6 +22,8 @@ pub fn values(tag: &str, rule: &Rule) -> Option<Vec<(AttributeId, Known)>> {
             ("!" | "~", _) => Known::Items(Vec::new()),
             ("#", digest) => Known::Digest(digest.to_owned()),
             ("+", list) => Known::Digest(list.strip_prefix('#')?.to_owned()),
+            // From before the attribute was made a secret.
+            _ if config.attributes.is_secret(id) => return None,
             _ => Known::Items(part.split('+').map(|it| percent_decode_str(it).collect()).collect()),
         };
         values.push((id, known));

@@ -31,10 +31,10 @@ pub struct Holder {
 pub struct CounterRow {
     #[serde(flatten)]
     pub holder: Holder,
-    /// Unset if the client is now unlimited.
+    /// Unset if the client is now unlimited, or has used more than any limit that could be guessed.
     #[serde(flatten)]
     pub quota: Option<ShownQuota>,
-    /// False if the quota depends on something that the key does not tell, and is the rule's default.
+    /// False if the quota depends on something that the key does not tell, and is a guess.
     pub limit_is_known: bool,
     pub used: u64,
     pub remaining: Option<u64>,
@@ -63,12 +63,17 @@ impl Report {
     /// The client comes last, since its width is the client's choice.
     pub fn text(&self) -> String {
         let counter = |it: &CounterRow| {
-            let limit = it.quota.as_ref().map_or("unlimited".to_owned(), ToString::to_string);
+            let limit = match (&it.quota, it.limit_is_known) {
+                (Some(quota), true) => quota.to_string(),
+                (Some(quota), false) => format!("{quota} ?"),
+                (None, true) => "unlimited".to_owned(),
+                (None, false) => "?".to_owned(),
+            };
             [
                 it.holder.shown_rule(),
                 it.percent.map_or("-".to_owned(), |percent| format!("{percent}%")),
                 it.used.to_string(),
-                limit + if it.limit_is_known { "" } else { " ?" },
+                limit,
                 time_left(it.reset_seconds),
                 it.holder.client.clone(),
             ]
@@ -77,7 +82,7 @@ impl Report {
             [it.holder.shown_rule(), time_left(it.ban_seconds), it.holder.client.clone()]
         };
         let guess = self.counters.iter().any(|it| !it.limit_is_known).then_some(
-            "? marks a rule's default: the client's own limit depends on more than its key tells",
+            "? marks a guess: the client's own limit depends on more than its key tells",
         );
         let totals = format!(
             "{} in use, and {}",

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::found::Found;
+use super::found::{Found, RuleFacts};
 use super::owner;
 use super::report::Report;
 use super::totals::Totals;
 use crate::cli::client::{Client, look_up};
 use crate::cli::redis::{Inspected, Servers, inspect};
-use crate::config::{AttributeId, Config, Endpoint, Rule, RuleId};
+use crate::config::{Config, Endpoint, Rule, RuleId};
 use crate::policy::CounterKey;
 use crate::store::redis::Cause;
 use crate::store::redis::resp::Reply;
@@ -22,8 +22,8 @@ const PAGE_KEYS: u32 = 200;
 
 pub struct Scanner<'a> {
     config: &'a Config,
-    /// By name, each with the attributes that lead to its quota.
-    rules: HashMap<&'a str, (RuleId, &'a Rule, Vec<AttributeId>)>,
+    /// By name.
+    rules: HashMap<&'a str, (RuleId, &'a Rule, RuleFacts)>,
     pattern: String,
     rows: usize,
     rate: u32,
@@ -32,9 +32,7 @@ pub struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     pub fn new(config: &'a Config, only: Option<&str>, rows: usize, rate: u32) -> Self {
         let entry = |(id, rule): (_, &'a Rule)| {
-            let chains =
-                rule.quota_attributes().into_iter().flat_map(|it| config.attributes.chain(it));
-            (rule.name.as_str(), (id, rule, chains.collect()))
+            (rule.name.as_str(), (id, rule, RuleFacts::new(rule, config)))
         };
         let pattern = CounterKey::pattern(config.key_prefix(), only);
         Self { config, rules: config.rules().map(entry).collect(), pattern, rows, rate }
@@ -82,11 +80,11 @@ impl<'a> Scanner<'a> {
             entry = self.rules.get(name);
             entry.map(|(_, rule, _)| *rule)
         })?;
-        let ((id, rule, wanted), is_ban) = (entry?, counter.as_str() != stored);
-        let values =
-            owner::values(counter.tag(), rule).filter(|_| !is_ban || rule.ban.is_some())?;
+        let ((id, rule, facts), is_ban) = (entry?, counter.as_str() != stored);
+        let values = owner::values(counter.tag(), rule, self.config)
+            .filter(|_| !is_ban || rule.ban.is_some())?;
         let client = Client::new(self.config, &values);
-        Some(Found { id: *id, rule, counter, is_ban, values, client, wanted })
+        Some(Found { id: *id, rule, counter, is_ban, values, client, facts })
     }
 
     fn add_page(
@@ -99,7 +97,7 @@ impl<'a> Scanner<'a> {
         let mut found: Vec<_> = keys.iter().filter_map(|key| self.identify(key)).collect();
         totals.foreign += keys.len() - found.len();
         look_up(
-            &mut Vec::from_iter(found.iter_mut().map(|it| (&mut it.client, it.wanted))),
+            &mut Vec::from_iter(found.iter_mut().map(|it| (&mut it.client, &*it.facts.wanted))),
             servers,
         )?;
         for is_ban in [false, true] {

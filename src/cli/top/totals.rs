@@ -7,6 +7,9 @@ use crate::algorithm::{Quota, Reading};
 use crate::cli::output::count;
 use crate::policy::CounterKey;
 
+/// The share of a counter that is at its limit.
+const FULL: u128 = 1 << 64;
+
 pub struct Totals {
     counters: Ranking<CounterRow>,
     bans: Ranking<BanRow>,
@@ -28,12 +31,19 @@ impl Totals {
             let row = || BanRow { holder: found.holder(), ban_seconds: reset.whole_seconds() };
             self.bans.add(key, (0, reset.0), row);
         } else if !found.is_ban && used > 0 {
-            let share =
-                quota.map_or(0, |it| (u128::from(used) << 64) / u128::from(it.capacity().max(1)));
+            let unknowns = found.client.unknowns(found.rule);
+            let is_guess = found.rule.limit.attributes().iter().any(|id| unknowns.contains(id));
+            let quota = if is_guess { found.likely_quota(used) } else { quota };
+            let share = match quota {
+                Some(quota) => u128::from(used) * FULL / u128::from(quota.capacity().max(1)),
+                // It has used more than any stated limit, so it may well be near its own.
+                None if is_guess => FULL - 1,
+                None => 0,
+            };
             self.counters.add(key, (share, used), || CounterRow {
                 holder: found.holder(),
                 quota: quota.map(Into::into),
-                limit_is_known: found.client.unknowns(found.rule).is_empty(),
+                limit_is_known: unknowns.is_empty(),
                 used,
                 remaining: quota.map(|it| it.remaining(used)),
                 percent: quota

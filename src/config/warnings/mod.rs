@@ -44,7 +44,8 @@ fn redis_servers(config: &Config) -> Vec<String> {
         "26379 is Sentinel's port; list the primary and its replicas, and set `mode: failover`",
     );
     let no_password = (connection.username.is_some() && connection.password.is_none()).then_some(
-        "a URL names a user, and there is no redis.password, so that user must be `nopass`",
+        "a URL names a user, and there is no redis.password, so that user must be \
+             `nopass`; if what stands before the @ is the password, take it out",
     );
     sentinel.into_iter().chain(no_password).map(String::from).collect()
 }
