@@ -18,7 +18,9 @@ static_resources:
                 http2_protocol_options:
                   initial_stream_window_size: 262144
                   initial_connection_window_size: 4194304
-                http_protocol_options: { accept_http_10: true }
+                http_protocol_options:
+                  accept_http_10: true
+                  ignore_http_11_upgrade: [{ prefix: TLS/ }]
                 upgrade_configs: [{ upgrade_type: websocket }]
                 stream_idle_timeout: "3600s"
                 request_headers_timeout: "60s"
@@ -26,8 +28,7 @@ static_resources:
                   virtual_hosts:
                     - name: all
                       domains: ["*"]
-                      # Envoy's default timeout would cut a slow or streamed response off after 15
-                      # s.
+                      # By default, Envoy would cut a slow response off after 15 s.
                       routes:
                         - name: upstream
                           match: { prefix: /, grpc: {} }

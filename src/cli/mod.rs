@@ -38,7 +38,7 @@ struct Cli {
 
 const EXAMPLES: &str = "Examples:
   slidegate check policy.yaml
-  slidegate run policy.yaml --upstream 127.0.0.1:3000 --watch
+  slidegate run policy.yaml --listen 127.0.0.1:8080 --upstream 127.0.0.1:3000 --watch
   slidegate top policy.yaml
   slidegate status policy.yaml user=alice
 

@@ -69,6 +69,23 @@ fn websockets_slow_responses_and_long_streams_pass_and_are_counted() {
 }
 
 #[test]
+fn an_upgrade_that_the_application_ignores_opens_no_way_past_the_limit() {
+    let envoy = EnvoyBuilder::new(&per_user(2, "1h")).run("");
+    let offer = ["-H", "Connection: upgrade", "-H", "Upgrade: TLS/1.2"];
+    assert_eq!(envoy.curl("/", &offer).status, 200);
+
+    let mut client = Client::new(envoy.port);
+    let smuggled = "GET / HTTP/1.1\r\nhost: a\r\n\r\n".repeat(5);
+    client.send(
+        "GET /",
+        format!("connection: upgrade\r\nupgrade: websocket\r\n\r\n{smuggled}").as_bytes(),
+    );
+    assert_eq!(client.receive_head().status, 200);
+    sleep(300);
+    assert_eq!((envoy.get("/").status, envoy.upstream.arrivals().len()), (429, 2));
+}
+
+#[test]
 fn an_upstream_gets_http2_only_if_asked_and_websockets_still_get_http1() {
     let behind = Envoy::start("policies: []");
     let requests = |version: u8| {

@@ -65,8 +65,8 @@ fn connection_manager(parts: &Parts, proxy: &Proxy) -> Value {
             "initial_stream_window_size": parts.buffer_bytes(),
             "initial_connection_window_size": parts.buffer_bytes() + 15 * u64::from(BUFFER_BYTES),
         },
-        // nginx speaks it to its upstreams by default.
-        "http_protocol_options": { "accept_http_10": true },
+        // nginx speaks HTTP/1.0 to its upstreams, and Apache's Java client offers an upgrade to TLS.
+        "http_protocol_options": { "accept_http_10": true, "ignore_http_11_upgrade": [{ "prefix": "TLS/" }] },
         "upgrade_configs": [{ "upgrade_type": "websocket" }],
         // The default of five minutes would end a quiet WebSocket. Headers must not take that long.
         "stream_idle_timeout": "3600s",

@@ -63,7 +63,7 @@ pub fn routes(prefers_http2: bool) -> Value {
     json!({ "virtual_hosts": [{
         "name": "all",
         "domains": ["*"],
-        note("routes"): "Envoy's default timeout would cut a slow or streamed response off after 15 s.",
+        note("routes"): "By default, Envoy would cut a slow response off after 15 s.",
         "routes": [exception, route(json!({ "prefix": "/" }), usual)],
     }]})
 }
