@@ -59,13 +59,15 @@ SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_se
 SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,applications attributes bodies client_ip configuration examples grpc jwt llm matching \
 	memory_store monitoring recipes reloads replies telemetry)
 
+# `make test` has already covered Redis 8 if that is the usual server.
 test-matrix: servers module
 	@scripts/tools.sh promtool grpc-python envoy@1.36.4 envoy@1.40.2 redis-server@7.0 redis-server@8 valkey-server@9
 	ENVOY=$(TOOLS)/envoy@1.36.4/bin/envoy REDIS_SERVER=$(TOOLS)/redis-server@7.0/bin/redis-server \
 		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS)
 	ENVOY=$(TOOLS)/envoy@1.40.2/bin/envoy REDIS_SERVER=$(TOOLS)/valkey-server@9/bin/valkey-server \
 		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS) $(SKIP_ENVOY_ONLY)
-	REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib -- $(SKIP_SERVERLESS)
+	$${REDIS_SERVER:-redis-server} --version | grep -q '^Redis server v=8' || \
+		REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib -- $(SKIP_SERVERLESS)
 
 # Each takes SEEDS, how many, and FROM, the first.
 SOAK := SEEDS=$(or $(SEEDS),100000) FROM=$(or $(FROM),0) $(CARGO_TEST) --profile soak --lib --
