@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::load::{PolicyFile, load};
-use super::output::{Format, amount, calendar_unit, count, print, table};
+use super::output::{Format, amount, calendar_unit, count, print, rule_label, table};
 use crate::config::{Config, Password, Period, Rule, Shape, warnings};
 
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ pub fn execute(args: &Args) -> Result<String> {
     let shown = args.format.show(&checked, |checked| {
         checked.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         let row = |rule: &ShownRule| {
-            let name = [rule.name.as_str(), if rule.shadow { " (shadow)" } else { "" }].concat();
+            let name = rule_label(&rule.name, rule.shadow);
             let ban = if rule.ban.is_empty() {
                 String::new()
             } else {

@@ -1,8 +1,9 @@
 //! Reads a policy file.
 
 use std::path::Path;
+use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::document::{parse, read_text};
@@ -30,4 +31,23 @@ impl PolicyFile {
     pub fn print_warnings(&self) {
         warnings(&self.config, &self.tree).iter().for_each(|it| tell(&format!("warning: {it}")));
     }
+}
+
+/// For `replay` and `test`, which count in memory, and are given the values that Redis would have.
+pub fn load_without_redis(path: &Path) -> Result<Rc<Config>> {
+    let mut config = load(path)?.config;
+    config.redis = None;
+    Ok(Rc::new(config))
+}
+
+/// For commands with `--rule`, which must name one of the file's.
+pub fn load_with_rule(path: &Path, name: Option<&str>) -> Result<Config> {
+    let config = load(path)?.config;
+    let is_known = |name| config.rules().any(|(_, rule)| rule.name == name);
+    ensure!(
+        name.is_none_or(is_known),
+        "no such rule; `slidegate check {}` lists them",
+        path.display()
+    );
+    Ok(config)
 }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::client_counters::{
     FoundClient, Skipped, counter_key, ensure_some, find_client, skipped_line,
 };
 use super::given_values::{NamedValue, name_and_value};
-use super::load::load;
+use super::load::load_with_rule;
 use super::output::{Format, lines};
 use super::redis::Servers;
 use crate::policy::CounterKey;
@@ -53,15 +53,9 @@ struct Cleared {
 }
 
 pub fn execute(args: &Args) -> Result<String> {
-    let config = load(&args.file)?.config;
+    let config = load_with_rule(&args.file, args.rule.as_deref())?;
     let is_wanted = |name: &String| args.rule.as_ref().is_none_or(|wanted| wanted == name);
-    let rules: Vec<_> =
-        config.rules().map(|(_, rule)| rule).filter(|rule| is_wanted(&rule.name)).collect();
-    ensure!(
-        !rules.is_empty(),
-        "no such rule; `slidegate check {}` lists them",
-        args.file.display()
-    );
+    let rules = config.rules().map(|(_, rule)| rule).filter(|rule| is_wanted(&rule.name));
     let FoundClient { client, mut servers, .. } = find_client(&config, &args.values)?;
 
     let mut reset = Reset::default();

@@ -52,6 +52,12 @@ impl LocalReply {
         Some(reply.unwrap_or_else(|| Self::unavailable(format())))
     }
 
+    /// An answer on `quota_path` is the filter's own too, and is no refusal.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn is_refusal(&self) -> bool {
+        self.grpc_status != GrpcStatus::Ok
+    }
+
     /// Envoy turns the body into a gRPC request's `grpc-message`. Its client takes the time to wait
     /// from a header of its own, where -1 means never.
     pub fn adapt_to(self: &mut Rc<Self>, content_type: Option<&[u8]>) {

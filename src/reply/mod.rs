@@ -6,7 +6,5 @@ mod headers;
 mod local;
 mod quotas;
 
-#[cfg(not(target_arch = "wasm32"))]
-pub use grpc::GrpcStatus;
 pub use headers::rate_limit_headers;
 pub use local::LocalReply;

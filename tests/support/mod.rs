@@ -4,6 +4,7 @@
 
 mod assertions;
 pub mod audit;
+mod bootstrap;
 mod build;
 mod certificates;
 mod cluster;
@@ -24,14 +25,14 @@ mod waiting;
 
 pub use assertions::{assert_contains, seeded};
 pub use audit::{Exceptions, Load, usage};
+pub use bootstrap::{
+    add_resource, add_snippets, answer_in_envoy, http_filters, manager, send_to, usual_route,
+};
 pub use build::Build;
 pub use certificates::Certificates;
 pub use cluster::Cluster;
 pub use command::{Output, PolicyFile, on_terminal, slidegate};
-pub use envoy::{
-    Envoy, EnvoyBuilder, add_resource, add_snippets, answer_in_envoy, http_filters, manager,
-    send_to, usual_route,
-};
+pub use envoy::{Envoy, EnvoyBuilder};
 pub use http::{Client, Response, curl};
 pub use load::{Burst, Tally, flood, flood_each};
 pub use open_streams::{Ending, OpenStreams, hold};

@@ -91,7 +91,7 @@ fn slot_discovery() -> Value {
 
 fn credentials(connection: &Connection) -> Value {
     let password = match &connection.password {
-        None if connection.username.is_none() => return Value::Null,
+        None if !connection.has_credentials() => return Value::Null,
         None => json!({ "inline_string": "" }),
         Some(Password::Env(name)) => json!({ "environment_variable": name }),
         Some(Password::File(path)) => json!({ "filename": path }),

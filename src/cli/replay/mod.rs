@@ -11,7 +11,6 @@ mod top_clients;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -22,7 +21,7 @@ use replayer::Replayer;
 use report::Unreadable;
 
 use super::document::decoded;
-use super::load::load;
+use super::load::load_without_redis;
 use super::output::Format;
 use crate::config::{Amount, Period};
 
@@ -49,10 +48,7 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<String> {
-    let mut config = load(&args.file)?.config;
-    // Counters are kept in memory, and values that would come from Redis come from the log.
-    config.redis = None;
-    let config = Rc::new(config);
+    let config = load_without_redis(&args.file)?;
     let name = args.log.display();
     let (input, progress) = open(args).with_context(|| name.to_string())?;
     let mut input = BufReader::new(decoded(progress.wrap_read(input)));

@@ -10,7 +10,7 @@ use super::top_clients::TopClients;
 use crate::cli::playback::{Headers, Observer, Playback, Response};
 use crate::config::{AttributeId, Config, Origin, Rule, RuleId};
 use crate::id::StreamId;
-use crate::reply::{GrpcStatus, LocalReply};
+use crate::reply::LocalReply;
 use crate::request::Attributes;
 use crate::time::Timestamp;
 use crate::verdict::{Decision, Verdict};
@@ -51,7 +51,7 @@ impl Observer for Tallies {
     }
 
     fn on_reply(&mut self, _: StreamId, reply: Rc<LocalReply>) {
-        self.has_refused |= reply.grpc_status != GrpcStatus::Ok;
+        self.has_refused |= reply.is_refusal();
     }
 
     fn on_pass(&mut self, _: StreamId, _: Timestamp, _: &dyn Fn() -> Headers) {}

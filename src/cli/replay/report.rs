@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::timeline::{TimelineRow, draw};
 use super::top_clients::ClientRow;
-use crate::cli::output::{count, lines, table};
+use crate::cli::output::{count, lines, paragraphs, rule_label, table};
 
 const MAX_SAMPLES: usize = 5;
 const MAX_SAMPLE_BYTES: usize = 120;
@@ -81,7 +81,7 @@ impl Report {
             self.refused, self.requests
         );
         let rule = |it: &RuleTally| {
-            let name = [it.rule.as_str(), if it.shadow { " (shadow)" } else { "" }].concat();
+            let name = rule_label(&it.rule, it.shadow);
             [name, it.requests.to_string(), it.refused.to_string(), it.rejected.to_string()]
         };
         let client = |it: &ClientRow| [it.client.clone(), it.rule.clone(), it.refused.to_string()];
@@ -93,7 +93,7 @@ impl Report {
             self.notes(),
             self.unreadable.text(),
         ];
-        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+        paragraphs(sections)
     }
 
     fn notes(&self) -> String {

@@ -7,14 +7,13 @@ mod outcome;
 mod runner;
 
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use runner::Failure;
 
-use super::load::load;
+use super::load::load_without_redis;
 use super::output::{Format, count, lines, print};
 
 #[derive(clap::Args)]
@@ -55,10 +54,7 @@ struct CaseResult {
 }
 
 pub fn execute(args: &Args) -> Result<String> {
-    let mut config = load(&args.file)?.config;
-    // Counters are kept in memory, and values that would come from Redis come from the cases.
-    config.redis = None;
-    let (config, name) = (Rc::new(config), || args.cases.display().to_string());
+    let (config, name) = (load_without_redis(&args.file)?, || args.cases.display().to_string());
     let mut results = Vec::new();
     for case in cases::load(&args.cases, &config).with_context(name)? {
         let failure = runner::run(&config, &case).with_context(name)?;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::cli::playback::Headers;
 use crate::config::{Config, RuleId};
-use crate::reply::{GrpcStatus, LocalReply};
+use crate::reply::LocalReply;
 use crate::time::Millis;
 use crate::verdict::{Decision, Verdict};
 
@@ -19,9 +19,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// An answer on `quota_path` is the filter's too, and is no refusal.
     pub fn is_refused(&self) -> bool {
-        self.reply.as_ref().is_some_and(|reply| reply.grpc_status != GrpcStatus::Ok)
+        self.reply.as_ref().is_some_and(|reply| reply.is_refusal())
     }
 
     pub fn counting(&self, config: &Config) -> Vec<RuleId> {

@@ -11,12 +11,12 @@ use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use report::{CSV_HEAD, Report};
 use scanner::Scanner;
 
-use super::load::load;
+use super::load::load_with_rule;
 use super::output::print;
 
 const WATCH_PAUSE: Duration = Duration::from_secs(2);
@@ -52,13 +52,7 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<String> {
-    let config = load(&args.file)?.config;
-    let is_known = |name: &String| config.rules().any(|(_, rule)| rule.name == *name);
-    ensure!(
-        args.rule.as_ref().is_none_or(is_known),
-        "no such rule; `slidegate check {}` lists them",
-        args.file.display()
-    );
+    let config = load_with_rule(&args.file, args.rule.as_deref())?;
     let scanner = Scanner::new(&config, args.rule.as_deref(), args.rows as usize, args.rate);
     let first = args.show(&scanner.scan()?)?;
     let mut is_read = print(&[if args.csv { CSV_HEAD } else { "" }, &first].concat())?;

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cli::output::{self, ShownQuota, count, lines, table, time_left};
+use crate::cli::output::{
+    self, ShownQuota, count, lines, paragraphs, rule_label, table, time_left,
+};
 
 pub const CSV_HEAD: &str =
     "time,kind,rule,shadow,client,used,limit,limit_is_known,seconds_left,key\n";
@@ -51,7 +53,7 @@ pub struct BanRow {
 
 impl Holder {
     fn shown_rule(&self) -> String {
-        [self.rule.as_str(), if self.shadow { " (shadow)" } else { "" }].concat()
+        rule_label(&self.rule, self.shadow)
     }
 }
 
@@ -98,7 +100,7 @@ impl Report {
             table(["RULE", "BANNED FOR", "CLIENT"], self.bans.iter().map(ban)),
             lines([totals].into_iter().chain(notes.map(|note| format!("note: {note}")))),
         ];
-        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+        paragraphs(sections)
     }
 
     /// Without [`CSV_HEAD`].
