@@ -47,6 +47,12 @@ fn reloads_of_two_thousand_rules_leave_envoys_memory_flat() {
         for version in versions {
             discovery.publish(version, |it| it);
             await_version(&envoy, version);
+            // Envoy holds the old policy until every worker has the new one. A reload before that
+            // would keep three at once, and a VM never gives back the memory for the third.
+            eventually("every worker has it", || {
+                let reloads = envoy.admin("/stats?filter=slidegate.config_reload$");
+                reloads.ends_with(&format!(": {}\n", 1 + version))
+            });
         }
         envoy.process.resident_kib()
     };
