@@ -4,17 +4,20 @@ mod check;
 mod client;
 mod client_counters;
 mod described;
+mod doctor;
 mod document;
 mod explain;
 mod given_values;
 mod load;
 mod module;
+mod needs;
 mod output;
 mod playback;
 mod redis;
 mod render;
 mod replay;
 mod reset;
+mod rule_table;
 mod run;
 mod status;
 mod test;
@@ -56,6 +59,8 @@ enum Command {
     Run(run::Args),
     /// Write out slidegate.wasm, for an Envoy of your own
     Module(module::Args),
+    /// Say whether an Envoy really enforces its policy
+    Doctor(doctor::Args),
     /// Show which rules a request meets, and why the others do not apply
     Explain(explain::Args),
     /// Show the fullest counters and the current bans
@@ -88,6 +93,7 @@ fn execute(command: Command, module: Module) -> Result<String> {
         Command::Test(args) => test::execute(&args),
         Command::Run(args) => run::execute(&args, module),
         Command::Module(args) => module::execute(&args, module),
+        Command::Doctor(args) => doctor::execute(&args),
         Command::Top(args) => top::execute(&args),
         Command::Explain(args) => explain::execute(&args),
         Command::Status(args) => status::execute(&args),
@@ -113,7 +119,7 @@ pub fn main(module: &'static [u8]) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            ExitCode::from(if error.is::<doctor::CannotTell>() { 2 } else { 1 })
         }
     }
 }

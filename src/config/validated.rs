@@ -1,6 +1,6 @@
 //! A document that has passed every check, and how the rest of the code finds things in it.
 
-use super::attribute::AttributeTable;
+use super::attribute::{AttributeId, AttributeTable};
 use super::body::BodyLimits;
 use super::client_ip::ClientIp;
 use super::ids::{PolicyId, RuleId};
@@ -61,6 +61,14 @@ impl Config {
 
     pub fn is_shadow(&self, id: RuleId) -> bool {
         self.policy_of(id).is_some_and(Policy::is_shadow)
+    }
+
+    /// Whether a rule, a `match` or an `except` depends on this attribute.
+    pub fn reads(&self, id: AttributeId) -> bool {
+        let matchers = self.policies.iter().flat_map(|it| [&it.matches, &it.except]);
+        let matched = matchers.chain([&self.except]).flat_map(|it| it.attributes());
+        let read = matched.chain(self.rules.iter().flat_map(|rule| rule.attributes()));
+        read.flat_map(|id| self.attributes.chain(id)).any(|it| it == id)
     }
 
     /// Whether a policy can need a request's body, and so the reader.

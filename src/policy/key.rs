@@ -58,6 +58,12 @@ impl CounterKey {
         (key.as_str() == stored || key.of_ban().as_str() == stored).then_some(key)
     }
 
+    /// What all of a rule's keys have in common. Two rules with the same share their counters.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn without_client(prefix: &str, rule: &Rule) -> Self {
+        Self::after_tag([prefix, "{"].concat(), prefix.len() + 1, rule)
+    }
+
     /// A pattern for `SCAN` that fits the keys of one rule, or of all.
     #[cfg(not(target_arch = "wasm32"))]
     pub fn pattern(prefix: &str, rule: Option<&str>) -> String {

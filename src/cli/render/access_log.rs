@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::filter::type_url;
+use super::resources::type_url;
 
 pub fn access_log(path: &str, has_secret_paths: bool) -> Value {
     let state = |name: &str| format!("%FILTER_STATE(wasm.slidegate.{name}:PLAIN)%");

@@ -4,10 +4,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::access_log::access_log;
-use super::clusters::{BUFFER_BYTES, merge, socket_address};
-use super::filter::type_url;
 use super::parts::Parts;
 use super::proxy::Proxy;
+use super::resources::{http2_windows, merge, socket_address, type_url};
 use super::upstream;
 use super::yaml::note;
 use crate::config::Endpoint;
@@ -61,10 +60,7 @@ fn connection_manager(parts: &Parts, proxy: &Proxy) -> Value {
         note("use_remote_address"): "Without this, a client can choose its own `ip`.",
         "use_remote_address": true,
         note("http2_protocol_options"): "Bounds the upload of an HTTP/2 request that waits.",
-        "http2_protocol_options": {
-            "initial_stream_window_size": parts.buffer_bytes(),
-            "initial_connection_window_size": parts.buffer_bytes() + 15 * u64::from(BUFFER_BYTES),
-        },
+        "http2_protocol_options": http2_windows(parts.buffer_bytes()),
         // nginx speaks HTTP/1.0 to its upstreams, and Apache's Java client offers an upgrade to TLS.
         "http_protocol_options": { "accept_http_10": true, "ignore_http_11_upgrade": [{ "prefix": "TLS/" }] },
         "upgrade_configs": [{ "upgrade_type": "websocket" }],

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::clusters::{load_assignment, merge};
-use super::filter::{Code, bridge_filter, type_url};
+use super::filter::{Code, bridge_filter};
 use super::redis_cluster::{redis_cluster_name, transport_timeout};
+use super::resources::{load_assignment, merge, type_url};
 use super::yaml::note;
 use crate::config::{Mode, Redis};
 

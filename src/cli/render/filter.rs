@@ -3,18 +3,15 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::resources::{merge, type_url};
 use super::yaml::note;
-
 use crate::cli::load::PolicyFile;
 use crate::cli::module::Module;
 use crate::config::{Connection, without_secrets};
 
 /// Above this size the policy is written on one line, so that indenting cannot pass the limit.
 const MAX_INDENTED: usize = 16 * 1024;
-pub const LIMITER_NAME: &str = "slidegate";
-pub const LIMITER_NOTE: &str =
-    "The limiter. It goes after cors and jwt_authn, and before the router.";
-pub const HTTP_FILTER_TYPE: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
+const HTTP_FILTER_TYPE: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
 const LIMITER_VM: &str = "slidegate";
 /// From `make bridge`.
 const BRIDGE_MODULE: &[u8] = include_bytes!("bridge.wasm");
@@ -26,12 +23,10 @@ pub enum Code {
     File(String),
     /// The same, inside the configuration.
     Inline(Module),
+    /// The same, which Istio's agent fetches on Envoy's behalf.
+    Remote { uri: String, sha256: Option<String> },
     /// The bridge's own module, which spares Envoy compiling the large one a second time.
     InlineBridge,
-}
-
-pub fn type_url(name: &str) -> String {
-    format!("type.googleapis.com/{name}")
 }
 
 /// The policy without what only the command line uses, and without secrets.
@@ -44,22 +39,34 @@ pub fn filter_policy(file: &PolicyFile) -> Value {
     tree
 }
 
-fn plugin(name: &str, vm_id: &str, code: &Code, configuration: String) -> Value {
-    let source = match code {
-        Code::File(path) => json!({ "filename": path }),
-        Code::Inline(module) => json!({ "inline_bytes": BASE64_STANDARD.encode(module) }),
-        Code::InlineBridge => json!({
+fn code_source(code: &Code) -> Value {
+    match code {
+        Code::File(path) => json!({ "local": { "filename": path } }),
+        Code::Inline(module) => {
+            json!({ "local": { "inline_bytes": BASE64_STANDARD.encode(module) } })
+        }
+        Code::Remote { uri, sha256 } => {
+            // Envoy's schema demands a cluster, which the agent does not use.
+            let mut remote =
+                json!({ "http_uri": { "uri": uri, "cluster": "_", "timeout": "30s" } });
+            merge(&mut remote, sha256.iter().map(|sum| ("sha256", sum.as_str())).collect());
+            json!({ "remote": remote })
+        }
+        Code::InlineBridge => json!({ "local": {
             note("inline_bytes"): "A small module that is only the bridge. Copy the line whole.",
             "inline_bytes": BASE64_STANDARD.encode(BRIDGE_MODULE),
-        }),
-    };
+        }}),
+    }
+}
+
+fn plugin(name: &str, vm_id: &str, code: &Code, configuration: String) -> Value {
     json!({
         "name": name,
         note("vm_config"): "The limiter and the bridge must have different vm_ids.",
         "vm_config": {
             "vm_id": vm_id,
             "runtime": "envoy.wasm.runtime.v8",
-            "code": { "local": source },
+            "code": code_source(code),
         },
         "failure_policy": "FAIL_RELOAD",
         "reload_config": { "backoff": { "base_interval": "0.1s" } },
@@ -71,8 +78,8 @@ pub fn limiter_filter(policy: &Value, module: &Code) -> Value {
     let compact = policy.to_string();
     let text = if compact.len() > MAX_INDENTED { compact } else { format!("{policy:#}\n") };
     json!({
-        note("name"): LIMITER_NOTE,
-        "name": LIMITER_NAME,
+        note("name"): "The limiter. It goes after cors and jwt_authn, and before the router.",
+        "name": "slidegate",
         "typed_config": {
             "@type": type_url(HTTP_FILTER_TYPE),
             "config": plugin("slidegate", LIMITER_VM, module, text),

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::clusters::merge;
+use super::resources::merge;
 use super::yaml::note;
 use crate::cli::redis::probe;
 use crate::config::Connection;

@@ -3,73 +3,62 @@
 mod access_log;
 mod bootstrap;
 mod bridge;
-mod clusters;
 mod ecds;
-mod envoy_gateway;
 mod filter;
 mod health_checks;
-mod istio;
+mod kubernetes;
 mod parts;
-mod placement;
 mod proxy;
 mod redis_cluster;
+mod resources;
 mod upstream;
 mod yaml;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 pub use bootstrap::bootstrap;
-use clusters::merge;
 pub use filter::Code;
+use kubernetes::Mesh;
 pub use parts::Parts;
-use placement::Placement;
 pub use proxy::Proxy;
+use resources::merge;
 pub use yaml::without_notes;
 
 use super::load::{PolicyFile, load};
 use super::module::{Module, path_for_envoy};
 
 const BETWEEN_DOCUMENTS: &str = "---\n";
-/// The module's path when its image is mounted as a volume.
-const MOUNTED_MODULE: &str = "/slidegate/plugin.wasm";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   slidegate render policy.yaml --listen 0.0.0.0:8080 --upstream app:3000 > envoy.yaml
   slidegate render policy.yaml --for snippets --wasm /etc/envoy/slidegate.wasm
   slidegate render policy.yaml --for ecds > next.yaml && mv next.yaml /etc/envoy/slidegate/limiter.yaml
-  slidegate render policy.yaml --for istio --namespace istio-system --target istio=ingressgateway \\
-      --image registry.example.com/slidegate:0.1.0
-  slidegate render policy.yaml --for envoy-gateway --namespace default --target my-gateway \\
-      --image registry.example.com/slidegate:0.1.0")]
+  slidegate render policy.yaml --for istio --name slidegate --namespace istio-system \\
+      --target istio=ingressgateway --image registry.example.com/slidegate:0.1.0
+  slidegate render policy.yaml --for envoy-gateway --name slidegate --target my-gateway \\
+      --listener http --listener https --image registry.example.com/slidegate:0.1.0")]
 pub struct Args {
     /// The policy file
     file: PathBuf,
     /// What to print
     #[arg(long = "for", value_name = "KIND", default_value = "bootstrap")]
     kind: Kind,
-    /// The module's path as Envoy sees it [default: the installed one, else
-    /// /etc/envoy/slidegate.wasm; in manifests, /slidegate/plugin.wasm]
+    /// The module's path as Envoy sees it; for istio, a path or a URL in place of --image [default:
+    /// the installed one, else /etc/envoy/slidegate.wasm; for envoy-gateway, /slidegate/plugin.wasm]
     #[arg(long, value_name = "PATH")]
     wasm: Option<String>,
     /// The file from which Envoy reloads the limiter, as Envoy sees it (ecds, bootstrap) [default:
     /// for ecds, /etc/envoy/slidegate/limiter.yaml]
     #[arg(long, value_name = "PATH")]
     ecds_path: Option<PathBuf>,
-    /// The workload's or the Gateway's namespace (istio, envoy-gateway) [default: default]
-    #[arg(long)]
-    namespace: Option<String>,
-    /// A Gateway's name, or for Istio also a pod label as KEY=VALUE (istio, envoy-gateway)
-    #[arg(long)]
-    target: Option<String>,
-    /// The image that holds /plugin.wasm, from `make image` (istio, envoy-gateway)
-    #[arg(long)]
-    image: Option<String>,
     #[command(flatten)]
     proxy: Proxy,
+    #[command(flatten)]
+    kubernetes: kubernetes::Flags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -80,9 +69,9 @@ enum Kind {
     Snippets,
     /// The limiter as a file that Envoy reloads, then the parts that point at it
     Ecds,
-    /// A WasmPlugin and an EnvoyFilter
+    /// An EnvoyFilter for the bridge, and one for the limiter
     Istio,
-    /// An EnvoyProxy, an EnvoyExtensionPolicy and an EnvoyPatchPolicy
+    /// A ConfigMap, an EnvoyProxy and an EnvoyPatchPolicy
     EnvoyGateway,
 }
 
@@ -90,12 +79,8 @@ pub fn execute(args: &Args, module: Module) -> Result<String> {
     args.refuse_unused_flags()?;
     let file = load(&args.file)?;
     file.print_warnings();
-    if file.config.reads_bodies() && matches!(args.kind, Kind::Istio | Kind::EnvoyGateway) {
-        bail!(
-            "the policy reads request bodies, and these manifests have no reader; \
-             `slidegate render --for snippets` prints it"
-        );
-    }
+    let manifests =
+        |mesh| kubernetes::manifests(mesh, &file, &args.kubernetes, args.wasm.as_deref(), module);
     let documents = match args.kind {
         Kind::Bootstrap => vec![bootstrap(&args.parts_for_envoy(&file, module)?, &args.proxy)?],
         Kind::Snippets => vec![bootstrap::snippets(&args.parts_for_envoy(&file, module)?)],
@@ -109,10 +94,8 @@ pub fn execute(args: &Args, module: Module) -> Result<String> {
                 .for_each(|path| warn_of_restart(path, &yaml::to_yaml(&snippets)));
             vec![parts.ecds_file(), snippets]
         }
-        Kind::Istio => istio::manifests(&args.parts_for_mesh(&file)?, &args.placement()?),
-        Kind::EnvoyGateway => {
-            envoy_gateway::manifests(&args.parts_for_mesh(&file)?, &args.placement()?)?
-        }
+        Kind::Istio => manifests(Mesh::Istio)?,
+        Kind::EnvoyGateway => manifests(Mesh::EnvoyGateway)?,
     };
     Ok(documents.iter().map(yaml::to_yaml).collect::<Vec<_>>().join(BETWEEN_DOCUMENTS))
 }
@@ -132,16 +115,18 @@ fn warn_of_restart(ecds_path: &Path, snippets: &str) {
 
 impl Args {
     fn refuse_unused_flags(&self) -> Result<()> {
-        let has_placement =
-            self.namespace.is_some() || self.target.is_some() || self.image.is_some();
         if self.proxy != Proxy::default() && self.kind != Kind::Bootstrap {
             bail!(
                 "--listen, --upstream, --upstream-http2, --admin and --access-log apply only to a \
                  whole bootstrap"
             );
         }
-        if has_placement && !matches!(self.kind, Kind::Istio | Kind::EnvoyGateway) {
-            bail!("--namespace, --target and --image need --for istio or --for envoy-gateway");
+        let is_mesh = matches!(self.kind, Kind::Istio | Kind::EnvoyGateway);
+        if self.kubernetes != kubernetes::Flags::default() && !is_mesh {
+            bail!(
+                "--name, --namespace, --target, --image and the other flags of manifests need --for \
+                 istio or --for envoy-gateway"
+            );
         }
         if let Some(path) = &self.ecds_path {
             if !matches!(self.kind, Kind::Ecds | Kind::Bootstrap) {
@@ -161,22 +146,5 @@ impl Args {
         let usual = (self.kind == Kind::Ecds).then(|| ecds::USUAL_PATH.into());
         parts.ecds_path = self.ecds_path.clone().or(usual);
         Ok(parts)
-    }
-
-    fn parts_for_mesh(&self, file: &PolicyFile) -> Result<Parts> {
-        let module = Code::File(self.placement()?.module.to_owned());
-        Parts::new(file, module.clone(), &module)
-    }
-
-    fn placement(&self) -> Result<Placement<'_>> {
-        let (target, image) = (self.target.as_deref().zip(self.image.as_deref())).context(
-            "manifests need --target and --image; `slidegate render --help` has examples",
-        )?;
-        Ok(Placement {
-            namespace: self.namespace.as_deref().unwrap_or("default"),
-            target,
-            image: image.strip_prefix("oci://").unwrap_or(image),
-            module: self.wasm.as_deref().unwrap_or(MOUNTED_MODULE),
-        })
     }
 }

@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::bridge::{bridge_cluster, bridge_listener};
-use super::clusters::{BUFFER_BYTES, merge};
 use super::ecds;
-use super::filter::{Code, filter_policy, limiter_filter, reader_filter, type_url};
+use super::filter::{Code, filter_policy, limiter_filter, reader_filter};
 use super::redis_cluster::redis_cluster;
+use super::resources::{BUFFER_BYTES, merge, type_url};
 use super::yaml::note;
 use crate::cli::load::PolicyFile;
 
@@ -52,17 +52,24 @@ impl Parts {
         })
     }
 
+    pub fn limiter(&self) -> Value {
+        limiter_filter(&self.policy, &self.module)
+    }
+
+    pub fn reader(&self) -> Option<Value> {
+        self.max_body.map(|_| reader_filter(&self.module))
+    }
+
     pub fn http_filters(&self) -> Vec<Value> {
-        let reader = self.max_body.map(|_| reader_filter(&self.module));
         let limiter = match &self.ecds_path {
-            Some(path) => ecds::subscription(path),
-            None => limiter_filter(&self.policy, &self.module),
+            Some(path) => ecds::subscription(&self.limiter(), ecds::from_file(path), None),
+            None => self.limiter(),
         };
-        reader.into_iter().chain([limiter]).collect()
+        self.reader().into_iter().chain([limiter]).collect()
     }
 
     pub fn ecds_file(&self) -> Value {
-        ecds::discovery_response(limiter_filter(&self.policy, &self.module))
+        ecds::discovery_response(self.limiter())
     }
 
     /// What Envoy should buffer of a request that waits.

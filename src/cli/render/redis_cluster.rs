@@ -3,9 +3,8 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::clusters::{discovery, endpoint, load_assignment, merge};
-use super::filter::type_url;
 use super::health_checks;
+use super::resources::{discovery, endpoint, load_assignment, merge, type_url};
 use super::yaml::note;
 use crate::config::{Connection, Endpoint, Mode, Password, Redis, Tls};
 
@@ -121,14 +120,19 @@ fn transport_socket(tls: &Tls, servers: &[Endpoint]) -> Value {
         let pair = json!({ "certificate_chain": { "filename": cert }, "private_key": { "filename": key } });
         merge(&mut common, json!({ "tls_certificates": [pair] }));
     }
-    let mut context = json!({
-        "@type": type_url("envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext"),
-        "common_tls_context": common,
-    });
+    let mut context = json!({ "common_tls_context": common });
     if let [name] = names.as_slice()
         && !is_address(name)
     {
         merge(&mut context, json!({ "sni": name }));
     }
+    upstream_tls(context)
+}
+
+/// The field that gives a cluster these TLS settings.
+pub fn upstream_tls(settings: Value) -> Value {
+    let kind = "envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext";
+    let mut context = json!({ "@type": type_url(kind) });
+    merge(&mut context, settings);
     json!({ "transport_socket": { "name": "envoy.transport_sockets.tls", "typed_config": context } })
 }

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::clusters::{BUFFER_BYTES, discovery, endpoint, load_assignment, merge};
-use super::filter::type_url;
+use super::resources::{BUFFER_BYTES, discovery, endpoint, load_assignment, merge, type_url};
 use super::yaml::note;
 use crate::config::Endpoint;
 

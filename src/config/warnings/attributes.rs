@@ -55,12 +55,9 @@ fn origin(config: &Config, origin: &Origin, secret: bool) -> Option<&'static str
 
 /// The log shows `user`, so that one always has a use.
 fn is_unused(config: &Config, id: AttributeId, attribute: &Attribute) -> bool {
-    let matchers = config.policies.iter().flat_map(|it| [&it.matches, &it.except]);
-    let matched = matchers.chain([&config.except]).flat_map(|it| it.attributes());
-    let read = matched.chain(config.rules.iter().flat_map(|rule| rule.attributes()));
     matches!(attribute.origin, Origin::Request(_) | Origin::Response(_) | Origin::Redis(_))
         && attribute.name != "user"
-        && !read.flat_map(|id| config.attributes.chain(id)).any(|it| it == id)
+        && !config.reads(id)
 }
 
 fn of_source(config: &Config, attribute: &Attribute, source: &Source) -> Vec<String> {

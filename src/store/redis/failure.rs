@@ -92,6 +92,10 @@ impl Cause {
         self.describe().0
     }
 
+    pub fn advice(self) -> &'static str {
+        self.describe().1
+    }
+
     fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Timeout => (
@@ -191,7 +195,7 @@ impl Failure {
 
 impl Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (label, advice) = self.cause.describe();
+        let (label, advice) = (self.cause.label(), self.cause.advice());
         write!(out, "Redis failed ({label}): {:?}; {advice}", self.detail)
     }
 }

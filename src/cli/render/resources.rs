@@ -1,12 +1,23 @@
-//! What all of Envoy's clusters are built from.
+//! What all of Envoy's resources are built from.
 
 use serde_json::{Value, json};
 
-use super::filter::type_url;
 use crate::config::Endpoint;
 
 /// What Envoy buffers of one connection or HTTP/2 stream before it stops reading.
 pub const BUFFER_BYTES: u32 = 256 << 10;
+
+pub fn type_url(name: &str) -> String {
+    format!("type.googleapis.com/{name}")
+}
+
+/// The connection has room for fifteen usual streams beside one that fills its window.
+pub fn http2_windows(stream_bytes: u64) -> Value {
+    json!({
+        "initial_stream_window_size": stream_bytes,
+        "initial_connection_window_size": stream_bytes + 15 * u64::from(BUFFER_BYTES),
+    })
+}
 
 pub fn socket_address(Endpoint { host, port }: &Endpoint) -> Value {
     json!({ "socket_address": { "address": host, "port_value": port } })

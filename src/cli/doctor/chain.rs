@@ -1,0 +1,149 @@
+//! What can be wrong around a limiter, among the filters that one request passes.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::dump::{Codec, HttpKind, Limiter, Listener, Manager, Role};
+use super::finding::Code;
+use crate::cli::needs;
+use crate::config::Trust;
+use crate::policy::CounterKey;
+
+pub type Problem = (Code, String);
+
+pub struct Surroundings<'a> {
+    pub limiter: &'a Limiter,
+    /// The filters that run before it, and after it.
+    pub before: &'a [&'a HttpKind],
+    pub after: &'a [&'a HttpKind],
+    /// Of all providers in the chain, since a route may go without authentication on purpose.
+    pub jwt_keys: &'a BTreeSet<&'a str>,
+    pub listener: &'a Listener,
+    pub manager: &'a Manager,
+    pub is_sidecar: bool,
+}
+
+impl Surroundings<'_> {
+    pub fn problems(&self) -> Vec<Problem> {
+        let single = [self.cors(), self.injector(), self.twice(), self.forged_ip(), self.reader()];
+        single.into_iter().flatten().chain(self.claims()).chain(self.buffers()).collect()
+    }
+
+    /// Whether such a filter runs after the limiter, and none before.
+    fn is_late(&self, is_it: impl Fn(&&HttpKind) -> bool) -> bool {
+        self.after.iter().any(&is_it) && !self.before.iter().any(is_it)
+    }
+
+    fn cors(&self) -> Option<Problem> {
+        let message = "The limiter runs before cors, so preflights are counted and a browser cannot \
+                       read a 429. Put it last before the router, as `slidegate render --name` does.";
+        self.is_late(|it| matches!(it, HttpKind::Cors)).then(|| (Code::Order, message.into()))
+    }
+
+    fn injector(&self) -> Option<Problem> {
+        let header = self.before.iter().find_map(|kind| match kind {
+            HttpKind::Injector(it) if needs::reads_header(&self.limiter.config, it) => Some(it),
+            _ => None,
+        })?;
+        let message = format!(
+            "A credential_injector overwrites `{header}` before the limiter reads it, so all clients \
+             share one counter. Inject after the limiter, or count by a claim or another header."
+        );
+        Some((Code::Order, message))
+    }
+
+    fn claims(&self) -> impl Iterator<Item = Problem> {
+        needs::claims(&self.limiter.config).filter_map(|claim| {
+            let (name, key) = (claim.attribute, claim.metadata_key);
+            let writes_key =
+                |kind: &&HttpKind| matches!(kind, HttpKind::Jwt(keys) if keys.iter().any(|it| it == key));
+            if self.jwt_keys.contains(key) {
+                let message = format!(
+                    "The limiter runs before the jwt_authn that gives it `{name}`. Put it after that."
+                );
+                return self.is_late(writes_key).then_some((Code::Order, message));
+            }
+            let written: Vec<_> = self.jwt_keys.iter().map(|it| format!("`{it}`")).collect();
+            let advice = match written.is_empty() {
+                true => "Add a jwt_authn provider with that payload_in_metadata".to_owned(),
+                false => format!("Set its jwt_metadata_key to {}", written.join(" or ")),
+            };
+            let problem = format!("`{name}` never has a value, since no provider writes `{key}`");
+            Some((Code::JwtKey, format!("{problem}. {advice}.")))
+        })
+    }
+
+    fn twice(&self) -> Option<Problem> {
+        let mut earlier = self.before.iter().filter_map(|kind| match kind {
+            HttpKind::Slidegate(Role::Limiter(limiter)) => Some(limiter),
+            _ => None,
+        });
+        let rule = earlier.find_map(|other| shared_rule(self.limiter, other))?;
+        let message = format!(
+            "Two limiters charge {rule}, so each request counts twice. Remove one: after an upgrade, \
+             the WasmPlugin or the EnvoyExtensionPolicy."
+        );
+        Some((Code::Twice, message))
+    }
+
+    fn forged_ip(&self) -> Option<Problem> {
+        let config = &self.limiter.config;
+        let has_hops = matches!(config.client_ip.trust, Trust::Hops(_));
+        let rule =
+            needs::rule_by_ip(config).filter(|_| !self.manager.knows_the_client() && !has_hops)?;
+        let advice = match self.is_sidecar {
+            true => {
+                "On a sidecar, count callers by `property: [connection, uri_san_peer_certificate]`"
+            }
+            false => "Set use_remote_address in the connection manager",
+        };
+        let problem =
+            format!("{rule} counts by `ip`, which a client can choose with X-Forwarded-For");
+        Some((Code::ForgedIp, format!("{problem}. {advice}.")))
+    }
+
+    fn reader(&self) -> Option<Problem> {
+        let mut vms = self.before.iter().filter_map(|kind| match kind {
+            HttpKind::Slidegate(Role::Reader(vm)) => Some(vm),
+            _ => None,
+        });
+        let problem = match vms.clone().next() {
+            _ if !self.limiter.config.reads_bodies() => return None,
+            _ if vms.any(|vm| *vm == self.limiter.vm) => return None,
+            Some(_) => "the reader is in another VM. Give it the limiter's vm_config",
+            None => "no reader runs before the limiter. Render again, and apply all of the output",
+        };
+        Some((Code::Reader, format!("The policy reads request bodies, but {problem}.")))
+    }
+
+    fn buffers(&self) -> impl Iterator<Item = Problem> {
+        let config = &self.limiter.config;
+        let needed = if config.reads_bodies() { config.body.max_size } else { 0 };
+        let has_http1 = matches!(self.manager.codec_type, Codec::Auto | Codec::Http1);
+        let buffers = [
+            ("per_connection_buffer_limit_bytes", has_http1.then(|| self.listener.buffer_bytes())),
+            ("initial_stream_window_size", self.manager.stream_window()),
+        ];
+        buffers.into_iter().filter_map(move |(field, size)| {
+            let size = size.filter(|size| *size < needed)?;
+            let message = format!(
+                "{field} is {size}, so a larger body gets 413. Raise it to body.max_size, {needed}, \
+                 or lower that."
+            );
+            Some((Code::Reader, message))
+        })
+    }
+}
+
+/// The name of a rule whose counters both have.
+fn shared_rule<'a>(one: &'a Limiter, other: &Limiter) -> Option<&'a str> {
+    let is_one_store = match (&one.config.redis, &other.config.redis) {
+        (Some(one), Some(other)) => one.bridge_cluster == other.bridge_cluster,
+        (None, None) => one.vm.id == other.vm.id,
+        _ => false,
+    };
+    let key =
+        |limiter: &Limiter, rule| CounterKey::without_client(limiter.config.key_prefix(), rule);
+    let others: HashSet<_> = other.config.rules().map(|(_, rule)| key(other, rule)).collect();
+    let (_, rule) = one.config.rules().find(|(_, rule)| others.contains(&key(one, rule)))?;
+    is_one_store.then_some(&rule.name)
+}

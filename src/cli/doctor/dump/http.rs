@@ -1,0 +1,48 @@
+//! The HTTP filters that bear on the limiter, known by their types.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::filter::{Filter, Typed};
+use super::plugin::Role;
+
+pub type HttpFilter = Filter<HttpKind>;
+
+#[derive(Deserialize)]
+#[serde(from = "Typed")]
+pub enum HttpKind {
+    Slidegate(Role),
+    Cors,
+    /// With the keys under which its providers keep claims.
+    Jwt(Vec<String>),
+    /// A credential injector, with the header that it overwrites, in lower case.
+    Injector(String),
+    Other,
+}
+
+impl From<Typed> for HttpKind {
+    fn from(Typed { kind, mut fields }: Typed) -> Self {
+        match kind.strip_prefix("envoy.extensions.").unwrap_or_default() {
+            "filters.http.wasm.v3.Wasm" => Role::of(fields).map_or(Self::Other, Self::Slidegate),
+            "filters.http.cors.v3.Cors" => Self::Cors,
+            "filters.http.jwt_authn.v3.JwtAuthentication" => {
+                let providers = fields.get("providers").and_then(Value::as_object).into_iter();
+                let keys = providers.flatten().filter_map(|(_, it)| it.get("payload_in_metadata"));
+                Self::Jwt(keys.filter_map(Value::as_str).map(String::from).collect())
+            }
+            "filters.http.credential_injector.v3.CredentialInjector"
+                if fields.get("overwrite") == Some(&Value::Bool(true)) =>
+            {
+                let header = fields.pointer("/credential/typed_config/header");
+                Self::Injector(
+                    header.and_then(Value::as_str).unwrap_or("authorization").to_lowercase(),
+                )
+            }
+            "common.matching.v3.ExtensionWithMatcher" => {
+                let inner = fields.pointer_mut("/extension_config/typed_config").map(Value::take);
+                Typed::from(inner.unwrap_or_default()).into()
+            }
+            _ => Self::Other,
+        }
+    }
+}

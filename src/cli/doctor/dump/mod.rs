@@ -1,0 +1,215 @@
+//! The parts of Envoy's config dump that bear on slidegate. The rest is skipped as it is read.
+
+mod filter;
+mod http;
+mod listener;
+mod network;
+mod plugin;
+mod routes;
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use filter::Typed;
+pub use filter::{Extensions, Fallback, Resolved};
+pub use http::{HttpFilter, HttpKind};
+pub use listener::Listener;
+pub use network::{Codec, Manager, NetworkKind};
+pub use plugin::{Limiter, Role};
+pub use routes::{RouteConfig, Switches};
+
+#[derive(Default)]
+pub struct Dump {
+    node_id: String,
+    has_stats_matcher: bool,
+    /// Those that serve.
+    pub listeners: Vec<Listener>,
+    /// New ones that wait for a part of their configuration.
+    pub warming: Vec<Listener>,
+    pub rejections: Vec<Rejection>,
+    /// By name. Nothing if the dump leaves them out.
+    pub clusters: Option<HashMap<String, Cluster>>,
+    /// Those that connection managers name, rather than hold.
+    pub routes: HashMap<String, RouteConfig>,
+    pub http_extensions: Extensions<HttpKind>,
+    pub network_extensions: Extensions<NetworkKind>,
+    /// Those extensions that are a part of slidegate.
+    pub offers: Vec<Offer>,
+}
+
+impl Dump {
+    /// The network filters of a listener, of those that have their configuration.
+    pub fn kinds<'a>(&'a self, listener: &'a Listener) -> impl Iterator<Item = &'a NetworkKind> {
+        listener.filters().filter_map(|filter| filter.resolve(&self.network_extensions).known())
+    }
+
+    pub fn is_sidecar(&self) -> bool {
+        self.node_id.starts_with("sidecar~")
+    }
+
+    /// Istio's own matcher lets those of wasm filters through.
+    pub fn may_hide_metrics(&self) -> bool {
+        self.has_stats_matcher && !self.is_istio()
+    }
+
+    pub fn is_istio(&self) -> bool {
+        ["sidecar~", "router~", "waypoint~"].iter().any(|kind| self.node_id.starts_with(kind))
+    }
+}
+
+/// The latest configuration that a filter was sent. The dump has it even if Envoy could not load it.
+pub struct Offer {
+    pub name: String,
+    pub is_limiter: bool,
+    pub unix_millis: i64,
+}
+
+#[derive(Deserialize)]
+pub struct Rejection {
+    #[serde(rename = "failed_configuration")]
+    pub listener: Option<Listener>,
+    #[serde(default)]
+    pub details: String,
+}
+
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+pub struct Cluster {
+    name: String,
+    /// Set if it leads to a listener inside Envoy.
+    pub internal_listener: Option<String>,
+}
+
+impl From<Value> for Cluster {
+    fn from(entry: Value) -> Self {
+        let text = |path: &str| entry.pointer(path).and_then(Value::as_str).map(String::from);
+        Self {
+            name: text("/cluster/name").unwrap_or_default(),
+            internal_listener: text(
+                "/cluster/load_assignment/endpoints/0/lb_endpoints/0/endpoint/address\
+                 /envoy_internal_address/server_listener_name",
+            ),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Document {
+    configs: Vec<Section>,
+}
+
+/// No two kinds of section have a field of the same name, so one type reads them all.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Section {
+    #[serde(rename = "@type")]
+    kind: String,
+    bootstrap: Option<Bootstrap>,
+    static_clusters: Vec<Cluster>,
+    dynamic_active_clusters: Vec<Cluster>,
+    static_listeners: Vec<ListenerState>,
+    dynamic_listeners: Vec<DynamicListener>,
+    dynamic_route_configs: Vec<RouteState>,
+    ecds_filters: Vec<ExtensionState>,
+}
+
+#[derive(Deserialize)]
+struct Bootstrap {
+    node: Option<Node>,
+    #[serde(default)]
+    stats_config: Value,
+}
+
+#[derive(Deserialize)]
+struct Node {
+    #[serde(default)]
+    id: String,
+}
+
+#[derive(Deserialize)]
+struct ListenerState {
+    listener: Listener,
+}
+
+#[derive(Deserialize)]
+struct DynamicListener {
+    active_state: Option<ListenerState>,
+    warming_state: Option<ListenerState>,
+    error_state: Option<Rejection>,
+}
+
+#[derive(Deserialize)]
+struct RouteState {
+    route_config: RouteConfig,
+}
+
+#[derive(Deserialize)]
+struct ExtensionState {
+    ecds_filter: Extension,
+    #[serde(default)]
+    last_updated: String,
+}
+
+#[derive(Deserialize)]
+struct Extension {
+    name: String,
+    typed_config: Typed,
+}
+
+const EXPECTED: &str = "expected the JSON of Envoy's /config_dump, without `resource` or `mask`";
+
+pub fn parse(text: &[u8]) -> Result<Dump> {
+    ensure!(!text.starts_with(b"\x1f\x8b"), "the dump is compressed; pipe it through `gunzip`");
+    ensure!(!text.trim_ascii().is_empty(), "the dump is empty");
+    // An error about data quotes the data, which can be a secret.
+    let document: Document = serde_json::from_slice(text).map_err(|it| match it.is_data() {
+        true => anyhow!("{EXPECTED}, but line {}, column {} differs", it.line(), it.column()),
+        false => anyhow!(it).context("the dump is not whole and valid JSON"),
+    })?;
+    let has = |kind: &str| document.configs.iter().any(|it| it.kind.ends_with(kind));
+    ensure!(has(".ListenersConfigDump"), "{EXPECTED}, but it has no section of listeners");
+    let clusters = has(".ClustersConfigDump").then(HashMap::new);
+    let mut dump = Dump { clusters, ..Dump::default() };
+    document.configs.into_iter().for_each(|section| add(&mut dump, section));
+    Ok(dump)
+}
+
+fn add(dump: &mut Dump, section: Section) {
+    if let Some(Bootstrap { node, stats_config }) = section.bootstrap {
+        dump.node_id = node.map(|node| node.id).unwrap_or_default();
+        dump.has_stats_matcher = stats_config.get("stats_matcher").is_some();
+    }
+    if let Some(known) = &mut dump.clusters {
+        let clusters = section.static_clusters.into_iter().chain(section.dynamic_active_clusters);
+        known.extend(clusters.map(|cluster| (cluster.name.clone(), cluster)));
+    }
+    dump.listeners.extend(section.static_listeners.into_iter().map(|it| it.listener));
+    for DynamicListener { active_state, warming_state, error_state } in section.dynamic_listeners {
+        match active_state {
+            Some(active) => dump.listeners.push(active.listener),
+            None => dump.warming.extend(warming_state.map(|it| it.listener)),
+        }
+        dump.rejections.extend(error_state);
+    }
+    let routes = section.dynamic_route_configs.into_iter().map(|it| it.route_config);
+    dump.routes.extend(routes.map(|routes| (routes.name.clone(), routes)));
+    section.ecds_filters.into_iter().for_each(|state| add_extension(dump, state));
+}
+
+fn add_extension(dump: &mut Dump, state: ExtensionState) {
+    let Extension { name, typed_config } = state.ecds_filter;
+    // The dump does not say which kind of filter each is for.
+    let key = (name.clone(), typed_config.kind.clone());
+    let network = typed_config.clone().try_into().unwrap_or(NetworkKind::Other);
+    let http = HttpKind::from(typed_config);
+    if let (HttpKind::Slidegate(role), _) | (_, NetworkKind::Slidegate(role)) = (&http, &network) {
+        let time = state.last_updated.parse::<jiff::Timestamp>().unwrap_or_default();
+        let (is_limiter, unix_millis) = (role.is_limiter(), time.as_millisecond());
+        dump.offers.push(Offer { name, is_limiter, unix_millis });
+    }
+    dump.network_extensions.insert(key.clone(), network);
+    dump.http_extensions.insert(key, http);
+}

@@ -1,0 +1,270 @@
+//! Walks every way that a request can take through an Envoy's listeners.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Result, ensure};
+use indexmap::{IndexMap, IndexSet};
+
+use super::chain::Surroundings;
+use super::dump::{
+    Dump, Fallback, HttpFilter, HttpKind, Limiter, Listener, Manager, NetworkKind, Resolved, Role,
+};
+use super::finding::{Code, Finding};
+use super::health::{self, Stats};
+use super::{bridge, rejection, switches};
+
+pub struct Examination<'a> {
+    dump: &'a Dump,
+    pub findings: IndexSet<Finding>,
+    /// Why no findings would not mean that all is well.
+    pub doubts: Vec<String>,
+    /// Each limiter that runs, with its listener's name.
+    pub limited: Vec<(String, &'a Limiter)>,
+}
+
+/// The filters of one connection manager, or of one kind of upgrade in it.
+struct Way<'a> {
+    place: String,
+    listener: &'a Listener,
+    manager: &'a Manager,
+    filters: &'a [HttpFilter],
+}
+
+fn is_called(listener: &Listener, name: &str) -> bool {
+    let whole = listener.name();
+    whole == name || whole.rsplit('/').next() == Some(name)
+}
+
+impl<'a> Examination<'a> {
+    /// Of the listeners with these names, or of all if there are none.
+    pub fn of(dump: &'a Dump, names: &[String]) -> Result<Self> {
+        let rejected =
+            dump.rejections.iter().filter_map(|it| Some((it.listener.as_ref()?, &it.details)));
+        let running = dump.listeners.iter().chain(&dump.warming);
+        let all = running.clone().chain(rejected.clone().map(|(listener, _)| listener));
+        for name in names {
+            let known: IndexSet<_> = all.clone().map(Listener::name).take(20).collect();
+            let is_known = all.clone().any(|listener| is_called(listener, name));
+            ensure!(is_known, "there is no listener {name:?}; some are {known:?}");
+        }
+        let is_chosen =
+            |it: &Listener| names.is_empty() || names.iter().any(|name| is_called(it, name));
+
+        let mut this =
+            Self { dump, findings: IndexSet::new(), doubts: Vec::new(), limited: Vec::new() };
+        for (listener, details) in rejected {
+            let is_limited = is_chosen(listener) && rejection::holds_limiter(dump, listener);
+            if is_limited || rejection::holds_bridge(dump, listener) {
+                this.add(Code::Rejected, &listener.name(), rejection::message(details));
+            }
+        }
+        let ways = running.filter(|it| is_chosen(it)).flat_map(|listener| ways(dump, listener));
+        ways.for_each(|way| this.examine(&way));
+        this.examine_bridges();
+        this.note_doubts(is_chosen);
+        Ok(this)
+    }
+
+    /// What only a live Envoy can show.
+    pub fn add_metrics(&mut self, stats: Result<Stats>) {
+        let uses_redis = self.limited.iter().any(|(_, limiter)| limiter.config.redis.is_some());
+        let stats = match stats {
+            Ok(stats) => stats,
+            Err(error) => return self.doubts.push(format!("{error:#}")),
+        };
+        let unloaded: Vec<_> =
+            self.dump.offers.iter().filter_map(|it| stats.unloaded(it)).collect();
+        if stats.has_limiter() {
+            self.findings.extend(stats.degradation());
+        } else if self.dump.may_hide_metrics() {
+            let doubt = "Envoy hides the metrics that show whether Redis answers; let its \
+                         stats_matcher include `wasmcustom.`, or examine a saved config_dump";
+            self.doubts.extend(uses_redis.then(|| doubt.to_owned()));
+        } else if unloaded.is_empty() {
+            let places = self.limited.iter().map(|(listener, _)| listener);
+            self.findings.extend(places.map(|place| health::never_loaded(place)));
+        }
+        self.findings.extend(unloaded);
+    }
+
+    fn add(&mut self, code: Code, place: &str, message: impl Into<String>) {
+        self.findings.insert(code.at(place, message));
+    }
+
+    fn examine(&mut self, way: &Way<'a>) {
+        let dump = self.dump;
+        let all = way.filters.iter().map(|it| (it, it.resolve(&dump.http_extensions)));
+        let filters: Vec<_> = all
+            .filter(|(_, it)| !matches!(it, Resolved::Unknown | Resolved::Known(HttpKind::Other)))
+            .collect();
+        let jwt_keys = filters.iter().flat_map(|(_, resolved)| match resolved {
+            Resolved::Known(HttpKind::Jwt(keys)) => keys.as_slice(),
+            _ => &[],
+        });
+        let jwt_keys: BTreeSet<_> = jwt_keys.map(String::as_str).collect();
+        let named = way.manager.rds.as_ref().and_then(|it| dump.routes.get(&it.route_config_name));
+        let watched: HashSet<_> = filters.iter().map(|(it, _)| it.name.as_str()).collect();
+        let combinations =
+            switches::combinations(way.manager.route_config.as_ref().or(named), &watched);
+
+        let mut unlimited = Vec::new();
+        for (switched, routes) in &combinations {
+            let running = filters.iter().filter(|(filter, _)| switched.runs(filter));
+            let kinds: Vec<_> = running.clone().filter_map(|(_, it)| it.known()).collect();
+            if !self.examine_limiters(way, &kinds, &jwt_keys) {
+                // The last, since a reader that is awaited too comes before its limiter.
+                let awaited = running.rev().find_map(|(_, resolved)| match resolved {
+                    Resolved::Awaited(fallback) => Some(*fallback),
+                    _ => None,
+                });
+                unlimited.push((routes, awaited));
+            }
+        }
+        if needs_no_limiter(dump, way) {
+            return;
+        }
+        let is_everywhere = unlimited.len() == combinations.len();
+        let is_switched_off = filters.iter().any(|(_, it)| it.known().is_some_and(is_limiter));
+        for (routes, awaited) in unlimited {
+            let message = absence(awaited, is_switched_off);
+            match is_everywhere {
+                true => self.add(Code::NoLimiter, &way.place, message),
+                false => (routes.iter()).for_each(|route| {
+                    self.add(Code::NoLimiter, &format!("{}, {route}", way.place), &message)
+                }),
+            }
+        }
+    }
+
+    /// Returns whether there is one among `kinds`, which are the filters that run for some routes.
+    fn examine_limiters(
+        &mut self,
+        way: &Way<'a>,
+        kinds: &[&'a HttpKind],
+        jwt_keys: &BTreeSet<&str>,
+    ) -> bool {
+        let Way { place, listener, manager, .. } = way;
+        for (index, kind) in kinds.iter().enumerate() {
+            match kind {
+                HttpKind::Slidegate(Role::InvalidLimiter(problem)) => {
+                    let advice = "Mend it, and check it with `slidegate check`";
+                    self.add(
+                        Code::Rejected,
+                        place,
+                        format!("The policy is not valid: {problem}. {advice}."),
+                    );
+                }
+                HttpKind::Slidegate(Role::Limiter(_)) if is_outgoing(self.dump, listener) => {
+                    let message = "This sidecar limits its own outgoing calls. Install with `slidegate \
+                                   render --for istio --name`, and delete the WasmPlugin.";
+                    self.add(Code::Outbound, place, message);
+                }
+                HttpKind::Slidegate(Role::Limiter(limiter)) => {
+                    let (before, after) = kinds.split_at(index);
+                    let is_sidecar = self.dump.is_sidecar();
+                    let around = Surroundings {
+                        limiter,
+                        before,
+                        after,
+                        jwt_keys,
+                        listener,
+                        manager,
+                        is_sidecar,
+                    };
+                    around.problems().into_iter().for_each(|(code, it)| self.add(code, place, it));
+                    self.limited.push((listener.name(), limiter));
+                }
+                _ => {}
+            }
+        }
+        kinds.iter().any(|kind| is_limiter(kind))
+    }
+
+    fn examine_bridges(&mut self) {
+        let with_redis = self.limited.iter().filter_map(|(_, limiter)| {
+            Some(((&limiter.config.redis.as_ref()?.bridge_cluster, &limiter.vm.id), *limiter))
+        });
+        for ((first, _), limiter) in with_redis.collect::<IndexMap<_, _>>() {
+            let Some(clusters) = &self.dump.clusters else {
+                return self.doubts.push("the dump has no section of clusters".to_owned());
+            };
+            let problem = bridge::problem(self.dump, clusters, limiter, first);
+            self.findings.extend(problem.map(|message| Code::NoBridge.at(first, message)));
+        }
+    }
+
+    fn note_doubts(&mut self, is_chosen: impl Fn(&Listener) -> bool) {
+        let warming = self.dump.warming.iter().filter(|it| is_chosen(it));
+        let mut ways = warming.flat_map(|listener| ways(self.dump, listener));
+        if let Some(way) = ways.find(|way| !needs_no_limiter(self.dump, way)) {
+            self.doubts.push(format!("{:?} is still warming; try again", way.listener.name()));
+        } else if self.limited.is_empty() && self.findings.is_empty() {
+            self.doubts.push("there is no HTTP listener here that would need a limiter".to_owned());
+        }
+    }
+}
+
+fn ways<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<Way<'a>> {
+    let (mut ways, is_only_chain) = (Vec::new(), listener.chains().nth(1).is_none());
+    for (index, chain) in listener.chains().enumerate() {
+        let mut kinds = chain.filters.iter().map(|it| it.resolve(&dump.network_extensions));
+        let Some(manager) = kinds.find_map(|it| match it {
+            Resolved::Known(NetworkKind::Manager(manager)) => Some(manager),
+            _ => None,
+        }) else {
+            continue;
+        };
+        let place = match chain.name.as_str() {
+            _ if is_only_chain => listener.name(),
+            "" => format!("{}, filter chain {}", listener.name(), index + 1),
+            name => format!("{}, filter chain {name}", listener.name()),
+        };
+        let upgrades = manager.upgrade_configs.iter().filter(|it| !it.filters.is_empty());
+        let upgrades =
+            upgrades.map(|it| (format!("{place}, upgrade {}", it.upgrade_type), &it.filters));
+        let all = [(place.clone(), &manager.http_filters)].into_iter().chain(upgrades);
+        ways.extend(all.map(|(place, filters)| Way { place, listener, manager, filters }));
+    }
+    ways
+}
+
+fn is_limiter(kind: &HttpKind) -> bool {
+    matches!(kind, HttpKind::Slidegate(role) if role.is_limiter())
+}
+
+/// Istio marks a gateway's listeners as outbound too.
+fn is_outgoing(dump: &Dump, listener: &Listener) -> bool {
+    dump.is_sidecar() && listener.is_outbound()
+}
+
+/// A mesh's own listeners serve metrics and probes, or unwrap tunnels for another listener.
+fn needs_no_limiter(dump: &Dump, Way { listener, manager, .. }: &Way) -> bool {
+    let of_envoy_gateway = ["envoy-gateway-proxy-stats-", "envoy-gateway-proxy-ready-"];
+    let of_istio = ["stats", "agent", "connect_terminate"];
+    is_outgoing(dump, listener)
+        || of_envoy_gateway.iter().any(|prefix| listener.name().starts_with(prefix))
+        || (dump.is_istio() && of_istio.contains(&manager.stat_prefix.as_str()))
+}
+
+fn absence(awaited: Option<Fallback>, is_switched_off: bool) -> String {
+    let effect = match awaited {
+        Some(Fallback::Error) => "get 500",
+        Some(Fallback::Abort) => "are all turned away",
+        Some(Fallback::Pass) => "pass without a limit",
+        None if is_switched_off => {
+            return "The limiter is switched off here. Take out `disabled`, or on Envoy Gateway, \
+                    install with `slidegate render --name`."
+                .to_owned();
+        }
+        None => {
+            return "Requests here pass no limiter. Add what `slidegate render` prints: on Envoy \
+                    Gateway, with a --listener for this one. If it needs none, name the others with \
+                    --listener."
+                .to_owned();
+        }
+    };
+    format!(
+        "The limiter's configuration never arrived, or was rejected, so requests {effect}. The \
+         proxy's log says why: check that it can get the module, and that the policy is valid."
+    )
+}

@@ -1,0 +1,165 @@
+//! Manifests for Istio: one EnvoyFilter for the bridge, and one for the limiter.
+//!
+//! Every filter is an extension configuration, since Istio's agent fetches the module for those.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::flags::Flags;
+use super::install::{Component, Install, bridge_listeners, default_limiter, gateway, idle_filter};
+use super::{istio_identity, names};
+use crate::cli::load::PolicyFile;
+use crate::cli::module::Module;
+use crate::cli::render::ecds;
+use crate::cli::render::filter::Code;
+use crate::cli::render::parts::Parts;
+use crate::cli::render::resources::{http2_windows, merge, type_url};
+use crate::cli::render::yaml::note;
+
+/// Where requests come in. A sidecar's outgoing calls have a context of their own.
+const INCOMING: [&str; 2] = ["GATEWAY", "SIDECAR_INBOUND"];
+const MANAGER: &str = "envoy.filters.network.http_connection_manager";
+/// What Istio leaves a connection with. Its other filters may need that much.
+const USUAL_BUFFER_BYTES: u64 = 1 << 20;
+
+pub fn code(flags: &Flags, wasm: Option<&str>, own: Module) -> Result<Code> {
+    let Some(place) = wasm else {
+        let uri = format!("oci://{}", names::image(flags.image()?)?);
+        return Ok(Code::Remote { uri, sha256: None });
+    };
+    ensure!(!flags.has_image(), "for Istio, --wasm takes the place of --image; pass only one");
+    match place.split_once("://") {
+        Some(("http" | "https", _)) => {
+            let sha256 = Some(hex::encode(Sha256::digest(own)));
+            Ok(Code::Remote { uri: place.to_owned(), sha256 })
+        }
+        None if place.starts_with('/') => Ok(Code::File(place.to_owned())),
+        _ => bail!(
+            "--wasm: expected an absolute path, or an http or https URL; use --image for an image"
+        ),
+    }
+}
+
+pub fn manifests(
+    install: &Install,
+    file: &PolicyFile,
+    flags: &Flags,
+    code: &Code,
+) -> Result<Vec<Value>> {
+    let mut parts = Parts::new(file, code.clone(), code)?;
+    if let Some(identity) = &flags.redis_identity {
+        istio_identity::apply(&mut parts, &file.config, identity)?;
+    }
+    let selector = match flags.target()? {
+        labels if labels.contains('=') => {
+            json!({ "workloadSelector": { "labels": names::labels(labels)? } })
+        }
+        name => json!({ "targetRefs": [gateway(names::object("--target", name)?)] }),
+    };
+    let envoy_filter = |name: &str, component: Component, why: String, patches: Vec<Value>| {
+        let mut spec = selector.clone();
+        merge(&mut spec, json!({ "configPatches": patches }));
+        json!({
+            note(""): why,
+            "apiVersion": "networking.istio.io/v1alpha3",
+            "kind": "EnvoyFilter",
+            "metadata": install.metadata(name, install.namespace, component),
+            "spec": spec,
+        })
+    };
+    let source = source_advice(code);
+    let bridge = parts.has_bridge().then(|| {
+        let why = format!("The bridge and Redis. Apply this first, and delete it last. {source}");
+        envoy_filter(install.name, Component::Bridge, why, bridge_patches(&parts))
+    });
+    let limiter = envoy_filter(
+        &format!("{}-limiter", install.name),
+        Component::Limiter,
+        format!("The limiter. {source} {}", install.upgrade_advice("WasmPlugin")),
+        limiter_patches(&parts, &default_limiter(&file.config)),
+    );
+    Ok(bridge.into_iter().chain([limiter]).collect())
+}
+
+fn source_advice(code: &Code) -> String {
+    match code {
+        Code::File(path) => format!("Mount the module at {path:?} in the proxy's container first."),
+        Code::Remote { sha256: Some(_), .. } => {
+            "The URL must need no credentials, and serve what `slidegate module` writes.".into()
+        }
+        _ => "The image must need no credentials, since an EnvoyFilter gets no pull secret.".into(),
+    }
+}
+
+fn patch(kind: &str, matching: Value, operation: &str, value: Value) -> Value {
+    let mut patch = json!({ "applyTo": kind });
+    if !matching.is_null() {
+        merge(&mut patch, json!({ "match": matching }));
+    }
+    merge(&mut patch, json!({ "patch": { "operation": operation, "value": value } }));
+    patch
+}
+
+fn extension(filter: Value) -> Value {
+    patch("EXTENSION_CONFIG", Value::Null, "ADD", ecds::resource(filter))
+}
+
+fn subscription(filter: &Value, default: Option<&Value>) -> Value {
+    // Without a timeout, a listener waits for its filters however long the pull takes.
+    ecds::subscription(filter, json!({ "ads": {}, "initial_fetch_timeout": "0s" }), default)
+}
+
+fn bridge_patches(parts: &Parts) -> Vec<Value> {
+    let add = |kind: &str, value: Value| patch(kind, json!({ "context": "ANY" }), "ADD", value);
+    let mut listeners = bridge_listeners(parts);
+    let filters =
+        listeners.iter_mut().filter_map(|it| it.pointer_mut("/filter_chains/0/filters/0"));
+    let discovered = |filter: &mut Value| {
+        let subscription = subscription(filter, None);
+        extension(std::mem::replace(filter, subscription))
+    };
+    let mut patches: Vec<_> = filters.map(discovered).collect();
+    patches.extend(parts.clusters.iter().map(|cluster| add("CLUSTER", cluster.clone())));
+    patches.extend(listeners.into_iter().map(|listener| add("LISTENER", listener)));
+    patches
+}
+
+fn limiter_patches(parts: &Parts, default: &Value) -> Vec<Value> {
+    let idle = idle_filter();
+    let reader = parts.reader().map(|reader| (reader, &idle));
+    let filters: Vec<_> = reader.into_iter().chain([(parts.limiter(), default)]).collect();
+    let mut patches: Vec<_> = filters.iter().map(|(it, _)| extension(it.clone())).collect();
+    for context in INCOMING {
+        if parts.max_body.is_some() {
+            patches.extend(buffer_patches(context, parts.buffer_bytes().max(USUAL_BUFFER_BYTES)));
+        }
+        let router =
+            json!({ "name": MANAGER, "subFilter": { "name": "envoy.filters.http.router" } });
+        patches.extend(filters.iter().map(|(filter, default)| {
+            let value = subscription(filter, Some(default));
+            patch("HTTP_FILTER", at_filter(context, &router), "INSERT_BEFORE", value)
+        }));
+    }
+    patches
+}
+
+fn at_filter(context: &str, filter: &Value) -> Value {
+    json!({ "context": context, "listener": { "filterChain": { "filter": filter } } })
+}
+
+fn buffer_patches(context: &str, bytes: u64) -> [Value; 2] {
+    let kind = "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+    let listener = json!({
+        note("per_connection_buffer_limit_bytes"): "Room for the bodies that the policy reads.",
+        "per_connection_buffer_limit_bytes": bytes,
+    });
+    let manager = json!({
+        "name": MANAGER,
+        "typed_config": { "@type": type_url(kind), "http2_protocol_options": http2_windows(bytes) },
+    });
+    [
+        patch("LISTENER", json!({ "context": context }), "MERGE", listener),
+        patch("NETWORK_FILTER", at_filter(context, &json!({ "name": MANAGER })), "MERGE", manager),
+    ]
+}
