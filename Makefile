@@ -39,7 +39,7 @@ demo: servers build
 	@scripts/demo.sh
 
 test: servers module
-	@scripts/tools.sh promtool grpc-python
+	@scripts/tools.sh prometheus promtool grpc-python
 	$(CARGO_TEST)
 
 test-faults: servers module
@@ -56,12 +56,12 @@ test-compatibility: servers module release
 # The longest tests that no server's version can affect.
 SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_seed
 # Tests that depend on Envoy's version but not on Redis's. `make test` has run them on the newest Envoy.
-SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,applications attributes bodies client_ip configuration examples grpc jwt llm matching \
-	memory_store monitoring recipes reloads replies telemetry)
+SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,applications attributes bodies client_ip configuration doctor examples grpc jwt llm \
+	matching memory_store meshes monitoring recipes reloads replies telemetry)
 
 # `make test` has already covered Redis 8 if that is the usual server.
 test-matrix: servers module
-	@scripts/tools.sh promtool grpc-python envoy@1.36.4 envoy@1.40.2 redis-server@7.0 redis-server@8 valkey-server@9
+	@scripts/tools.sh prometheus promtool grpc-python envoy@1.36.4 envoy@1.40.2 redis-server@7.0 redis-server@8 valkey-server@9
 	ENVOY=$(TOOLS)/envoy@1.36.4/bin/envoy REDIS_SERVER=$(TOOLS)/redis-server@7.0/bin/redis-server \
 		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS)
 	ENVOY=$(TOOLS)/envoy@1.40.2/bin/envoy REDIS_SERVER=$(TOOLS)/valkey-server@9/bin/valkey-server \

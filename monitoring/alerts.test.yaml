@@ -30,3 +30,21 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations: { summary: "On a, on_error decides in place of Redis." }
+  - interval: 1m
+    input_series:
+      - { series: 'up{instance="bare",slidegate="required"}', values: "1+0x10" }
+      - { series: 'envoy_wasm_slidegate_bridge_vm_reload{instance="half"}', values: "0+0x10" }
+      - { series: 'up{instance="right",slidegate="required"}', values: "1+0x10" }
+      - { series: 'envoy_wasm_slidegate_bridge_vm_reload{instance="right"}', values: "0+0x10" }
+      - { series: 'slidegate_degraded{instance="right"}', values: "0+0x10" }
+      - { series: 'up{instance="down",slidegate="required"}', values: "0+0x10" }
+      - { series: 'up{instance="new",slidegate="required"}', values: "0+0x8 1 1" }
+      - { series: 'up{instance="other"}', values: "1+0x10" }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SlidegateMissing
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: bare }
+            exp_annotations: { summary: "bare should have the limiter, and does not. Run `slidegate doctor` on it." }
+          - exp_labels: { severity: critical, instance: half }
+            exp_annotations: { summary: "half should have the limiter, and does not. Run `slidegate doctor` on it." }

@@ -25,3 +25,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "On {{ $labels.instance }}, on_error decides in place of Redis."
+      - alert: SlidegateMissing
+        # A proxy should have the limiter if its scrape target has this label, or if it has the bridge.
+        # Every limiter that has started exposes the gauge.
+        expr: |
+          group by (instance) (up{slidegate="required"} == 1 or envoy_wasm_slidegate_bridge_vm_reload)
+          unless on (instance) slidegate_degraded
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} should have the limiter, and does not. Run `slidegate doctor` on it."

@@ -74,7 +74,7 @@ fn assert_works_when_added(render: &str, add: impl FnOnce(&mut Value, Vec<Value>
     let printed = Output::of(file.command(render).arg("--wasm").arg(module)).ok();
     let builder = EnvoyBuilder::new("policies: []").edit(|bootstrap| {
         bootstrap.as_object_mut().unwrap().remove("stats_config");
-        add(bootstrap, printed.split("---\n").map(yaml).collect());
+        add(bootstrap, documents(&printed));
     });
     assert_eq!(builder.start().statuses("alice"), [200, 429]);
     assert_eq!(redis.keys().len(), 1);
@@ -93,7 +93,7 @@ fn snippets_work_in_another_bootstrap() {
 }
 
 #[test]
-fn what_istio_would_send_to_envoy_works() {
+fn what_istio_would_send_to_envoy_without_a_name_works() {
     assert_works_when_added(
         "render --for istio --target app=shop --image example.com/slidegate:1",
         |bootstrap, documents| {
@@ -109,7 +109,7 @@ fn what_istio_would_send_to_envoy_works() {
 }
 
 #[test]
-fn what_envoy_gateway_would_send_to_envoy_works() {
+fn what_envoy_gateway_would_send_to_envoy_without_a_name_works() {
     assert_works_when_added(
         "render --for envoy-gateway --target edge --image example.com/slidegate:1",
         |bootstrap, documents| {

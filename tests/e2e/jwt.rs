@@ -15,15 +15,19 @@ pub fn bearer(claims: Value) -> String {
     format!("Authorization: Bearer {signed}.{}", BASE64.encode(signature))
 }
 
-pub fn behind_jwt_authn(policy: &str, metadata_key: &str) -> Envoy {
+pub fn jwt_authn(metadata_key: &str) -> Value {
     let keys = json!({ "keys": [{ "kty": "oct", "alg": "HS256", "k": BASE64.encode(SECRET) }] });
-    let filter = json!({ "name": "envoy.filters.http.jwt_authn", "typed_config": {
+    json!({ "name": "envoy.filters.http.jwt_authn", "typed_config": {
         "@type": "type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication",
         "providers": { "test": { "local_jwks": { "inline_string": keys.to_string() }, "payload_in_metadata": metadata_key } },
         "rules": [{ "match": { "prefix": "/" }, "requires": { "requires_any": { "requirements": [
             { "provider_name": "test" }, { "allow_missing_or_failed": {} },
         ]}}}],
-    }});
+    }})
+}
+
+pub fn behind_jwt_authn(policy: &str, metadata_key: &str) -> Envoy {
+    let filter = jwt_authn(metadata_key);
     EnvoyBuilder::new(policy).edit(|bootstrap| http_filters(bootstrap).insert(0, filter)).start()
 }
 

@@ -32,22 +32,17 @@ const WAYS: [fn(&Path, &Path, &str); 6] = [
         fs::write(file, text.replace('\n', "\r\n")).unwrap();
     },
     // The first of these makes the file a link, and the second leaves that link alone.
-    update_volume,
-    update_volume,
+    through_volume,
+    through_volume,
 ];
 
 /// As the kubelet does for a ConfigMap: the file is a link through `..data`, which is swapped.
-fn update_volume(file: &Path, volume: &Path, text: &str) {
-    let (data, version) = (volume.join("..data"), tempfile::tempdir_in(volume).unwrap().keep());
-    let old = fs::read_link(&data);
-    fs::write(version.join("policy.yaml"), text).unwrap();
-    symlink(version, volume.join("..data_tmp")).unwrap();
-    fs::rename(volume.join("..data_tmp"), &data).unwrap();
+fn through_volume(file: &Path, volume: &Path, text: &str) {
+    update_volume(volume, "policy.yaml", text);
     if !file.is_symlink() {
-        symlink(data.join("policy.yaml"), volume.join("link")).unwrap();
+        symlink(volume.join("..data/policy.yaml"), volume.join("link")).unwrap();
         fs::rename(volume.join("link"), file).unwrap();
     }
-    old.into_iter().for_each(|old| fs::remove_dir_all(old).unwrap());
 }
 
 #[test]

@@ -9,10 +9,12 @@ pub struct Certificates(TempDir);
 impl Certificates {
     pub const SERVER_NAME: &str = "redis.test";
 
+    pub const SERVER_IDENTITY: &str = "spiffe://cluster.local/ns/redis/sa/redis";
+
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:";
-        let server = format!("{leaf}{}", Self::SERVER_NAME);
+        let server = format!("{leaf}{},URI:{}", Self::SERVER_NAME, Self::SERVER_IDENTITY);
         for (name, more) in
             [("ca", ""), ("server", &server), ("client", &format!("{leaf}client.test"))]
         {

@@ -8,6 +8,7 @@ use super::Build;
 
 pub struct Output {
     pub succeeded: bool,
+    pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -18,6 +19,7 @@ impl Output {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Self {
             succeeded: output.status.success(),
+            status: output.status.code(),
             stdout: text(&output.stdout),
             stderr: text(&output.stderr),
         }
@@ -32,6 +34,20 @@ impl Output {
     #[track_caller]
     pub fn json(self) -> serde_json::Value {
         serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// Of `doctor --json`, each as `CODE at WHERE: MESSAGE`. The exit status must agree.
+    #[track_caller]
+    pub fn findings(self) -> Vec<String> {
+        let shown: serde_json::Value = serde_json::from_str(&self.stdout).expect(&self.stderr);
+        let all = shown["findings"].as_array().unwrap();
+        assert_eq!(self.status, Some(i32::from(!all.is_empty())), "{}", self.stderr);
+        let line = |it: &serde_json::Value| {
+            let [code, place, message] =
+                ["code", "where", "message"].map(|key| it[key].as_str().unwrap());
+            format!("{code} at {place}: {message}")
+        };
+        all.iter().map(line).collect()
     }
 
     #[track_caller]

@@ -109,7 +109,8 @@ impl EnvoyBuilder {
     pub fn await_start(self, mut process: Process) -> Envoy {
         process.await_port(self.admin_port);
         let Self { port, admin_port, upstream, policy, .. } = self;
-        let envoy = Envoy { port, admin_port, upstream, policy, process };
+        let envoy =
+            Envoy { port, admin_port, upstream, policy, process, expects_rejections: false };
         eventually("Envoy's workers run", || {
             envoy.admin("/stats?filter=workers_started").ends_with(": 1\n")
         });
@@ -119,10 +120,11 @@ impl EnvoyBuilder {
 
 pub struct Envoy {
     pub port: u16,
-    admin_port: u16,
+    pub admin_port: u16,
     pub upstream: Arc<Upstream>,
     pub policy: PolicyFile,
     pub process: Process,
+    expects_rejections: bool,
 }
 
 impl Envoy {
@@ -162,6 +164,12 @@ impl Envoy {
         self
     }
 
+    /// Envoy logs a wasm filter's rejected configuration as critical, which would fail the test.
+    pub fn expecting_rejections(mut self) -> Self {
+        self.expects_rejections = true;
+        self
+    }
+
     /// Under failover. On a busy machine, a first health check can fail.
     pub fn await_primaries(self, count: usize) -> Self {
         eventually("Envoy has found the primary", || {
@@ -175,6 +183,11 @@ impl Envoy {
     pub fn admin(&self, path: &str) -> String {
         let method = if path.starts_with("/stats") { "GET" } else { "POST" };
         Client::new(self.admin_port).request(&format!("{method} {path}"), b"").body
+    }
+
+    pub fn doctor(&self, flags: &str) -> super::Output {
+        let url = format!("http://127.0.0.1:{}", self.admin_port);
+        super::Output::of(super::slidegate().args(["doctor", &url]).args(flags.split_whitespace()))
     }
 
     /// The sum of the Prometheus series whose name and labels hold all of `parts`.
@@ -241,7 +254,9 @@ impl Drop for Envoy {
                     .iter()
                     .any(|it| line.contains(it))
             };
-            assert_eq!(log.lines().find(is_fatal), None);
+            let is_expected =
+                |line: &str| self.expects_rejections && line.contains("failed to load");
+            assert_eq!(log.lines().filter(|line| !is_expected(line)).find(is_fatal), None);
         }
     }
 }

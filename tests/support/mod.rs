@@ -12,6 +12,7 @@ mod command;
 mod envoy;
 mod http;
 mod load;
+mod meshes;
 mod open_streams;
 mod process;
 mod project;
@@ -21,9 +22,10 @@ mod replicas;
 mod scripted;
 mod stores;
 mod upstream;
+mod volume;
 mod waiting;
 
-pub use assertions::{assert_contains, seeded};
+pub use assertions::{assert_contains, assert_findings, seeded};
 pub use audit::{Exceptions, Load, usage};
 pub use bootstrap::{
     add_resource, add_snippets, answer_in_envoy, http_filters, manager, send_to, usual_route,
@@ -35,6 +37,7 @@ pub use command::{Output, PolicyFile, on_terminal, slidegate};
 pub use envoy::{Envoy, EnvoyBuilder};
 pub use http::{Client, Response, curl};
 pub use load::{Burst, Tally, flood, flood_each};
+pub use meshes::{Mesh, Pod, documents};
 pub use open_streams::{Ending, OpenStreams, hold};
 pub use process::{Process, free_port, program, search_path};
 pub use project::{files, project, read, yaml};
@@ -44,4 +47,5 @@ pub use replicas::{Replicas, Sentinel};
 pub use scripted::{echo, scripted_upstream};
 pub use stores::Store;
 pub use upstream::Upstream;
+pub use volume::update_volume;
 pub use waiting::{eventually, now, sleep, unix_millis, within};

@@ -1,11 +1,11 @@
 //! Each kind of place in which counters can be.
 
-use super::{Cluster, EXACT, Envoy, EnvoyBuilder, Redis, section};
+use super::{Cluster, EXACT, Envoy, EnvoyBuilder, Redis, Replicas, section};
 
 pub struct Store {
     pub nodes: Vec<Redis>,
     /// The policy's `redis` section.
-    section: String,
+    pub section: String,
 }
 
 impl Store {
@@ -25,6 +25,12 @@ impl Store {
             section: section(nodes.iter().map(|it| it.port), &format!("mode: ring, {EXACT}")),
             nodes,
         }
+    }
+
+    pub fn failover() -> Self {
+        let nodes = Replicas::start(|_| String::new()).nodes;
+        let ports = nodes.iter().map(|it| it.port);
+        Self { section: section(ports, &format!("mode: failover, {EXACT}")), nodes }
     }
 
     pub fn memory() -> Self {
