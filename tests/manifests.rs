@@ -4,6 +4,8 @@
 
 mod support;
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use support::*;
 
@@ -34,27 +36,69 @@ fn schema_for(manifest: &Value, definitions: &[Value]) -> Value {
     schema
 }
 
+/// Kubernetes defines it, and asks only for text under keys that are file names.
+fn check_config_map(manifest: &Value) {
+    let data = manifest["data"].as_object().unwrap();
+    assert_eq!(manifest["apiVersion"], "v1");
+    assert!(data.keys().eq(["slidegate.json"]) && data.values().all(Value::is_string));
+}
+
+/// Each form of output, as a policy and the flags after `--for`.
+fn forms() -> Vec<(String, String)> {
+    let plain = "policies: [{ id: api, rules: [{ segment: [ip], limit: 1, period: 1h }] }]";
+    let with_reader = "attributes: { model: { body: model } }
+policies: [{ id: chat, match: { path: /chat }, rules: [{ segment: [model], limit: 1, period: 1h }] }]";
+    let unnamed = ["istio --target app=shop", "istio --target edge", "envoy-gateway --target edge"]
+        .map(|flags| format!("{flags} --image example.com/slidegate:1"));
+    let gateway = format!("{} --name a --listener http --listener udp-443", unnamed[2]);
+    let named = [
+        format!("{} --name a", unnamed[0]),
+        format!("{} --name a", unnamed[1]),
+        "istio --name a --target edge --wasm /slidegate.wasm".to_owned(),
+        "istio --name a --target edge --wasm https://example.com/slidegate.wasm".to_owned(),
+        gateway.clone(),
+    ];
+    let with_redis = [
+        format!("{} --redis-identity spiffe://cluster.local/ns/redis/sa/redis", named[0]),
+        format!("{gateway} --secret redis"),
+    ];
+    let modes = [("standalone", "a"), ("cluster", "a, b"), ("ring", "a, b"), ("failover", "a, b")].map(|(mode, servers)| {
+        format!("redis: {{ mode: {mode}, servers: [{servers}], password: {{ env: P }}, on_error: deny }}\n")
+    });
+    let mut forms = Vec::new();
+    for store in modes.iter().chain([&String::new()]) {
+        forms.extend(unnamed.iter().map(|flags| (format!("{store}{plain}"), flags.clone())));
+        for flags in named.iter().chain(with_redis.iter().filter(|_| !store.is_empty())) {
+            forms.extend([plain, with_reader].map(|it| (format!("{store}{it}"), flags.clone())));
+        }
+    }
+    forms
+}
+
 #[test]
 fn manifests_fit_their_definitions() {
     let paths = std::env::var("CRDS").unwrap_or_default();
-    let texts: Vec<_> =
-        paths.split_whitespace().map(|path| std::fs::read_to_string(path).unwrap()).collect();
-    let definitions: Vec<_> =
-        texts.iter().flat_map(|text| text.split("\n---\n")).map(yaml).collect();
-    let mut checked = 0;
-    for flags in ["istio --target app=shop", "istio --target edge", "envoy-gateway --target edge"] {
-        let arguments = format!(
-            "render envoy/policies/tiers.yaml --image example.com/slidegate:1 --for {flags}"
-        );
+    let texts = paths.split_whitespace().map(|path| std::fs::read_to_string(path).unwrap());
+    let definitions: Vec<_> = texts.flat_map(|text| documents(&text)).collect();
+    let mut validators = BTreeMap::new();
+    for (policy, flags) in forms() {
         for manifest in
-            Output::of(slidegate().args(arguments.split(' '))).ok().split("---\n").map(yaml)
+            documents(&PolicyFile::new(&policy).run(&format!("render --for {flags}")).ok())
         {
-            let validator = jsonschema::draft4::new(&schema_for(&manifest, &definitions)).unwrap();
+            let kind = manifest["kind"].as_str().unwrap();
+            if kind == "ConfigMap" {
+                check_config_map(&manifest);
+                continue;
+            }
+            let validator = validators.entry(kind.to_owned()).or_insert_with(|| {
+                jsonschema::draft4::new(&schema_for(&manifest, &definitions)).unwrap()
+            });
             let errors: Vec<_> =
                 validator.iter_errors(&manifest["spec"]).map(|it| it.to_string()).collect();
-            assert_eq!(errors, [""; 0], "{}", manifest["kind"]);
-            checked += 1;
+            assert_eq!(errors, [""; 0], "{kind} from --for {flags}:\n{policy}");
         }
     }
-    assert_eq!(checked, 7);
+    let kinds =
+        ["EnvoyExtensionPolicy", "EnvoyFilter", "EnvoyPatchPolicy", "EnvoyProxy", "WasmPlugin"];
+    assert_eq!(Vec::from_iter(validators.into_keys()), kinds);
 }

@@ -10,9 +10,9 @@ fn run(words: &str) -> Output {
 fn every_command_has_help_with_an_example_and_completions() {
     let completions =
         ["bash", "zsh", "fish"].map(|shell| run(&format!("completions {shell}")).ok());
-    for command in
-        "check test render run module explain top status reset replay schema completions".split(' ')
-    {
+    let all =
+        "check test render run module doctor explain top status reset replay schema completions";
+    for command in all.split(' ') {
         let help = run(&format!("{command} --help")).ok();
         assert_contains(help.split_once("Example").unwrap().1, &format!("slidegate {command}"));
         completions.iter().for_each(|script| assert_contains(script, command));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Pod;
+use super::pod::Pod;
 use crate::support::{add_snippets, http_filters, manager, update_volume, yaml};
 
 const LISTENER: &str = "default/edge/http";

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Mesh, Pod};
+use super::mesh::Mesh;
+use super::pod::Pod;
 use crate::support::{add_resource, http_filters, manager, update_volume};
 
 fn patches(manifests: &[Value]) -> impl Iterator<Item = &Value> {
