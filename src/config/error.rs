@@ -4,8 +4,8 @@ use std::fmt::{self, Display};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct ConfigError {
-    path: String,
-    message: String,
+    pub path: String,
+    pub message: String,
 }
 
 impl ConfigError {

@@ -43,7 +43,6 @@ pub use connection::{Connection, Password, Tls};
 pub use document::schema;
 pub use dynamic::Dynamic;
 pub use endpoint::Endpoint;
-#[cfg(target_arch = "wasm32")]
 pub use error::ConfigError;
 pub use ids::{PolicyId, RuleId};
 pub use matcher::{Condition, Matcher, Test};

@@ -61,6 +61,13 @@ fn sound() -> String {
     plain(&[serving("web", json!([plugin(POLICY)]))])
 }
 
+/// A policy whose limit is by a secret, and has these fields too.
+fn with_secret(fields: &str) -> String {
+    let attributes = r#"{"attributes":{"key":{"header":"k","secret":true}},"#;
+    let limit = format!(r#""limit":{{"by":"key","default":1,{fields}}}"#);
+    POLICY.replace(r#""limit":1"#, &limit).replacen('{', attributes, 1)
+}
+
 #[track_caller]
 fn assert_found(dump: &str, flags: &str, patterns: &[&str]) {
     let output = PolicyFile::new(dump).run(format!("doctor --json {flags}").trim());
@@ -117,11 +124,7 @@ fn a_limiter_is_known_in_any_wrapping_and_no_other_plugin_is_taken_for_one() {
     let value = json!({ "config": { "configuration": structured } });
     let wrapped =
         typed("udpa.type.v1.TypedStruct", json!({ "type_url": url(WASM), "value": value }));
-    let matched = json!({ "extension_config": plugin(POLICY) });
-    let matched = typed("envoy.extensions.common.matching.v3.ExtensionWithMatcher", matched);
-    for config in [wrapped, matched] {
-        assert_found(&with(json!({ "name": "a", "typed_config": config })), "", &[]);
-    }
+    assert_found(&with(json!({ "name": "a", "typed_config": wrapped })), "", &[]);
     for foreign in ["", "SecRuleEngine On", r#"{"policies":["admins"]}"#] {
         let mut filter = plugin(foreign);
         filter["name"] = "slidegate".into();
@@ -160,16 +163,56 @@ fn a_listener_is_chosen_by_its_whole_name_or_by_its_last_part() {
 }
 
 #[test]
-fn nothing_to_examine_is_not_taken_for_all_being_well() {
+fn what_it_cannot_examine_is_not_taken_for_all_being_well() {
+    let matched = json!({ "extension_config": plugin(POLICY), "xds_matcher": {} });
+    let matched = typed("envoy.extensions.common.matching.v3.ExtensionWithMatcher", matched);
+    let scoped = json!({ "http_filters": [plugin(POLICY)], "scoped_routes": {} });
     let new = listener("new", json!({ "http_filters": [plugin(POLICY)] }));
     let warming = json!({ "warming_state": { "listener": new } });
     let with_redis = POLICY.replacen('{', r#"{"redis":{},"#, 1);
     for (listeners, expected) in [
         (vec![], "no HTTP listener"),
+        (vec![serving("web", json!([{ "typed_config": matched }]))], "a matcher may skip"),
+        (vec![active(listener("web", scoped))], "a scoped route may switch the limiter off"),
         (vec![serving("web", json!([plugin(POLICY)])), warming], "\"new\" is still warming"),
         (vec![serving("web", json!([plugin(&with_redis)]))], "no section of clusters"),
     ] {
         assert_cannot_tell(PolicyFile::new(plain(&listeners)).run("doctor --json"), expected);
+    }
+}
+
+#[test]
+fn a_limiter_that_is_on_its_way_or_was_refused_is_not_asked_for_again() {
+    let update = listener("web", json!({ "http_filters": [plugin(POLICY)] }));
+    let with = |filters: Value, state: &str, field: &str| {
+        let mut listener = serving("web", filters);
+        listener[state] = json!({ field: update });
+        plain(&[listener])
+    };
+    let refused = with(json!([]), "error_state", "failed_configuration");
+    assert_found(&refused, "", &["rejected at web:", "no_limiter at web: …refused the update"]);
+    let output = PolicyFile::new(with(json!([]), "warming_state", "listener")).run("doctor --json");
+    assert_contains(&output.stderr, "\"web\" is still warming");
+    assert_findings(&output.findings(), &["no_limiter at web:"]);
+    assert_found(&with(json!([plugin(POLICY)]), "warming_state", "listener"), "", &[]);
+}
+
+#[test]
+fn a_secret_in_the_wrong_place_of_a_policy_is_not_shown() {
+    for (limit, expected) in [
+        (
+            r#""s3cret.s3cret":1"#,
+            "policies[0].rules[0].limit.….…: unknown field …, expected one of `from`",
+        ),
+        (r#""cases":"s3cret""#, "policies[0].rules[0].limit.cases: invalid type: string"),
+        (r#""cases":{"s3cret":1,"s3cret":2}"#, "duplicate key"),
+        (r#""cases":{"s3cret*":"many"}"#, "policies[0].rules[0].limit.cases."),
+    ] {
+        let policy = with_secret(limit);
+        let output =
+            PolicyFile::new(plain(&[serving("web", json!([plugin(&policy)]))])).run("doctor");
+        assert_contains(&output.stdout, expected);
+        assert!(!output.stdout.contains("s3cret"), "{}", output.stdout);
     }
 }
 
@@ -180,21 +223,17 @@ fn a_finding_shows_no_secret_and_cannot_steer_the_terminal() {
         let failed = listener(name, json!({ "http_filters": filters }));
         json!({ "error_state": { "failed_configuration": failed, "details": details } })
     };
-    let secret = r#"{"attributes":{"key":{"header":"k","secret":true}},"policies":[{"id":"api","rules":[
-        {"segment":[],"period":1,"limit":{"by":"key","cases":{"s3cret":CASE},"default":1}}]}]}"#;
     let dump = plain(&[
         refused("ours", json!([plugin(POLICY)])),
         refused("theirs", json!([])),
-        serving("invalid", json!([plugin(&secret.replace("CASE", "\"many\""))])),
         serving("bare\x1b[2J", json!([])),
     ]);
     let expected = [
         "rejected at ours: Envoy refused this listener: Invalid password",
-        "rejected at invalid: The policy is not valid: policies[0].rules[0].limit",
         "no_limiter at bare\x1b[2J:",
     ];
     assert_found(&dump, "", &expected);
-    let valid = plain(&[serving("web", json!([plugin(&secret.replace("CASE", "7"))]))]);
+    let valid = plain(&[serving("web", json!([plugin(&with_secret(r#""cases":{"s3cret":7}"#))]))]);
     for (dump, status) in [(dump, 1), (valid, 0)] {
         let output = PolicyFile::new(dump).run("doctor");
         let shown = output.stdout + &output.stderr;
@@ -230,6 +269,7 @@ fn what_is_no_whole_dump_gets_a_message_that_names_the_cause() {
     let closed = format!("127.0.0.1:{}", free_port());
     for (source, expected) in [
         (closed.clone(), "starts with http://".to_owned()),
+        (format!("me:s3cret@{closed}/config_dump"), "starts with http://".to_owned()),
         (format!("https://{closed}"), "pipe the config_dump from curl".to_owned()),
         (format!("http://me:s3cret@{closed}"), format!("cannot get /config_dump from {closed}")),
     ] {

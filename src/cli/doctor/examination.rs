@@ -1,4 +1,4 @@
-//! Walks every way that a request can take through an Envoy's listeners.
+//! Gathers the findings on every way through an Envoy, and the doubts that are left.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -6,28 +6,21 @@ use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use super::chain::Surroundings;
-use super::dump::{
-    Dump, Fallback, HttpFilter, HttpKind, Limiter, Listener, Manager, NetworkKind, Resolved, Role,
-};
+use super::dump::{Dump, Fallback, HttpKind, Limiter, Listener, Resolved, Role};
 use super::finding::{Code, Finding};
 use super::health::{self, Stats};
+use super::ways::{Way, is_outgoing, needs_no_limiter, ways};
 use super::{bridge, rejection, switches};
 
 pub struct Examination<'a> {
     dump: &'a Dump,
     pub findings: IndexSet<Finding>,
     /// Why no findings would not mean that all is well.
-    pub doubts: Vec<String>,
+    pub doubts: IndexSet<String>,
     /// Each limiter that runs, with its listener's name.
     pub limited: Vec<(String, &'a Limiter)>,
-}
-
-/// The filters of one connection manager, or of one kind of upgrade in it.
-struct Way<'a> {
-    place: String,
-    listener: &'a Listener,
-    manager: &'a Manager,
-    filters: &'a [HttpFilter],
+    /// The listeners whose update with a part of slidegate Envoy has refused.
+    refused: HashSet<String>,
 }
 
 fn is_called(listener: &Listener, name: &str) -> bool {
@@ -50,12 +43,18 @@ impl<'a> Examination<'a> {
         let is_chosen =
             |it: &Listener| names.is_empty() || names.iter().any(|name| is_called(it, name));
 
-        let mut this =
-            Self { dump, findings: IndexSet::new(), doubts: Vec::new(), limited: Vec::new() };
+        let mut this = Self {
+            dump,
+            findings: IndexSet::new(),
+            doubts: IndexSet::new(),
+            limited: Vec::new(),
+            refused: HashSet::new(),
+        };
         for (listener, details) in rejected {
             let is_limited = is_chosen(listener) && rejection::holds_limiter(dump, listener);
             if is_limited || rejection::holds_bridge(dump, listener) {
                 this.add(Code::Rejected, &listener.name(), rejection::message(details));
+                this.refused.insert(listener.name());
             }
         }
         let ways = running.filter(|it| is_chosen(it)).flat_map(|listener| ways(dump, listener));
@@ -70,7 +69,7 @@ impl<'a> Examination<'a> {
         let uses_redis = self.limited.iter().any(|(_, limiter)| limiter.config.redis.is_some());
         let stats = match stats {
             Ok(stats) => stats,
-            Err(error) => return self.doubts.push(format!("{error:#}")),
+            Err(error) => return self.doubt(format!("{error:#}")),
         };
         let unloaded: Vec<_> =
             self.dump.offers.iter().filter_map(|it| stats.unloaded(it)).collect();
@@ -89,6 +88,10 @@ impl<'a> Examination<'a> {
 
     fn add(&mut self, code: Code, place: &str, message: impl Into<String>) {
         self.findings.insert(code.at(place, message));
+    }
+
+    fn doubt(&mut self, why: impl Into<String>) {
+        self.doubts.insert(why.into());
     }
 
     fn examine(&mut self, way: &Way<'a>) {
@@ -125,8 +128,9 @@ impl<'a> Examination<'a> {
         }
         let is_everywhere = unlimited.len() == combinations.len();
         let is_switched_off = filters.iter().any(|(_, it)| it.known().is_some_and(is_limiter));
+        let is_refused = self.refused.contains(&way.listener.name());
         for (routes, awaited) in unlimited {
-            let message = absence(awaited, is_switched_off);
+            let message = absence(awaited, is_switched_off, is_refused);
             match is_everywhere {
                 true => self.add(Code::NoLimiter, &way.place, message),
                 false => (routes.iter()).for_each(|route| {
@@ -173,6 +177,14 @@ impl<'a> Examination<'a> {
                     };
                     around.problems().into_iter().for_each(|(code, it)| self.add(code, place, it));
                     self.limited.push((listener.name(), limiter));
+                    if limiter.has_matcher {
+                        self.doubt(format!("on {place:?}, a matcher may skip the limiter"));
+                    }
+                    if manager.scoped_routes.is_some() {
+                        self.doubt(format!(
+                            "on {place:?}, a scoped route may switch the limiter off"
+                        ));
+                    }
                 }
                 _ => {}
             }
@@ -186,7 +198,7 @@ impl<'a> Examination<'a> {
         });
         for ((first, _), limiter) in with_redis.collect::<IndexMap<_, _>>() {
             let Some(clusters) = &self.dump.clusters else {
-                return self.doubts.push("the dump has no section of clusters".to_owned());
+                return self.doubt("the dump has no section of clusters");
             };
             let problem = bridge::problem(self.dump, clusters, limiter, first);
             self.findings.extend(problem.map(|message| Code::NoBridge.at(first, message)));
@@ -194,59 +206,33 @@ impl<'a> Examination<'a> {
     }
 
     fn note_doubts(&mut self, is_chosen: impl Fn(&Listener) -> bool) {
-        let warming = self.dump.warming.iter().filter(|it| is_chosen(it));
-        let mut ways = warming.flat_map(|listener| ways(self.dump, listener));
-        if let Some(way) = ways.find(|way| !needs_no_limiter(self.dump, way)) {
-            self.doubts.push(format!("{:?} is still warming; try again", way.listener.name()));
-        } else if self.limited.is_empty() && self.findings.is_empty() {
-            self.doubts.push("there is no HTTP listener here that would need a limiter".to_owned());
+        let dump = self.dump;
+        let has_findings = !self.findings.is_empty();
+        let is_unexamined = |it: &&Listener| {
+            is_chosen(it) && ways(dump, it).iter().any(|way| !needs_no_limiter(dump, way))
+        };
+        // An install that is under way can be the cause of the findings.
+        let is_install = |it: &&Listener| {
+            has_findings
+                && (rejection::holds_bridge(dump, it) || rejection::holds_limiter(dump, it))
+        };
+        let install = dump.warming.iter().chain(&dump.updates).filter(is_install);
+        if let Some(listener) = dump.warming.iter().filter(is_unexamined).chain(install).next() {
+            self.doubt(format!(
+                "{:?} is still warming, as it does while the module is fetched; try again",
+                listener.name()
+            ));
+        } else if self.limited.is_empty() && !has_findings {
+            self.doubt("there is no HTTP listener here that would need a limiter");
         }
     }
-}
-
-fn ways<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<Way<'a>> {
-    let (mut ways, is_only_chain) = (Vec::new(), listener.chains().nth(1).is_none());
-    for (index, chain) in listener.chains().enumerate() {
-        let mut kinds = chain.filters.iter().map(|it| it.resolve(&dump.network_extensions));
-        let Some(manager) = kinds.find_map(|it| match it {
-            Resolved::Known(NetworkKind::Manager(manager)) => Some(manager),
-            _ => None,
-        }) else {
-            continue;
-        };
-        let place = match chain.name.as_str() {
-            _ if is_only_chain => listener.name(),
-            "" => format!("{}, filter chain {}", listener.name(), index + 1),
-            name => format!("{}, filter chain {name}", listener.name()),
-        };
-        let upgrades = manager.upgrade_configs.iter().filter(|it| !it.filters.is_empty());
-        let upgrades =
-            upgrades.map(|it| (format!("{place}, upgrade {}", it.upgrade_type), &it.filters));
-        let all = [(place.clone(), &manager.http_filters)].into_iter().chain(upgrades);
-        ways.extend(all.map(|(place, filters)| Way { place, listener, manager, filters }));
-    }
-    ways
 }
 
 fn is_limiter(kind: &HttpKind) -> bool {
     matches!(kind, HttpKind::Slidegate(role) if role.is_limiter())
 }
 
-/// Istio marks a gateway's listeners as outbound too.
-fn is_outgoing(dump: &Dump, listener: &Listener) -> bool {
-    dump.is_sidecar() && listener.is_outbound()
-}
-
-/// A mesh's own listeners serve metrics and probes, or unwrap tunnels for another listener.
-fn needs_no_limiter(dump: &Dump, Way { listener, manager, .. }: &Way) -> bool {
-    let of_envoy_gateway = ["envoy-gateway-proxy-stats-", "envoy-gateway-proxy-ready-"];
-    let of_istio = ["stats", "agent", "connect_terminate"];
-    is_outgoing(dump, listener)
-        || of_envoy_gateway.iter().any(|prefix| listener.name().starts_with(prefix))
-        || (dump.is_istio() && of_istio.contains(&manager.stat_prefix.as_str()))
-}
-
-fn absence(awaited: Option<Fallback>, is_switched_off: bool) -> String {
+fn absence(awaited: Option<Fallback>, is_switched_off: bool, is_refused: bool) -> String {
     let effect = match awaited {
         Some(Fallback::Error) => "get 500",
         Some(Fallback::Abort) => "are all turned away",
@@ -254,6 +240,11 @@ fn absence(awaited: Option<Fallback>, is_switched_off: bool) -> String {
         None if is_switched_off => {
             return "The limiter is switched off here. Take out `disabled`, or on Envoy Gateway, \
                     install with `slidegate render --name`."
+                .to_owned();
+        }
+        None if is_refused => {
+            return "Requests here pass no limiter, because Envoy refused the update that has it. Mend \
+                    that."
                 .to_owned();
         }
         None => {

@@ -10,6 +10,7 @@ mod rejection;
 mod report;
 mod source;
 mod switches;
+mod ways;
 
 use std::time::Duration;
 
@@ -62,7 +63,7 @@ fn examine(args: &Args) -> Result<Report> {
     let is_live = input.stats.is_some();
     input.stats.into_iter().for_each(|stats| examination.add_metrics(stats));
     let Examination { findings, doubts, limited, .. } = examination;
-    ensure!(doubts.is_empty() || !findings.is_empty(), "{}", doubts.join("; "));
+    ensure!(doubts.is_empty() || !findings.is_empty(), "{}", Vec::from_iter(doubts).join("; "));
     doubts.iter().for_each(|doubt| eprintln!("warning: {doubt}"));
     Ok(Report::new(findings, &limited, is_live))
 }

@@ -41,12 +41,19 @@ fn read_patiently(source: &str) -> Result<Input> {
         ensure!(!io::stdin().is_terminal(), "`-` needs a config_dump piped to standard input");
         bounded(io::stdin())?
     } else {
-        let is_address = source.contains(':') && source.parse::<Endpoint>().is_ok();
-        let hint = if is_address { " (an admin interface's URL starts with http://)" } else { "" };
         let file = File::open(source).map_err(anyhow::Error::from);
-        file.and_then(from_file).with_context(|| format!("{source}{hint}"))?
+        file.and_then(from_file).with_context(|| shown_path(source))?
     };
     Ok(Input { dump, stats: None })
+}
+
+/// It may be a URL without its scheme, and then with a password.
+fn shown_path(source: &str) -> String {
+    let host = source.rsplit('@').next().and_then(|it| it.split('/').next());
+    match host.filter(|it| it.contains(':') && it.parse::<Endpoint>().is_ok()) {
+        Some(address) => format!("{address} (an admin interface's URL starts with http://)"),
+        None => source.to_owned(),
+    }
 }
 
 fn from_file(file: File) -> Result<Vec<u8>> {

@@ -40,7 +40,7 @@ const BETWEEN_DOCUMENTS: &str = "---\n";
   slidegate render policy.yaml --for istio --name slidegate --namespace istio-system \\
       --target istio=ingressgateway --image registry.example.com/slidegate:0.1.0
   slidegate render policy.yaml --for envoy-gateway --name slidegate --target my-gateway \\
-      --listener http --listener https --image registry.example.com/slidegate:0.1.0")]
+      --listener tcp-80 --listener tcp-443 --image registry.example.com/slidegate:0.1.0")]
 pub struct Args {
     /// The policy file
     file: PathBuf,

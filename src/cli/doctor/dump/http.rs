@@ -40,7 +40,11 @@ impl From<Typed> for HttpKind {
             }
             "common.matching.v3.ExtensionWithMatcher" => {
                 let inner = fields.pointer_mut("/extension_config/typed_config").map(Value::take);
-                Typed::from(inner.unwrap_or_default()).into()
+                let mut kind = Typed::from(inner.unwrap_or_default()).into();
+                if let Self::Slidegate(Role::Limiter(limiter)) = &mut kind {
+                    limiter.has_matcher = true;
+                }
+                kind
             }
             _ => Self::Other,
         }

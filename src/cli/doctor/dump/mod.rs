@@ -3,6 +3,7 @@
 mod filter;
 mod http;
 mod listener;
+mod masking;
 mod network;
 mod plugin;
 mod routes;
@@ -29,6 +30,8 @@ pub struct Dump {
     pub listeners: Vec<Listener>,
     /// New ones that wait for a part of their configuration.
     pub warming: Vec<Listener>,
+    /// The same, but while an earlier version serves.
+    pub updates: Vec<Listener>,
     pub rejections: Vec<Rejection>,
     /// By name. Nothing if the dump leaves them out.
     pub clusters: Option<HashMap<String, Cluster>>,
@@ -188,10 +191,9 @@ fn add(dump: &mut Dump, section: Section) {
     }
     dump.listeners.extend(section.static_listeners.into_iter().map(|it| it.listener));
     for DynamicListener { active_state, warming_state, error_state } in section.dynamic_listeners {
-        match active_state {
-            Some(active) => dump.listeners.push(active.listener),
-            None => dump.warming.extend(warming_state.map(|it| it.listener)),
-        }
+        let waiting = if active_state.is_some() { &mut dump.updates } else { &mut dump.warming };
+        waiting.extend(warming_state.map(|it| it.listener));
+        dump.listeners.extend(active_state.map(|it| it.listener));
         dump.rejections.extend(error_state);
     }
     let routes = section.dynamic_route_configs.into_iter().map(|it| it.route_config);

@@ -50,6 +50,7 @@ pub struct Manager {
     pub upgrade_configs: Vec<Upgrade>,
     pub route_config: Option<RouteConfig>,
     pub rds: Option<Rds>,
+    pub scoped_routes: Option<IgnoredAny>,
     use_remote_address: bool,
     xff_num_trusted_hops: u64,
     original_ip_detection_extensions: Vec<IgnoredAny>,

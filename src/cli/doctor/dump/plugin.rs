@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::filter::Typed;
+use super::masking::masked;
 use crate::config::{Config, parse_json};
 
 pub enum Role {
@@ -17,6 +18,8 @@ pub enum Role {
 pub struct Limiter {
     pub vm: Vm,
     pub config: Config,
+    /// Whether Envoy's matching API wraps it, and so may skip it.
+    pub has_matcher: bool,
 }
 
 /// Filters share a VM if all of this is equal.
@@ -45,14 +48,21 @@ impl Role {
             Ok(tree) if tree == json!({ "role": "reader" }) => return Some(Self::Reader(vm)),
             Ok(tree) if tree == json!({ "role": "bridge" }) => return Some(Self::Bridge(vm)),
             Ok(tree) => match Config::from_tree(&tree) {
-                Ok(config) => return Some(Self::Limiter(Box::new(Limiter { vm, config }))),
+                Ok(config) => {
+                    return Some(Self::Limiter(Box::new(Limiter {
+                        vm,
+                        config,
+                        has_matcher: false,
+                    })));
+                }
                 Err(error) => error,
             },
             Err(error) => error,
         };
         let has = |field: &str| text.contains(field);
         let is_meant = has("policies") && (has("segment") || has("period") || vm.id == "slidegate");
-        is_meant.then(|| Self::InvalidLimiter(problem.to_string()))
+        let shown = || if has("secret") { masked(&problem) } else { Some(problem) };
+        is_meant.then(|| Self::InvalidLimiter(shown().map(|it| it.to_string()).unwrap_or_default()))
     }
 }
 

@@ -40,7 +40,8 @@ pub fn manifests(
     let listeners: IndexSet<_> = listeners.collect::<Result<_>>()?;
     ensure!(
         !listeners.is_empty(),
-        "name each listener to limit with --listener, such as --listener http --listener https"
+        "name each listener to limit with --listener, such as --listener https, or under \
+         XDSNameSchemeV2, --listener tcp-443"
     );
     let code = Code::File(module.to_owned());
     let parts = Parts::new(file, code.clone(), &code)?;

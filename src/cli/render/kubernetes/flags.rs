@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Istio and Envoy Gateway")]
 pub struct Flags {
-    /// What the manifests are named after, such as slidegate
+    /// What the manifests are named after, such as slidegate. Each install in a namespace needs its own
     #[arg(long)]
     pub name: Option<String>,
     /// The workload's or the Gateway's namespace [default: default]
@@ -23,8 +23,8 @@ pub struct Flags {
     /// Reach a Redis inside the mesh, which has this identity, by mutual TLS (istio)
     #[arg(long, value_name = "SPIFFE-ID")]
     pub redis_identity: Option<String>,
-    /// A listener to limit: the Gateway's name for it, or a whole xDS name such as tcp-80. Repeat it
-    /// for each (envoy-gateway)
+    /// A listener to limit: a name such as tcp-80 under XDSNameSchemeV2, and otherwise the Gateway's
+    /// name for it, or its whole xDS name. Repeat it for each (envoy-gateway)
     #[arg(long = "listener", value_name = "NAME")]
     pub listeners: Vec<String>,
     /// The Secret whose `password` fills redis.password's variable (envoy-gateway)
