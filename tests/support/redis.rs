@@ -59,15 +59,21 @@ impl Redis {
     }
 
     pub fn connect(&self) -> Connection {
+        self.try_connect().unwrap()
+    }
+
+    fn try_connect(&self) -> RedisResult<Connection> {
         let mut words = self.arguments.split_whitespace().skip_while(|it| *it != "--requirepass");
         let login = words.nth(1).map(|password| format!(":{password}@")).unwrap_or_default();
         let client = ::redis::Client::open(format!("redis://{login}127.0.0.1:{}", self.port));
-        client.unwrap().get_connection().unwrap()
+        client?.get_connection()
     }
 
-    /// The command's words are separated by spaces.
+    /// The command's words are separated by spaces. A connection that is refused, or closed during
+    /// the login, is an error like any other.
     pub fn try_run<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
-        ::redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut self.connect())
+        let words: Vec<_> = command.split(' ').collect();
+        ::redis::Cmd::new().arg(words).query(&mut self.try_connect()?)
     }
 
     #[track_caller]
