@@ -189,7 +189,9 @@ impl Counter {
         let used = self.meter.used(quota, now);
         let is_used_up = reading.refuses() || reading.used >= quota.capacity();
         let adds_news = reading.used > used || (reading.used == used && is_used_up);
-        if adds_news || asked > self.firm_until {
+        // If it seems asked after `now`, the clock was set back and its age is unknown.
+        let is_newest = (self.firm_until + Timestamp::MAX_LAG..=now).contains(&asked);
+        if adds_news || is_newest {
             self.assume(quota, cost, reading, now);
             self.firm_until = self.firm_until.max(now);
         }

@@ -134,6 +134,7 @@ impl Admitter {
                     intent: rounds.intent(group.len()),
                     priority,
                     asked: now.steady,
+                    made: now.wall,
                 };
                 match store.decide(query, now) {
                     Poll::Ready(Ok(readings)) => rounds.record(group, own(readings, grants)),
@@ -180,8 +181,7 @@ impl Admitter {
         match result {
             Ok(readings) => {
                 // For a late reading, the fallback has counted the request itself.
-                let mut read = query.checks().iter().zip(readings.iter().copied());
-                self.stores.tell_fallback(&self.config, &mut read, admission.began, now);
+                self.stores.tell_fallback(&self.config, &query, &readings);
                 admission.asked =
                     Some(admission.asked.map_or(query.asked, |it| it.min(query.asked)));
                 rounds.record(query.group, readings);

@@ -53,6 +53,7 @@ impl Renewals {
             intent: Intent::Renew(old.as_ref().map(Grant::receipt)),
             priority: self.priority,
             asked: now.steady,
+            made: now.wall,
         };
         match store.decide(query, now) {
             Poll::Ready(result) => replace(old, result, grants, stores),

@@ -9,7 +9,7 @@ use crate::algorithm::{Reading, Receipt};
 use crate::id::{AccountId, AdmissionId};
 use crate::invariant::Required;
 use crate::policy::Check;
-use crate::time::{Instant, Now};
+use crate::time::{Instant, Now, Timestamp};
 
 /// A place that keeps counters, on these terms:
 ///
@@ -121,6 +121,9 @@ pub struct Query {
     pub priority: Priority,
     /// A time before the store charged it. A store that lets it wait moves this to when it is sent.
     pub asked: Instant,
+    /// When it was made, on the clock that workers share. It cannot be worked out from `asked`,
+    /// since the two clocks are not read at one moment.
+    pub made: Timestamp,
 }
 
 impl Query {

@@ -1,14 +1,12 @@
 //! The stores of one engine, and the one way in which a grant ends.
 
-use super::contract::Store;
+use super::contract::{Query, Store};
 use super::grant::{Grant, Issuer, Settlement};
 use super::memory::MemoryStore;
 use super::redis::RedisClient;
 use crate::algorithm::Reading;
 use crate::config::Config;
 use crate::invariant::Required;
-use crate::policy::Check;
-use crate::time::{Instant, Now};
 
 pub struct Stores {
     pub redis: Option<RedisClient>,
@@ -42,17 +40,11 @@ impl Stores {
         }
     }
 
-    /// Has the fallback keep what Redis said of these checks, some time after `asked`.
-    pub fn tell_fallback(
-        &mut self,
-        config: &Config,
-        readings: &mut dyn Iterator<Item = (&Check, Reading)>,
-        asked: Instant,
-        now: Now,
-    ) {
-        let asked = now.wall - now.steady.since(asked);
+    /// Has the fallback keep what Redis said of the query's checks.
+    pub fn tell_fallback(&mut self, config: &Config, query: &Query, readings: &[Reading]) {
+        let readings = query.checks().iter().zip(readings);
         for (check, reading) in readings.filter(|(check, _)| config.has_fallback(check.rule)) {
-            self.memory.follow(check, reading, asked);
+            self.memory.follow(check, *reading, query.made);
         }
     }
 

@@ -25,6 +25,23 @@ fn a_restart_under_load_needs_no_action() {
     load.audit(&envoy, [&redis], Exceptions::BROKEN_CONNECTIONS);
 }
 
+/// Two workers note one client's usage within a millisecond of each other, in either order. That
+/// race is rare, so there are many clients.
+#[test]
+fn the_fallback_goes_on_from_the_highest_usage_that_any_worker_saw() {
+    let mut redis = Redis::start();
+    let policy = redis.section("timeout: 20s") + &per_user(20, "1h");
+    let envoy = EnvoyBuilder::new(&policy).workers(2).start();
+    let users: Vec<_> = (0..600).map(|it| format!("user{it}")).collect();
+    for user in &users {
+        assert_eq!(flood(&[&envoy], 8, 12, user), [(200, 12)].into());
+    }
+    redis.process.kill();
+    for user in &users {
+        assert_eq!(flood(&[&envoy], 1, 9, user), [(200, 8), (429, 1)].into(), "{user}");
+    }
+}
+
 #[test]
 fn a_connection_whose_password_was_refused_is_replaced_once_the_password_is_right() {
     let redis = Redis::with("--requirepass other");

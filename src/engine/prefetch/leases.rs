@@ -141,6 +141,7 @@ impl Leases {
                 intent: Intent::Lease,
                 priority,
                 asked: now.steady,
+                made: now.wall,
             };
             // Only a Redis that is known to fail answers at once.
             if self.asking < self.cap
@@ -171,12 +172,7 @@ impl Leases {
         }
         for (check, (reading, mut grant)) in query.checks().iter().zip(result.into_iter().flatten())
         {
-            stores.tell_fallback(
-                &self.config,
-                &mut [(check, reading)].into_iter(),
-                query.asked,
-                now,
-            );
+            stores.tell_fallback(&self.config, query, &[reading]);
             // After one that took too long, the account rests, since the next would be no faster.
             if let Some(account) = &mut account
                 && now.steady < query.asked + spendable(check.lease)

@@ -3,6 +3,7 @@
 use super::host::{Host, PASSED, document};
 use crate::engine::Event;
 use crate::testing::{assert_contains, send};
+use crate::time::Timestamp;
 
 const TEN_AN_HOUR: [&str; 4] = [
     "{ segment: [user], limit: 10, period: 1h }",
@@ -51,7 +52,7 @@ fn refunds_and_resets_are_followed_too() {
     streams[..3].iter().for_each(|stream| host.respond(*stream, 200));
     (0..10).for_each(|_| _ = host.status("b"));
     host.redis.run("DEL ratelimit:{b}:v1:p.user:sw");
-    host.pass(1);
+    host.pass(Timestamp::MAX_LAG.0);
     host.status("b");
     assert_eq!(["a", "b"].map(|user| admitted_in_outage(&mut host, user)), [3, 9]);
 }
@@ -76,15 +77,38 @@ fn a_refund_of_the_fallbacks_own_charge_leaves_what_redis_has_reported_since() {
 
 #[test]
 fn a_reading_that_comes_out_of_order_lowers_nothing() {
-    let mut host = Host::new(&document("", TEN_AN_HOUR[0]));
-    host.request("a");
-    let call = host.call();
-    let replies = send(&call, host.redis.port);
-    host.pass(1);
-    (0..9).for_each(|_| _ = host.status("a"));
-    host.pass(1);
-    host.handle(Event::Reply(call.id, Ok(replies)));
-    assert_eq!(admitted_in_outage(&mut host, "a"), 0);
+    let wall_shifts = [
+        ("the clocks agree", 0, 0),
+        ("the newer readings get a wall clock that lags", -1, 1),
+        ("the worker is paused between reading its two clocks", 0, 5),
+        ("the wall clock is set back", -60_000, 0),
+    ];
+    for (case, before_newer, before_older) in wall_shifts {
+        let mut host = Host::new(&document("", TEN_AN_HOUR[0]));
+        host.request("a");
+        let call = host.call();
+        let replies = send(&call, host.redis.port);
+        host.shift_wall(before_newer);
+        (0..9).for_each(|_| _ = host.status("a"));
+        host.pass(1);
+        host.shift_wall(before_older);
+        host.handle(Event::Reply(call.id, Ok(replies)));
+        assert_eq!(admitted_in_outage(&mut host, "a"), 0, "{case}");
+    }
+}
+
+#[test]
+fn of_the_readings_in_one_run_the_highest_is_kept() {
+    for rule in TEN_AN_HOUR {
+        let mut host = Host::new(&document("", rule));
+        let calls = [(); 4].map(|()| {
+            host.request("a");
+            let call = host.call();
+            Event::Reply(call.id, Ok(send(&call, host.redis.port)))
+        });
+        host.handle_in_one_turn(calls.into_iter().rev());
+        assert_eq!(admitted_in_outage(&mut host, "a"), 6, "{rule}");
+    }
 }
 
 #[test]

@@ -220,7 +220,11 @@ impl Host {
     }
 
     pub fn handle(&mut self, event: Event) {
-        self.engine.handle(event);
+        self.handle_in_one_turn([event]);
+    }
+
+    pub fn handle_in_one_turn(&mut self, events: impl IntoIterator<Item = Event>) {
+        events.into_iter().for_each(|event| self.engine.handle(event));
         self.run();
     }
 
@@ -274,6 +278,11 @@ impl Host {
     pub fn stall(&mut self, millis: u64) {
         self.now =
             Now { steady: self.now.steady + Millis(millis), wall: self.now.wall + Millis(millis) };
+    }
+
+    /// The wall clock reads this much more or less, and the steady one does not.
+    pub fn shift_wall(&mut self, millis: i64) {
+        self.now.wall = Timestamp(self.now.wall.0.strict_add_signed(millis));
     }
 
     /// The worker is so busy that each of these turns of its event loop takes this long.

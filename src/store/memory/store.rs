@@ -15,7 +15,7 @@ use crate::time::{Now, Timestamp};
 /// What has happened to a counter in Redis since the last run.
 struct News {
     check: Check,
-    /// The latest reading, and a time before Redis took it.
+    /// The highest reading, since replies come in any order, and a time before Redis took it.
     reading: Option<(Reading, Timestamp)>,
     /// The cost that is being refunded since that reading.
     refunded: u64,
@@ -74,7 +74,9 @@ impl MemoryStore {
         if !reading.is_banned()
             && (reading.used >= check.quota.capacity() / 100 || reading.used <= check.cost)
             && let Some(news) = self.news_of(check)
+            && news.reading.is_none_or(|(highest, _)| highest.used <= reading.used)
         {
+            (news.check.quota, news.check.cost) = (check.quota, check.cost);
             (news.reading, news.refunded) = (Some((reading, asked)), 0);
         }
     }
@@ -97,9 +99,7 @@ impl MemoryStore {
         if check.quota.is_in_flight() {
             return None;
         }
-        let news = self.news.entry(check.key.clone()).or_insert_with(|| News::none(check));
-        (news.check.quota, news.check.cost) = (check.quota, check.cost);
-        Some(news)
+        Some(self.news.entry(check.key.clone()).or_insert_with(|| News::none(check)))
     }
 
     pub fn is_behind(&self) -> bool {

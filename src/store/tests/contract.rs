@@ -35,6 +35,7 @@ impl Subject {
         let query = Query {
             owner: Owner::Admission(AdmissionId { stream: StreamId(1), index: 0 }),
             asked: Instant(0),
+            made: Timestamp::EPOCH,
             all_checks: checks.into(),
             group: 0..checks.len(),
             intent: if charge { Intent::Charge } else { Intent::Read },
