@@ -19,14 +19,15 @@ impl Display for ConfigError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = if self.path.is_empty() { "" } else { ": " };
         // Field names and values come from the user, and the message must stay one log line.
-        format!("{}{separator}{}", self.path, self.message).chars().try_for_each(|letter| {
-            if letter.is_control() {
-                write!(out, "{}", letter.escape_debug())
-            } else {
-                write!(out, "{letter}")
-            }
-        })
+        out.write_str(&printable(&format!("{}{separator}{}", self.path, self.message)))
     }
+}
+
+/// Escapes control characters, so that anybody's text stays one line and cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    let escaped =
+        |it: char| if it.is_control() { it.escape_debug().to_string() } else { it.into() };
+    text.chars().map(escaped).collect()
 }
 
 pub type Result<T> = std::result::Result<T, ConfigError>;

@@ -43,7 +43,7 @@ pub use connection::{Connection, Password, Tls};
 pub use document::schema;
 pub use dynamic::Dynamic;
 pub use endpoint::Endpoint;
-pub use error::ConfigError;
+pub use error::{ConfigError, printable};
 pub use ids::{PolicyId, RuleId};
 pub use matcher::{Condition, Matcher, Test};
 pub use paths::PathTemplate;

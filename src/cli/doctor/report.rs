@@ -9,6 +9,7 @@ use super::dump::Limiter;
 use super::finding::Finding;
 use crate::cli::output::{lines, paragraphs};
 use crate::cli::rule_table::{rule_table, shown_rules};
+use crate::config::printable;
 
 const MAX_PLACES_SHOWN: usize = 8;
 
@@ -66,11 +67,4 @@ fn places<'a>(all: impl ExactSizeIterator<Item = &'a String>) -> String {
     let hidden = all.len().saturating_sub(MAX_PLACES_SHOWN);
     let shown = all.take(MAX_PLACES_SHOWN).map(|place| format!("  on {}", printable(place)));
     lines(shown.chain((hidden > 0).then(|| format!("  and {hidden} more"))))
-}
-
-/// Names in a dump are anybody's text, and must not steer the terminal.
-fn printable(text: &str) -> String {
-    let escaped =
-        |it: char| if it.is_control() { it.escape_default().to_string() } else { it.into() };
-    text.chars().map(escaped).collect()
 }
