@@ -6,7 +6,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 PACKAGE := slidegate-$(VERSION)-$(shell uname -sm | tr 'A-Z ' 'a-z-')
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 # The latest release, to which the compatibility tests and the benchmark hold this tree.
-RELEASE := 2dece3731a63c617d1fbf259162c744dca410d47
+RELEASE := 6b495e6c7e4a5a96993afbc254820b275b10f3f5
 WASM := wasm32-unknown-unknown
 TOOLS := $(CURDIR)/.tools
 CARGO_TEST := scripts/with-open-files.sh cargo test --locked

@@ -13,12 +13,24 @@ pub enum Decision {
     Admit,
     /// A counter has no room.
     Refuse,
-    /// No counter was asked, because the request lacks something that a rule needs.
+    /// The request lacks something that a rule needs. No counter but the guards was asked.
     Reject(Rejection),
     /// Nothing refused, but a check could not be made and the request may not pass without it.
     Unavailable,
     /// The request only asked what the counters hold.
     Inform,
+}
+
+impl Decision {
+    /// Whether the filter answers a caller whose key it does not know, and keeps what it has charged
+    /// for that. For a known caller on `quota_path` it charges nothing.
+    pub fn charges_guess(self) -> bool {
+        matches!(self, Self::Reject(Rejection::Unauthorized(..)) | Self::Inform)
+    }
+
+    pub fn keeps_charges(self) -> bool {
+        self == Self::Admit || self.charges_guess()
+    }
 }
 
 /// What became of one check.
@@ -76,6 +88,17 @@ impl Verdict {
     pub fn joined(&self, other: &Self) -> Self {
         let checks = self.checks.iter().chain(&*other.checks).cloned().collect();
         Self { checks, results: [&*self.results, &other.results].concat(), ..self.clone() }
+    }
+
+    pub fn is_refused_by_guard(&self) -> bool {
+        self.each().any(|(check, result)| check.is_guard && result.refuses())
+    }
+
+    /// Without the checks that only a request with a right key has.
+    pub fn of_guards(&self) -> Self {
+        let (checks, results): (Vec<_>, _) =
+            self.each().filter(|it| it.0.is_guard).map(|(check, it)| (check.clone(), *it)).unzip();
+        Self { checks: checks.into(), results, waived: Vec::new(), ..*self }
     }
 
     /// The rules that had a say.

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../policy.schema.json
 # A low limit for each anonymous IP, and a higher one for each signed-in user.
-# Envoy's jwt_authn filter must run first, with `payload_in_metadata: payload`.
+# Envoy's jwt_authn filter must run first, with a `payload_in_metadata`.
 redis: { servers: ["127.0.0.1:6379"] }
 attributes:
   user: { jwt_claim: sub }

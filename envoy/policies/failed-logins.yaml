@@ -3,7 +3,7 @@
 redis: { servers: ["127.0.0.1:6379"] }
 policies:
   - id: login
-    match: { path: [/login], method: [POST] }
+    match: { path: [/login, "/login.*"], method: [POST] } # Rails routes /login.json as /login.
     on_error: deny
     response: { headers: [] } # Attackers need not know how many tries are left.
     rules:

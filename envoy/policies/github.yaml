@@ -38,4 +38,4 @@ policies:
         segment: [user]
         limit: 900
         period: 1m
-        cost: { by: method, cases: { GET: 1, HEAD: 1, OPTIONS: 1 }, default: 5 }
+        cost: { by: method, cases: { GET: 1, OPTIONS: 1 }, default: 5 }

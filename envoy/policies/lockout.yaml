@@ -5,10 +5,10 @@ redis: { servers: ["127.0.0.1:6379"], on_error: deny }
 client_ip: { ipv4_prefix: 24, ipv6_prefix: 56 }
 response: { headers: [] } # Attackers need not know how many tries are left.
 attributes:
-  account: { basic_auth: user, lowercase: true }
+  account: { basic_auth: user, lowercase: true, secret: false } # So `top` names who is locked out.
 policies:
   - id: login
-    match: { path: [/login], method: [POST] }
+    match: { path: [/login, "/login.*"], method: [POST] } # Rails routes /login.json as /login.
     rules:
       - { id: lockout, segment: [account, ip], limit: 5, period: 15m, reset_on: [2xx], ban: [15m, 1h, 1d] }
       # Many networks that try one account are slowed, and nobody is banned.

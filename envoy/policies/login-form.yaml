@@ -7,7 +7,7 @@ attributes:
   account: { body: email, lowercase: true }
 policies:
   - id: login
-    match: { path: [/login], method: [POST] }
+    match: { path: [/login, "/login.*"], method: [POST] } # Rails routes /login.json as /login.
     rules:
       - { id: lockout, segment: [account, ip], limit: 5, period: 15m, reset_on: [2xx], ban: [15m, 1h, 1d] }
       - { segment: [account], limit: 50, period: 1h, refund_on: [2xx] }

@@ -6,7 +6,8 @@ attributes:
   records: { query: count }
 policies:
   - id: export
-    match: { path: [/export] }
+    match: { path: [/export, "/export.*"] }
+    except: { method: [OPTIONS] } # A browser's preflight has no key.
     on_error: deny # A day's quota must not start afresh in each Envoy.
     rules:
       - segment: [api_key]

@@ -11,6 +11,7 @@ attributes:
   key: { header: authorization, strip_prefix: Bearer, basic_auth: user, secret: true }
   endpoint: { path: ["/v1/payment_intents/*", "/v1/customers/*", "/v1/subscriptions/*", "/v1/files/*"] }
   subscription: { path: ["/v1/subscriptions/{subscription}"] }
+except: { method: [OPTIONS] } # A browser's preflight has no key.
 policies:
   - id: global
     rules:

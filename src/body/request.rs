@@ -11,7 +11,7 @@ use super::json::{Json, Kind, Listener, Value};
 use super::opening::Opening;
 use super::prompt::Prompt;
 use super::values::{BodyProblem, BodyValues};
-use crate::config::digits;
+use crate::config::{AttributeId, digits};
 
 /// Those in which an ASCII name has its usual bytes.
 const CHARSETS: [&[u8]; 6] =
@@ -27,14 +27,19 @@ enum Syntax {
 struct Found {
     values: BodyValues,
     names: Vec<NodeId>,
+    nulls: Vec<AttributeId>,
     prompt: Prompt,
 }
 
 impl Listener for Found {
     /// Of two objects with one name, some servers take the first, some the last, and some both.
+    /// A field's own values are compared instead.
     fn on_name(&mut self, id: NodeId, fields: &Fields) {
         if let Some(node) = fields.node(id).filter(|_| self.names.contains(&id)) {
-            node.attributes.iter().for_each(|id| self.values.add(*id, Err(BodyProblem::Repeated)));
+            let is_own =
+                |id| node.roles.iter().any(|it| matches!(it, Role::Attribute(own) if own == id));
+            let within = node.attributes.iter().filter(|id| !is_own(*id));
+            within.for_each(|id| self.values.add(*id, Err(BodyProblem::Repeated)));
         } else {
             self.names.push(id);
         }
@@ -49,6 +54,9 @@ impl Listener for Found {
         for role in &node.roles {
             match (*role, value.kind, value.text()) {
                 (Role::Hint(hint), ..) => self.prompt.take(hint, value),
+                (Role::Attribute(id), Kind::Null, _) if !self.nulls.contains(&id) => {
+                    self.nulls.push(id)
+                }
                 (Role::Report(_), ..) | (_, Kind::Null, _) => {}
                 (Role::Attribute(id), Kind::Object, _) => {
                     self.values.add(id, Err(BodyProblem::NotText))
@@ -153,7 +161,12 @@ impl RequestScan {
     pub fn finish(mut self) -> BodyValues {
         self.form.end_pair();
         self.json.feed(b" ", &self.fields, &mut self.found);
-        let Found { mut values, prompt, .. } = self.found;
+        let Found { mut values, nulls, prompt, .. } = self.found;
+        for id in nulls {
+            if values.get(id) != Ok(None) {
+                values.add(id, Err(BodyProblem::Repeated));
+            }
+        }
         match self.syntax {
             Syntax::Unknown(_) => return BodyValues::default(),
             Syntax::Form => values = self.form.values,

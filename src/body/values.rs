@@ -16,8 +16,6 @@ pub enum BodyProblem {
     Charset,
     BrokenJson,
     TooLarge,
-    /// No more of it comes, as when Envoy's buffer is full.
-    Stalled,
     TooSlow,
     /// The worker holds too many bodies.
     Overloaded,
@@ -39,9 +37,6 @@ impl BodyProblem {
             Self::Charset => (400, "The body must be in UTF-8, since its ", " is needed."),
             Self::BrokenJson => (400, "The body must be valid JSON, since its ", " is needed."),
             Self::TooLarge => (413, "The body is too large to be read for its ", "."),
-            Self::Stalled => {
-                (413, "The body has stalled, or is too large to be read for its ", ".")
-            }
             Self::TooSlow => (408, "The body took too long to be read for its ", "."),
             Self::Overloaded | Self::NoReader => {
                 (503, "The body cannot be read for its ", " at the moment.")
@@ -73,10 +68,12 @@ impl BodyValues {
         found.map(|(_, value)| value.as_deref().map_err(|problem| *problem)).transpose()
     }
 
-    /// A second value, or anything after a problem, leaves a problem.
+    /// A different value, or anything after a problem, leaves a problem.
     pub(super) fn add(&mut self, id: AttributeId, value: Result<Vec<u8>, BodyProblem>) {
         match self.found.iter_mut().find(|(it, _)| *it == id) {
-            Some((_, earlier @ Ok(_))) => *earlier = value.and(Err(BodyProblem::Repeated)),
+            Some((_, earlier @ Ok(_))) if *earlier != value => {
+                *earlier = value.and(Err(BodyProblem::Repeated))
+            }
             Some(_) => {}
             None => self.found.push((id, value)),
         }

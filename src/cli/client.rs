@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::redis::{Request, Servers, command};
 use crate::canonical::split_once;
-use crate::config::{AttributeId, Config, Rule, Subject};
+use crate::config::{AttributeId, Config, Rule, Secrecy, Subject};
 use crate::policy::Lookup;
 use crate::request::{Attributes, GivenRequest};
 use crate::store::redis::resp::{self, Reply};
@@ -60,7 +60,9 @@ impl<'a> Client<'a> {
         let (attributes, table) = (&self.attributes, &self.attributes.config.attributes);
         // A secret's field is its whole digest, and any other is the value itself.
         let names_field = |from| match attributes.subject(from).filter(|it| it.is_hidden()) {
-            Some(hidden) => table.is_secret(from) && hidden.digest().len() == DIGEST_DIGITS,
+            Some(hidden) => {
+                table.secrecy(from) == Secrecy::Declared && hidden.digest().len() == DIGEST_DIGITS
+            }
             None => attributes.is_given(from),
         };
         !attributes.is_given(id)

@@ -53,6 +53,14 @@ fn parse_yaml(text: &str) -> Result<Value> {
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 2 * NODES },
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        // The key could be a secret, in `cases`.
+        if let Error::DuplicateMappingKey { location: at, .. } = error {
+            return anyhow!(
+                "not valid YAML: duplicate key at line {}, column {}",
+                at.line(),
+                at.column()
+            );
+        }
         // Text from a web page has these, and no editor shows them.
         let odd_space = text.lines().position(|line| line.contains('\u{a0}'));
         match (limit_passed(&error), odd_space) {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::document::{parse, read_text};
 use super::output::tell;
-use crate::config::{Config, check_size, warnings, without_secrets};
+use crate::config::{Config, check_secret_patterns, check_size, warnings, without_secrets};
 
 pub struct PolicyFile {
     pub tree: Value,
@@ -23,6 +23,7 @@ pub fn load(path: &Path) -> Result<PolicyFile> {
 impl PolicyFile {
     pub fn new(path: &Path, text: &str) -> Result<Self> {
         let tree = parse(path, text)?;
+        check_secret_patterns(&tree)?;
         // Anchors and digests can make the document that Envoy gets larger than the file.
         check_size(without_secrets(&tree).to_string().len())?;
         Ok(Self { config: Config::from_tree(&tree)?, tree })

@@ -9,6 +9,7 @@ mod document;
 mod explain;
 mod given_values;
 mod load;
+mod migrate;
 mod module;
 mod needs;
 mod output;
@@ -69,6 +70,8 @@ enum Command {
     Status(status::Args),
     /// Clear one client's counters
     Reset(reset::Args),
+    /// Move the counters whose keys hold a secret in clear to their new keys
+    Migrate(migrate::Args),
     /// Show who would have been refused, from an access log
     Replay(replay::Args),
     /// Print the policy file's JSON Schema
@@ -98,6 +101,7 @@ fn execute(command: Command, module: Module) -> Result<String> {
         Command::Explain(args) => explain::execute(&args),
         Command::Status(args) => status::execute(&args),
         Command::Reset(args) => reset::execute(&args),
+        Command::Migrate(args) => migrate::execute(&args),
         Command::Replay(args) => replay::execute(&args),
         Command::Schema => output::json(&crate::config::schema()),
         Command::Completions { shell } => {

@@ -1,11 +1,12 @@
 //! What a policy relies on the Envoy around it for.
 
-use crate::config::{AttributeId, Config, Source};
+use crate::config::{AttributeId, Config, OnMissing, Source};
 
 /// An attribute that comes from `jwt_authn`.
 pub struct Claim<'a> {
     pub attribute: &'a str,
-    pub metadata_key: &'a str,
+    /// Unset if any provider's will do.
+    pub metadata_key: Option<&'a str>,
 }
 
 fn sources_read(config: &Config) -> impl Iterator<Item = (&str, &Source)> {
@@ -15,8 +16,9 @@ fn sources_read(config: &Config) -> impl Iterator<Item = (&str, &Source)> {
 
 pub fn claims(config: &Config) -> impl Iterator<Item = Claim<'_>> {
     sources_read(config).filter_map(|(attribute, source)| match source {
-        // It follows metadata, filter_metadata and the filter's name.
-        Source::Claim { path, .. } => Some(Claim { attribute, metadata_key: path.get(3)? }),
+        Source::Claim { metadata_key: key, .. } => {
+            Some(Claim { attribute, metadata_key: key.as_deref() })
+        }
         _ => None,
     })
 }
@@ -31,9 +33,18 @@ pub fn reads_header(config: &Config, name: &str) -> bool {
     })
 }
 
-/// The name of the first rule that counts by the client's address.
-pub fn rule_by_ip(config: &Config) -> Option<&str> {
+/// What depends on the client's address, if anything does.
+pub fn use_of_ip(config: &Config) -> Option<String> {
     let is_of_ip = |id: &AttributeId| config.attributes.chain(*id).any(|it| it == AttributeId::IP);
-    let (_, rule) = config.rules().find(|(_, rule)| rule.segment.iter().any(is_of_ip))?;
-    Some(&rule.name)
+    match config.rules().find(|(_, rule)| rule.segment.iter().any(is_of_ip)) {
+        Some((_, rule)) => Some(format!("{} counts by `ip`", rule.name)),
+        None => config.reads(AttributeId::IP).then(|| "The policy reads `ip`".to_owned()),
+    }
+}
+
+/// The same, or a rule counts by it where a request lacks a value.
+pub fn may_use_ip(config: &Config) -> bool {
+    let mut rules = config.rules();
+    use_of_ip(config).is_some()
+        || rules.any(|(_, it)| it.on_missing == OnMissing::Ip && !it.segment.is_empty())
 }

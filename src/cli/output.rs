@@ -88,7 +88,7 @@ pub fn calendar_unit(unit: Calendar) -> String {
 }
 
 /// A quota, with the names that the policy file uses.
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct ShownQuota {
     algorithm: &'static str,
     pub limit: u64,

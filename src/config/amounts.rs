@@ -37,7 +37,13 @@ pub fn whole_number(text: &str, least: u64, most: u64) -> Result<u64, String> {
 
 /// `500ms`, `1h 30m` or a number of seconds.
 pub fn duration(text: &str, least: Millis, most: Millis) -> Result<Millis, String> {
-    if ["M", "mo", "y"].iter().any(|unit| text.contains(unit)) {
+    let lowercase = text.to_ascii_lowercase();
+    // To humantime, `M` is a month.
+    let varies = |unit: &str| {
+        let lowercase = unit.to_ascii_lowercase();
+        unit == "M" || lowercase.starts_with("mo") || lowercase.starts_with('y')
+    };
+    if text.split(|letter: char| !letter.is_ascii_alphabetic()).any(varies) {
         return Err(format!(
             "months and years vary in length, found `{text}`; use days, or `calendar` in a rule \
              (minutes are `m`)"
@@ -47,7 +53,7 @@ pub fn duration(text: &str, least: Millis, most: Millis) -> Result<Millis, Strin
         Some(seconds) => Some(Duration::from_secs(seconds)),
         // humantime panics on some sums near 2^64 seconds.
         None if text.bytes().filter(u8::is_ascii_digit).count() > 12 => None,
-        None => humantime::parse_duration(text).ok(),
+        None => humantime::parse_duration(&lowercase).ok(),
     };
     length
         .filter(|length| length.subsec_nanos() % 1_000_000 == 0)

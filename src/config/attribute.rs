@@ -31,13 +31,25 @@ pub struct Attribute {
     pub strip_prefix: Option<String>,
     pub split: Option<String>,
     pub lowercase: bool,
-    pub secret: bool,
+    pub secrecy: Secrecy,
+}
+
+/// Where an attribute's digest takes the place of its value. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Secrecy {
+    Shown,
+    /// In keys, logs and output. This is for the whole path, when one of its segments is a secret.
+    HoldsSecret,
+    /// Also among the values that the policy lists.
+    Credential,
+    /// By `secret: true`. Also as the field of a lookup.
+    Declared,
 }
 
 impl Attribute {
     fn built_in(name: &str, origin: Origin) -> Self {
         let (name, strip_prefix, split) = (name.to_owned(), None, None);
-        Self { name, origin, strip_prefix, split, lowercase: false, secret: false }
+        Self { name, origin, strip_prefix, split, lowercase: false, secrecy: Secrecy::Shown }
     }
 
     /// In the order in which they are tried. None, unless it comes from the request or the response.
@@ -54,6 +66,13 @@ impl Attribute {
     /// Whether only `settle` can read it.
     pub fn is_of_response(&self) -> bool {
         matches!(self.origin, Origin::Status | Origin::Response(_))
+    }
+
+    /// Whether its value is the upstream's or a filter's report, and never the client's.
+    pub fn is_from_upstream(&self) -> bool {
+        let sources = self.sources();
+        self.is_of_response()
+            || (!sources.is_empty() && sources.iter().all(|it| it.late_property().is_some()))
     }
 
     pub fn has_templates(&self) -> bool {
@@ -81,7 +100,9 @@ pub enum Origin {
 #[derive(Debug)]
 pub enum Source {
     Claim {
-        /// Its whole path among Envoy's properties.
+        /// The provider's `payload_in_metadata`. Unset for any provider.
+        metadata_key: Option<String>,
+        /// The names on the way to the claim.
         path: Vec<String>,
         /// Whether the policy has its name alone, and not in a list.
         is_bare: bool,
@@ -131,6 +152,13 @@ impl Source {
         matches!(self, Self::Claim { .. } | Self::Property(_))
     }
 
+    /// The path of a property that later filters, or the response, can still set.
+    pub fn late_property(&self) -> Option<&[String]> {
+        const FIXED: [&str; 4] = ["connection", "destination", "request", "source"];
+        let Self::Property(path) = self else { return None };
+        path.first().filter(|root| !FIXED.contains(&root.as_str())).map(|_| path.as_slice())
+    }
+
     pub fn is_of_response(&self) -> bool {
         matches!(self, Self::ResponseHeader(_)) || self.is_of_response_body()
     }
@@ -173,6 +201,12 @@ impl AttributeTable {
     }
 
     pub(super) fn push(&mut self, attribute: Attribute) {
+        if let Some(path) = self.0.get_mut(AttributeId::PATH.0)
+            && attribute.has_templates()
+            && attribute.secrecy > Secrecy::Shown
+        {
+            path.secrecy = Secrecy::HoldsSecret;
+        }
         self.0.push(attribute);
     }
 
@@ -203,8 +237,18 @@ impl AttributeTable {
         self.get(id).map_or("unknown", |attribute| &attribute.name)
     }
 
+    pub fn secrecy(&self, id: AttributeId) -> Secrecy {
+        self.get(id).map_or(Secrecy::Declared, |attribute| attribute.secrecy)
+    }
+
+    /// Whether keys, logs and output have only its digest.
     pub fn is_secret(&self, id: AttributeId) -> bool {
-        self.get(id).is_none_or(|attribute| attribute.secret)
+        self.secrecy(id) > Secrecy::Shown
+    }
+
+    /// Whether the values that the policy lists for it have become digests.
+    pub(super) fn lists_digests(&self, id: AttributeId) -> bool {
+        self.secrecy(id) >= Secrecy::Credential
     }
 
     pub fn redis_value(&self, id: AttributeId) -> Option<&RedisValue> {

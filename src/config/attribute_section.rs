@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use super::amounts::{duration, parse_or};
 use super::attribute::{
-    Attribute, AttributeTable, Credential, LlmCount, Origin, RedisValue, Source, header_name,
+    Attribute, AttributeTable, Credential, LlmCount, Origin, RedisValue, Secrecy, Source,
+    header_name,
 };
 use super::error::{ConfigError, Result, Within, ensure};
 use super::paths::PathTemplate;
@@ -16,19 +17,28 @@ use crate::time::Millis;
 const MAX_ATTRIBUTES: usize = 256;
 /// Each lookup of a chain can cost a request a call to Redis.
 const MAX_CHAIN: usize = 3;
+const MAX_HEADERS: usize = 16;
 /// Of the path to a body's field.
 const MAX_FIELD_NAMES: usize = 16;
 const MAX_FIELD_NAME_BYTES: usize = 256;
-const JWT_FILTER: &str = "envoy.filters.http.jwt_authn";
+/// A name that has one of these anywhere in it, as `JSESSIONID` does, is a credential's.
+const CREDENTIAL_WORDS: &str =
+    "authorization bearer cookie credential jwt key passwd password secret session signature token";
 
-/// A named value. Of its sources, the first with a value wins, in the order listed here.
+pub fn names_credential(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    CREDENTIAL_WORDS.split(' ').any(|word| name.contains(word))
+}
+
+/// A named value. A claim or a property wins over the other sources. If those disagree, the request
+/// is counted under each of their values.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as { header: x-user-id }")]
 #[schemars(rename = "Attribute")]
 pub struct AttributeSection {
     /// A claim that Envoy's jwt_authn filter verified. A list is a path to a nested claim.
     jwt_claim: Option<OneOrMany<String>>,
-    /// The provider's payload_in_metadata. Default: payload.
+    /// The provider's payload_in_metadata. Default: any provider's.
     jwt_metadata_key: Option<String>,
     /// The path of an Envoy attribute, such as [connection, uri_san_peer_certificate].
     property: Option<Vec<String>>,
@@ -37,8 +47,8 @@ pub struct AttributeSection {
     path: Option<OneOrMany<String>>,
     /// That part of a Basic Authorization header, which `header` then does not read.
     basic_auth: Option<Credential>,
-    /// A request header.
-    header: Option<String>,
+    /// A request header, or a list of them.
+    header: Option<OneOrMany<String>>,
     /// A cookie.
     cookie: Option<String>,
     /// A query parameter.
@@ -58,10 +68,11 @@ pub struct AttributeSection {
     split: Option<String>,
     /// Trims the value and folds its letter case.
     #[serde(default)]
-    lowercase: bool,
-    /// Store, log and print the value only as its SHA-256.
-    #[serde(default)]
-    secret: bool,
+    pub(super) lowercase: bool,
+    /// Whether keys, logs and output have only the value's SHA-256. Default: true for basic_auth, a
+    /// cookie, and a name such as authorization, x-api-key or token. An explicit true also makes
+    /// lookups ask by the SHA-256.
+    secret: Option<bool>,
     /// A string in Redis, named without the key prefix.
     redis_key: Option<String>,
     /// A hash in Redis, named without the key prefix.
@@ -135,12 +146,37 @@ impl AttributeSection {
         self.redis_key.is_some() || self.redis_hash.is_some()
     }
 
+    pub(super) fn secrecy(&self, name: &str) -> Secrecy {
+        match self.secret {
+            Some(true) => Secrecy::Declared,
+            None if self.reads_credential(name) => Secrecy::Credential,
+            _ => Secrecy::Shown,
+        }
+    }
+
+    fn reads_credential(&self, name: &str) -> bool {
+        let placeholder = format!("{{{name}}}").to_ascii_lowercase();
+        let mut templates = self.path.iter().flat_map(OneOrMany::as_slice);
+        let in_path = templates.any(|it| it.to_ascii_lowercase().contains(&placeholder));
+        let as_property = match self.property.as_deref() {
+            Some([_, headers, header]) if headers == "headers" => Some(header),
+            _ => None,
+        };
+        let lists = [&self.header, &self.body].into_iter().flatten().flat_map(OneOrMany::as_slice);
+        let mut names = lists.chain(&self.query).chain(as_property);
+        self.basic_auth.is_some()
+            || self.cookie.is_some()
+            || names.any(|it| names_credential(it))
+            || (in_path && names_credential(name))
+    }
+
     fn validate(mut self, name: &str, table: &AttributeTable) -> Result<Attribute> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         let well_named = (1..=64).contains(&name.len()) && name.bytes().all(is_plain);
         ensure(well_named, "", "expected a name of 1 to 64 letters, digits, `_` and `-`")?;
         ensure(table.find(name).is_err(), "", "is built in; choose another name")?;
 
+        let secrecy = self.secrecy(name);
         let sources = self.take_sources(name)?;
         let origin = if self.reads_redis() {
             ensure(sources.is_empty(), "", "reads either the request or Redis, not both")?;
@@ -162,19 +198,19 @@ impl AttributeSection {
         let strip_prefix =
             self.strip_prefix.map(|text| filled("strip_prefix", text)).transpose()?;
         let split = self.split.map(|text| filled("split", text)).transpose()?;
-        let (name, lowercase, secret) = (name.to_owned(), self.lowercase, self.secret);
-        Ok(Attribute { name, origin, strip_prefix, split, lowercase, secret })
+        let (name, lowercase) = (name.to_owned(), self.lowercase);
+        Ok(Attribute { name, origin, strip_prefix, split, lowercase, secrecy })
     }
 
     fn take_sources(&mut self, attribute: &str) -> Result<Vec<Source>> {
         let mut sources = Vec::new();
         if let Some(claim) = self.jwt_claim.take() {
-            let key = self.jwt_metadata_key.take().unwrap_or_else(|| "payload".to_owned());
-            let mut path = ["metadata", "filter_metadata", JWT_FILTER].map(str::to_owned).to_vec();
-            path.push(filled("jwt_metadata_key", key)?);
-            let is_bare = matches!(claim, OneOrMany::One(_));
-            path.extend(filled_path("jwt_claim", claim.into_vec())?);
-            sources.push(Source::Claim { path, is_bare });
+            let key = self.jwt_metadata_key.take();
+            sources.push(Source::Claim {
+                metadata_key: key.map(|key| filled("jwt_metadata_key", key)).transpose()?,
+                is_bare: matches!(claim, OneOrMany::One(_)),
+                path: filled_path("jwt_claim", claim.into_vec())?,
+            });
         }
         ensure(self.jwt_metadata_key.is_none(), "jwt_metadata_key", "applies only to jwt_claim")?;
         if let Some(path) = self.property.take() {
@@ -187,8 +223,13 @@ impl AttributeSection {
             sources.push(Source::Path(templates));
         }
         sources.extend(self.basic_auth.map(Source::BasicAuth));
-        if let Some(name) = self.header.take() {
-            sources.push(Source::Header(header_name(&name).within("header")?));
+        if let Some(names) = self.header.take() {
+            let names = names.convert(|name| header_name(&name).within("")).within("header")?;
+            let expected = format_args!("expected 1 to {MAX_HEADERS} names");
+            ensure((1..=MAX_HEADERS).contains(&names.len()), "header", expected)?;
+            // Envoy keeps `host` under its name in HTTP/2.
+            let as_kept = |name: String| if name == "host" { ":authority".into() } else { name };
+            sources.extend(names.into_iter().map(as_kept).map(Source::Header));
         }
         if let Some(name) = self.cookie.take() {
             sources.push(Source::Cookie(filled("cookie", name)?));

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::attribute::{AttributeId, AttributeTable, Origin};
 use super::client_ip::network;
 use super::matcher::Test;
-use super::patterns::{Patterns, literal};
+use super::patterns::{Patterns, literal, unmarked};
 use super::statuses;
 use super::subject::Subject;
 use super::template::Template;
@@ -21,18 +21,19 @@ pub struct Cases {
     exact: BTreeMap<Vec<u8>, usize>,
     /// With each one's length and case, in the order in which they win.
     patterns: Vec<(usize, Test, usize)>,
-    is_secret: bool,
+    lists_digests: bool,
 }
 
 impl Cases {
     pub(super) fn new(attribute: AttributeId, table: &AttributeTable) -> Self {
         let (keys, exact, patterns) = Default::default();
-        Self { attribute, keys, exact, patterns, is_secret: table.is_secret(attribute) }
+        Self { attribute, keys, exact, patterns, lists_digests: table.lists_digests(attribute) }
     }
 
     /// Keys must come in the order of the alphabet.
     pub(super) fn add(&mut self, written: &str, table: &AttributeTable) -> Result<(), String> {
         let (case, id) = (self.keys.len(), self.attribute);
+        let written = unmarked(written, id, table);
         let spelled = match table.get(id).map(|it| &it.origin) {
             Some(Origin::Status) => &status_pattern(written)?,
             _ => written,
@@ -63,7 +64,7 @@ impl Cases {
 
     /// The case of one item. `ip` is the address that it spells, if it does.
     pub fn find(&self, item: &Subject, ip: Option<IpAddr>) -> Option<usize> {
-        let key = if self.is_secret { item.digest().as_bytes() } else { item.text() };
+        let key = if self.lists_digests { item.digest().as_bytes() } else { item.text() };
         let fits = |test: &Test| match test {
             Test::Networks(networks) => {
                 networks.iter().any(|it| ip.is_some_and(|ip| it.contains(&ip)))
@@ -71,7 +72,10 @@ impl Cases {
             Test::Text(patterns) => patterns.matches(item),
         };
         let by_pattern = || self.patterns.iter().find(|(_, test, _)| fits(test)).map(|it| it.2);
-        self.exact.get(key).copied().or_else(by_pattern)
+        // Servers run HEAD as GET.
+        let is_head = self.attribute == AttributeId::METHOD && key == b"HEAD";
+        let as_get = || self.exact.get(&b"GET"[..]).filter(|_| is_head);
+        self.exact.get(key).or_else(as_get).copied().or_else(by_pattern)
     }
 
     pub(super) fn tests_mut(&mut self) -> impl Iterator<Item = (AttributeId, &mut Test)> {

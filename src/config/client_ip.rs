@@ -9,7 +9,7 @@ use super::attribute::header_name;
 use super::error::{Result, Within, ensure};
 use super::shapes::{OneOrMany, Text};
 
-const FORWARDED_FOR: &str = "x-forwarded-for";
+pub const FORWARDED_FOR: &str = "x-forwarded-for";
 
 /// How the client's address is found.
 #[derive(Default, Deserialize, JsonSchema)]

@@ -16,6 +16,7 @@ use super::paths::plain_path;
 use super::policy::{Inherited, PolicySection};
 use super::redis::RedisSection;
 use super::response::{Response, ResponseSection};
+use super::rule_section::check_constants;
 use super::secrets::without_secrets;
 use super::shapes::{Named, Text};
 use super::tree::{check_nodes, read_section};
@@ -63,6 +64,7 @@ impl Config {
         // Serde's own message would quote it, and a URL can hold a password.
         let is_map = tree.get("redis").is_none_or(Value::is_object);
         ensure(is_map, "redis", "expected a map such as { servers: [\"127.0.0.1:6379\"] }")?;
+        check_constants(tree)?;
         let document: Document = read_section(tree)?;
         let rules: usize = document.policies.iter().map(|policy| policy.rules.len()).sum();
         let too_many = format_args!("{rules} rules are more than the limit of {MAX_RULES}");

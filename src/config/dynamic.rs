@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::amounts::Amount;
-use super::attribute::{AttributeId, AttributeTable};
+use super::attribute::{AttributeId, AttributeTable, Secrecy};
 use super::cases::Cases;
 use super::error::{ConfigError, Result, Within, ensure};
 use super::matcher::Test;
@@ -55,7 +55,8 @@ impl ChoiceSection {
         match (&self.from, &self.by, &self.cases) {
             (Some(name), None, None) => {
                 let attribute = find(table, name).within("from")?;
-                ensure(!table.is_secret(attribute), "from", "cannot be a secret attribute")?;
+                let is_declared = table.secrecy(attribute) == Secrecy::Declared;
+                ensure(!is_declared, "from", "cannot be a secret attribute")?;
                 Ok((attribute, None))
             }
             (None, Some(name), Some(Named(sections))) => {

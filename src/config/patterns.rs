@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use super::attribute::{AttributeId, AttributeTable};
 use super::paths::{path_pattern, with_parent};
-use super::secrets::DIGEST_MARK;
+use super::secrets::PATTERN_MARK;
+use super::subject::DIGEST_MARK;
 use super::subject::Subject;
 use super::template::Template;
 use super::wildcards::{Scanner, Wildcard};
@@ -13,7 +14,7 @@ use crate::canonical;
 
 /// A value from a policy, spelled as the attribute's own values are. A secret is a digest by now.
 pub fn literal(written: &str, id: AttributeId, table: &AttributeTable) -> Result<Vec<u8>, String> {
-    if !table.is_secret(id) {
+    if !table.lists_digests(id) {
         return spelled(written, id, table);
     }
     match written.strip_prefix(DIGEST_MARK) {
@@ -22,6 +23,11 @@ pub fn literal(written: &str, id: AttributeId, table: &AttributeTable) -> Result
         }
         _ => Err(format!("expected 64 hex digits after `{DIGEST_MARK}`")),
     }
+}
+
+/// Without the mark that a secret attribute's pattern may have. Any other such value is a digest.
+pub(super) fn unmarked<'a>(written: &'a str, id: AttributeId, table: &AttributeTable) -> &'a str {
+    written.strip_prefix(PATTERN_MARK).filter(|_| table.lists_digests(id)).unwrap_or(written)
 }
 
 pub(super) fn spelled(
@@ -69,11 +75,16 @@ impl Patterns {
         id: AttributeId,
         table: &AttributeTable,
     ) -> Result<(), String> {
-        self.secret = table.is_secret(id);
+        self.secret = table.lists_digests(id);
+        let written = unmarked(written, id, table);
         self.written.push(written.to_owned());
         let has_wildcard = written.contains('*');
         let pattern =
             if has_wildcard { spelled(written, id, table) } else { literal(written, id, table) }?;
+        // Servers run HEAD as GET.
+        if id == AttributeId::METHOD && pattern == b"GET" {
+            self.insert(b"HEAD".into());
+        }
         if id != AttributeId::PATH {
             self.insert(pattern);
             return Ok(());

@@ -68,6 +68,11 @@ impl Policy {
     pub fn is_shadow(&self) -> bool {
         self.enforcement == Enforcement::Shadow
     }
+
+    /// Whether the answer on `quota_path` lists its rules.
+    pub fn shows_quotas(&self) -> bool {
+        !self.is_shadow() && !self.response.headers.is_empty()
+    }
 }
 
 /// What a policy takes from the top of the document.

@@ -56,6 +56,8 @@ pub struct Rule {
     /// The length of the first ban, the second and so on. Never empty.
     pub ban: Option<Rc<[Millis]>>,
     pub prefetch: bool,
+    /// As the policy has it, for `check`.
+    pub(super) asks_for_prefetch: bool,
     /// In lower case.
     pub header_suffix: Option<String>,
 }
@@ -103,8 +105,16 @@ impl Rule {
         attributes
     }
 
+    /// Those that decide whether a request is admitted.
+    pub(super) fn admission_attributes(&self) -> Vec<AttributeId> {
+        [&*self.segment, &self.quota_attributes(), &self.cost.attributes()].concat()
+    }
+
     pub fn attributes(&self) -> Vec<AttributeId> {
-        let (quota, cost) = (self.quota_attributes(), self.cost.attributes());
-        [&*self.segment, &quota, &cost, &self.settle_attributes].concat()
+        [&*self.admission_attributes(), &self.settle_attributes].concat()
+    }
+
+    pub fn counts_by_ip_alone(&self) -> bool {
+        self.segment == [AttributeId::IP]
     }
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::amounts::{Cost, Limit, Period, duration, parse_or, whole_number};
 use super::attribute::AttributeTable;
@@ -57,7 +58,8 @@ pub struct RuleSection {
     /// duration, and the last repeats.
     ban: Option<OneOrMany<Text>>,
     /// Lets a worker admit a busy client at once, from permits that it takes ahead. Never over the
-    /// limit. For sliding and fixed windows, without `settle` or `reset_on`.
+    /// limit. For sliding and fixed windows, without `settle` or `reset_on`. A rule with `ban`
+    /// always asks Redis.
     #[serde(default)]
     prefetch: bool,
     /// Gives the rule headers of its own, such as x-ratelimit-remaining-tokens.
@@ -82,6 +84,27 @@ pub fn check_id(id: &str) -> Result<()> {
     let expected =
         format_args!("expected up to 64 letters, digits, `_`, `-` and inner dots, found `{id}`");
     ensure(id.len() <= 64 && id.split('.').all(is_word), "id", expected)
+}
+
+/// Finds `from` or `by` in a field that takes neither. Serde would only say that it is a map.
+pub fn check_constants(document: &Value) -> Result<()> {
+    const CONSTANTS: &str = "algorithm ban calendar expire_after header_suffix id on_missing \
+                             prefetch queue refund_on reset_on segment";
+    const MESSAGE: &str = "must be a constant; only limit, burst, cost, settle and a sliding \
+                           window's period can depend on an attribute";
+    fn items<'a>(node: &'a Value, name: &str) -> impl Iterator<Item = (usize, &'a Value)> {
+        node.get(name).and_then(Value::as_array).into_iter().flatten().enumerate()
+    }
+    let is_choice = |value: &Value| value.get("from").or(value.get("by")).is_some();
+    for (policy_index, policy) in items(document, "policies") {
+        for (rule_index, rule) in items(policy, "rules") {
+            for field in CONSTANTS.split(' ') {
+                let path = format_args!("policies[{policy_index}].rules[{rule_index}].{field}");
+                ensure(!rule.get(field).is_some_and(is_choice), path, MESSAGE)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn ban_lengths(section: OneOrMany<Text>) -> Result<Rc<[Millis]>> {
@@ -154,8 +177,10 @@ impl RuleSection {
             settle,
             refund_on: Statuses::new(self.refund_on).within("refund_on")?,
             reset_on: Statuses::new(self.reset_on).within("reset_on")?,
+            // Permits that other workers hold unspent would get a client banned below its limit.
+            prefetch: self.prefetch && self.ban.is_none(),
+            asks_for_prefetch: self.prefetch,
             ban: self.ban.map(ban_lengths).transpose().within("ban")?,
-            prefetch: self.prefetch,
             header_suffix: header_suffix.transpose().within("header_suffix")?,
         })
     }

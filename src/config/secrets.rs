@@ -4,25 +4,72 @@
 
 use serde_json::{Map, Value};
 
+use super::attribute::Secrecy;
+use super::attribute_section::AttributeSection;
+use super::error::{ConfigError, Result};
+use super::subject::DIGEST_MARK;
+use super::tree::read_section;
 use crate::canonical::{digest, folded};
 
-/// Starts a digest that stands for a secret.
-pub const DIGEST_MARK: &str = "sha256:";
+/// Starts a pattern for a secret attribute, to say that it is not itself a secret with a `*` in it.
+pub const PATTERN_MARK: &str = "pattern:";
+/// Room for `sk_live_*` or `*@example.com`, and less than any generated key takes.
+const MAX_UNMARKED_PATTERN: usize = 17;
 
 /// Gets an attribute's name and a value that the policy lists for it, and may give one in its place.
 type Replace<'a> = &'a mut dyn FnMut(&str, &str) -> Option<String>;
 
+/// The names of the attributes whose listed values are secrets, each with its `lowercase`. One that
+/// cannot be read is among them.
+fn secret_attributes(tree: &Value) -> Vec<(&str, bool)> {
+    let sections = tree.get("attributes").and_then(Value::as_object).into_iter().flatten();
+    let secret = sections.filter_map(|(name, section)| {
+        let Ok(section) = read_section::<AttributeSection>(section) else {
+            return Some((name.as_str(), false));
+        };
+        (section.secrecy(name) > Secrecy::Shown).then_some((name.as_str(), section.lowercase))
+    });
+    secret.collect()
+}
+
 pub fn without_secrets(tree: &Value) -> Value {
-    let mut hidden = tree.clone();
+    let (secret, mut hidden) = (secret_attributes(tree), tree.clone());
     replace_listed(&mut hidden, &mut |name, text| {
-        let attribute = tree.get("attributes")?.get(name)?;
-        let has = |flag| attribute.get(flag).is_some_and(|flag| flag != false);
+        let (_, lowercase) = secret.iter().find(|(secret, _)| *secret == name)?;
         // A pattern with `*` has no digest.
-        let stays = !has("secret") || text.starts_with(DIGEST_MARK) || text.contains('*');
-        let value = || if has("lowercase") { folded(text.as_bytes()) } else { text.into() };
+        let stays = text.starts_with(DIGEST_MARK) || text.contains('*');
+        let value = || if *lowercase { folded(text.as_bytes()) } else { text.into() };
         (!stays).then(|| DIGEST_MARK.to_owned() + &digest(&value()))
     });
     hidden
+}
+
+/// Refuses a listed value that could as well be a secret with a `*` in it as a pattern. Taken for a
+/// pattern, a secret would be printed, and would match other keys.
+pub fn check_secret_patterns(tree: &Value) -> Result<()> {
+    let (secret, mut found) = (secret_attributes(tree), None);
+    replace_listed(&mut tree.clone(), &mut |name, text| {
+        let is_secret = || secret.iter().any(|(secret, _)| *secret == name);
+        if text.contains('*') && !is_evident_pattern(text) && is_secret() {
+            found.get_or_insert(name.to_owned());
+        }
+        None
+    });
+    let message = format!(
+        "is a secret, and a value that the policy lists for it has a `*`. If that value is itself a \
+         secret, write {DIGEST_MARK} and the output of `printf %s VALUE | sha256sum` in its place. If \
+         it is a pattern, write {PATTERN_MARK} before it"
+    );
+    found.map_or(Ok(()), |name| Err(ConfigError::at(format_args!("attributes.{name}"), message)))
+}
+
+/// `*`, or a short prefix or suffix with a separator beside its `*`, or one that says so.
+fn is_evident_pattern(text: &str) -> bool {
+    let separators = ['_', '-', '.', ':', '/', '@', ' '];
+    let is_affix = text.strip_suffix('*').is_some_and(|it| it.ends_with(separators))
+        || text.strip_prefix('*').is_some_and(|it| it.starts_with(separators));
+    let is_short = text.len() <= MAX_UNMARKED_PATTERN && text.matches('*').count() == 1;
+    text == "*" || (is_affix && is_short) || text.starts_with(PATTERN_MARK)
 }
 
 /// A list's items, or the one item that stands for a list.

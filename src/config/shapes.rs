@@ -99,6 +99,13 @@ impl<T> OneOrMany<T> {
         }
     }
 
+    pub fn as_slice(&self) -> &[T] {
+        match self {
+            Self::One(item) => std::slice::from_ref(item),
+            Self::Many(items) => items,
+        }
+    }
+
     pub fn into_vec(self) -> Vec<T> {
         match self {
             Self::One(item) => vec![item],

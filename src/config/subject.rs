@@ -7,6 +7,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode
 use super::wildcards::Scan;
 use crate::{canonical, order};
 
+/// Starts a digest that stands for a secret.
+pub const DIGEST_MARK: &str = "sha256:";
 /// Escaping leaves `, + ! ~ # { }` to the format of keys.
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b':').remove(b'/').remove(b'@').remove(b'-');
@@ -32,7 +34,7 @@ impl Subject {
     /// For a value that an operator knows from a log or a key. `digest` can be just the start of one.
     #[cfg(not(target_arch = "wasm32"))]
     pub fn hidden(digest: &str) -> Self {
-        let text = [super::secrets::DIGEST_MARK, digest].concat().into();
+        let text = [DIGEST_MARK, digest].concat().into();
         Self { text, digest: Box::<str>::from(digest).into(), is_hidden: true, ..Self::default() }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use super::error::{ConfigError, Result, Within, ensure};
@@ -17,7 +17,8 @@ pub fn check_size(bytes: usize) -> Result<()> {
 
 pub fn parse_json(text: &[u8]) -> Result<Value> {
     check_size(text.len())?;
-    serde_json::from_slice::<DistinctKeys>(text)
+    DistinctKeys::default()
+        .deserialize(&mut serde_json::Deserializer::from_slice(text))
         .and_then(|_| serde_json::from_slice(text))
         .map_err(|error| ConfigError::at("", format!("not valid JSON: {error}")))
 }
@@ -47,11 +48,17 @@ pub fn read_section<'a, T: Deserialize<'a>>(tree: &'a Value) -> Result<T> {
 }
 
 /// Any JSON in which no object repeats a key. `Value` would silently keep the last.
-struct DistinctKeys;
+#[derive(Clone, Copy, Default)]
+struct DistinctKeys {
+    /// The keys of `cases` can be secrets.
+    is_cases: bool,
+}
 
-impl<'de> Deserialize<'de> for DistinctKeys {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
-        input.deserialize_any(Self)
+impl<'de> DeserializeSeed<'de> for DistinctKeys {
+    type Value = Self;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> std::result::Result<Self, D::Error> {
+        input.deserialize_any(self)
     }
 }
 
@@ -72,15 +79,18 @@ impl<'de> Visitor<'de> for DistinctKeys {
     accept!(visit_u64(u64), visit_i64(i64), visit_f64(f64));
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Self, A::Error> {
-        while items.next_element::<Self>()?.is_some() {}
+        while items.next_element_seed(self)?.is_some() {}
         Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> std::result::Result<Self, A::Error> {
         let mut seen = BTreeSet::new();
-        while let Some((name, Self)) = fields.next_entry::<String, Self>()? {
+        while let Some(name) = fields.next_key::<String>()? {
+            fields.next_value_seed(Self { is_cases: name == "cases" })?;
             if let Some(name) = seen.replace(name) {
-                return Err(de::Error::custom(format_args!("duplicate key `{name}`")));
+                let shown =
+                    if self.is_cases { "in `cases`".to_owned() } else { format!("`{name}`") };
+                return Err(de::Error::custom(format_args!("duplicate key {shown}")));
             }
         }
         Ok(self)

@@ -65,9 +65,18 @@ impl Config {
 
     /// Whether a rule, a `match` or an `except` depends on this attribute.
     pub fn reads(&self, id: AttributeId) -> bool {
+        self.reads_through(id, Rule::attributes)
+    }
+
+    /// The same, but for `settle`.
+    pub(super) fn reads_before_response(&self, id: AttributeId) -> bool {
+        self.reads_through(id, Rule::admission_attributes)
+    }
+
+    fn reads_through(&self, id: AttributeId, of_rule: fn(&Rule) -> Vec<AttributeId>) -> bool {
         let matchers = self.policies.iter().flat_map(|it| [&it.matches, &it.except]);
         let matched = matchers.chain([&self.except]).flat_map(|it| it.attributes());
-        let read = matched.chain(self.rules.iter().flat_map(|rule| rule.attributes()));
+        let read = matched.chain(self.rules.iter().flat_map(of_rule));
         read.flat_map(|id| self.attributes.chain(id)).any(|it| it == id)
     }
 

@@ -71,9 +71,9 @@ impl Admitter {
         now: Now,
     ) -> Admission {
         let mut grants = Vec::new();
-        let state = match demand {
-            Err(rejection) => State::Decided(Verdict::rejecting(rejection, now.wall).into()),
-            Ok(checks) => self.begin(checks, purpose, &mut grants, now),
+        let state = match demand.rejection.filter(|_| demand.checks.is_empty()) {
+            Some(rejection) => State::Decided(Verdict::rejecting(rejection, now.wall).into()),
+            None => self.begin(demand, purpose, &mut grants, now),
         };
         self.waiting += usize::from(matches!(state, State::Deciding { .. }));
         let mut admission = Admission::new(id, purpose, state, now.steady);
@@ -83,7 +83,7 @@ impl Admitter {
 
     fn begin(
         &mut self,
-        mut checks: Vec<Check>,
+        Demand { mut checks, rejection, .. }: Demand,
         purpose: Purpose,
         grants: &mut Vec<Grant>,
         now: Now,
@@ -91,18 +91,22 @@ impl Admitter {
         let grouping = self.stores.primary().grouping();
         sort_by(&mut checks, |one, other| grouping.group_of(one).cmp(&grouping.group_of(other)));
         let deciding = |rounds| State::Deciding { rounds, retry: None };
-        if purpose == Purpose::Inform {
-            let recalled = self.flood_guard.recall_quotas(&checks, now.steady);
-            return recalled
-                .map_or_else(|| deciding(Rounds::informing(checks.into())), State::Decided);
-        }
-        // This worker's own lease may be what has filled the counter, so only a ban goes before it.
-        // Otherwise a refused flood is no reason to lease anything.
         let refusal = self.flood_guard.recall_refusal(&checks, now.steady);
-        let is_banned = |it: &Verdict| it.readings().any(|(_, reading)| reading.is_banned());
-        if refusal
-            .as_ref()
-            .is_none_or(|it| !is_banned(it) && self.leases.cover(&checks, now.steady))
+        let if_room = match (rejection, purpose) {
+            (None, Purpose::Inform) => {
+                let recalled = (refusal.filter(|it| it.is_refused_by_guard()))
+                    .or_else(|| self.flood_guard.recall_quotas(&checks, now.steady));
+                return recalled
+                    .map_or_else(|| deciding(Rounds::informing(checks.into())), State::Decided);
+            }
+            (Some(_), Purpose::Inform) => Decision::Inform,
+            (Some(rejection), _) => Decision::Reject(rejection),
+            (None, _) => Decision::Admit,
+        };
+        // This worker's own lease may be what has filled the counter, so it goes before a refusal.
+        // Otherwise a refused flood is no reason to lease anything.
+        if if_room == Decision::Admit
+            && (refusal.is_none() || self.leases.cover(&checks, now.steady))
             && let Some(readings) = self.leases.spend(
                 &checks,
                 purpose.enforcement().into(),
@@ -113,7 +117,7 @@ impl Admitter {
             let verdict = Verdict::admitting(checks.into(), own(readings, grants), now.wall);
             return State::Decided(verdict.into());
         }
-        refusal.map_or_else(|| deciding(Rounds::new(checks.into())), State::Decided)
+        refusal.map_or_else(|| deciding(Rounds::new(checks.into(), if_room)), State::Decided)
     }
 
     /// Asks whatever can be asked now, and gives the verdict if nothing is left to wait for.
@@ -294,7 +298,7 @@ impl Admitter {
         }
         if verdict.decision == Decision::Admit {
             self.hold_slots(admission, &verdict, now);
-        } else if !admission.grants.is_empty() {
+        } else if !verdict.decision.keeps_charges() && !admission.grants.is_empty() {
             // What is being refunded is taken out of what the client is told.
             verdict.change_readings(&|check, reading| {
                 let is_charged = admission.grants.iter().any(|grant| grant.is_for(check));

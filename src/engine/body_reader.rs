@@ -1,6 +1,6 @@
 //! The request bodies that are being read, and the bounds on their time and room.
 //!
-//! Envoy keeps a paused request's body in its own buffer. Only the scan of it is here.
+//! Envoy keeps a paused request's body in its own buffer, and answers 413 if it does not fit. Only the scan of it is here.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -12,15 +12,12 @@ use super::delay_queue::{DelayQueue, Key};
 use crate::body::{BodyProblem, BodyValues, Fields, RequestScan};
 use crate::config::{Config, Enforcement, digits};
 use crate::id::StreamId;
+use crate::policy::BodyNeed;
 use crate::request::Request;
-use crate::time::{Instant, Millis};
+use crate::time::Instant;
 
-/// When Envoy's buffer is full it stops reading, and tells no filter. That looks just like a client
-/// that has stopped sending, but it cannot happen to a body smaller than any buffer in real use.
-const SMALLEST_BUFFER: u64 = 32 << 10;
-/// Sweeps are counted and not timed, so that a worker's own stall is not taken for a body's.
-const SWEEP_INTERVAL: Millis = Millis::seconds(1);
-const SWEEPS_UNTIL_STALLED: u8 = 5;
+/// No body of this size is shed for the room that others take.
+const SMALL_BODY: u64 = 32 << 10;
 
 /// What a stream knows of its request's body.
 #[derive(Default)]
@@ -47,15 +44,18 @@ pub struct Finished {
 struct Reading {
     scan: RequestScan,
     deadline: Key,
-    /// A shadow policy holds no request, so its body takes none of Envoy's room.
-    enforcement: Enforcement,
+    need: BodyNeed,
     is_awaited: bool,
-    idle_sweeps: u8,
 }
 
 impl Reading {
+    /// A shadow policy holds no request, so its body takes none of Envoy's room.
+    fn is_held(&self) -> bool {
+        self.need.enforcement == Enforcement::Enforced
+    }
+
     fn held_bytes(&self) -> u64 {
-        if self.enforcement == Enforcement::Enforced { self.scan.size() } else { 0 }
+        if self.is_held() { self.scan.size() } else { 0 }
     }
 }
 
@@ -65,7 +65,6 @@ pub struct BodyReader {
     caps: Caps,
     readings: FxHashMap<StreamId, Box<Reading>>,
     deadlines: DelayQueue<StreamId>,
-    next_sweep: Instant,
     held_bytes: u64,
     pub finished: VecDeque<Finished>,
 }
@@ -86,7 +85,6 @@ impl BodyReader {
             caps: Caps { body_bytes: caps.body_bytes.max(config.body.max_size), ..caps },
             readings: FxHashMap::default(),
             deadlines: DelayQueue::new(),
-            next_sweep: Instant::default(),
             held_bytes: 0,
             finished: VecDeque::new(),
             config,
@@ -98,35 +96,34 @@ impl BodyReader {
         &mut self,
         stream: StreamId,
         request: &dyn Request,
-        enforcement: Enforcement,
+        need: BodyNeed,
         now: Instant,
     ) -> Result<(), BodyProblem> {
         let limits = &self.config.body;
         let scan = RequestScan::new(self.fields.clone(), limits.max_size, &|name| {
             // Reading all lines costs more, and most of these headers are absent.
-            request.header(name).map(|_| request.header_lines(name)).unwrap_or_default()
+            request.header(name).map(|_| request.header_lines(name).exact).unwrap_or_default()
         })?;
         let deadline = now + limits.timeout;
         // The oldest goes, or clients that send nothing could keep out all that are quick.
         if self.readings.len() >= self.caps.bodies {
-            let oldest = self.deadlines.first().filter(|_| enforcement == Enforcement::Enforced);
+            let oldest =
+                self.deadlines.first().filter(|_| need.enforcement == Enforcement::Enforced);
             self.fail(oldest.copied().ok_or(BodyProblem::Overloaded)?, BodyProblem::Overloaded);
         }
-        if self.readings.is_empty() {
-            self.next_sweep = now + SWEEP_INTERVAL;
-        }
         let deadline = self.deadlines.insert(deadline, stream);
-        let reading = Reading { scan, deadline, enforcement, is_awaited: false, idle_sweeps: 0 };
+        let reading = Reading { scan, deadline, need, is_awaited: false };
         self.readings.insert(stream, reading.into());
         Ok(())
     }
 
     /// Once the values from Redis are in, says which kind of policy really needs the body. For an
     /// enforced one, the stream then waits.
-    pub fn confirm(&mut self, stream: StreamId, need: Enforcement) {
+    pub fn confirm(&mut self, stream: StreamId, need: BodyNeed) {
         if let Some(reading) = self.readings.get_mut(&stream) {
             self.held_bytes -= reading.held_bytes();
-            (reading.enforcement, reading.is_awaited) = (need, need == Enforcement::Enforced);
+            reading.need = need;
+            reading.is_awaited = reading.is_held();
             self.held_bytes += reading.held_bytes();
         }
     }
@@ -135,15 +132,18 @@ impl BodyReader {
         self.readings.contains_key(&stream)
     }
 
+    /// Why a body is read, if its request must wait for it.
+    pub fn held_for(&self, stream: StreamId) -> Option<BodyNeed> {
+        self.readings.get(&stream).filter(|it| it.is_held()).map(|it| it.need)
+    }
+
     pub fn on_chunk(&mut self, stream: StreamId, chunk: &[u8]) {
         let Some(reading) = self.readings.get_mut(&stream) else { return };
         self.held_bytes -= reading.held_bytes();
         let fed = reading.scan.feed(chunk);
         self.held_bytes += reading.held_bytes();
-        reading.idle_sweeps = 0;
         // Small bodies go on, so that large ones cannot keep a login out.
-        let is_excess =
-            self.held_bytes > self.caps.body_bytes && reading.held_bytes() > SMALLEST_BUFFER;
+        let is_excess = self.held_bytes > self.caps.body_bytes && reading.held_bytes() > SMALL_BODY;
         if let Some(problem) = fed.err().or(is_excess.then_some(BodyProblem::Overloaded)) {
             self.fail(stream, problem);
         }
@@ -178,21 +178,10 @@ impl BodyReader {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.deadlines.next_due().map(|deadline| deadline.min(self.next_sweep))
+        self.deadlines.next_due()
     }
 
     pub fn on_timer(&mut self, now: Instant) {
-        if now >= self.next_sweep {
-            self.next_sweep = now + SWEEP_INTERVAL;
-            let mut stalled = Vec::new();
-            for (stream, reading) in
-                self.readings.iter_mut().filter(|it| it.1.held_bytes() >= SMALLEST_BUFFER)
-            {
-                reading.idle_sweeps += 1;
-                stalled.extend((reading.idle_sweeps > SWEEPS_UNTIL_STALLED).then_some(*stream));
-            }
-            stalled.into_iter().for_each(|stream| self.fail(stream, BodyProblem::Stalled));
-        }
         while let Some(stream) = self.deadlines.pop_due(now) {
             self.fail(stream, BodyProblem::TooSlow);
         }

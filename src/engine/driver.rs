@@ -7,7 +7,7 @@ use super::body_reader::Body;
 use super::caps::Caps;
 use super::effect::{Effect, Flow};
 use super::event::{Event, PausedRequests};
-use super::metering::ResponseHeaders;
+use super::metering::{Properties, ResponseHeaders};
 use super::stream::{Phase, Stream};
 use super::streams::Streams;
 use super::timer::Timer;
@@ -19,6 +19,7 @@ use crate::request::Request;
 use crate::store::Stores;
 use crate::store::memory::{Counters, MemoryStore};
 use crate::store::redis::{Failure, RedisClient};
+use crate::telemetry::Annotation;
 use crate::time::{Instant, Now};
 
 /// Envoy nests each local reply inside the one before, and about 400 overflow the stack.
@@ -37,10 +38,11 @@ const MAX_ARRIVALS: usize = 50;
 /// | --- | --- |
 /// | A request's headers arrive | [`Event::BodyFollows`] if one does, then [`Engine::on_request`], and pauses the request if told to |
 /// | The reader sees its body | [`Event::RequestBody`] and [`Event::RequestEnd`], while [`Engine::wants_request_body`] |
+/// | That body outgrows the host's buffer | [`Engine::on_full_buffer`] |
 /// | It is let through | If [`Engine::wants_response_body`], removes `Accept-Encoding`, and later gives [`Event::Uploaded`] and [`Event::ResponseBody`] |
 /// | Its response's headers arrive | [`Engine::on_response`], [`Engine::handle`] with [`Event::Status`] if [`Engine::wants_status`], then [`Engine::response_headers`] |
 /// | A gRPC response's trailers arrive | [`Engine::handle`] with [`Event::Status`], if its headers had none |
-/// | It ends, in any way and any phase | [`Engine::handle`] with [`Event::End`] |
+/// | It ends, in any way and any phase | [`Engine::on_properties`], then [`Engine::handle`] with [`Event::End`] |
 /// | It ends upstream with no response | The same, or with [`Event::Interrupted`] |
 /// | It comes back after an internal redirect | [`Engine::handle`] with [`Event::Redirect`], then as for a new request |
 /// | A call is answered, or fails | [`Engine::handle`] with [`Event::Reply`] |
@@ -175,6 +177,21 @@ impl Engine {
         self.streams.bodies().is_reading(id)
     }
 
+    /// Whether the request waits for a body that has not ended.
+    pub fn holds_request_body(&self, id: StreamId) -> bool {
+        self.streams.bodies().held_for(id).is_some()
+    }
+
+    /// For when the host itself has answered 413, since it has no room for a body that is held.
+    pub fn on_full_buffer(
+        &mut self,
+        id: StreamId,
+        request: &dyn Request,
+        now: Now,
+    ) -> Option<Annotation> {
+        self.streams.on_full_buffer(id, request, now)
+    }
+
     /// Once this is false for a request that was let through, it stays so.
     pub fn wants_response_body(&self, id: StreamId) -> bool {
         self.streams.passes(id).any(|it| it.metering.as_ref().is_some_and(|it| it.wants_body()))
@@ -183,6 +200,13 @@ impl Engine {
     /// Shows it the response's headers. Needed only if [`Engine::wants_status`] says so.
     pub fn on_response(&mut self, id: StreamId, header: ResponseHeaders) {
         self.streams.meter(id, &mut |metering| metering.on_headers(&self.config, header));
+    }
+
+    /// Shows it the stream's properties, directly before its end.
+    pub fn on_properties(&mut self, id: StreamId, property: Properties) {
+        if self.reads_statuses {
+            self.streams.meter(id, &mut |it| it.on_properties(&self.config, property));
+        }
     }
 
     /// Whether the response's status can change a charge. Reading it is a host call.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::lookup_cache::LookupCache;
-use crate::config::{AttributeId, Enforcement};
+use crate::config::Enforcement;
 use crate::id::StreamId;
 use crate::invariant::Required;
 use crate::policy::Lookup;
@@ -20,7 +20,7 @@ use crate::time::Instant;
 pub struct Gathered {
     /// Empty for an absent value, and unset for one that is unavailable: Redis gave none, and there
     /// is no earlier one.
-    values: Vec<(AttributeId, Option<Rc<[u8]>>)>,
+    values: Vec<(Lookup, Option<Rc<[u8]>>)>,
     awaited: usize,
     /// The request has waited out the timeout, and must not do so again.
     pub is_late: bool,
@@ -30,17 +30,13 @@ pub struct Gathered {
 
 impl Gathered {
     pub fn give(&self, attributes: &mut Attributes) {
-        for (attribute, value) in &self.values {
-            match value {
-                _ if attributes.is_given(*attribute) => {}
-                Some(value) => attributes.give(*attribute, value),
-                None => attributes.mark_unavailable(*attribute),
-            }
+        for (lookup, value) in &self.values {
+            attributes.give_looked_up(lookup.attribute, &lookup.field, value.as_deref());
         }
     }
 
-    fn take(&mut self, attribute: AttributeId, fetched: Result<Rc<[u8]>, StoreError>) {
-        let value = self.values.iter_mut().find(|(it, _)| *it == attribute);
+    fn take(&mut self, lookup: &Lookup, fetched: Result<Rc<[u8]>, StoreError>) {
+        let value = self.values.iter_mut().find(|(awaited, _)| awaited == lookup);
         let Some((_, value)) = value.required("a request waits for its own values") else { return };
         self.awaited -= 1;
         match fetched {
@@ -85,12 +81,12 @@ impl Gatherer {
             let is_due = entry.is_none_or(|it| now >= it.refresh_at);
             let is_awaited = entry.is_none_or(|it| now >= it.expires);
             let mut value = entry.map(|it| it.value.clone());
-            let (attribute, is_enforced) = (lookup.attribute, enforcement == Enforcement::Enforced);
+            let is_enforced = enforcement == Enforcement::Enforced;
             if !has_room && is_awaited && is_enforced {
                 (value, gathered.is_shed) = (None, true);
             } else if has_room
                 && is_due
-                && let Some(waiters) = self.fetch(lookup, enforcement.into(), redis, now)
+                && let Some(waiters) = self.fetch(lookup.clone(), enforcement.into(), redis, now)
                 && is_awaited
                 && is_enforced
                 && !gathered.is_late
@@ -99,7 +95,7 @@ impl Gatherer {
                 gathered.awaited += 1;
             }
             // A shadow policy takes a value that it does not know for absent.
-            gathered.values.push((attribute, value.or_else(|| (!is_enforced).then(Rc::default))));
+            gathered.values.push((lookup, value.or_else(|| (!is_enforced).then(Rc::default))));
         }
         if gathered.awaited == 0 {
             return Some(gathered);
@@ -135,15 +131,15 @@ impl Gatherer {
     pub fn collect(&mut self, redis: &mut RedisClient, now: Instant) -> Vec<(StreamId, Gathered)> {
         let mut ready = Vec::new();
         for Fetched { lookup, priority, value } in redis.take_lookups() {
-            let (attribute, value) = (lookup.attribute, value.map(Rc::<[u8]>::from));
+            let value = value.map(Rc::<[u8]>::from);
             match &value {
                 Ok(value) => self.cache.on_value(&lookup, value.clone(), now),
                 Err(_) => self.on_failure(&lookup, priority, now),
             }
-            for stream in self.fetching.remove(&(priority, lookup)).unwrap_or_default() {
+            for stream in self.fetching.remove(&(priority, lookup.clone())).unwrap_or_default() {
                 let gathered = self.waiting.get_mut(&stream).required("a waiter is waiting");
                 let Some(gathered) = gathered else { continue };
-                gathered.take(attribute, value.clone());
+                gathered.take(&lookup, value.clone());
                 if gathered.awaited == 0 {
                     ready.extend(self.waiting.remove_entry(&stream));
                 }

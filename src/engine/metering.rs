@@ -10,6 +10,9 @@ use crate::request::{Attributes, Request, RequestCopy};
 /// Gets the value of one of a response's headers.
 pub type ResponseHeaders<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
 
+/// Gets one of Envoy's attributes as it is now.
+pub type Properties<'a> = &'a dyn Fn(&[&str]) -> Option<Vec<u8>>;
+
 /// How far a response has come.
 #[derive(Clone, Copy)]
 pub struct Progress {
@@ -56,7 +59,7 @@ impl Metering {
         let request = RequestCopy::of(request, config, &|attributes| {
             let rules = open.iter().filter_map(|rule| config.rule(*rule));
             rules.for_each(|rule| {
-                rule.settle_attributes.iter().for_each(|id| attributes.prepare(*id))
+                rule.settle_attributes.iter().for_each(|id| _ = attributes.subject(*id))
             });
         });
         Self {
@@ -94,6 +97,15 @@ impl Metering {
         }
     }
 
+    /// A later filter can set a property at any time, as ext_proc does with a response's last chunk.
+    pub fn on_properties(&mut self, config: &Config, property: Properties) {
+        let sources = self.open.iter().flat_map(|rule| sources(*rule, config));
+        for path in sources.filter_map(|(_, source)| source.late_property()) {
+            let path: Vec<_> = path.iter().map(String::as_str).collect();
+            property(&path).into_iter().for_each(|value| self.request.set_property(&path, value));
+        }
+    }
+
     pub fn on_body(&mut self, chunk: &[u8]) {
         self.scan.iter_mut().for_each(|scan| scan.feed(chunk));
     }
@@ -111,9 +123,8 @@ impl Metering {
         give_rest: &dyn Fn(&mut Attributes),
     ) -> bool {
         let is_due = |rule: &mut RuleId| {
-            has_ended
-                || (status.is_some()
-                    && !sources(*rule, config).any(|it| it.1.is_of_response_body()))
+            let comes_late = |it: &Source| it.is_of_response_body() || it.late_property().is_some();
+            has_ended || (status.is_some() && !sources(*rule, config).any(|it| comes_late(it.1)))
         };
         let due: Vec<_> = self.open.extract_if(.., is_due).collect();
         if due.is_empty() {

@@ -93,7 +93,7 @@ impl Planner {
                 Some(need) => self.bodies.confirm(id, need),
                 None => self.bodies.forget(id),
             }
-            if need == Some(Enforcement::Enforced) {
+            if need.is_some_and(|need| need.enforcement == Enforcement::Enforced) {
                 return Next::Gather;
             }
         }
@@ -104,7 +104,7 @@ impl Planner {
             None => self.evaluator.plan_without(counted, &attributes, &mut trace),
         };
         reporter.evaluation(&trace, &attributes, now);
-        if inquiry.is_none() {
+        if inquiry.is_none() || plan.enforced.rejection.is_some() {
             stream.metering = self.metering(&plan, request);
         }
         let Plan { mut enforced, waived, shadows, postponed } = plan;
@@ -116,15 +116,15 @@ impl Planner {
         if let Some(rejection) = trace.first_guess {
             if gathered.is_some_and(|it| it.is_shed) {
                 reporter.overload(now);
-                enforced = Err(rejection);
+                enforced = rejection.into();
             } else {
                 reporter.degrade(now);
             }
         }
-        if let Err(Rejection::BadBody(_, _, problem)) = enforced {
+        if let Some(Rejection::BadBody(_, _, problem)) = enforced.rejection {
             reporter.body_problem(problem, now);
         }
-        if inquiry.is_none() && enforced.as_ref().is_ok_and(Vec::is_empty) && waived.is_empty() {
+        if inquiry.is_none() && enforced.is_empty() && waived.is_empty() {
             return Next::Pass;
         }
         let barrier = gathered.is_some_and(|it| it.is_late).then_some(Barrier::Timeout);
@@ -180,7 +180,7 @@ impl Planner {
 
     fn metering(&self, plan: &Plan, request: &dyn Request) -> Option<Box<Metering>> {
         let (config, fields) = (&*self.config, self.response_fields.as_ref()?);
-        let checks = plan.shadows.iter().chain([&plan.enforced]).flatten().flatten();
+        let checks = plan.shadows.iter().chain([&plan.enforced]).flat_map(|it| &it.checks);
         let mut rules: Vec<_> = checks.map(|check| check.rule).collect();
         for policy in plan.postponed.iter().filter_map(|id| config.policy(*id)) {
             rules.extend(config.rules_of(policy).map(|(id, _)| id));
@@ -191,7 +191,7 @@ impl Planner {
 
     fn postpone(&self, policies: Vec<PolicyId>, request: &dyn Request) -> Postponed {
         let read_all =
-            |it: &Attributes| it.config.attributes.iter().for_each(|(id, _)| it.prepare(id));
+            |it: &Attributes| it.config.attributes.iter().for_each(|(id, _)| _ = it.subject(id));
         Postponed { policies, request: RequestCopy::of(request, &self.config, &read_all) }
     }
 
@@ -215,7 +215,7 @@ impl Planner {
             .plan_without(arrival.counted, &attributes, &mut Trace::default())
             .shadows;
         shadows.retain(|demand| {
-            let rule = rules_of(demand).next().and_then(|id| config.rule(id));
+            let rule = demand.rules().next().and_then(|id| config.rule(id));
             rule.is_some_and(|rule| policies.contains(&rule.policy))
         });
         note_shadows(stream, shadows, &attributes);
@@ -230,16 +230,11 @@ impl Planner {
     }
 }
 
-fn rules_of(demand: &Demand) -> impl Iterator<Item = RuleId> {
-    let rejecting = demand.as_ref().err().map(|rejection| rejection.rule());
-    demand.iter().flatten().map(|check| check.rule).chain(rejecting)
-}
-
 fn note_shadows(stream: &mut Stream, shadows: Vec<Demand>, attributes: &Attributes) {
     if !shadows.is_empty() {
         let earlier = stream.admissions.iter().filter(|it| it.enforcement == Enforcement::Shadow);
         let earlier = earlier.flat_map(|it| it.checks()).map(|check| check.rule);
-        let rules: Vec<_> = shadows.iter().flat_map(rules_of).chain(earlier).collect();
+        let rules: Vec<_> = shadows.iter().flat_map(Demand::rules).chain(earlier).collect();
         stream.shadow_client = describe_client(attributes, &rules);
         stream.shadow_demands = shadows;
     }

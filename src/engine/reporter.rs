@@ -111,14 +111,17 @@ impl Reporter {
                  put the reader from `slidegate render --for snippets` directly before this filter, \
                  with the same vm_config"
             }
-            BodyProblem::Stalled => {
-                "a request's body has stalled, and gets 413; if its client has not, raise \
-                 per_connection_buffer_limit_bytes and initial_stream_window_size to body.max_size"
-            }
             BodyProblem::Overloaded => return self.overload(now),
             _ => return,
         };
         self.log(Topic::Body(problem), now, |_| line.to_owned());
+    }
+
+    pub fn full_buffer(&mut self, now: Instant) {
+        let line = "a request's body has outgrown Envoy's buffer, and gets 413; if that is smaller \
+                    than body.max_size, raise per_connection_buffer_limit_bytes and \
+                    initial_stream_window_size";
+        self.log(Topic::Body(BodyProblem::TooLarge), now, |_| line.to_owned());
     }
 
     pub fn slots(&mut self, changes: &mut Vec<(RuleId, i64)>) {

@@ -36,6 +36,8 @@ enum Errand {
 
 pub struct Rounds {
     errand: Errand,
+    /// The decision if every check has room.
+    if_room: Decision,
     /// Sorted by group.
     pub checks: Rc<[Check]>,
     /// One for each check.
@@ -49,12 +51,12 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    pub fn new(checks: Rc<[Check]>) -> Self {
+    pub fn new(checks: Rc<[Check]>, if_room: Decision) -> Self {
         // A limit of 0 needs no counter, and makes the other checks pointless.
         let is_blocked = checks.iter().any(|check| check.quota.limit == 0);
         let progress =
             if is_blocked { Progress::Done(CheckResult::Unknown) } else { Progress::Unasked };
-        Self::start(Errand::Admit, vec![progress; checks.len()], checks)
+        Self::start(Errand::Admit, if_room, vec![progress; checks.len()], checks)
     }
 
     /// For a request that only asks what the counters hold.
@@ -63,11 +65,24 @@ impl Rounds {
             0 => Progress::Done(CheckResult::Unknown),
             _ => Progress::Unasked,
         };
-        Self::start(Errand::Inform, checks.iter().map(progress).collect(), checks)
+        Self::start(Errand::Inform, Decision::Inform, checks.iter().map(progress).collect(), checks)
     }
 
-    fn start(errand: Errand, progress: Vec<Progress>, checks: Rc<[Check]>) -> Self {
-        Self { errand, checks, progress, moving: Vec::new(), is_denied: false, is_closed: false }
+    fn start(
+        errand: Errand,
+        if_room: Decision,
+        progress: Vec<Progress>,
+        checks: Rc<[Check]>,
+    ) -> Self {
+        Self {
+            errand,
+            if_room,
+            checks,
+            progress,
+            moving: Vec::new(),
+            is_denied: false,
+            is_closed: false,
+        }
     }
 
     pub fn has(&self, progress: Progress) -> bool {
@@ -222,11 +237,14 @@ impl Rounds {
                 *result = before.result().unwrap_or(*result);
             }
         }
-        let decision = match self.is_denied {
-            _ if matches!(self.errand, Errand::Inform) => Decision::Inform,
-            _ if results.iter().any(CheckResult::refuses) => Decision::Refuse,
-            true => Decision::Unavailable,
-            false => Decision::Admit,
+        let is_informing = matches!(self.errand, Errand::Inform);
+        let mut refusing = self.checks.iter().zip(&results).filter(|(_, it)| it.refuses());
+        let decision = if refusing.any(|(check, _)| check.is_guard || !is_informing) {
+            Decision::Refuse
+        } else if self.is_denied && !is_informing {
+            Decision::Unavailable
+        } else {
+            self.if_room
         };
         Verdict { decision, checks: self.checks.clone(), results, waived: Vec::new(), at: now }
     }

@@ -10,7 +10,7 @@ use super::metering::{Metering, Progress};
 use super::reporter::Reporter;
 use crate::config::{Config, Enforcement, PolicyId, Rule, RuleId};
 use crate::id::StreamId;
-use crate::policy::Demand;
+use crate::policy::{Check, Demand};
 use crate::request::{Attributes, RequestCopy};
 use crate::store::{Change, Grant, Settlement, Stores};
 use crate::telemetry::Incident;
@@ -38,6 +38,8 @@ pub enum Phase {
 pub enum Ending {
     /// The filter answered it.
     Answered,
+    /// The filter answered a caller whose key it does not know. To the guards, that is a 401.
+    Unauthorized,
     /// It ended before it was let through.
     Abandoned,
     /// It ended after it was let through.
@@ -58,6 +60,7 @@ impl Phase {
     fn status(self) -> Option<u16> {
         match self {
             Self::Upstream { status, .. } | Self::Settled(Ending::Forwarded { status }) => status,
+            Self::Settled(Ending::Unauthorized) => Some(401),
             _ => None,
         }
     }
@@ -118,14 +121,16 @@ impl Stream {
             Rc::make_mut(&mut verdict).age(now.since(since));
         }
         if status.is_some() {
-            let change = |rule| change(rule, self.phase, self.metering.as_deref(), config);
-            Rc::make_mut(&mut verdict).change_readings(
-                &|check, reading| match change(check.rule) {
-                    Some(Change::To(final_cost)) => reading.settled(check.cost, final_cost),
-                    Some(Change::Clear) => reading.refunded(reading.used),
-                    None => reading,
-                },
-            );
+            Rc::make_mut(&mut verdict).change_readings(&|check, reading| match change(
+                check,
+                self.phase,
+                self.metering.as_deref(),
+                config,
+            ) {
+                Some(Change::To(final_cost)) => reading.settled(check.cost, final_cost),
+                Some(Change::Clear) => reading.refunded(reading.used),
+                None => reading,
+            });
         }
         Some(verdict)
     }
@@ -137,7 +142,8 @@ impl Stream {
 
     /// Works out the final costs that are due, and counts them once the stream has ended.
     pub fn meter(&mut self, config: &Config, reporter: &mut Reporter) {
-        let has_ended = matches!(self.phase, Phase::Settled(Ending::Forwarded { .. }));
+        let has_ended =
+            matches!(self.phase, Phase::Settled(Ending::Forwarded { .. } | Ending::Unauthorized));
         let Some(mut metering) = self.metering.take() else { return };
         let prompt = if let Body::Read(values) = &self.body { values.prompt } else { None };
         let progress = Progress { status: self.phase.status(), has_ended, prompt };
@@ -148,7 +154,7 @@ impl Stream {
             let Some(verdict) = admission.take_uncounted() else { continue };
             let settles = |rule| config.rule(rule).is_some_and(|it| it.settle.is_some());
             for check in verdict.checks.iter().filter(|check| settles(check.rule)) {
-                let cost = match change(check.rule, self.phase, Some(&metering), config) {
+                let cost = match change(check, self.phase, Some(&metering), config) {
                     Some(Change::To(final_cost)) => final_cost,
                     Some(Change::Clear) => 0,
                     None => check.cost,
@@ -207,9 +213,9 @@ fn settlement(
 ) -> Option<Settlement> {
     let refund = Some(Settlement::Amend(Change::REFUND));
     match phase {
-        _ if decision != Decision::Admit => refund,
+        _ if !decision.keeps_charges() => refund,
         Phase::Settled(Ending::Abandoned) => refund,
-        _ if let Some(change) = change(grant.rule(), phase, metering, config) => {
+        _ if let Some(change) = change(grant.check(), phase, metering, config) => {
             Some(Settlement::Amend(change))
         }
         Phase::Settled(_) if config.rule(grant.rule()).is_some_and(Rule::is_in_flight) => refund,
@@ -220,14 +226,16 @@ fn settlement(
 
 /// What the response so far makes of a rule's charge.
 fn change(
-    id: RuleId,
+    check: &Check,
     phase: Phase,
     metering: Option<&Metering>,
     config: &Config,
 ) -> Option<Change> {
-    match phase.status().and_then(|status| Some((status, config.rule(id)?))) {
-        Some((status, rule)) if rule.reset_on.contains(status) => Some(Change::Clear),
+    match phase.status().and_then(|status| Some((status, config.rule(check.rule)?))) {
+        Some((status, rule)) if rule.reset_on.contains(status) => {
+            Some(if check.is_certain { Change::Clear } else { Change::REFUND })
+        }
         Some((status, rule)) if rule.refund_on.contains(status) => Some(Change::REFUND),
-        _ => metering?.final_cost(id).map(Change::To),
+        _ => metering?.final_cost(check.rule).map(Change::To),
     }
 }

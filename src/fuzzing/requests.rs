@@ -97,7 +97,7 @@ static QUERY_AND_COOKIE: LazyLock<Value> = LazyLock::new(|| {
 /// A value is read whole, whatever surrounds it.
 pub fn query_and_cookie(input: &[u8], rng: &mut Rng) {
     let (config, value) = (Config::from_tree(&QUERY_AND_COOKIE).unwrap(), mutate(rng, PAIRS));
-    // The first of a name wins, so what comes before cannot spell its `w`, even as %77.
+    // The first value is compared, so what comes before cannot spell its `w`, even as %77.
     let before = without(input, b"w7");
     let target =
         [b"/?", &without(&before, b"#")[..], b"&wanted=", &encoded(&value), b"&", input].concat();

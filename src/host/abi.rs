@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::reply::LocalReply;
-use crate::request::map_fields;
+use crate::request::{HeaderLines, map_fields};
 
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {
@@ -55,13 +55,12 @@ fn returned_bytes(call: impl FnOnce(*mut *mut u8, *mut usize) -> u32) -> Option<
 }
 
 /// The SDK's own version unwraps each name as UTF-8.
-pub fn request_header_lines(wanted: &str) -> Option<Vec<Vec<u8>>> {
+pub fn request_header_lines(wanted: &str) -> Option<HeaderLines> {
     // SAFETY: both pointers are valid for the call.
     let map = returned_bytes(|data, size| unsafe {
         proxy_get_header_map_pairs(REQUEST_HEADERS, data, size)
     })?;
-    let lines = map_fields(&map)?.into_iter().filter(|[name, _]| *name == wanted.as_bytes());
-    Some(lines.map(|[_, value]| value.to_vec()).collect())
+    Some(HeaderLines::among(map_fields(&map)?, wanted))
 }
 
 /// The parts of `path` are separated by NUL.

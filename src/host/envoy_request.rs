@@ -12,7 +12,7 @@ use super::abi;
 use crate::engine::PausedRequests;
 use crate::id::StreamId;
 use crate::invariant::Required;
-use crate::request::Request;
+use crate::request::{HeaderLines, Request};
 
 /// The effective context during one callback. Setting it is a host call, so it is remembered.
 pub struct EffectiveContext(Cell<u32>);
@@ -46,11 +46,11 @@ impl Request for EnvoyRequest {
         hostcalls::get_map_value_bytes(MapType::HttpRequestHeaders, name).ok().flatten()
     }
 
-    fn header_lines(&self, name: &str) -> Vec<Vec<u8>> {
+    fn header_lines(&self, name: &str) -> HeaderLines {
         abi::request_header_lines(name).required("a paused request has headers").unwrap_or_default()
     }
 
-    fn peer(&self) -> Option<Vec<u8>> {
+    fn remote_address(&self) -> Option<Vec<u8>> {
         abi::property("source\0address")
     }
 
@@ -58,7 +58,7 @@ impl Request for EnvoyRequest {
         abi::property("xds\0route_name")
     }
 
-    fn property(&self, path: &[String]) -> Option<Vec<u8>> {
+    fn property(&self, path: &[&str]) -> Option<Vec<u8>> {
         abi::property(&path.join("\0"))
     }
 

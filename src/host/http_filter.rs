@@ -12,7 +12,7 @@ use super::reader;
 use super::worker::Worker;
 use crate::engine::{Event, Flow};
 use crate::id::StreamId;
-use crate::request::{grpc_status, response_status};
+use crate::request::{Request, grpc_status, response_status};
 
 pub struct HttpFilter {
     worker: Rc<Worker>,
@@ -61,6 +61,8 @@ fn field(map: MapType, name: &str) -> Option<Vec<u8>> {
 impl Context for HttpFilter {
     fn on_done(&mut self) -> bool {
         let Self { worker, stream, has_response, .. } = self;
+        worker.holds.forget(*stream);
+        worker.engine.with(|it| it.on_properties(*stream, &|path| EnvoyRequest.property(path)));
         if !*has_response && worker.engine.with(|engine| engine.is_counted(*stream)) == Some(true) {
             worker.redirects.mark(*stream);
             worker.engine.handle(Event::Interrupted(*stream));
@@ -111,12 +113,17 @@ impl HttpContext for HttpFilter {
     }
 
     fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        // Envoy can pass these by the reader of a shadow policy, which holds nothing back.
+        if self.worker.reads_requests {
+            self.worker.engine.handle(Event::RequestEnd(self.stream));
+            self.worker.wake_if_needed();
+        }
         if self.is_paused() { Action::Pause } else { Action::Continue }
     }
 
     fn on_http_response_body(&mut self, size: usize, _: bool) -> Action {
         if self.wants_bodies() {
-            for piece in pieces(BufferType::HttpResponseBody, size) {
+            for piece in pieces(BufferType::HttpResponseBody, 0..size) {
                 self.worker.engine.handle(Event::ResponseBody(self.stream, piece));
             }
         }
@@ -125,6 +132,16 @@ impl HttpContext for HttpFilter {
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
         self.has_response = true;
+        let Self { worker, stream, .. } = self;
+        if worker.holds.has(*stream)
+            && field(MapType::HttpResponseHeaders, ":status").is_some_and(|it| it == b"413")
+        {
+            let now = worker.clock.read();
+            let annotation =
+                worker.engine.with(|it| it.on_full_buffer(*stream, &EnvoyRequest, now));
+            annotation.flatten().into_iter().for_each(|it| worker.annotate(it));
+            worker.wake_if_needed();
+        }
         let has_told = self.worker.engine.with(|engine| {
             let wants_status = engine.wants_status(self.stream);
             if wants_status {

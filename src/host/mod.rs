@@ -7,6 +7,7 @@ mod bridge;
 mod calls;
 mod clock;
 mod envoy_request;
+mod holds;
 mod http_filter;
 mod metrics;
 mod reader;

@@ -2,9 +2,12 @@
 //! paused.
 //!
 //! A filter that pauses on headers gets no body. Envoy has a switch for that, but with it every large
-//! upload that waits gets 413. The reader never pauses, and sees each chunk on its way into the
-//! limiter's buffer. The two are in one VM, and find each other by filter state, which no client can
-//! write.
+//! upload that waits gets 413. So the reader sees each chunk on its way into the limiter's buffer. The
+//! two are in one VM, and find each other by filter state, which no client can write.
+//!
+//! The reader holds back the chunks of a body that the limiter waits for, and of no other. If it let
+//! them pass, Envoy would never show it the trailers with which a filter such as `decompressor` ends
+//! a body, and would stop reading in silence once its buffer is full.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -43,11 +46,13 @@ pub struct Reader {
     id: u32,
     is_unbegun: bool,
     listener: Option<Listener>,
+    /// How much of the body it is holding back. A callback is given that too, before the new chunk.
+    held_bytes: usize,
 }
 
 impl Reader {
     pub fn new(id: u32) -> Self {
-        Self { id, is_unbegun: false, listener: None }
+        Self { id, is_unbegun: false, listener: None, held_bytes: 0 }
     }
 
     fn begin(&mut self) {
@@ -60,7 +65,7 @@ impl Reader {
         self.begin();
         let Some((worker, stream)) = &self.listener else { return Action::Continue };
         let is_wanted = || worker.engine.with(|it| it.wants_request_body(*stream)) != Some(false);
-        let mut pieces = pieces(BufferType::HttpRequestBody, size);
+        let mut pieces = pieces(BufferType::HttpRequestBody, self.held_bytes..size);
         while is_wanted()
             && let Some(piece) = pieces.next()
         {
@@ -69,11 +74,17 @@ impl Reader {
         if is_end {
             worker.engine.handle(Event::RequestEnd(*stream));
         }
+        let holds = worker.engine.with(|it| it.holds_request_body(*stream)) == Some(true);
+        match holds {
+            true => worker.holds.hold(*stream),
+            false => worker.holds.release(*stream),
+        }
         worker.wake_if_needed();
         if !is_wanted() {
             self.listener = None;
         }
-        Action::Continue
+        self.held_bytes = if holds { size } else { 0 };
+        if holds { Action::Pause } else { Action::Continue }
     }
 }
 
@@ -99,6 +110,6 @@ impl HttpContext for Reader {
     }
 
     fn on_http_request_trailers(&mut self, _: usize) -> Action {
-        self.pass_on(0, true)
+        self.pass_on(self.held_bytes, true)
     }
 }

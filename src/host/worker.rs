@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::clock::Clock;
 use super::envoy_request::{EffectiveContext, EnvoyRequest};
+use super::holds::Holds;
 use super::metrics::Metrics;
 use super::redirects::Redirects;
 use super::shared_data::open_counters;
@@ -41,6 +42,7 @@ pub struct Worker {
     pub engine: EngineCell,
     pub clock: Clock,
     pub redirects: Redirects,
+    pub holds: Holds,
     metrics: Metrics,
     /// An item on this shared queue wakes the root, after this turn of the event loop.
     queue: Cell<Option<u32>>,
@@ -63,6 +65,7 @@ impl Worker {
             }),
             clock: Clock::default(),
             redirects: Redirects::new(),
+            holds: Holds::default(),
             queue: Cell::default(),
             is_waking: Cell::default(),
             calls: RefCell::default(),
@@ -82,7 +85,7 @@ impl Worker {
     }
 
     pub fn wake_if_needed(&self) {
-        if self.is_waking.get() || !self.engine.has_work() {
+        if self.is_waking.get() || !(self.engine.has_work() || self.holds.has_released()) {
             return;
         }
         let woken = self.queue().and_then(|it| hostcalls::enqueue_shared_queue(it, None).ok());
@@ -136,7 +139,10 @@ impl Worker {
 
     fn run(&self, now: Now) {
         let context = EffectiveContext::new(self.root_id);
-        if self.apply_all(self.engine.run(&context, now), &context) {
+        let mut effects = self.engine.run(&context, now);
+        // One a run, since Envoy nests them as it does the engine's own.
+        effects.splice(..0, self.holds.take_released().map(Effect::Resume));
+        if self.apply_all(effects, &context) {
             abi::done();
         }
     }
@@ -164,6 +170,7 @@ impl Worker {
         }
         match effect {
             Effect::Annotate(_, annotation) => self.annotate(annotation),
+            Effect::Resume(stream) if self.holds.defers(stream) => {}
             Effect::Resume(stream) => {
                 self.prepare_for_upstream(stream);
                 let _ = hostcalls::resume_http_request();

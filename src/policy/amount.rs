@@ -31,7 +31,8 @@ fn follow<T: Amount>(
         let steps_before = trace.steps.as_ref().map_or(0, Vec::len);
         trace.add(|| {
             let case = case.and_then(|case| cases.keys.get(case).cloned());
-            Step::Chose(Choice { field, attribute: cases.attribute, case })
+            let value = attributes.public_value(cases.attribute).map(Vec::from);
+            Step::Chose(Choice { field, attribute: cases.attribute, value, case })
         });
         let amount = case.and_then(|case| amounts.get(case)).unwrap_or(default);
         let found = follow(field, amount, attributes, trace, read)?;
@@ -125,7 +126,7 @@ pub fn resolve_final_cost(
     trace: &mut Trace,
 ) -> Option<u64> {
     let read = |id, bad: &mut Vec<BadValue>| {
-        if attributes.config.attributes.get(id).is_some_and(Attribute::is_of_response) {
+        if attributes.config.attributes.get(id).is_some_and(Attribute::is_from_upstream) {
             let items = attributes.subject(id).into_iter().flat_map(Subject::items);
             return Ok(items
                 .filter_map(|it| FinalCost::from_upstream(it.text().trim_ascii()))
@@ -133,5 +134,12 @@ pub fn resolve_final_cost(
         }
         Ok(read_cost(id, attributes, bad).ok().flatten().map(|Cost(cost)| FinalCost(Some(cost))))
     };
-    follow("settle", settle, attributes, trace, &read).ok().required("an amount has a default")?.0
+    // `FinalCost(None)`, which lets the first cost stand, is the least generous.
+    let mut strictest: Option<FinalCost> = None;
+    let readings = attributes.each_reading(&mut || {
+        let found = follow("settle", settle, attributes, trace, &read).ok();
+        let found = found.required("an amount has a default");
+        strictest = strictest.into_iter().chain(found).min_by_key(|it| it.generosity());
+    });
+    strictest.filter(|_| readings.is_ok())?.0
 }

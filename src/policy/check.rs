@@ -25,6 +25,12 @@ pub struct Check {
     pub ban: Option<Rc<Ban>>,
     /// With `prefetch`, how long after it was asked for a permit may still be spent. Otherwise zero.
     pub lease: Millis,
+    /// Whether it is one of the checks by `ip` alone that bound the guessing of keys. A 401 is
+    /// charged in these, and their refusal tells the client nothing of any other rule.
+    pub is_guard: bool,
+    /// False if the upstream may have read the request otherwise. Its success is then no reason for
+    /// `reset_on` to clear this counter.
+    pub is_certain: bool,
 }
 
 /// What a refusal starts, and what then refuses in the counter's place.
@@ -37,7 +43,16 @@ pub struct Ban {
 
 impl Check {
     pub fn new(rule: RuleId, key: CounterKey, quota: Quota, cost: u64) -> Self {
-        Self { rule, key, quota, cost, ban: None, lease: Millis::ZERO }
+        Self {
+            rule,
+            key,
+            quota,
+            cost,
+            ban: None,
+            lease: Millis::ZERO,
+            is_guard: false,
+            is_certain: true,
+        }
     }
 
     /// A permit that Redis dates at `t` may be spent until `t + lease`, and must count for a period
@@ -73,6 +88,18 @@ impl Check {
         self
     }
 
+    /// Becomes as strict as another check of the same counter is, in every respect.
+    pub(super) fn tighten(&mut self, other: &Self) {
+        let Quota { algorithm, limit, period } = other.quota;
+        if period > self.quota.period {
+            (self.quota.period, self.lease) = (period, other.lease);
+        }
+        if other.quota.capacity() < self.quota.capacity() {
+            self.quota.algorithm = algorithm;
+        }
+        (self.quota.limit, self.cost) = (self.quota.limit.min(limit), self.cost.max(other.cost));
+    }
+
     pub fn can_never_fit(&self) -> bool {
         self.cost > self.quota.capacity()
     }
@@ -85,6 +112,8 @@ pub enum Rejection {
     Unauthorized(RuleId, AttributeId),
     /// This attribute should be a cost, and is not a number.
     BadCost(RuleId, AttributeId),
+    /// This attribute has more values than can be counted, or one on which servers differ.
+    Ambiguous(RuleId, AttributeId),
     /// The body keeps this attribute from being read.
     BadBody(RuleId, AttributeId, BodyProblem),
     /// Redis gave no value that the rule's policy needs, and the request may not pass without it.
@@ -95,14 +124,12 @@ impl Rejection {
     pub fn rule(self) -> RuleId {
         let (Self::Unauthorized(rule, _)
         | Self::BadCost(rule, _)
+        | Self::Ambiguous(rule, _)
         | Self::BadBody(rule, ..)
         | Self::Unavailable(rule)) = self;
         rule
     }
 }
-
-/// Checks that are charged all together or not at all, unless a rule turns the request away first.
-pub type Demand = Result<Vec<Check>, Rejection>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RuleResult {

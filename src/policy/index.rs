@@ -28,6 +28,11 @@ impl Trie {
         self.children.push((*first, child));
     }
 
+    fn collect_all(&self, found: &mut Vec<PolicyId>) {
+        found.extend(&self.policies);
+        self.children.iter().for_each(|(_, child)| child.collect_all(found));
+    }
+
     fn collect(&self, value: &[u8], found: &mut Vec<PolicyId>) {
         let (mut node, mut bytes) = (Some(self), value.iter());
         while let Some(Self { policies, children }) = node {
@@ -94,6 +99,10 @@ impl Index {
     pub fn candidates(&self, attributes: &Attributes) -> Vec<PolicyId> {
         let mut found = self.unindexed.clone();
         for (attribute, trie) in &self.tries {
+            if attributes.is_ambiguous(*attribute) {
+                trie.collect_all(&mut found);
+                continue;
+            }
             for item in attributes.subject(*attribute).into_iter().flat_map(Subject::items) {
                 trie.collect(item.text(), &mut found);
             }

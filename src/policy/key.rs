@@ -6,14 +6,14 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::canonical::digest;
-use crate::config::{AttributeId, ClientIp, OnMissing, Rule, Shape};
+use crate::config::{AttributeId, ClientIp, OnMissing, Rule, Secrecy, Shape};
 use crate::invariant::Required;
 use crate::request::Attributes;
 
-const FORMAT_VERSION: &str = "v1";
+pub(super) const FORMAT_VERSION: &str = "v1";
 const EVERYBODY: &str = "!";
 const MAX_PLAIN_PART: usize = 64;
-const MAX_PLAIN_TAG: usize = 128;
+pub(super) const MAX_PLAIN_TAG: usize = 128;
 const DIGEST_DIGITS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,37 +31,24 @@ impl CounterKey {
         text.push_str(prefix);
         text.push('{');
         let tag_start = text.len();
-        for id in &rule.segment {
-            if text.len() > tag_start {
-                text.push(',');
-            }
-            push_part(&mut text, *id, rule.on_missing, attributes)?;
-        }
-        if rule.segment.is_empty() {
-            text.push_str(EVERYBODY);
+        // A tag that is too long is hashed whole, which hides a credential too. `migrate` could not
+        // tell whose such a key is, so it stays the same whether or not the value is one.
+        push_tag(&mut text, rule, attributes, Secrecy::Declared)?;
+        let table = &attributes.config.attributes;
+        let is_undeclared =
+            |id: &AttributeId| table.is_secret(*id) && table.secrecy(*id) < Secrecy::Declared;
+        if text.len() - tag_start <= MAX_PLAIN_TAG && rule.segment.iter().any(is_undeclared) {
+            text.truncate(tag_start);
+            push_tag(&mut text, rule, attributes, Secrecy::HoldsSecret)?;
         }
         hash_if_longer(&mut text, tag_start, MAX_PLAIN_TAG);
         Ok(Self::after_tag(text, tag_start, rule))
     }
 
-    /// The counter to which a key in Redis belongs, which is the key itself unless that is a ban's.
-    /// Nothing if it is not the key of a rule that `find` knows, with the algorithm that it has now.
+    /// A rule's key for a tag that was read from Redis.
     #[cfg(not(target_arch = "wasm32"))]
-    pub fn of_stored<'a>(
-        stored: &str,
-        prefix: &str,
-        find: impl FnOnce(&str) -> Option<&'a Rule>,
-    ) -> Option<Self> {
-        let (tag, rest) = stored.strip_prefix(prefix)?.strip_prefix('{')?.split_once('}')?;
-        let rule = find(rest.split(':').nth(2)?)?;
-        let key = Self::after_tag([prefix, "{", tag].concat(), prefix.len() + 1, rule);
-        (key.as_str() == stored || key.of_ban().as_str() == stored).then_some(key)
-    }
-
-    /// What all of a rule's keys have in common. Two rules with the same share their counters.
-    #[cfg(not(target_arch = "wasm32"))]
-    pub fn without_client(prefix: &str, rule: &Rule) -> Self {
-        Self::after_tag([prefix, "{"].concat(), prefix.len() + 1, rule)
+    pub fn with_tag(prefix: &str, tag: &str, rule: &Rule) -> Self {
+        Self::after_tag([prefix, "{", tag].concat(), prefix.len() + 1, rule)
     }
 
     /// A pattern for `SCAN` that fits the keys of one rule, or of all.
@@ -114,9 +101,26 @@ impl CounterKey {
     }
 }
 
+/// Attributes whose secrecy is `hidden_from` or more appear as their digests.
+fn push_tag(
+    text: &mut String,
+    rule: &Rule,
+    attributes: &Attributes,
+    hidden_from: Secrecy,
+) -> Result<(), AttributeId> {
+    for (index, id) in rule.segment.iter().enumerate() {
+        text.extend((index > 0).then_some(','));
+        let is_secret = attributes.config.attributes.secrecy(*id) >= hidden_from;
+        push_part(text, *id, is_secret, rule.on_missing, attributes)?;
+    }
+    text.extend(rule.segment.is_empty().then_some(EVERYBODY));
+    Ok(())
+}
+
 fn push_part(
     text: &mut String,
     id: AttributeId,
+    is_secret: bool,
     on_missing: OnMissing,
     attributes: &Attributes,
 ) -> Result<(), AttributeId> {
@@ -127,7 +131,6 @@ fn push_part(
             return Ok(());
         }
     } else if let Some(value) = attributes.subject(id) {
-        let is_secret = attributes.config.attributes.is_secret(id);
         if is_secret || value.is_hidden() || value.text().len() > MAX_PLAIN_PART {
             // A text can spell what a list's digest is made from.
             text.extend(value.is_list().then_some('+'));
@@ -163,13 +166,13 @@ fn push_ip(text: &mut String, ip: IpAddr, settings: &ClientIp) {
     };
 }
 
-fn push_digest(text: &mut String, digest: &str) {
+pub(super) fn push_digest(text: &mut String, digest: &str) {
     text.push('#');
     text.extend(digest.chars().take(DIGEST_DIGITS));
 }
 
 /// The mark is doubled, so that a hashed tag never equals a tag of one hashed value.
-fn hash_if_longer(text: &mut String, start: usize, most: usize) {
+pub(super) fn hash_if_longer(text: &mut String, start: usize, most: usize) {
     if text.len() - start > most {
         let long = text.split_off(start);
         text.push('#');

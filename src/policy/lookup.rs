@@ -11,7 +11,7 @@ pub struct Lookup {
     pub attribute: AttributeId,
     pub key: Rc<str>,
     /// Set for a hash.
-    pub field: Option<Vec<u8>>,
+    pub field: Option<Rc<[u8]>>,
     /// How long the value may be cached.
     pub life: Millis,
 }
@@ -24,10 +24,9 @@ impl Lookup {
     pub fn new(attribute: AttributeId, attributes: &Attributes) -> Option<Self> {
         let source = attributes.config.attributes.redis_value(attribute)?;
         let field = match source.field_from {
-            Some(from) => {
-                let field = attributes.public_value(from)?;
-                Some((field.len() <= Self::MAX_BYTES).then(|| field.to_vec())?)
-            }
+            Some(_) => Some(
+                attributes.field_of(attribute).filter(|it| it.len() <= Self::MAX_BYTES)?.into(),
+            ),
             None => None,
         };
         Some(Self { attribute, key: source.key.clone(), field, life: source.cache })

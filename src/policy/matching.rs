@@ -1,10 +1,10 @@
 //! Whether a policy applies to a request.
 
-use crate::config::{AttributeId, Condition, Matcher, Test};
+use super::trace::{Miss, Step, Trace};
+use crate::config::{AttributeId, Condition, Matcher, Policy, PolicyId, Test};
 use crate::request::Attributes;
 
-/// Whether a condition holds, for each way in which a server may read the request. Only a path has
-/// more than one.
+/// Whether a condition holds, for each form of the path if it is about that, and otherwise once.
 fn holds_by_form(condition: &Condition, attributes: &Attributes) -> impl Iterator<Item = bool> {
     let (holds, patterns) = match &condition.test {
         Test::Networks(networks) => {
@@ -26,22 +26,74 @@ fn matches(condition: &Condition, attributes: &Attributes) -> bool {
     holds_by_form(condition, attributes).any(|holds| holds)
 }
 
-/// The first alternative of an `except` that holds. A path must hold in every form, or
-/// `/admin/../healthz` would borrow the exemption of `/healthz`.
-pub fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a [Condition]> {
-    let excepts = |it: &Condition| holds_by_form(it, attributes).all(|holds| holds);
-    except.alternatives.iter().find(|conditions| conditions.iter().all(excepts)).map(Vec::as_slice)
+/// A path must hold in every form, or `/admin/../healthz` would borrow the exemption of `/healthz`.
+fn excepts(condition: &Condition, attributes: &Attributes) -> bool {
+    holds_by_form(condition, attributes).all(|holds| holds)
+}
+
+/// The first alternative of an `except` that holds.
+fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a [Condition]> {
+    let holds = |conditions: &&Vec<Condition>| conditions.iter().all(|it| excepts(it, attributes));
+    except.alternatives.iter().find(holds).map(Vec::as_slice)
+}
+
+/// An alternative of the top-level `except`, if one holds under every reading.
+pub fn exemption<'a>(attributes: &Attributes<'a>) -> Option<&'a [Condition]> {
+    let (except, mut found, mut holds) = (&attributes.config.except, None, true);
+    let readings = attributes.each_reading(&mut || {
+        found = exception(except, attributes);
+        holds &= found.is_some();
+    });
+    found.filter(|_| holds && readings.is_ok())
 }
 
 /// For each alternative of a `match`, the attribute of its first condition that fails, or nothing if
 /// that alternative holds. Conditions on `assumed` attributes hold.
-pub fn failures(
+fn failures(
     matcher: &Matcher,
     attributes: &Attributes,
-    assumed: impl Fn(AttributeId) -> bool,
+    assumed: &dyn Fn(AttributeId) -> bool,
 ) -> impl Iterator<Item = Option<AttributeId>> {
     matcher.alternatives.iter().map(move |conditions| {
         let fails = |it: &&Condition| !assumed(it.attribute) && !matches(it, attributes);
         conditions.iter().find(fails).map(|it| it.attribute)
     })
+}
+
+/// Whether the policy matches and has no exception. Its `match` takes `assumed` attributes to fit.
+pub fn applies(
+    id: PolicyId,
+    policy: &Policy,
+    attributes: &Attributes,
+    assumed: &dyn Fn(AttributeId) -> bool,
+    trace: &mut Trace,
+) -> bool {
+    let failed = || failures(&policy.matches, attributes, assumed);
+    if failed().all(|failure| failure.is_some()) {
+        trace.add(|| Step::Skipped(id, Miss::Unmatched(failed().flatten().collect())));
+        return false;
+    }
+    let exception = exception(&policy.except, attributes);
+    trace.add(|| match exception {
+        Some(conditions) => Step::Skipped(id, Miss::Excepted(named(conditions))),
+        None => Step::Applied(id),
+    });
+    exception.is_none()
+}
+
+/// False only if it applies under no reading, whatever the `unknown` attributes turn out to be.
+pub fn may_apply(
+    policy: &Policy,
+    attributes: &Attributes,
+    unknown: &dyn Fn(AttributeId) -> bool,
+) -> bool {
+    let assumed = |id| unknown(id) || attributes.is_ambiguous(id);
+    let is_sure =
+        |it: &Condition| !attributes.is_ambiguous(it.attribute) && excepts(it, attributes);
+    failures(&policy.matches, attributes, &assumed).any(|failure| failure.is_none())
+        && !policy.except.alternatives.iter().any(|conditions| conditions.iter().all(is_sure))
+}
+
+pub fn named(conditions: &[Condition]) -> Vec<AttributeId> {
+    conditions.iter().map(|condition| condition.attribute).collect()
 }

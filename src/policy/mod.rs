@@ -1,7 +1,9 @@
 //! From a request to the checks that it must pass.
 
 mod amount;
+mod application;
 mod check;
+mod demand;
 mod evaluator;
 mod index;
 mod inquiry;
@@ -9,15 +11,20 @@ mod key;
 mod lookup;
 mod matching;
 mod rule;
+#[cfg(not(target_arch = "wasm32"))]
+mod stored_key;
 #[cfg(test)]
 mod tests;
 mod trace;
 
 pub use amount::resolve_final_cost;
-pub use check::{Check, Demand, Rejection, RuleResult};
-pub use evaluator::{Evaluator, Plan};
+pub use check::{Check, Rejection, RuleResult};
+pub use demand::Demand;
+pub use evaluator::{BodyNeed, Evaluator, Plan};
 pub use inquiry::Inquiry;
 pub use key::CounterKey;
 pub use lookup::Lookup;
 pub use rule::{quota_with_limit, resolve_quota};
+#[cfg(not(target_arch = "wasm32"))]
+pub use stored_key::StoredKey;
 pub use trace::{BadValue, Choice, Miss, Step, Trace};

@@ -12,7 +12,7 @@ use crate::request::{Attributes, GivenRequest};
 use crate::testing::{config, request, seeded};
 
 fn checks(config: &Rc<Config>, request: &GivenRequest, trace: &mut Trace) -> Vec<Check> {
-    Evaluator::new(config.clone()).plan(&Attributes::new(config, request), trace).enforced.unwrap()
+    Evaluator::new(config.clone()).plan(&Attributes::new(config, request), trace).enforced.checks
 }
 
 /// The limit that `cases` gives a request with this header. The default is 1.

@@ -27,6 +27,8 @@ pub struct Choice {
     /// The rule's field, such as `limit`.
     pub field: &'static str,
     pub attribute: AttributeId,
+    /// In the form that may be shown.
+    pub value: Option<Vec<u8>>,
     /// The key of the case that was taken. Without one, the default was.
     pub case: Option<Vec<u8>>,
 }

@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
+use super::challenge::challenges;
 use super::documents;
-use super::grpc::{GrpcStatus, is_grpc};
+use super::grpc::{Framing, GrpcStatus, encoded_message};
 use super::headers::rate_limit_headers;
 use super::quotas::quota_document;
 use crate::config::{Config, Format, Placeholder};
@@ -22,7 +23,7 @@ pub struct LocalReply {
     pub status: u16,
     pub grpc_status: GrpcStatus,
     pub headers: Vec<(Cow<'static, str>, String)>,
-    pub body: String,
+    pub body: Vec<u8>,
     /// Unset where trying again will not help.
     pub retry_after: Option<Millis>,
     /// What a gRPC client gets in place of a document. Unset if the body is plain text already.
@@ -43,7 +44,9 @@ impl LocalReply {
         let reply = match verdict.decision {
             Decision::Admit => return None,
             Decision::Refuse => {
-                Self::refusal(config, verdict, rng).required("a refusal has a rule")
+                let of_guards = verdict.is_refused_by_guard().then(|| verdict.of_guards());
+                Self::refusal(config, of_guards.as_ref().unwrap_or(verdict), rng)
+                    .required("a refusal has a rule")
             }
             Decision::Reject(rejection) => Self::rejection(config, rejection, format()),
             Decision::Unavailable => None,
@@ -58,19 +61,23 @@ impl LocalReply {
         self.grpc_status != GrpcStatus::Ok
     }
 
-    /// Envoy turns the body into a gRPC request's `grpc-message`. Its client takes the time to wait
-    /// from a header of its own, where -1 means never.
+    /// A gRPC client gets the status and the message in headers, and also the time to wait, where -1
+    /// means never. Envoy would do most of that itself, but not for gRPC-Web.
     pub fn adapt_to(self: &mut Rc<Self>, content_type: Option<&[u8]>) {
-        if content_type.is_some_and(is_grpc) {
-            let reply = Rc::make_mut(self);
-            reply.message.take().into_iter().for_each(|message| reply.body = message.into_owned());
-            let pushback = reply.retry_after.map_or("-1".to_owned(), |wait| wait.0.to_string());
-            reply.set("grpc-retry-pushback-ms".into(), pushback);
-        }
+        let Some(framing) = content_type.and_then(Framing::of) else { return };
+        let reply = Rc::make_mut(self);
+        let message = encoded_message(reply.message.as_deref().map_or(&reply.body, str::as_bytes));
+        let pushback = reply.retry_after.map_or("-1".to_owned(), |wait| wait.0.to_string());
+        (reply.status, reply.body) = (200, framing.body(reply.grpc_status, &message));
+        reply.headers.retain(|(name, _)| name != "content-type");
+        reply.set("content-type".into(), framing.content_type().to_owned());
+        reply.set("grpc-status".into(), (reply.grpc_status as u8).to_string());
+        reply.set("grpc-message".into(), message);
+        reply.set("grpc-retry-pushback-ms".into(), pushback);
     }
 
     fn new(status: u16, grpc_status: GrpcStatus, body: String) -> Self {
-        let headers = Vec::with_capacity(8);
+        let (headers, body) = (Vec::with_capacity(8), body.into());
         Self { status, grpc_status, headers, body, retry_after: None, message: None }
     }
 
@@ -95,10 +102,18 @@ impl LocalReply {
         let (status, detail) = match rejection {
             Rejection::Unauthorized(_, it) => (401, format!("The request has no {}.", name(it))),
             Rejection::BadCost(_, it) => (400, format!("{} must be a whole number.", name(it))),
+            Rejection::Ambiguous(_, it) => (
+                400,
+                format!("Servers could disagree on the request's {}; send it once.", name(it)),
+            ),
             Rejection::BadBody(_, it, problem) => problem.describe(name(it)),
             Rejection::Unavailable(_) => return None,
         };
-        Some(Self::error(format, status, detail))
+        let mut reply = Self::error(format, status, detail);
+        if let Rejection::Unauthorized(_, missing) = rejection {
+            reply.set("www-authenticate".into(), challenges(config, missing));
+        }
+        Some(reply)
     }
 
     pub fn unavailable(format: Format) -> Self {

@@ -1,5 +1,6 @@
 //! From a verdict to what the client is told.
 
+mod challenge;
 mod documents;
 mod grpc;
 mod headers;

@@ -7,7 +7,8 @@ use crate::verdict::Verdict;
 /// Nothing if a counter could not be read.
 pub fn quota_document(config: &Config, verdict: &Verdict) -> Option<String> {
     let mut rows = Vec::with_capacity(verdict.checks.len());
-    for (check, result) in verdict.each() {
+    let is_shown = |rule| config.policy_of(rule).is_some_and(|policy| policy.shows_quotas());
+    for (check, result) in verdict.each().filter(|(check, _)| is_shown(check.rule)) {
         let (reading, name) = (result.reading()?, config.rule_name(check.rule));
         let row = format!(
             r#"{{"rule":"{name}","limit":{},"used":{},"remaining":{},"reset":{}{}}}"#,

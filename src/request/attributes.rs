@@ -5,14 +5,17 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::net::IpAddr;
+use std::rc::Rc;
 
+use super::candidates::{Candidate, Candidates};
 use super::client_ip::{BadAddress, client_ip};
+use super::readings::Readings;
+use super::sources::{Collector, Target};
 use super::value::{MAX_ITEMS, finished, stripped};
 use super::view::Request;
-use super::{basic_auth, pairs, property};
 use crate::body::{BodyProblem, BodyValues};
 use crate::canonical::{self, PathForm};
-use crate::config::{Attribute, AttributeId, Config, Cost, Origin, PathTemplate, Source, Subject};
+use crate::config::{Attribute, AttributeId, Config, Cost, Origin, Secrecy, Subject};
 use crate::invariant::Required;
 
 const HAS_CELL: &str = "every attribute has a place for its value";
@@ -20,20 +23,32 @@ const HAS_CELL: &str = "every attribute has a place for its value";
 /// Fails with the attribute that is not a number.
 type ClientCost = Result<Option<Cost>, AttributeId>;
 
+/// What Redis said of one key or field.
+struct LookedUp {
+    attribute: AttributeId,
+    field: Option<Rc<[u8]>>,
+    value: Option<Subject>,
+    is_unavailable: bool,
+}
+
+/// Where a request gives an attribute several values, the answers are those of the current reading:
+/// see [`Attributes::each_reading`].
 pub struct Attributes<'a> {
     pub config: &'a Config,
     request: &'a dyn Request,
-    values: Vec<OnceCell<Option<Subject>>>,
+    values: Vec<OnceCell<Candidates>>,
+    readings: Readings,
     given: Vec<AttributeId>,
+    looked_up: Vec<LookedUp>,
+    /// Those whose field in the body no reader could give.
     unavailable: Vec<AttributeId>,
     /// Those that the body has not given: for a problem, or because it is still on its way.
     unread: Vec<(AttributeId, Option<BodyProblem>)>,
     ip: OnceCell<(Option<IpAddr>, Option<BadAddress>)>,
     target: OnceCell<Vec<u8>>,
     other_paths: OnceCell<Vec<(PathForm, Subject)>>,
-    /// The form on which templates are tried first.
-    path_form: PathForm,
-    costs: RefCell<Vec<(AttributeId, ClientCost)>>,
+    /// By the attribute, and the place of its candidate.
+    costs: RefCell<Vec<((AttributeId, usize), ClientCost)>>,
     overlong: Cell<Option<&'a str>>,
 }
 
@@ -43,13 +58,14 @@ impl<'a> Attributes<'a> {
             config,
             request,
             values: config.attributes.iter().map(|_| OnceCell::new()).collect(),
+            readings: Readings::default(),
             given: Vec::new(),
+            looked_up: Vec::new(),
             unavailable: Vec::new(),
             unread: Vec::new(),
             ip: OnceCell::new(),
             target: OnceCell::new(),
             other_paths: OnceCell::new(),
-            path_form: PathForm::Clean,
             costs: RefCell::default(),
             overlong: Cell::default(),
         };
@@ -59,7 +75,7 @@ impl<'a> Attributes<'a> {
         attributes
     }
 
-    /// Sets a value that came from Redis or from an operator. Empty means absent.
+    /// Sets a value in place of the attribute's sources. Empty means absent.
     pub fn give(&mut self, id: AttributeId, value: &[u8]) {
         self.give_items(id, vec![value.to_vec()]);
     }
@@ -70,55 +86,81 @@ impl<'a> Attributes<'a> {
         let subject = match (&attribute.origin, items.first()) {
             (Origin::Ip, Some(value)) => {
                 self.ip = (canonical::address(value), None).into();
-                self.read(attribute)
+                self.read_built_in(attribute)
             }
             (Origin::Method, Some(value)) => Some(Subject::new(value.to_ascii_uppercase())),
             (Origin::Host, Some(value)) => Some(Subject::new(canonical::host(value))),
             (Origin::Path, Some(value)) => {
                 self.target = value.clone().into();
-                self.read(attribute)
+                self.read_built_in(attribute)
             }
-            _ => self.finish(attribute, all_stripped(attribute, items)),
+            _ => self.finish(attribute, items),
         };
         self.give_subject(id, subject);
     }
 
     pub fn give_subject(&mut self, id: AttributeId, subject: Option<Subject>) {
         if let Some(cell) = self.values.get_mut(id.index()).required(HAS_CELL) {
-            *cell = subject.into();
+            *cell = Candidates::only(subject).into();
             self.given.push(id);
         }
     }
 
-    /// Sets a value from a body or a response, unless an earlier source has one.
+    /// Sets a value from a response, unless an earlier source has one.
     pub fn offer(&mut self, id: AttributeId, value: &[u8]) {
-        if self.is_open(id) {
+        if self.subject(id).is_none() && self.request.given_values().iter().all(|it| it.0 != id) {
             self.give(id, value);
         }
     }
 
-    fn is_open(&self, id: AttributeId) -> bool {
-        self.subject(id).is_none() && self.request.given_values().iter().all(|(it, _)| *it != id)
+    /// Sets what Redis has in the attribute's key or in this field of it: empty if it has nothing,
+    /// and unset if it could not say.
+    pub fn give_looked_up(
+        &mut self,
+        attribute: AttributeId,
+        field: &Option<Rc<[u8]>>,
+        value: Option<&[u8]>,
+    ) {
+        if self.looked_up.iter().all(|it| (it.attribute, &it.field) != (attribute, field)) {
+            let (field, is_unavailable) = (field.clone(), value.is_none());
+            let found = self.config.attributes.get(attribute).zip(value);
+            let value = found.and_then(|(attribute, it)| self.finish(attribute, vec![it.into()]));
+            self.looked_up.push(LookedUp { attribute, field, value, is_unavailable });
+        }
     }
 
     /// Takes in the request's body, or with nothing, that it is on its way. Otherwise it has none.
     pub fn give_body(&mut self, body: Option<&BodyValues>) {
         self.forget_body();
         let table = &self.config.attributes;
-        for (id, _) in table.iter().filter(|(_, attribute)| attribute.reads_request_body()) {
+        for (id, attribute) in table.iter().filter(|(_, it)| it.reads_request_body()) {
+            if self.is_given(id) {
+                continue;
+            }
+            let mut collector = self.collect(attribute);
             match body.map(|body| body.get(id)) {
-                _ if !self.is_open(id) => {}
-                Some(Ok(value)) => self.give(id, value.unwrap_or_default()),
-                Some(Err(BodyProblem::NoReader)) => self.mark_unavailable(id),
-                Some(Err(problem)) => self.unread.push((id, Some(problem))),
-                None => self.unread.push((id, None)),
+                _ if collector.candidates.is_final => {}
+                Some(Ok(value)) => collector.add_each(Vec::from_iter(value.map(Vec::from)), false),
+                problem => {
+                    // The field could be anything, so no other source's value may exempt the request.
+                    collector.candidates.add(None, false);
+                    match problem.and_then(Result::err) {
+                        Some(BodyProblem::NoReader) => self.unavailable.push(id),
+                        problem => self.unread.push((id, problem)),
+                    }
+                }
+            }
+            if let Some(cell) = self.values.get_mut(id.index()).required(HAS_CELL) {
+                *cell = collector.candidates.into();
             }
         }
     }
 
     /// For a body that was on its way, and will not be read.
     pub fn forget_body(&mut self) {
-        self.unread.clear();
+        for (id, _) in self.unread.drain(..) {
+            self.values.get_mut(id.index()).required(HAS_CELL).map(OnceCell::take);
+        }
     }
 
     /// The first of these that the body has not given, with the problem if it never will.
@@ -146,15 +188,34 @@ impl<'a> Attributes<'a> {
         self.given.contains(&id)
     }
 
-    /// Notes that Redis, or for want of a reader the body, could not say whether there is a value. It reads as absent.
-    pub fn mark_unavailable(&mut self, id: AttributeId) {
-        self.unavailable.push(id);
+    /// Whether a value that comes from Redis is still to be fetched.
+    pub fn is_unfetched(&self, id: AttributeId) -> bool {
+        !self.is_given(id) && self.looked_up(id).is_none() && !self.is_unavailable(id)
     }
 
-    /// So is a value whose field is named by an unavailable one.
+    /// The field of an attribute's hash. Nothing if it has no hash, or nothing names the field.
+    pub fn field_of(&self, id: AttributeId) -> Option<&[u8]> {
+        let from = self.config.attributes.redis_value(id)?.field_from?;
+        match self.config.attributes.secrecy(from) {
+            Secrecy::Declared => self.public_value(from),
+            _ => self.value(from),
+        }
+    }
+
+    fn looked_up(&self, id: AttributeId) -> Option<&LookedUp> {
+        let field = self.field_of(id);
+        self.looked_up.iter().find(|it| it.attribute == id && it.field.as_deref() == field)
+    }
+
+    /// Whether Redis, or for want of a reader the body, could not say if there is a value, or if
+    /// there is one that names its field. It reads as absent.
     pub fn is_unavailable(&self, id: AttributeId) -> bool {
-        !self.unavailable.is_empty()
-            && self.config.attributes.chain(id).any(|id| self.unavailable.contains(&id))
+        let has_failed = |id| {
+            self.unavailable.contains(&id)
+                || (!self.is_given(id) && self.looked_up(id).is_some_and(|it| it.is_unavailable))
+        };
+        (!self.unavailable.is_empty() || self.looked_up.iter().any(|it| it.is_unavailable))
+            && self.config.attributes.chain(id).any(has_failed)
     }
 
     pub fn ip(&self) -> Option<IpAddr> {
@@ -172,11 +233,6 @@ impl<'a> Attributes<'a> {
         Some(format!("`{name}` has more than {MAX_ITEMS} items, so it counts as absent"))
     }
 
-    /// The path and query, as sent.
-    fn target(&self) -> &[u8] {
-        self.target.get_or_init(|| self.request.header(":path").unwrap_or_default())
-    }
-
     /// The forms of the path that differ from the clean one, for servers that clean less.
     pub fn other_paths(&self) -> &[(PathForm, Subject)] {
         self.other_paths.get_or_init(|| {
@@ -186,9 +242,50 @@ impl<'a> Attributes<'a> {
         })
     }
 
-    pub fn subject(&self, id: AttributeId) -> Option<&Subject> {
+    /// Calls `visit` once for each combination of the values that it comes upon, and returns how
+    /// often. Fails with an attribute that has too many, or one that cannot be known.
+    pub fn each_reading(&self, visit: &mut dyn FnMut()) -> Result<usize, AttributeId> {
+        self.readings.visit_each(visit)
+    }
+
+    /// Whether its value can differ between readings.
+    pub fn is_ambiguous(&self, id: AttributeId) -> bool {
+        let mut chain = self.config.attributes.chain(id);
+        chain.find_map(|id| self.candidates(id)).is_some_and(Candidates::is_ambiguous)
+    }
+
+    /// Whether this reading has it from one of several values, which an honest client can have sent.
+    pub fn is_incidental(&self, id: AttributeId) -> bool {
+        let mut chain = self.config.attributes.chain(id);
+        self.is_ambiguous(id)
+            && chain.find_map(|id| self.chosen(id)).is_some_and(|it| it.1.is_incidental)
+    }
+
+    /// Nothing for a value from Redis, which follows from the value that names its field.
+    fn candidates(&self, id: AttributeId) -> Option<&Candidates> {
         let cell = self.values.get(id.index()).required(HAS_CELL)?;
-        cell.get_or_init(|| self.read(self.config.attributes.get(id)?)).as_ref()
+        cell.get().or_else(|| {
+            let attribute = self.config.attributes.get(id)?;
+            let candidates = match attribute.origin {
+                Origin::Redis(_) => return None,
+                Origin::Request(_) => self.collect(attribute).candidates,
+                _ => Candidates::only(self.read_built_in(attribute)),
+            };
+            Some(cell.get_or_init(|| candidates))
+        })
+    }
+
+    /// With its place among the attribute's candidates.
+    fn chosen(&self, id: AttributeId) -> Option<(usize, &Candidate)> {
+        let candidates = self.candidates(id)?;
+        candidates.iter().enumerate().nth(self.readings.choice(id, candidates))
+    }
+
+    pub fn subject(&self, id: AttributeId) -> Option<&Subject> {
+        match self.chosen(id) {
+            Some((_, candidate)) => candidate.value.as_ref(),
+            None => self.looked_up(id)?.value.as_ref(),
+        }
     }
 
     /// The value itself, even of a secret. Never empty.
@@ -203,158 +300,56 @@ impl<'a> Attributes<'a> {
         Some(if is_secret { subject.digest().as_bytes() } else { subject.text() })
     }
 
-    /// Reads all of the request that a policy can want for this attribute.
-    pub fn prepare(&self, id: AttributeId) {
-        let _ = (self.subject(id), self.cost(id));
-    }
-
-    /// The largest of the numbers that the client has sent.
+    /// The largest of the numbers in a value that the client has sent.
     pub fn cost(&self, id: AttributeId) -> ClientCost {
-        if let Some((_, known)) = self.costs.borrow().iter().find(|(it, _)| *it == id) {
+        let Some((place, Candidate { value: Some(value), .. })) = self.chosen(id) else {
+            return Ok(None);
+        };
+        if let Some((_, known)) = self.costs.borrow().iter().find(|it| it.0 == (id, place)) {
             return *known;
         }
         // Proxies join repeated header lines with commas.
-        let values = self.repeated_values(id);
-        let mut costs = values.iter().flat_map(|value| value.split(|byte| *byte == b','));
+        let mut costs = value.items().iter().flat_map(|it| it.text().split(|byte| *byte == b','));
         let cost = costs.try_fold(None, |largest: Option<Cost>, text| {
             Ok(largest.max(Some(Cost::from_client(text.trim_ascii()).ok_or(id)?)))
         });
-        self.costs.borrow_mut().push((id, cost));
+        self.costs.borrow_mut().push(((id, place), cost));
         cost
     }
 
-    /// Every value of the first source that has one, where a client may have repeated it.
-    fn repeated_values(&self, id: AttributeId) -> Vec<Vec<u8>> {
-        match self.config.attributes.get(id) {
-            Some(attribute @ Attribute { origin: Origin::Request(sources), .. })
-                if !self.is_given(id) =>
-            {
-                let mut values = sources.iter().map(|source| self.all_from(attribute, source));
-                let values = values.find(|values| !values.is_empty()).unwrap_or_default();
-                match attribute.split {
-                    // A list that is too long stays whole, and so is no number.
-                    Some(_) => finished(attribute, values.clone())
-                        .map_or(values, |it| item_texts(it.as_ref())),
-                    None => values,
-                }
-            }
-            _ => item_texts(self.subject(id)),
-        }
-    }
-
-    fn read(&self, attribute: &'a Attribute) -> Option<Subject> {
+    fn read_built_in(&self, attribute: &Attribute) -> Option<Subject> {
         let text = match &attribute.origin {
             Origin::Ip => self.ip().map(|ip| ip.to_string().into_bytes()),
             Origin::Method => self.request.header(":method").map(|it| it.to_ascii_uppercase()),
             Origin::Host => self.request.header(":authority").map(|it| canonical::host(&it)),
             Origin::Path => (!self.target().is_empty()).then(|| canonical::path(self.target())),
             Origin::Route => self.request.route(),
-            Origin::Request(sources) => {
-                return sources.iter().find_map(|source| self.read_from(attribute, source));
-            }
-            Origin::Redis(_) | Origin::Status | Origin::Response(_) => None,
+            Origin::Request(_) | Origin::Redis(_) | Origin::Status | Origin::Response(_) => None,
         };
         text.filter(|text| !text.is_empty()).map(Subject::new)
     }
 
-    /// Of values that a client has repeated, the first. A list that is to be split takes them all,
-    /// as it would if a proxy had joined them.
-    fn read_from(&self, attribute: &'a Attribute, source: &Source) -> Option<Subject> {
-        if let Source::Header(name) = source
-            && attribute.split.is_none()
-            && let Some(value) = Some(self.request.header(name)?)
-                .filter(|line| !is_left_to_basic_auth(attribute, line))
-                .and_then(|line| stripped(attribute, line))
-        {
-            return match attribute.lowercase {
-                true => self.finish(attribute, vec![value]),
-                false => Some(Subject::new(value)),
-            };
+    fn collect(&self, attribute: &'a Attribute) -> Collector<'a> {
+        let collector = Collector::new(attribute, self.request, self);
+        if collector.has_overlong {
+            self.overlong.set(Some(&attribute.name));
         }
-        let mut values = self.all_from(attribute, source);
-        if source.is_set_by_client() && attribute.split.is_none() {
-            values.truncate(1);
-        }
-        self.finish(attribute, values)
+        collector
     }
 
     fn finish(&self, attribute: &'a Attribute, texts: Vec<Vec<u8>>) -> Option<Subject> {
+        let texts = texts.into_iter().filter_map(|text| stripped(attribute, text));
         finished(attribute, texts).inspect_err(|_| self.overlong.set(Some(&attribute.name))).ok()?
     }
-
-    fn all_from(&self, attribute: &Attribute, source: &Source) -> Vec<Vec<u8>> {
-        let values = match source {
-            Source::Claim { path, .. } | Source::Property(path) => {
-                self.request.property(path).map(property::as_texts).unwrap_or_default()
-            }
-            Source::Path(templates) => Vec::from_iter(self.path_value(templates, &attribute.name)),
-            Source::BasicAuth(part) => {
-                let line = self.request.header("authorization");
-                Vec::from_iter(line.and_then(|line| basic_auth::credential(&line, *part)))
-            }
-            Source::Header(name) => {
-                let mut lines = self.request.header_lines(name);
-                lines.retain(|line| !is_left_to_basic_auth(attribute, line));
-                lines
-            }
-            Source::Cookie(name) => {
-                pairs::cookie_values(&self.request.header_lines("cookie"), name)
-            }
-            Source::Query(name) => pairs::query_values(self.target(), name),
-            // These come later, and are given.
-            Source::Body(_)
-            | Source::ResponseHeader(_)
-            | Source::ResponseBody(_)
-            | Source::Llm(_) => Vec::new(),
-        };
-        all_stripped(attribute, values)
-    }
-
-    /// By the first form of the path that a template fits, since a `match` holds on any form too.
-    fn path_value(&self, templates: &[PathTemplate], name: &str) -> Option<Vec<u8>> {
-        let clean = (PathForm::Clean, self.subject(AttributeId::PATH)?);
-        let others = || self.other_paths().iter().map(|(form, path)| (*form, path));
-        let preferred = others().filter(|(form, _)| *form == self.path_form);
-        preferred.chain([clean]).chain(others()).find_map(|(form, path)| {
-            templates.iter().find_map(|template| match template.fit(path, name)? {
-                Some(index) => canonical::path_segment(self.target(), form, index),
-                None => Some(template.written.clone().into()),
-            })
-        })
-    }
-
-    /// The request as servers that clean less read it, where templates then give other values. To
-    /// some, `/a/1/x%2F..%2F..%2F2` is about `2`, and to others about `1`.
-    pub fn other_readings(&self) -> Vec<Self> {
-        let templated = || {
-            let attributes = self.config.attributes.iter();
-            attributes.filter(|(id, it)| it.has_templates() && !self.is_given(*id)).map(|it| it.0)
-        };
-        let mut readings = Vec::new();
-        for (form, _) in self.other_paths() {
-            let mut reading = Self::new(self.config, self.request);
-            (reading.path_form, reading.unavailable) = (*form, self.unavailable.clone());
-            if templated().any(|id| reading.value(id) != self.value(id)) {
-                for id in self.given.iter().filter(|id| !reading.is_given(**id)).collect::<Vec<_>>()
-                {
-                    reading.give_subject(*id, Subject::list(item_texts(self.subject(*id))));
-                }
-                readings.push(reading);
-            }
-        }
-        readings
-    }
 }
 
-fn item_texts(subject: Option<&Subject>) -> Vec<Vec<u8>> {
-    subject.into_iter().flat_map(Subject::items).map(|item| item.text().to_vec()).collect()
-}
+impl Target for Attributes<'_> {
+    fn target(&self) -> &[u8] {
+        self.target.get_or_init(|| self.request.header(":path").unwrap_or_default())
+    }
 
-fn all_stripped(attribute: &Attribute, values: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-    values.into_iter().filter_map(|value| stripped(attribute, value)).collect()
-}
-
-fn is_left_to_basic_auth(attribute: &Attribute, line: &[u8]) -> bool {
-    attribute.sources().iter().any(|source| matches!(source, Source::BasicAuth(_)))
-        && basic_auth::token(line).is_some()
+    fn forms(&self) -> Vec<(PathForm, &Subject)> {
+        let clean = self.subject(AttributeId::PATH).map(|path| (PathForm::Clean, path));
+        clean.into_iter().chain(self.other_paths().iter().map(|(form, it)| (*form, it))).collect()
+    }
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use super::attributes::Attributes;
-use super::view::Request;
+use super::view::{HeaderLines, Request};
 use crate::config::{AttributeId, Config};
 
 type Lines = Vec<Vec<u8>>;
@@ -31,6 +31,14 @@ impl RequestCopy<'_> {
         Self { original: None, answers, is_inside_envoy, given }
     }
 
+    /// For a property that has got this value since the copy was made.
+    pub fn set_property(&mut self, path: &[&str], value: Vec<u8>) {
+        let (question, answers) =
+            (["property", &path.join("\0")].join(" "), self.answers.get_mut());
+        answers.retain(|(known, _)| *known != question);
+        answers.push((question, vec![value]));
+    }
+
     fn answer(&self, question: [&str; 2], ask: &dyn Fn(&dyn Request) -> Lines) -> Lines {
         let (question, mut answers) = (question.join(" "), self.answers.borrow_mut());
         match (answers.iter().find(|(it, _)| *it == question), self.original) {
@@ -46,19 +54,22 @@ impl Request for RequestCopy<'_> {
         self.answer(["header", name], &|it| Vec::from_iter(it.header(name))).pop()
     }
 
-    fn header_lines(&self, name: &str) -> Lines {
-        self.answer(["lines", name], &|it| it.header_lines(name))
+    fn header_lines(&self, name: &str) -> HeaderLines {
+        HeaderLines {
+            exact: self.answer(["lines", name], &|it| it.header_lines(name).exact),
+            alike: self.answer(["alike", name], &|it| it.header_lines(name).alike),
+        }
     }
 
-    fn peer(&self) -> Option<Vec<u8>> {
-        self.answer(["peer", ""], &|it| Vec::from_iter(it.peer())).pop()
+    fn remote_address(&self) -> Option<Vec<u8>> {
+        self.answer(["address", ""], &|it| Vec::from_iter(it.remote_address())).pop()
     }
 
     fn route(&self) -> Option<Vec<u8>> {
         self.answer(["route", ""], &|it| Vec::from_iter(it.route())).pop()
     }
 
-    fn property(&self, path: &[String]) -> Option<Vec<u8>> {
+    fn property(&self, path: &[&str]) -> Option<Vec<u8>> {
         self.answer(["property", &path.join("\0")], &|it| Vec::from_iter(it.property(path))).pop()
     }
 

@@ -1,6 +1,6 @@
 //! A request that a command line or an access log describes.
 
-use super::view::Request;
+use super::view::{HeaderLines, Request};
 use crate::config::AttributeId;
 
 #[derive(Default)]
@@ -26,22 +26,18 @@ impl GivenRequest {
             None => self.values.push((attribute, vec![value])),
         }
     }
-
-    fn lines(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        self.headers.iter().filter(move |(it, _)| it == name).map(|(_, value)| value.clone())
-    }
 }
 
 impl Request for GivenRequest {
     fn header(&self, name: &str) -> Option<Vec<u8>> {
-        self.lines(name).next()
+        self.header_lines(name).exact.into_iter().next()
     }
 
-    fn header_lines(&self, name: &str) -> Vec<Vec<u8>> {
-        self.lines(name).collect()
+    fn header_lines(&self, name: &str) -> HeaderLines {
+        HeaderLines::among(self.headers.iter().map(|(name, it)| [name.as_bytes(), it]), name)
     }
 
-    fn peer(&self) -> Option<Vec<u8>> {
+    fn remote_address(&self) -> Option<Vec<u8>> {
         self.peer.clone()
     }
 
@@ -49,7 +45,7 @@ impl Request for GivenRequest {
         None
     }
 
-    fn property(&self, _: &[String]) -> Option<Vec<u8>> {
+    fn property(&self, _: &[&str]) -> Option<Vec<u8>> {
         None
     }
 

@@ -1,20 +1,26 @@
 //! The attributes of a request, and the status of its response.
 
 mod attributes;
+mod authorization;
 mod basic_auth;
+mod candidates;
+mod claims;
 mod client_ip;
 mod copy;
 mod forwarding;
 mod given;
 mod pairs;
 mod property;
+mod readings;
 mod response;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod value;
 mod view;
 
 pub use attributes::Attributes;
+pub use client_ip::PEER_STATE;
 pub use copy::RequestCopy;
 pub use given::GivenRequest;
 #[cfg(any(target_arch = "wasm32", test, feature = "fuzzing"))]
@@ -22,4 +28,6 @@ pub use property::map_fields;
 pub use response::grpc_status;
 #[cfg(target_arch = "wasm32")]
 pub use response::response_status;
+#[cfg(target_arch = "wasm32")]
+pub use view::HeaderLines;
 pub use view::Request;

@@ -19,9 +19,12 @@ pub fn stripped(attribute: &Attribute, value: Vec<u8>) -> Option<Vec<u8>> {
 }
 
 /// Applies `split` and `lowercase` to texts that have been stripped. Empty items are dropped.
-pub fn finished(attribute: &Attribute, texts: Vec<Vec<u8>>) -> Result<Option<Subject>, Overlong> {
+pub fn finished(
+    attribute: &Attribute,
+    texts: impl Iterator<Item = Vec<u8>>,
+) -> Result<Option<Subject>, Overlong> {
     let mut items = Vec::new();
-    for text in &texts {
+    for text in texts {
         let mut unread = Some(text.as_slice());
         while let Some(text) = unread {
             let item;

@@ -2,21 +2,46 @@
 
 use crate::config::AttributeId;
 
+/// The lines of a header, in order.
+#[derive(Default)]
+pub struct HeaderLines {
+    pub exact: Vec<Vec<u8>>,
+    /// Those whose name has `_` for a `-`, or the other way round. To CGI, WSGI, Rack and PHP they
+    /// are the same header.
+    pub alike: Vec<Vec<u8>>,
+}
+
+impl HeaderLines {
+    /// From the names and values of all headers.
+    pub fn among<'a>(headers: impl IntoIterator<Item = [&'a [u8]; 2]>, wanted: &str) -> Self {
+        let hyphenated = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
+        let (mut lines, wanted) = (Self::default(), wanted.as_bytes());
+        for [name, value] in headers.into_iter().filter(|[name, _]| name.len() == wanted.len()) {
+            if name == wanted {
+                lines.exact.push(value.to_vec());
+            } else if name.iter().map(hyphenated).eq(wanted.iter().map(hyphenated)) {
+                lines.alike.push(value.to_vec());
+            }
+        }
+        lines
+    }
+}
+
 /// What is known of a request: by Envoy, by a command line, or by a line of an access log.
 pub trait Request {
     /// The first line of a header. Names are in lower case, and include `:path` and the like.
     fn header(&self, name: &str) -> Option<Vec<u8>>;
 
-    /// Every line of a header, in order. This costs more than [`Request::header`].
-    fn header_lines(&self, name: &str) -> Vec<Vec<u8>>;
+    /// This costs more than [`Request::header`].
+    fn header_lines(&self, name: &str) -> HeaderLines;
 
-    /// The downstream remote address, with or without a port.
-    fn peer(&self) -> Option<Vec<u8>>;
+    /// Envoy's downstream remote address, with or without a port. It can come from a header.
+    fn remote_address(&self) -> Option<Vec<u8>>;
 
     fn route(&self) -> Option<Vec<u8>>;
 
     /// One of Envoy's attributes, in Envoy's encoding.
-    fn property(&self, path: &[String]) -> Option<Vec<u8>>;
+    fn property(&self, path: &[&str]) -> Option<Vec<u8>>;
 
     /// Whether Envoy's connection manager has already edited the headers.
     fn is_inside_envoy(&self) -> bool;

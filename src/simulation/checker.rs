@@ -184,7 +184,7 @@ impl<'a> Checker<'a> {
         let covers = |(banned, starter, answered): &&(String, usize, u64)| {
             let starter = &self.exchanges[*starter];
             *banned == key
-                && answered + if rule.prefetches { MAX_LEASE } else { 0 } < exchange.arrived
+                && *answered < exchange.arrived
                 && passed < starter.arrived_by_store + length
                 && (self.scenario.mode != Mode::Memory || starter.process == exchange.process)
         };

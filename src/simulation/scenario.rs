@@ -301,6 +301,7 @@ impl Scenario {
                 rule.algorithm = pick(rng, ["sliding_window", "sliding_window", "fixed_window"]);
                 rule.period = pick(rng, [period, period, period, LONG]);
                 (rule.prefetches, rule.settles, rule.resets) = (true, false, false);
+                rule.ban = None;
             }
         }
         self.latency = pick(rng, [0, 1, self.latency]);

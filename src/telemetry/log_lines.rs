@@ -5,7 +5,8 @@ use crate::request::Attributes;
 
 const MAX_VALUE_BYTES: usize = 128;
 
-/// The IP, the `user` if there is such an attribute, and the segments of `rules`.
+/// The IP, the `user` if there is such an attribute, and the segments of `rules`. An attribute with
+/// several values is there once for each.
 pub fn describe_client(attributes: &Attributes, rules: &[RuleId]) -> String {
     let config = attributes.config;
     let rules = || rules.iter().filter_map(|rule| config.rule(*rule));
@@ -14,10 +15,15 @@ pub fn describe_client(attributes: &Attributes, rules: &[RuleId]) -> String {
             || attribute.name == "user"
             || rules().any(|it| it.segment.contains(id))
     });
-    let field = |id: AttributeId| {
-        let value = attributes.public_value(id).unwrap_or_default();
-        let value = value.get(..MAX_VALUE_BYTES).unwrap_or(value);
-        format!("{}=\"{}\"", config.attributes.name(id), value.escape_ascii())
-    };
-    shown.map(|(id, _)| field(id)).collect::<Vec<_>>().join(" ")
+    let mut fields = Vec::new();
+    for (id, attribute) in shown {
+        // Of values that cannot all be known, it shows the first.
+        let _ = attributes.each_reading(&mut || {
+            let value = attributes.public_value(id).unwrap_or_default();
+            let value = value.get(..MAX_VALUE_BYTES).unwrap_or(value);
+            fields.push(format!("{}=\"{}\"", attribute.name, value.escape_ascii()));
+        });
+    }
+    fields.dedup();
+    fields.join(" ")
 }

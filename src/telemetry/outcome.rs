@@ -18,6 +18,7 @@ pub enum Outcome {
     ErrorDenied,
     Unauthorized,
     BadCost,
+    Ambiguous,
     BadBody,
 }
 
@@ -37,6 +38,7 @@ impl Outcome {
             Self::ErrorDenied => "error_denied",
             Self::Unauthorized => "unauthorized",
             Self::BadCost => "bad_cost",
+            Self::Ambiguous => "ambiguous",
             Self::BadBody => "bad_body",
         }
     }
@@ -47,6 +49,7 @@ pub fn rule_outcomes(verdict: &Verdict) -> impl Iterator<Item = (RuleId, Outcome
     let rejected = match verdict.decision {
         Decision::Reject(Rejection::Unauthorized(rule, _)) => Some((rule, Outcome::Unauthorized)),
         Decision::Reject(Rejection::BadCost(rule, _)) => Some((rule, Outcome::BadCost)),
+        Decision::Reject(Rejection::Ambiguous(rule, _)) => Some((rule, Outcome::Ambiguous)),
         Decision::Reject(
             Rejection::Unavailable(rule) | Rejection::BadBody(rule, _, BodyProblem::Overloaded),
         ) => Some((rule, Outcome::ErrorDenied)),

@@ -68,7 +68,12 @@ fn likely_mistakes_are_warned_of() {
             "limit: 0",
             "falls back from a verified source",
         ),
-        ("attributes: { u: { header: authorization } }", "limit: 0", "add `secret: true`"),
+        (
+            "redis: {}\nattributes: { user: { header: u }, u: { redis_key: 'exempt:{user}' } }\nexcept: { u: 1, user: a }",
+            "limit: 0",
+            "use redis_hash and field_from",
+        ),
+        ("redis: {}", "limit: 9, period: 1m, prefetch: true, ban: 1m", "does nothing beside `ban`"),
         ("attributes: { u: { redis_key: u } }", "limit: 0", "there is no `redis` section"),
         (
             "attributes: { u: { query: u } }",
@@ -83,7 +88,6 @@ fn likely_mistakes_are_warned_of() {
         ("client_ip: { header: x-real-ip }", "limit: 0", "`header` is not read"),
         ("", "limit: 5, period: 1s, cost: 6", "a cost of 6 can never fit in 5"),
         ("", "limit: 10, period: 5m, algorithm: leaky_bucket", "at most 2 can wait"),
-        ("", "limit: { by: method, cases: { GET: 0 }, default: 0 }, period: 1s", "and not HEAD"),
         ("", "limit: unlimited", "counts nothing"),
         ("", "limit: 0, ban: 1m", "do nothing at a limit of 0"),
         ("quota_path: /q\nresponse: { headers: [] }", "limit: 0", "will list nothing"),
@@ -151,7 +155,12 @@ fn what_can_never_match_or_take_effect_is_warned_of() {
             "",
             "for `a` starts with",
         ),
-        ("basic_auth: password", "", "", "add `secret: true`"),
+        ("basic_auth: password", "", "", ""),
+        ("header: a", "match: { method: GET }", "", ""),
+        ("header: a", "match: { a: '^curl/.*$' }", "", "is no regular expression"),
+        ("header: a", "except: { a: '(bot|spider)' }", "", "is no regular expression"),
+        ("header: a", "match: { a: 'Mozilla/5.0 (X11; Linux*' }", "", ""),
+        ("header: a", "", "cost: { by: a, cases: { 'gpt-.+': 2 } }", "is no regular expression"),
         ("path: ['/r/{o}/{r}', '/r/*']", "match: { a: '/r/{o}/{r}' }", "", ""),
         (
             "path: ['/r/{o}', '/s']",
@@ -220,18 +229,36 @@ fn a_policy_on_the_quota_path_alone_is_warned_of() {
 }
 
 #[test]
-fn a_match_on_get_is_warned_of_unless_it_takes_head_too() {
-    for (conditions, warnings) in [
-        ("match: { method: [get] }", 1),
-        ("match: [{ method: 'G*' }, { path: /a }]", 1),
-        ("match: { method: [GET, HEAD] }", 0),
-        ("match: [{ method: GET }, { method: HEAD }]", 0),
-        ("except: { method: [GET] }", 0),
-    ] {
-        let policy =
-            format!("policies: [{{ id: a, {conditions}, rules: [{{ segment: [], limit: 0 }}] }}]");
-        let output = PolicyFile::new(policy).run("check");
-        assert_eq!(output.stderr.matches("`match` lists GET and not HEAD").count(), warnings);
+fn a_period_is_read_as_people_write_it() {
+    let read = |period| PolicyFile::new(CLEAN.replace("10s", period)).run("check --json").json();
+    for (written, clean) in [("7 days", "7d"), ("1day", "1d"), ("2 hours", "2h"), ("1 min", "1m")] {
+        assert_eq!(read(written), read(clean), "{written}");
+    }
+}
+
+#[test]
+fn a_field_that_cannot_depend_on_an_attribute_says_so() {
+    for field in ["calendar", "algorithm", "on_missing", "prefetch"] {
+        let rule = format!("{{ segment: [ip], limit: 1, {field}: {{ from: x }} }}");
+        let file = PolicyFile::new(format!("policies: [{{ id: a, rules: [{rule}] }}]"));
+        assert_contains(&file.run("check").error(), &format!("{field}: must be a constant"));
+    }
+}
+
+#[test]
+fn a_listed_secret_with_a_star_is_refused_with_the_cure_and_not_shown() {
+    let file = |listed: &str| {
+        PolicyFile::new(format!(
+            "attributes: {{ key: {{ header: x-api-key }} }}\nexcept: {{ key: '{listed}' }}\npolicies: []"
+        ))
+    };
+    for (secret, command) in [("s3cret*x", "check"), ("s3cret*", "render --for snippets")] {
+        let error = file(secret).run(command).error();
+        assert_contains(&error, "write sha256:");
+        assert!(!error.contains("s3cret"), "{error}");
+    }
+    for pattern in ["*", "sk_test_*", "pattern:team*x"] {
+        file(pattern).run("check").ok();
     }
 }
 

@@ -123,12 +123,11 @@ policies:
     let by_user = "not counted: a.user turns the request away";
     assert_eq!(
         reasons("/?n=x"),
-        [by_user, "answers 401: user is absent", by_user, by_user, by_user]
+        ["counts", "answers 401: user is absent", by_user, by_user, by_user]
     );
-    let by_key = "not counted: c.key turns the request away";
     assert_eq!(
         reasons("/ -H u:a"),
-        ["counts", "counts", "counts", by_key, "answers 401: key is absent"]
+        ["counts", "counts", "counts", "counts", "answers 401: key is absent"]
     );
 }
 

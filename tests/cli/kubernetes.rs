@@ -96,7 +96,8 @@ fn istio_gets_every_filter_by_discovery_and_only_where_requests_come_in() {
         ]
     });
     assert_eq!(limiter[..2], ["slidegate_reader", "slidegate"].map(extension));
-    assert_eq!(limiter[2..], incoming.concat());
+    let peer = "SIDECAR_INBOUND INSERT_BEFORE NETWORK_FILTER slidegate_peer";
+    assert_eq!(limiter[2..], [&[peer.to_owned()], &incoming.concat()[..]].concat());
 }
 
 #[test]
@@ -194,17 +195,15 @@ fn the_output_says_what_the_image_and_an_upgrade_need() {
 #[test]
 fn what_the_manifests_cannot_give_a_policy_gets_a_warning() {
     let by_claim = BY_USER.replace("header: x-user-id", "jwt_claim: sub");
-    let with_key = by_claim.replace(": sub", ": sub, jwt_metadata_key: payload");
     let with = |field: &str| format!("redis: {{ servers: [r], {field} }}\n{BY_USER}");
     let (variable, file) = (with("password: { env: P }"), with("tls: { ca: /ca.pem }"));
     for (mesh, policy, flags, expected) in [
-        (Mesh::IstioSidecar, BY_IP, "", "api.ip counts by `ip`, which can be forged on a sidecar"),
+        (Mesh::IstioSidecar, BY_IP, "", ""),
         (Mesh::IstioSidecar, BY_USER, "", ""),
         (Mesh::IstioGateway, BY_IP, "", ""),
         (Mesh::IstioGateway, &by_claim, "", ""),
         (Mesh::IstioGateway, &variable, "", "the variable \"P\" must be in the proxy's container"),
-        (Mesh::EnvoyGateway, &by_claim, "", "attributes.user: set `jwt_metadata_key`"),
-        (Mesh::EnvoyGateway, &with_key, "", ""),
+        (Mesh::EnvoyGateway, &by_claim, "", ""),
         (Mesh::EnvoyGateway, &variable, "", "pass --secret NAME"),
         (Mesh::EnvoyGateway, &variable, "--secret redis", ""),
         (Mesh::EnvoyGateway, &file, "", "nothing here mounts the file \"/ca.pem\""),

@@ -4,20 +4,11 @@ use std::collections::BTreeSet;
 
 use regex::Regex;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
-/// What the release says that would be untrue of this tree or unsafe, and what is said in its place.
-const CORRECTIONS: [(&str, &str); 2] = [
-    (
-        "this long quota starts afresh in each Envoy",
-        "each Envoy can grant what is left of this long quota",
-    ),
-    // The text of a line that `replay` cannot read, which could be a secret.
-    ("garbage", "xxxxxxx"),
-];
-
-/// Later releases may add fields and make the [`CORRECTIONS`], and nothing else.
+/// Later releases may add fields, and nothing else.
 #[track_caller]
 fn assert_extends(new: &Value, old: &Value, path: &str) {
     match (new, old) {
@@ -30,10 +21,6 @@ fn assert_extends(new: &Value, old: &Value, path: &str) {
             for (index, (new, old)) in new.iter().zip(old).enumerate() {
                 assert_extends(new, old, &format!("{path}[{index}]"));
             }
-        }
-        (Value::String(new), Value::String(old)) => {
-            let corrected = CORRECTIONS.iter().fold(old.clone(), |it, (a, b)| it.replace(a, b));
-            assert_eq!(*new, corrected, "today's, then the release's, at {path}");
         }
         _ => assert_eq!(new, old, "today's, then the release's, at {path}"),
     }
@@ -76,11 +63,15 @@ fn example_policies_check_and_explain_as_they_did() {
 fn example_policies_render_for_every_target_and_load_in_envoy() {
     for file in examples() {
         let placement = "--namespace n --target t --image i --wasm /m/plugin.wasm";
-        for words in [
+        let named = [
             "render --for snippets --wasm /m.wasm".to_owned(),
-            format!("render --for istio {placement}"),
-            format!("render --for envoy-gateway {placement}"),
-        ] {
+            Mesh::IstioSidecar.arguments(),
+            Mesh::EnvoyGateway.arguments(),
+        ];
+        let unnamed = ["istio", "envoy-gateway"].map(|it| format!("render --for {it} {placement}"));
+        // Those have no reader.
+        let reads_bodies = read(file.path()).contains("{ body:");
+        for words in named.into_iter().chain(unnamed.into_iter().filter(|_| !reads_bodies)) {
             let [old, new] = [Build::Release, Build::Current].map(|build| {
                 let printed = Output::of(&mut file.command_of(build, &words)).ok();
                 let kind = |document: &str| yaml(document)["kind"].take();
@@ -92,10 +83,13 @@ fn example_policies_render_for_every_target_and_load_in_envoy() {
         let section = text.lines().find(|line| line.starts_with("redis:")).unwrap();
         let policy = text.replace(section, &redis.section(EXACT));
         let envoy = EnvoyBuilder::mixed(Build::Release, Build::Current, &policy).start();
-        for path in PATHS.iter().chain(&["/reports/x"]) {
+        let digest = hex::encode(Sha256::digest("k"));
+        redis.run(&format!("HSET key:org {digest} acme"));
+        for path in PATHS.iter().chain(&["/reports/x", "/v1/messages"]) {
             let headers =
                 ["-X", "POST", "-H", "Authorization: k", "-H", &format!("X-User-Id: {path}")];
-            assert_eq!(envoy.curl(path, &headers).status, 200, "{path} under {text}");
+            let request = [&headers[..], &["-d", "model=m"]].concat();
+            assert_eq!(envoy.curl(path, &request).status, 200, "{path} under {text}");
         }
         assert!(envoy.decisions("allowed") > 0, "{text}");
     }
@@ -108,11 +102,13 @@ fn a_log_replays_as_it_did() {
         let line = json!({
             "time": 1_772_366_400_000 + 8 * number + rng.u64(..500),
             "method": "POST",
-            "path": rng.choice(PATHS.iter().chain(&["/reports/x"; 8]).collect::<Vec<_>>()),
+            "path": rng.choice(PATHS.iter().chain(&["/reports/x"; 8]).chain(&["/v1/messages"]).collect::<Vec<_>>()),
             "remote_addr": format!("192.0.2.{}", rng.u8(..2)),
             "x-user-id": rng.choice(["alice", "bob", ""]),
             "authorization": rng.choice(["k", ""]),
             "tier": rng.choice(["pro", "", "", ""]),
+            "org": "acme",
+            "model": "m",
             "status": rng.choice([200, 401]),
         });
         format!("{line}\n")
@@ -146,7 +142,7 @@ fn every_command_and_flag_is_still_there() {
         Regex::new(pattern).unwrap().captures_iter(help).map(|it| it[1].to_owned()).collect()
     };
     let mut commands = listed(r"(?m)^  ([a-z]+)  ", &help(Build::Release, ""));
-    assert!(commands.remove("help") && commands.len() == 9, "{commands:?}");
+    assert!(commands.remove("help") && commands.len() == 13, "{commands:?}");
     for command in commands.iter().map(String::as_str).chain([""]) {
         let [old, new] = [Build::Release, Build::Current]
             .map(|build| listed(r"\s(--?[A-Za-z][a-z-]*)", &help(build, command)));

@@ -62,8 +62,8 @@ policies:
     let answer = |response: &Response| {
         // All that today's answers add to the release's.
         let (added, names): (Vec<_>, Vec<_>) = (response.headers.iter().map(|(name, _)| name))
-            .partition(|name| *name == "x-envoy-ratelimited");
-        assert_eq!(added.len(), usize::from(build == Build::Current && response.status == 429));
+            .partition(|name| *name == "www-authenticate");
+        assert_eq!(added.len(), usize::from(build == Build::Current && response.status == 401));
         let values = ["x-ratelimit-limit", "x-ratelimit-remaining", "ratelimit-policy"];
         format!("{names:?} {:?} {}", values.map(|it| response.header(it)), response.body)
     };

@@ -7,6 +7,7 @@ mod commands;
 mod counters;
 mod envoys;
 mod library;
+mod migration;
 
 use support::{Build, Envoy, EnvoyBuilder};
 

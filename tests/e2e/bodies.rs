@@ -102,6 +102,43 @@ fn a_body_that_ends_in_trailers_or_that_an_earlier_filter_has_held_is_read() {
     }
 }
 
+#[test]
+fn a_body_that_envoy_has_decompressed_is_read_like_any_other() {
+    let family = "type.googleapis.com/envoy.extensions";
+    let gzip = format!("{family}.compression.gzip.decompressor.v3.Gzip");
+    let filter = json!({ "name": "decompressor", "typed_config": {
+        "@type": format!("{family}.filters.http.decompressor.v3.Decompressor"),
+        "decompressor_library": { "name": "gzip", "typed_config": { "@type": gzip } },
+    }});
+    let (_redis, envoy) = start("", 10, |it| http_filters(it).insert(0, filter));
+    let bodies = [body_of(100), body_of(500_000)];
+    for status in [200, 429] {
+        for (way, body) in WAYS.iter().flat_map(|way| bodies.iter().map(move |body| (way, body))) {
+            let mut gzip = std::process::Command::new("gzip");
+            let plain = PolicyFile::new(body);
+            let packed = PolicyFile::new(gzip.args(["-c", plain.path()]).output().unwrap().stdout);
+            let data =
+                ["-H", "Content-Encoding: gzip", "--data-binary", &format!("@{}", packed.path())];
+            let reply = envoy.curl("/login", &[way, &data[..]].concat());
+            assert_eq!((reply.status, reply.body == *body), (status, status == 200), "{way:?}");
+        }
+    }
+}
+
+#[test]
+fn an_upload_that_pauses_is_read_and_arrives_once_on_a_route_that_retries() {
+    let (_redis, envoy) =
+        start("", 1, |it| usual_route(it)["route"]["retry_policy"] = json!({ "retry_on": "5xx" }));
+    let (mut client, body) = (Client::new(envoy.port), body_of(100_000));
+    client.send("POST /login", b"content-length: 100000\r\nx-status: 503\r\n");
+    client.write(&body[..50_000]);
+    sleep(6500);
+    client.write(&body[50_000..]);
+    let reply = client.receive();
+    assert_eq!((reply.status, reply.body == body, envoy.forwarded()), (503, true, 2));
+    assert_eq!(post(&envoy, "/login", &body, &[]).status, 429);
+}
+
 /// Envoy resets an HTTP/2 stream that it has answered early, and some curls then drop the answer. So
 /// the statuses are read from an access log.
 fn assert_too_large(settings: &str, size: usize, edit: impl FnOnce(&mut Value)) -> (Redis, Envoy) {

@@ -103,7 +103,13 @@ fn what_istio_would_send_to_envoy_without_a_name_works() {
             http_filters(bootstrap)[0]["typed_config"]["config"]["vm_config"]["vm_id"] = "".into();
             set_policy(bootstrap, &documents[0]["spec"]["pluginConfig"]);
             let patches = documents[1]["spec"]["configPatches"].as_array().unwrap();
-            patches.iter().for_each(|patch| add_resource(bootstrap, &patch["patch"]["value"]));
+            for patch in patches {
+                let value = &patch["patch"]["value"];
+                match patch["applyTo"] == "NETWORK_FILTER" {
+                    true => network_filters(bootstrap).insert(0, value.clone()),
+                    false => add_resource(bootstrap, value),
+                }
+            }
         },
     );
 }

@@ -185,6 +185,19 @@ fn order_names_the_filter_that_is_on_the_wrong_side() {
 }
 
 #[test]
+fn order_is_found_where_a_cache_fetches_past_the_limiter() {
+    let store = "type.googleapis.com/envoy.extensions.http.cache.simple_http_cache.v3.SimpleHttpCacheConfig";
+    let cache = filter("cache.v3.CacheConfig", json!({ "typed_config": { "@type": store } }));
+    for (place, found, sixth) in [(0, &["order at ingress: …cache…"][..], 200), (1, &[], 429)] {
+        let insert = |it: &mut Value| http_filters(it).insert(place, cache.clone());
+        assert_eq!(
+            assert_found(&per_user(2, "1h"), insert, found).statuses::<6>("alice")[5],
+            sixth
+        );
+    }
+}
+
+#[test]
 fn outbound_is_found_on_a_sidecar() {
     let turn = |bootstrap: &mut Value| {
         bootstrap["node"] = json!({ "id": "sidecar~10.0.0.1~web.default~local", "cluster": "web" });
@@ -217,8 +230,11 @@ fn twice_is_found_where_requests_are_charged_twice() {
 fn jwt_key_names_the_key_that_a_provider_does_write() {
     let behind =
         |key: &'static str| move |it: &mut Value| http_filters(it).insert(0, jwt_authn(key));
-    assert_found(BY_CLAIM, behind("corp"), &["jwt_key at ingress: …jwt_metadata_key to `corp`"]);
-    assert_found(BY_CLAIM, behind("payload"), &[]);
+    let named = BY_CLAIM.replace("jwt_claim:", "jwt_metadata_key: payload, jwt_claim:");
+    assert_found(&named, behind("corp"), &["jwt_key at ingress: …jwt_metadata_key to `corp`"]);
+    assert_found(&named, behind("payload"), &[]);
+    assert_found(BY_CLAIM, behind("corp"), &[]);
+    assert_found(BY_CLAIM, behind(""), &["jwt_key at ingress: …payload_in_metadata…"]);
 }
 
 #[test]
@@ -229,6 +245,9 @@ fn forged_ip_is_found_where_a_client_can_choose_its_address() {
         assert_found(&policy, trust_header, &["forged_ip at ingress: api.ip …use_remote_address"]);
     let send = |number| envoy.with_header(&format!("X-Forwarded-For: 203.0.113.{number}")).status;
     assert_eq!([1, 2].map(send), [200; 2]);
+
+    let mended = EnvoyBuilder::with_snippets(&policy, json!({ "use_remote_address": false }));
+    assert_findings(&mended.start().doctor("--json").findings(), &[]);
 }
 
 #[test]

@@ -74,3 +74,20 @@ policies:
     let found = calls(&envoy, "once", &["UNAUTHENTICATED late", "OK"]);
     assert_eq!(codes(&found), ["UNAUTHENTICATED", "RESOURCE_EXHAUSTED"]);
 }
+
+#[test]
+fn a_grpc_web_client_is_told_that_its_quota_is_exhausted() {
+    let kind = "type.googleapis.com/envoy.extensions.filters.http.grpc_web.v3.GrpcWeb";
+    let translator = json!({ "name": "web", "typed_config": { "@type": kind } });
+    for place in [None, Some(0), Some(1)] {
+        let envoy = EnvoyBuilder::new(&rules("{ segment: [ip], limit: 0 }"))
+            .edit(|it| place.iter().for_each(|at| http_filters(it).insert(*at, translator.clone())))
+            .start();
+        for content_type in ["grpc-web", "grpc-web+proto", "grpc-web-text"] {
+            let header = format!("Content-Type: application/{content_type}");
+            let reply = envoy.curl("/a.B/C", &["-H", &header, "-d", ""]);
+            assert_eq!((reply.status, reply.header("grpc-status")), (200, Some("8")), "{reply:?}");
+            assert_contains(reply.header("content-type").unwrap(), "application/grpc-web");
+        }
+    }
+}

@@ -87,3 +87,19 @@ policies:
     }
     envoy.await_log("`roles` has more than 256 items");
 }
+
+#[test]
+fn a_claim_comes_from_whichever_key_the_provider_writes() {
+    let redis = Redis::start();
+    let policy = "attributes: { user: { jwt_claim: sub } }
+policies: [{ id: api, rules: [{ segment: [user], limit: 1, period: 1h }] }]";
+    let envoy = behind_jwt_authn(&(redis.section(EXACT) + policy), "corp");
+    for (user, other) in
+        [("a", json!("x".repeat(20_000))), ("b", json!(null)), ("c", json!({ "d": [null, {}] }))]
+    {
+        let header = bearer(json!({ "sub": user, "other": other }));
+        assert_eq!([(); 2].map(|()| envoy.with_header(&header).status), [200, 429], "{other}");
+        assert_eq!(redis.keys(), [format!("ratelimit:{{{user}}}:v1:api.user:sw")], "{other}");
+        redis.run("FLUSHALL");
+    }
+}

@@ -65,3 +65,15 @@ policies:
         assert_eq!(envoy.curl("/", arguments).is_counted(), is_counted, "{arguments:?}");
     }
 }
+
+#[test]
+fn get_covers_head() {
+    let (_redis, envoy) = crate::start(
+        "policies:
+  - id: reads
+    match: { method: [GET] }
+    rules: [{ segment: [ip], limit: 9, period: 1h, cost: { by: method, cases: { GET: 4 } } }]
+  - { id: writes, except: { method: [GET] }, rules: [{ segment: [ip], limit: 0 }] }",
+    );
+    assert_eq!([(); 3].map(|()| envoy.curl("/", &["--head"]).status), [200, 200, 429]);
+}

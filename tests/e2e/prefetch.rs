@@ -75,19 +75,20 @@ fn no_span_of_one_period_lets_more_than_the_limit_through_though_an_envoy_stalls
 }
 
 #[test]
-fn a_ban_and_a_reset_reach_an_envoy_that_holds_permits_within_a_second() {
-    let policy = rules(
-        "{ segment: [user], limit: 5000, period: 1h, prefetch: true, ban: 1h, cost: { from: size, default: 1 } }",
-    );
+fn a_client_is_banned_only_once_it_is_over_its_limit() {
+    let policy = rules("{ segment: [user], limit: 2000, period: 1h, prefetch: true, ban: 1h }");
     let store = Store::standalone();
-    let envoys =
-        store.envoys(&policy.replace("user: {", "size: { header: size }, user: {"), |_| {});
-    let (holder, other) = (&envoys[0], &envoys[1]);
-    assert_eq!(flood(&[holder], 1, 300, "alice"), [(200, 300)].into());
-    assert_eq!(other.curl("/", &["-H", "x-user-id: alice", "-H", "size: 4900"]).status, 429);
-    outlast_leases();
-    assert_eq!(holder.user("alice").status, 429);
+    let envoys = store.envoys(&policy, answer_in_envoy);
+    // Permits that the first had taken ahead would be missing from the second.
+    assert_eq!(flood(&[&envoys[0]], 1, 1000, "alice"), [(200, 1000)].into());
+    assert_eq!(flood(&[&envoys[1]], 1, 1001, "alice"), [(200, 1000), (429, 1)].into());
+    assert!(store.keys().iter().any(|key| key.ends_with(":ban")));
+}
 
+#[test]
+fn a_reset_reaches_an_envoy_that_holds_permits_within_a_second() {
+    let policy = rules("{ segment: [user], limit: 5000, period: 1h, prefetch: true }");
+    let (_redis, holder) = &crate::start(&policy);
     assert_eq!(flood(&[holder], 1, 300, "bob"), [(200, 300)].into());
     holder.policy.run("reset user=bob").ok();
     outlast_leases();

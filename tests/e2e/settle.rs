@@ -135,3 +135,27 @@ fn an_extra_charge_waits_for_a_redis_that_is_full() {
     envoy.await_used("alice", "api.user", 60);
     assert_eq!(envoy.metric(&["slidegate_lost_extra_charges_total"]), 0);
 }
+
+#[test]
+fn a_property_that_a_later_filter_sets_on_the_response_is_charged() {
+    let policy = "quota_path: /quota
+attributes: { user: { header: x-user-id }, units: { property: [metadata, filter_metadata, billing, units] } }
+policies: [{ id: api, rules: [{ segment: [user], limit: 100, period: 1h, settle: { from: units } }] }]";
+    for wait in ["", "for _ in response:bodyChunks() do end"] {
+        let source = format!(
+            "function envoy_on_response(response) {wait}
+               response:streamInfo():dynamicMetadata():set('billing', 'units', '150') end"
+        );
+        let filter = serde_json::json!({ "name": "billing", "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua",
+            "default_source_code": { "inline_string": source },
+        }});
+        let redis = Redis::start();
+        let envoy = EnvoyBuilder::new(&(redis.section(EXACT) + policy))
+            .edit(|it| http_filters(it).insert(1, filter))
+            .start();
+        assert_eq!(envoy.user("alice").status, 200);
+        envoy.await_used("alice", "api.user", 150);
+        assert_eq!(envoy.user("alice").status, 429);
+    }
+}

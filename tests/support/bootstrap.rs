@@ -2,9 +2,14 @@
 
 use serde_json::Value;
 
+pub fn network_filters(bootstrap: &mut Value) -> &mut Vec<Value> {
+    let chain = &mut bootstrap["static_resources"]["listeners"][0]["filter_chains"][0];
+    chain["filters"].as_array_mut().unwrap()
+}
+
 /// The connection manager of a rendered bootstrap.
 pub fn manager(bootstrap: &mut Value) -> &mut Value {
-    &mut bootstrap["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
+    &mut network_filters(bootstrap).last_mut().unwrap()["typed_config"]
 }
 
 pub fn http_filters(bootstrap: &mut Value) -> &mut Vec<Value> {
@@ -46,6 +51,9 @@ pub fn add_snippets(bootstrap: &mut Value, snippets: &Value) {
         match name.as_str() {
             "http_filters" => {
                 _ = http_filters(bootstrap).splice(..1, value.as_array().unwrap().clone())
+            }
+            "network_filters" => {
+                _ = network_filters(bootstrap).splice(..0, value.as_array().unwrap().clone())
             }
             "static_resources" => {
                 (value.as_object().unwrap().values().flat_map(|it| it.as_array().unwrap()))

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Build, Client, PolicyFile, Process, Response, Upstream, curl, eventually, free_port, program,
-    search_path, yaml,
+    Build, Client, PolicyFile, Process, Response, Upstream, add_snippets, curl, eventually,
+    free_port, manager, program, search_path, yaml,
 };
 
 pub struct EnvoyBuilder {
@@ -34,6 +34,18 @@ impl EnvoyBuilder {
         ));
         let bootstrap = PolicyFile::new(super::Output::of(render.arg(module)).ok());
         Self { port, admin_port, upstream, policy, bootstrap, workers: 1, variables: Vec::new() }
+    }
+
+    /// An Envoy of the user's own, with these fields in its connection manager, to which the
+    /// policy's snippets are added.
+    pub fn with_snippets(policy: &str, fields: Value) -> Self {
+        let policy = PolicyFile::new(policy);
+        let mut render = policy.command("render --for snippets --wasm");
+        let snippets = yaml(&super::Output::of(render.arg(Build::Current.module())).ok());
+        Self { policy, ..Self::new("policies: []") }.edit(|bootstrap| {
+            manager(bootstrap).as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+            add_snippets(bootstrap, &snippets);
+        })
     }
 
     pub fn workers(self, workers: usize) -> Self {

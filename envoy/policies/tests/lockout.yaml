@@ -7,6 +7,9 @@ cases:
       - { times: 6, expect: admitted, last: { refused_by: login.lockout } }
       - { request: { attributes: { account: Bob }, ip: 198.51.100.99 }, expect: refused }
       - { request: { ip: 203.0.113.7 }, expect: admitted }
+  - name: a format after the path is the same login
+    steps:
+      - { times: 6, request: { url: "/login.json" }, expect: admitted, last: { refused_by: login.lockout } }
   - name: the second ban is longer
     steps:
       - { times: 6, expect: admitted, last: { headers: { retry-after: 900 } } }

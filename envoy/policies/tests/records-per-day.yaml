@@ -13,3 +13,6 @@ cases:
     steps:
       - { request: { headers: { authorization: [] } }, expect: { status: 401 } }
       - { request: { url: "/export?count=all" }, expect: { status: 400 } }
+  - name: a browser's preflight needs no key
+    steps:
+      - { request: { method: OPTIONS, headers: { authorization: [] } }, expect: admitted }

@@ -18,3 +18,8 @@ cases:
     request: { method: POST, url: /v1/subscriptions/sub_1 }
     steps:
       - { times: 11, over: 1m, expect: admitted, last: { refused_by: resource.updates } }
+  - name: a call needs a key, and a browser's preflight does not
+    request: { headers: { authorization: [] } }
+    steps:
+      - { expect: { status: 401 } }
+      - { request: { method: OPTIONS }, expect: admitted }

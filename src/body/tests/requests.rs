@@ -92,13 +92,20 @@ fn text_that_a_client_wrote_is_no_field() {
 }
 
 #[test]
+fn one_value_may_be_sent_twice() {
+    for (kind, body) in [(JSON, r#"{"key":"a","Key":"\u0061"}"#), (FORM, "key=a&b=c&KEY=%61")] {
+        assert_eq!(read(kind, body, FIELD), read(FORM, "key=a", FIELD), "{body}");
+    }
+}
+
+#[test]
 fn no_field_can_be_hidden() {
     let (long, padded) =
         (json!({ "key": "x".repeat(8193) }).to_string(), format!("a=1&{}key=x", "+".repeat(9000)));
     let utf16: Vec<u8> = r#"{"key":"x"}"#.encode_utf16().flat_map(u16::to_be_bytes).collect();
     let deep = "[".repeat(1025) + &"]".repeat(1025);
     let cases: [(&str, &[u8], BodyProblem); 29] = [
-        (JSON, br#"{"key":"a","key":"a"}"#, Repeated),
+        (JSON, br#"{"key":"a","key":"b"}"#, Repeated),
         (JSON, br#"{"key":null,"Key":"b"}"#, Repeated),
         (JSON, br#"{"key":["a"]}"#, NotText),
         (JSON, br#"["a","password"]"#, NotText),

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::dump::{Codec, HttpKind, Limiter, Listener, Manager, Role};
+use super::dump::{Codec, Detection, HttpKind, Limiter, Listener, Manager, Role};
 use super::finding::Code;
 use crate::cli::needs;
-use crate::config::Trust;
+use crate::config::{ClientIp, Trust};
 use crate::policy::CounterKey;
 
 pub type Problem = (Code, String);
@@ -19,13 +19,20 @@ pub struct Surroundings<'a> {
     pub jwt_keys: &'a BTreeSet<&'a str>,
     pub listener: &'a Listener,
     pub manager: &'a Manager,
+    pub has_peer: bool,
     pub is_sidecar: bool,
 }
 
 impl Surroundings<'_> {
     pub fn problems(&self) -> Vec<Problem> {
         let single = [self.cors(), self.injector(), self.twice(), self.forged_ip(), self.reader()];
-        single.into_iter().flatten().chain(self.claims()).chain(self.buffers()).collect()
+        single
+            .into_iter()
+            .flatten()
+            .chain(self.fetchers())
+            .chain(self.claims())
+            .chain(self.buffers())
+            .collect()
     }
 
     /// Whether such a filter runs after the limiter, and none before.
@@ -51,12 +58,24 @@ impl Surroundings<'_> {
         Some((Code::Order, message))
     }
 
+    fn fetchers(&self) -> impl Iterator<Item = Problem> {
+        self.before.iter().filter_map(|kind| {
+            let HttpKind::Fetcher(name) = kind else { return None };
+            let message = format!(
+                "The {name} filter runs before the limiter, and calls the upstream by itself, so its \
+                 requests pass without a limit. Put it after the limiter."
+            );
+            Some((Code::Order, message))
+        })
+    }
+
     fn claims(&self) -> impl Iterator<Item = Problem> {
         needs::claims(&self.limiter.config).filter_map(|claim| {
             let (name, key) = (claim.attribute, claim.metadata_key);
+            let fits = |written: &str| key.is_none_or(|key| key == written);
             let writes_key =
-                |kind: &&HttpKind| matches!(kind, HttpKind::Jwt(keys) if keys.iter().any(|it| it == key));
-            if self.jwt_keys.contains(key) {
+                |kind: &&HttpKind| matches!(kind, HttpKind::Jwt(keys) if keys.iter().any(|it| fits(it)));
+            if self.jwt_keys.iter().any(|it| fits(it)) {
                 let message = format!(
                     "The limiter runs before the jwt_authn that gives it `{name}`. Put it after that."
                 );
@@ -64,10 +83,11 @@ impl Surroundings<'_> {
             }
             let written: Vec<_> = self.jwt_keys.iter().map(|it| format!("`{it}`")).collect();
             let advice = match written.is_empty() {
-                true => "Add a jwt_authn provider with that payload_in_metadata".to_owned(),
-                false => format!("Set its jwt_metadata_key to {}", written.join(" or ")),
+                true => "Give a jwt_authn provider a payload_in_metadata".to_owned(),
+                false => format!("Leave its jwt_metadata_key out, or set jwt_metadata_key to {}", written.join(" or ")),
             };
-            let problem = format!("`{name}` never has a value, since no provider writes `{key}`");
+            let key = key.map_or("its payload".to_owned(), |key| format!("`{key}`"));
+            let problem = format!("`{name}` never has a value, since no provider writes {key}");
             Some((Code::JwtKey, format!("{problem}. {advice}.")))
         })
     }
@@ -86,19 +106,32 @@ impl Surroundings<'_> {
     }
 
     fn forged_ip(&self) -> Option<Problem> {
-        let config = &self.limiter.config;
-        let has_hops = matches!(config.client_ip.trust, Trust::Hops(_));
-        let rule =
-            needs::rule_by_ip(config).filter(|_| !self.manager.knows_the_client() && !has_hops)?;
-        let advice = match self.is_sidecar {
-            true => {
-                "On a sidecar, count callers by `property: [connection, uri_san_peer_certificate]`"
+        let (config, forged) = (&self.limiter.config, "a client can choose with X-Forwarded-For");
+        let ClientIp { trust, envoy_appends, .. } = &config.client_ip;
+        let hops = if let Trust::Hops(hops) = trust { *hops as u64 } else { 0 };
+        let is_open = match self.manager.detection() {
+            Detection::Default => !self.has_peer && hops == 0,
+            // The limiter would take the last entry for Envoy's own, and so walk one too far.
+            Detection::Unappended(walked) => !self.has_peer && *envoy_appends && hops > walked,
+            Detection::LikeDefault if self.has_peer && *trust == Trust::Nobody => {
+                let message = format!(
+                    "{}, which is the peer wherever the IP detection extension gives the last entry \
+                     of X-Forwarded-For. Take slidegate's network filter out of this filter chain.",
+                    needs::use_of_ip(config)?
+                );
+                return Some((Code::ForgedIp, message));
             }
-            false => "Set use_remote_address in the connection manager",
+            Detection::LikeDefault | Detection::Trusted => false,
         };
-        let problem =
-            format!("{rule} counts by `ip`, which a client can choose with X-Forwarded-For");
-        Some((Code::ForgedIp, format!("{problem}. {advice}.")))
+        let advice = match self.is_sidecar {
+            true => "Render the manifests again, and apply them",
+            false => {
+                "Add the network_filters of `slidegate render --for snippets`, or set \
+                 use_remote_address in the connection manager"
+            }
+        };
+        let need = needs::use_of_ip(config).filter(|_| is_open)?;
+        Some((Code::ForgedIp, format!("{need}, which {forged}. {advice}.")))
     }
 
     fn reader(&self) -> Option<Problem> {
@@ -141,8 +174,7 @@ fn shared_rule<'a>(one: &'a Limiter, other: &Limiter) -> Option<&'a str> {
         (None, None) => one.vm.id == other.vm.id,
         _ => false,
     };
-    let key =
-        |limiter: &Limiter, rule| CounterKey::without_client(limiter.config.key_prefix(), rule);
+    let key = |limiter: &Limiter, rule| CounterKey::with_tag(limiter.config.key_prefix(), "", rule);
     let others: HashSet<_> = other.config.rules().map(|(_, rule)| key(other, rule)).collect();
     let (_, rule) = one.config.rules().find(|(_, rule)| others.contains(&key(one, rule)))?;
     is_one_store.then_some(&rule.name)

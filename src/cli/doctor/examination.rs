@@ -147,7 +147,7 @@ impl<'a> Examination<'a> {
         kinds: &[&'a HttpKind],
         jwt_keys: &BTreeSet<&str>,
     ) -> bool {
-        let Way { place, listener, manager, .. } = way;
+        let Way { place, listener, manager, has_peer, .. } = way;
         for (index, kind) in kinds.iter().enumerate() {
             match kind {
                 HttpKind::Slidegate(Role::InvalidLimiter(problem)) => {
@@ -173,6 +173,7 @@ impl<'a> Examination<'a> {
                         jwt_keys,
                         listener,
                         manager,
+                        has_peer: *has_peer,
                         is_sidecar,
                     };
                     around.problems().into_iter().for_each(|(code, it)| self.add(code, place, it));

@@ -8,12 +8,17 @@ pub struct Way<'a> {
     pub listener: &'a Listener,
     pub manager: &'a Manager,
     pub filters: &'a [HttpFilter],
+    /// Whether a network filter before the manager notes the connection's peer.
+    pub has_peer: bool,
 }
 
 pub fn ways<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<Way<'a>> {
     let (mut ways, is_only_chain) = (Vec::new(), listener.chains().nth(1).is_none());
     for (index, chain) in listener.chains().enumerate() {
-        let mut kinds = chain.filters.iter().map(|it| it.resolve(&dump.network_extensions));
+        let kinds = chain.filters.iter().map(|it| it.resolve(&dump.network_extensions));
+        let mut has_peer = false;
+        let mut kinds =
+            kinds.inspect(|it| has_peer |= matches!(it.known(), Some(NetworkKind::Peer)));
         let Some(manager) = kinds.find_map(|it| match it {
             Resolved::Known(NetworkKind::Manager(manager)) => Some(manager),
             _ => None,
@@ -29,7 +34,13 @@ pub fn ways<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<Way<'a>> {
         let upgrades =
             upgrades.map(|it| (format!("{place}, upgrade {}", it.upgrade_type), &it.filters));
         let all = [(place.clone(), &manager.http_filters)].into_iter().chain(upgrades);
-        ways.extend(all.map(|(place, filters)| Way { place, listener, manager, filters }));
+        ways.extend(all.map(|(place, filters)| Way {
+            place,
+            listener,
+            manager,
+            filters,
+            has_peer,
+        }));
     }
     ways
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::cli::output::{ShownQuota, amount, lines};
-use crate::config::{AttributeId, Config, Enforcement, Period, Policy, RuleId};
+use crate::config::{AttributeId, Config, Enforcement, Period, Policy, RuleId, Secrecy};
 use crate::policy::{
     BadValue, Choice, Evaluator, Inquiry, Lookup, Miss, Plan, Rejection, RuleResult, Step, Trace,
 };
@@ -30,7 +30,7 @@ struct ShownPolicy {
     rules: Vec<ShownRule>,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 struct ShownRule {
     name: String,
     #[serde(flatten)]
@@ -39,7 +39,7 @@ struct ShownRule {
     choices: Vec<ShownChoice>,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 #[serde(untagged)]
 enum Effect {
     Counts {
@@ -58,13 +58,13 @@ enum Effect {
     },
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 struct ShownBan {
     key: String,
     lengths: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 struct ShownChoice {
     field: &'static str,
     by: String,
@@ -79,8 +79,11 @@ impl Explanation {
             return Self::of_policies(evaluator, &attributes);
         };
         let mut trace = Trace::default();
-        let checks = inquiry.plan(&attributes, &mut trace).enforced.unwrap_or_default();
-        let names = checks.iter().map(|check| attributes.config.rule_name(check.rule).to_owned());
+        let (config, checks) =
+            (attributes.config, inquiry.plan(&attributes, &mut trace).enforced.checks);
+        let shown =
+            checks.iter().filter(|it| config.policy_of(it.rule).is_some_and(Policy::shows_quotas));
+        let names = shown.map(|check| config.rule_name(check.rule).to_owned());
         let notes = notes(&inquiry.lookups(&attributes), &trace.bad_values, &attributes);
         Self { policies: Vec::new(), quota: Some(names.collect()), notes }
     }
@@ -92,12 +95,9 @@ impl Explanation {
         let (mut policies, mut choices) = (Vec::<ShownPolicy>::new(), Vec::new());
         for step in trace.steps.into_iter().flatten() {
             match step {
-                Step::Applied(id) => {
-                    policies.extend(config.policy(id).map(|it| show_policy(it, None)))
-                }
+                Step::Applied(id) => add_reading(&mut policies, config.policy(id), None),
                 Step::Skipped(id, miss) => {
-                    let reason = Some(show_miss(miss, attributes));
-                    policies.extend(config.policy(id).map(|it| show_policy(it, reason)));
+                    add_reading(&mut policies, config.policy(id), Some(show_miss(miss, attributes)))
                 }
                 Step::Chose(choice) => choices.push(show_choice(choice, attributes)),
                 Step::Resolved(id, result) => {
@@ -106,7 +106,8 @@ impl Explanation {
                         effect: effect(id, result, &plan, config),
                         choices: std::mem::take(&mut choices),
                     };
-                    if let Some(policy) = policies.last_mut() {
+                    if let Some(policy) = policies.last_mut().filter(|it| !it.rules.contains(&rule))
+                    {
                         policy.rules.push(rule);
                     }
                 }
@@ -162,9 +163,17 @@ impl ShownRule {
     }
 }
 
-fn show_policy(policy: &Policy, reason: Option<String>) -> ShownPolicy {
-    let (id, shadow) = (policy.id.clone(), policy.is_shadow());
-    ShownPolicy { id, shadow, applies: reason.is_none(), reason, rules: Vec::new() }
+/// The trace has a policy once for each reading of the request. It applies if it does under any.
+fn add_reading(policies: &mut Vec<ShownPolicy>, policy: Option<&Policy>, reason: Option<String>) {
+    let Some(policy) = policy else { return };
+    match policies.last_mut().filter(|shown| shown.id == policy.id) {
+        Some(shown) if reason.is_none() => (shown.applies, shown.reason) = (true, None),
+        Some(_) => {}
+        None => {
+            let (id, shadow, rules) = (policy.id.clone(), policy.is_shadow(), Vec::new());
+            policies.push(ShownPolicy { id, shadow, applies: reason.is_none(), reason, rules });
+        }
+    }
 }
 
 fn show_value(id: AttributeId, attributes: &Attributes) -> Option<String> {
@@ -186,11 +195,14 @@ fn show_miss(miss: Miss, attributes: &Attributes) -> String {
     format!("{cause}: {}", facts.join(" and "))
 }
 
-fn show_choice(Choice { field, attribute, case }: Choice, attributes: &Attributes) -> ShownChoice {
+fn show_choice(
+    Choice { field, attribute, value, case }: Choice,
+    attributes: &Attributes,
+) -> ShownChoice {
     ShownChoice {
         field,
         by: attributes.config.attributes.name(attribute).to_owned(),
-        value: show_value(attribute, attributes),
+        value: value.map(|value| value.escape_ascii().to_string()),
         case: case.map(|case| case.escape_ascii().to_string()),
     }
 }
@@ -225,6 +237,9 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
         RuleResult::Reject(Rejection::BadCost(_, id)) => {
             format!("answers 400: {} is not a whole number", name(id))
         }
+        RuleResult::Reject(Rejection::Ambiguous(_, id)) => {
+            format!("answers 400: servers could disagree on {}", name(id))
+        }
         RuleResult::Reject(Rejection::BadBody(_, id, problem)) => {
             let (status, detail) = problem.describe(name(id));
             format!("answers {status}: {detail}")
@@ -255,7 +270,17 @@ fn notes(
 
 fn unread_note(Lookup { attribute, key, field, .. }: &Lookup, config: &Config) -> String {
     let name = config.attributes.name(*attribute);
+    let from = config.attributes.chain(*attribute).nth(1);
     let command = match field {
+        // The field is the credential itself.
+        Some(_)
+            if let Some(from) = from.filter(|it| {
+                config.attributes.is_secret(*it)
+                    && config.attributes.secrecy(*it) < Secrecy::Declared
+            }) =>
+        {
+            format!("HGET {key:?} and the value of {}", config.attributes.name(from))
+        }
         Some(field) => format!("HGET {key:?} \"{}\"", field.escape_ascii()),
         None => format!("GET {key:?}"),
     };

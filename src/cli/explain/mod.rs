@@ -77,7 +77,7 @@ pub fn explain(config: &Rc<Config>, described: &Described) -> Result<Explanation
     let mut attributes = Attributes::new(config, &request);
     if let Some(body) = &described.body {
         let (fields, header) =
-            (Fields::of_requests(config), |name: &str| request.header_lines(name));
+            (Fields::of_requests(config), |name: &str| request.header_lines(name).exact);
         let scan = RequestScan::new(fields.into(), config.body.max_size, &header);
         let values = scan.and_then(|mut scan| scan.feed(body).map(|()| scan.finish()));
         attributes.give_body(Some(&values.unwrap_or_else(BodyValues::from)));

@@ -33,8 +33,8 @@ pub struct Servers<'a> {
     pub redis: &'a Redis,
     script: Script,
     open: BTreeMap<Endpoint, Connection>,
-    /// Where a command goes first. Only Envoy knows which server of a ring has a key, so there it
-    /// goes to all of them.
+    /// Where a command goes first. A key of a ring is on another server while its own is ejected, so
+    /// there it goes to all of them.
     entrances: Vec<Endpoint>,
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::access_log::access_log;
+use super::filter::peer_filter;
 use super::parts::Parts;
 use super::proxy::Proxy;
 use super::resources::{http2_windows, merge, socket_address, type_url};
@@ -84,9 +85,12 @@ pub fn snippets(parts: &Parts) -> Value {
         )
     });
     let mut snippets = json!({
+        note("network_filters"): "Add to your filter chain, before the connection manager. It keeps a \
+                                  client from choosing its own `ip`. Leave it out if the manager has \
+                                  original_ip_detection_extensions.",
+        "network_filters": [peer_filter()],
         note("http_filters"): format!(
-            "Add to the http_filters of your connection manager. At the edge, set its \
-             use_remote_address, or a client can choose its own `ip`.{}",
+            "Add to the http_filters of your connection manager.{}",
             buffers.unwrap_or_default()
         ),
         "http_filters": parts.http_filters(),

@@ -8,6 +8,7 @@ use super::yaml::note;
 use crate::cli::load::PolicyFile;
 use crate::cli::module::Module;
 use crate::config::{Connection, without_secrets};
+use crate::request::PEER_STATE;
 
 /// Above this size the policy is written on one line, so that indenting cannot pass the limit.
 const MAX_INDENTED: usize = 16 * 1024;
@@ -96,6 +97,24 @@ pub fn reader_filter(module: &Code) -> Value {
         "typed_config": {
             "@type": type_url(HTTP_FILTER_TYPE),
             "config": plugin("slidegate_reader", LIMITER_VM, module, configuration),
+        },
+    })
+}
+
+/// A stock network filter. Without `use_remote_address`, Envoy shows no HTTP filter the real peer.
+/// It is not the direct one, which under the PROXY protocol and in a tunnel is the same for everybody.
+pub fn peer_filter() -> Value {
+    json!({
+        "name": "slidegate_peer",
+        "typed_config": {
+            "@type": type_url("envoy.extensions.filters.network.set_filter_state.v3.Config"),
+            "on_new_connection": [{
+                "object_key": PEER_STATE,
+                "factory_key": "envoy.string",
+                "format_string": {
+                    "text_format_source": { "inline_string": "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%" },
+                },
+            }],
         },
     })
 }

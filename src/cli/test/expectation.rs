@@ -142,9 +142,10 @@ impl Claim {
                 compared(shown(values), shown(&Vec::from_iter(found.map(|(_, it)| it.clone()))))
             }
             Self::BodyContains(part) => {
-                let body = outcome.reply.as_ref().map(|reply| &reply.body);
-                let found = || body.map_or_else(in_short, |body| format!("the body {body:?}"));
-                (!body.is_some_and(|it| it.contains(part)))
+                let body = outcome.reply.as_ref().map(|reply| String::from_utf8_lossy(&reply.body));
+                let found =
+                    || body.as_ref().map_or_else(in_short, |body| format!("the body {body:?}"));
+                (!body.as_ref().is_some_and(|it| it.contains(part)))
                     .then(|| (format!("a body with {part:?}"), found()))
             }
             Self::HeldFor(time) => {

@@ -18,6 +18,7 @@ use scanner::Scanner;
 
 use super::load::load_with_rule;
 use super::output::print;
+use super::redis::Pace;
 
 const WATCH_PAUSE: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -37,9 +38,8 @@ pub struct Args {
     /// How many counters to show, and how many bans
     #[arg(short = 'n', long, default_value = "20", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     rows: u32,
-    /// The most keys to scan in a second
-    #[arg(long, value_name = "KEYS", default_value = "20000", value_parser = clap::value_parser!(u32).range(1..))]
-    rate: u32,
+    #[command(flatten)]
+    pace: Pace,
     /// Scan again two seconds after each scan, until Ctrl-C
     #[arg(long)]
     watch: bool,
@@ -53,7 +53,7 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<String> {
     let config = load_with_rule(&args.file, args.rule.as_deref())?;
-    let scanner = Scanner::new(&config, args.rule.as_deref(), args.rows as usize, args.rate);
+    let scanner = Scanner::new(&config, args.rule.as_deref(), args.rows as usize, args.pace);
     let first = args.show(&scanner.scan()?)?;
     let mut is_read = print(&[if args.csv { CSV_HEAD } else { "" }, &first].concat())?;
     while args.watch && is_read {

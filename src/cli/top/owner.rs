@@ -6,7 +6,7 @@ use crate::cli::client::Known;
 use crate::config::{AttributeId, Config, DIGEST_MARK, Rule};
 
 /// Nothing if the rule, as it is now, cannot have written this tag. No values if the tag is itself a digest.
-pub fn values(tag: &str, rule: &Rule, config: &Config) -> Option<Vec<(AttributeId, Known)>> {
+pub fn values(tag: &str, rule: &Rule) -> Option<Vec<(AttributeId, Known)>> {
     let is_in_format = |byte: u8| byte.is_ascii_alphanumeric() || b"._:/@-%,+#~!".contains(&byte);
     if tag.is_empty() || !tag.bytes().all(is_in_format) {
         return None;
@@ -22,8 +22,6 @@ pub fn values(tag: &str, rule: &Rule, config: &Config) -> Option<Vec<(AttributeI
             ("!" | "~", _) => Known::Items(Vec::new()),
             ("#", digest) => Known::Digest(digest.to_owned()),
             ("+", list) => Known::Digest(list.strip_prefix('#')?.to_owned()),
-            // From before the attribute was made a secret.
-            _ if config.attributes.is_secret(id) => return None,
             _ => Known::Items(part.split('+').map(|it| percent_decode_str(it).collect()).collect()),
         };
         values.push((id, known));

@@ -14,6 +14,8 @@ pub struct Totals {
     counters: Ranking<CounterRow>,
     bans: Ranking<BanRow>,
     pub foreign: usize,
+    /// Those of the foreign keys that hold a secret in clear.
+    pub in_clear: usize,
     pub moving: usize,
     pub damaged: usize,
     pub first_damaged: Option<CounterKey>,
@@ -22,7 +24,7 @@ pub struct Totals {
 impl Totals {
     pub fn new(rows: usize) -> Self {
         let (counters, bans) = (Ranking::new(rows), Ranking::new(rows));
-        Self { counters, bans, foreign: 0, moving: 0, damaged: 0, first_damaged: None }
+        Self { counters, bans, foreign: 0, in_clear: 0, moving: 0, damaged: 0, first_damaged: None }
     }
 
     pub fn add(&mut self, found: &Found, quota: Option<Quota>, reading: Reading) {
@@ -61,8 +63,14 @@ impl Totals {
             let (keys, first) = (keys(self.damaged), first.as_str());
             format!("found no counter in {keys}, such as {first:?}; `slidegate reset` deletes one")
         });
-        let notes =
-            [(self.foreign > 0).then_some(foreign), (self.moving > 0).then_some(moving), damaged];
+        let in_clear =
+            format!("`slidegate migrate` moves {} with a secret in clear", keys(self.in_clear));
+        let notes = [
+            (self.foreign > 0).then_some(foreign),
+            (self.in_clear > 0).then_some(in_clear),
+            (self.moving > 0).then_some(moving),
+            damaged,
+        ];
         Report {
             time: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
             total_counters: self.counters.total,

@@ -2,7 +2,7 @@
 
 use super::patterns::{all_pass, problem};
 use crate::config::amounts::digits;
-use crate::config::attribute::{Attribute, AttributeId, Credential, Origin, Source};
+use crate::config::attribute::{Attribute, AttributeId, Origin, Source};
 use crate::config::paths::PathTemplate;
 use crate::config::validated::Config;
 
@@ -20,8 +20,8 @@ const PROPERTY_ROOTS: [&str; 9] = [
 ];
 
 pub fn warnings(config: &Config, id: AttributeId, attribute: &Attribute) -> Vec<String> {
-    let of_sources = attribute.sources().iter().flat_map(|it| of_source(config, attribute, it));
-    let origin = origin(config, &attribute.origin, attribute.secret).map(String::from);
+    let of_sources = attribute.sources().iter().flat_map(|it| of_source(config, id, it));
+    let origin = origin(config, &attribute.origin).map(String::from);
     let mut found: Vec<_> = origin.into_iter().chain(of_sources).collect();
     if found.is_empty() && is_unused(config, id, attribute) {
         found.push("no rule, `match` or `except` reads it".to_owned());
@@ -29,10 +29,11 @@ pub fn warnings(config: &Config, id: AttributeId, attribute: &Attribute) -> Vec<
     found
 }
 
-fn origin(config: &Config, origin: &Origin, secret: bool) -> Option<&'static str> {
-    let is_credential = |source: &Source| match source {
-        Source::Header(name) => name == "authorization" || name.ends_with("api-key"),
-        _ => matches!(source, Source::BasicAuth(Credential::Password)),
+fn origin(config: &Config, origin: &Origin) -> Option<&'static str> {
+    // Other braces are a hash tag.
+    let has_placeholder = |key: &str| {
+        let mut names = key.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        key.contains("${") || names.any(|name| config.attributes.find(name.trim()).is_ok())
     };
     match origin {
         Origin::Redis(_) if config.redis.is_none() => {
@@ -46,9 +47,10 @@ fn origin(config: &Config, origin: &Origin, secret: bool) -> Option<&'static str
                 "falls back from a verified source to one that clients set, so they can pose as anybody",
             )
         }
-        Origin::Request(sources) if !secret && sources.iter().any(is_credential) => {
-            Some("looks like a credential; add `secret: true` to keep it out of Redis and the logs")
-        }
+        Origin::Redis(value) if has_placeholder(&value.key) => Some(
+            "its key is taken letter for letter, with its braces; for a value that depends on \
+             another attribute, use redis_hash and field_from",
+        ),
         _ => None,
     }
 }
@@ -60,12 +62,12 @@ fn is_unused(config: &Config, id: AttributeId, attribute: &Attribute) -> bool {
         && !config.reads(id)
 }
 
-fn of_source(config: &Config, attribute: &Attribute, source: &Source) -> Vec<String> {
+fn of_source(config: &Config, id: AttributeId, source: &Source) -> Vec<String> {
     let as_list = |text: &str| format!("[{}]", text.replace('.', ", "));
     Vec::from_iter(match source {
-        Source::Path(templates) => return of_templates(config, &attribute.name, templates),
+        Source::Path(templates) => return of_templates(config, config.attributes.name(id), templates),
         // A claim whose name is a URL has dots of its own.
-        Source::Claim { path, is_bare: true } => (path.last())
+        Source::Claim { path, is_bare: true, .. } => (path.last())
             .filter(|name| name.contains('.') && !name.contains([':', '/']))
             .map(|name| {
                 let nested = as_list(name);
@@ -82,7 +84,7 @@ fn of_source(config: &Config, attribute: &Attribute, source: &Source) -> Vec<Str
         Source::Property(path) => path.first().and_then(|first| {
             let root = PROPERTY_ROOTS.into_iter().find(|it| first.split('.').next() == Some(it))?;
             match root {
-                "response" | "upstream" => Some(format!("`{root}` is not known when a request is decided")),
+                "response" | "upstream" if config.reads_before_response(id) => Some(format!("`{root}` is not known when a request is decided")),
                 _ => (first != root).then(|| format!("Envoy has no `{first}`; write {}", as_list(first))),
             }
         }),

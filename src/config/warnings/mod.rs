@@ -63,8 +63,7 @@ fn client_ip(config: &Config) -> Option<&'static str> {
 }
 
 fn quota_path(config: &Config) -> Option<&'static str> {
-    let shown =
-        config.policies.iter().filter(|it| !it.is_shadow() && !it.response.headers.is_empty());
+    let shown = config.policies.iter().filter(|it| it.shows_quotas());
     let is_listed = shown.flat_map(|policy| config.rules_of(policy)).any(|(_, rule)| {
         !rule.segment.is_empty()
             && !rule.segment.iter().any(|id| config.attributes.is_of_endpoint(*id))

@@ -6,12 +6,11 @@ use crate::config::attribute::{AttributeId, AttributeTable, Credential, Source};
 use crate::config::matcher::{Condition, Matcher, Test};
 use crate::config::paths::{PathTemplate, has_stray_braces, path_pattern};
 use crate::config::patterns::spelled;
-use crate::config::secrets::{DIGEST_MARK, replace_listed};
+use crate::config::secrets::replace_listed;
+use crate::config::subject::DIGEST_MARK;
 use crate::config::subject::Subject;
 use crate::config::template::parameter;
 use crate::config::validated::Config;
-
-pub const RUN_AS_GET: &str = "which most servers run as GET; add HEAD";
 
 pub fn of_matcher(config: &Config, matcher: &Matcher) -> Vec<String> {
     let mut found = Vec::new();
@@ -29,7 +28,8 @@ pub fn of_matcher(config: &Config, matcher: &Matcher) -> Vec<String> {
 pub fn of_secrets(config: &Config, written: &Value) -> Vec<String> {
     let mut found = Vec::new();
     replace_listed(&mut written.clone(), &mut |name, text| {
-        let id = config.attributes.find(name).ok().filter(|id| config.attributes.is_secret(*id))?;
+        let id =
+            config.attributes.find(name).ok().filter(|id| config.attributes.lists_digests(*id))?;
         let cause = cause(config, id, text).filter(|_| !text.contains('*'))?;
         found.push(format!("a value that the policy lists for `{name}` {cause}"));
         None
@@ -72,6 +72,7 @@ fn cause(config: &Config, id: AttributeId, written: &str) -> Option<&'static str
         {
             "is no method; list each one, or leave `method` out"
         }
+        _ if is_regex(written) => "is no regular expression; only `*` stands for other text",
         _ if attribute.strip_prefix.as_ref().is_some_and(starts_with) => {
             "starts with what `strip_prefix` has removed by then"
         }
@@ -96,12 +97,22 @@ fn cause(config: &Config, id: AttributeId, written: &str) -> Option<&'static str
     })
 }
 
+/// `.*` alone proves nothing, since `v1.*` is a good pattern.
+fn is_regex(written: &str) -> bool {
+    let marks = r"\d \w \s \. (?i) (?: (.* (.+ /.* /.+ [0-9 [a-z [A-Z";
+    written.starts_with('^')
+        || written.ends_with('$')
+        || written.starts_with(".*")
+        || written.ends_with(".+")
+        || marks.split(' ').any(|mark| written.contains(mark))
+        || ['(', '|', ')'].iter().all(|mark| written.contains(*mark))
+}
+
 fn path_cause(written: &str) -> Option<&'static str> {
     let is_foreign = |it: &str| it.starts_with([':', '<', '[']);
-    let is_regex = ["\\", "|", "[", "(.*", "(.+", "/.*", "/.+"];
     Some(if written.split('/').any(is_foreign) {
         "is taken letter for letter; write `{name}` for one segment"
-    } else if written.ends_with('$') || is_regex.iter().any(|it| written.contains(it)) {
+    } else if is_regex(written) || written.contains(['\\', '|', '[']) {
         "is no regular expression; write `{name}` for one segment, or `*` for any text"
     } else if has_stray_braces(written) {
         "is taken letter for letter; `{name}` stands only for a whole segment"

@@ -1,11 +1,10 @@
 //! Warnings about a policy.
 
-use super::patterns::{RUN_AS_GET, all_pass, exclude_attribute, of_matcher};
+use super::patterns::{all_pass, exclude_attribute, of_matcher};
 use crate::canonical::path;
 use crate::config::attribute::AttributeId;
-use crate::config::matcher::{Condition, Matcher, Test};
+use crate::config::matcher::{Condition, Test};
 use crate::config::policy::Policy;
-use crate::config::subject::Subject;
 use crate::config::validated::Config;
 
 pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
@@ -16,8 +15,6 @@ pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
     let body = policy.response.body.as_ref().filter(|_| !policy.is_shadow());
     let alternatives = || policy.matches.alternatives.iter();
     let found = [
-        misses_head(&policy.matches)
-            .then(|| format!("`match` lists GET and not HEAD, {RUN_AS_GET}")),
         alternatives()
             .all(is_excepted)
             .then(|| "never applies, since an `except` holds for all that it matches".to_owned()),
@@ -81,16 +78,4 @@ fn covers(config: &Config, except: &Condition, matched: &[Condition]) -> bool {
         }
         _ => false,
     }
-}
-
-/// Whether some alternative takes GET, and none that tests the method takes HEAD.
-fn misses_head(matcher: &Matcher) -> bool {
-    let takes = |method: &[u8]| {
-        let mut conditions = matcher.alternatives.iter().flatten();
-        conditions.any(|Condition { attribute, test }| {
-            matches!(test, Test::Text(patterns)
-                if *attribute == AttributeId::METHOD && patterns.matches(&Subject::new(method.into())))
-        })
-    };
-    takes(b"GET") && !takes(b"HEAD")
 }

@@ -1,6 +1,6 @@
 //! Warnings about a rule.
 
-use super::patterns::{RUN_AS_GET, exclude, exclude_attribute, problem};
+use super::patterns::{exclude, exclude_attribute, problem};
 use crate::algorithm::MAX_DELAY;
 use crate::config::amounts::{Amount, Cost, Limit, Period};
 use crate::config::attribute::{AttributeId, Source};
@@ -10,7 +10,6 @@ use crate::config::matcher::{Condition, Test};
 use crate::config::redis::OnError;
 use crate::config::response::HeaderSet;
 use crate::config::rule::{OnMissing, Rule, Shape};
-use crate::config::subject::Subject;
 use crate::config::validated::Config;
 use crate::time::Millis;
 
@@ -34,14 +33,11 @@ pub fn warnings(config: &Config, rule: &Rule) -> Vec<String> {
 }
 
 fn of_cases(config: &Config, cases: &Cases) -> Vec<String> {
-    let has = |method: &str| cases.find(&Subject::new(method.into()), None).is_some();
     if cases.keys.is_empty() {
         return vec!["`cases` is empty, so the default always applies".to_owned()];
     }
-    let misses_head = (cases.attribute == AttributeId::METHOD && has("GET") && !has("HEAD"))
-        .then(|| format!("`cases` has GET and not HEAD, {RUN_AS_GET}"));
     let keys = cases.keys.iter().map(|key| String::from_utf8_lossy(key));
-    keys.filter_map(|key| problem(config, cases.attribute, &key)).chain(misses_head).collect()
+    keys.filter_map(|key| problem(config, cases.attribute, &key)).collect()
 }
 
 fn prefetch_beside_others(config: &Config, rule: &Rule) -> Option<String> {
@@ -91,6 +87,8 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
         }
     } else if refunded.peek().is_some() && refunded.all(|status| rule.reset_on.contains(status)) {
         "`refund_on` does nothing, since `reset_on` has all of its statuses"
+    } else if rule.asks_for_prefetch && !rule.prefetch {
+        "`prefetch` does nothing beside `ban`, since only an exact count may ban a client"
     } else if rule.prefetch && config.redis.is_none() {
         "`prefetch` does nothing without Redis, since the memory store answers at once"
     } else if rule.header_suffix.is_some() && !has_headers {

@@ -52,9 +52,7 @@ impl Streams {
 
     fn admit_shadows(&mut self, id: StreamId, demands: Vec<Demand>, now: Now) {
         for demand in demands {
-            if !demand.as_ref().is_ok_and(Vec::is_empty) {
-                self.admit(id, demand, Purpose::Shadow, None, now);
-            }
+            self.admit(id, demand, Purpose::Shadow, None, now);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::{IS_KNOWN, Streams};
+use crate::body::BodyProblem;
 use crate::config::{Enforcement, Format};
 use crate::engine::admission::{Admission, Barrier, Purpose};
 use crate::engine::admitter::Admitter;
@@ -12,13 +13,13 @@ use crate::engine::planner::{Arrival, Next};
 use crate::engine::stream::{Ending, Phase, Stream};
 use crate::id::{AdmissionId, StreamId};
 use crate::invariant::{self, Required};
-use crate::policy::Demand;
+use crate::policy::{BodyNeed, Demand, Rejection};
 use crate::reply::LocalReply;
 use crate::request::Request;
 use crate::store::{Query, StoreError};
 use crate::telemetry::Annotation;
 use crate::time::{Millis, Now};
-use crate::verdict::Decision;
+use crate::verdict::{Decision, Verdict};
 
 const IS_READABLE: &str = "a paused request can be read";
 
@@ -209,7 +210,9 @@ impl Streams {
         match reply {
             Some(reply) => {
                 effects.push(Effect::Reply(id, reply));
-                stream.phase = Phase::Settled(Ending::Answered);
+                let is_guess = verdict.decision.charges_guess();
+                stream.phase =
+                    Phase::Settled(if is_guess { Ending::Unauthorized } else { Ending::Answered });
                 self.settle(id, None);
             }
             None => {
@@ -217,6 +220,25 @@ impl Streams {
                 self.let_through(id, now);
             }
         }
+    }
+
+    /// Envoy has answered 413 itself, so all that is left is to report it.
+    pub fn on_full_buffer(
+        &mut self,
+        id: StreamId,
+        request: &dyn Request,
+        now: Now,
+    ) -> Option<Annotation> {
+        let BodyNeed { rule, attribute, .. } = self.planner.bodies.held_for(id)?;
+        let stream = self.streams.get_mut(&id).required(IS_KNOWN)?;
+        let rejection = Rejection::BadBody(rule, attribute, BodyProblem::TooLarge);
+        let verdict = Rc::new(Verdict::rejecting(rejection, now.wall));
+        self.reporter.full_buffer(now.steady);
+        let client = || self.planner.describe(request, stream, &verdict);
+        let summary = self.reporter.verdict(&verdict, now.steady, client);
+        stream.phase = Phase::Settled(Ending::Answered);
+        self.settle(id, None);
+        summary.map(|summary| Annotation::new(&verdict, summary, None))
     }
 
     pub fn has_abandoned(&self) -> bool {

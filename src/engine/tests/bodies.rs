@@ -60,34 +60,22 @@ fn a_policy_whose_match_is_unavailable_goes_to_on_error_though_its_body_is_unrea
 }
 
 #[test]
-fn a_body_that_trickles_gets_408_and_one_that_stops_where_a_buffer_could_be_full_gets_413() {
+fn a_body_may_trickle_or_pause_until_the_timeout_and_then_gets_408() {
     let mut host = Host::new(&document(BY_ACCOUNT));
-    let ids @ [silent, trickling, stalled] = ["a", "b", "c"].map(|user| host.post(user, true));
-    send(&mut host, silent, 100);
-    send(&mut host, trickling, 40_000);
-    send(&mut host, stalled, 40_000);
-    for second in 1..=30 {
+    let ids @ [silent, trickling, paused] = ["a", "b", "c"].map(|user| host.post(user, true));
+    ids.into_iter().for_each(|id| send(&mut host, id, 40_000));
+    for _ in 1..30 {
         host.pass(1000);
         send(&mut host, trickling, 1);
-        let late = if second == 30 { Some(408) } else { PAUSED };
-        assert_eq!(
-            ids.map(|id| host.answer(id)),
-            [late, late, (second > 5).then_some(413)],
-            "{second}"
-        );
+        assert_eq!(ids.map(|id| host.answer(id)), [PAUSED; 3]);
     }
-    assert_eq!((host.count("bad_body"), host.redis.keys().len()), (3, 0));
-    assert!(host.log.contains("per_connection_buffer_limit_bytes"));
-}
-
-#[test]
-fn a_stalled_worker_is_no_stalled_body() {
-    let mut host = Host::new(&document(BY_ACCOUNT));
-    let id = host.post("a", true);
-    send(&mut host, id, 40_000);
-    host.labour(1, 20_000);
-    host.upload(id, BOB);
-    assert_eq!(host.answer(id), PASSED);
+    host.upload(paused, BOB);
+    host.pass(1000);
+    assert_eq!(
+        [silent, trickling, paused].map(|id| host.answer(id)),
+        [Some(408), Some(408), PASSED]
+    );
+    assert_eq!((host.count("bad_body"), host.redis.keys().len()), (2, 1));
 }
 
 #[test]

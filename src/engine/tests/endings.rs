@@ -97,7 +97,7 @@ fn a_503_refunds_the_groups_that_redis_did_charge() {
 #[test]
 fn a_rejected_request_asks_no_store_and_runs_no_shadow() {
     let rules = format!(
-        "{{ segment: [ip], limit: 9, period: 1h }}, {}",
+        "{{ segment: [], limit: 9, period: 1h }}, {}",
         ONE_EACH.replace("1h", "1h, on_missing: unauthorized")
     );
     let mut host = Host::new(&(document("", &rules) + SHADOW));

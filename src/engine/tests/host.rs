@@ -382,12 +382,8 @@ impl Host {
         let attributes = Attributes::new(&self.config, &request);
         let plan = Evaluator::new(self.config.clone()).plan(&attributes, &mut Trace::default());
         let mut counters = SharedBuckets::counters(self.buckets.clone());
-        counters.decide(
-            &[&plan.enforced.unwrap()[0]],
-            Intent::Read,
-            Priority::Normal,
-            self.now.wall,
-        )[0]
+        counters.decide(&[&plan.enforced.checks[0]], Intent::Read, Priority::Normal, self.now.wall)
+            [0]
         .0
         .used
     }

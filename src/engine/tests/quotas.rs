@@ -47,7 +47,7 @@ fn a_quota_is_fresh_until_it_is_flooded_and_spends_nothing() {
     let mut host = plan("");
     let read = |host: &mut Host| {
         host.get("/Quota/?x", "a");
-        host.last_reply.take().unwrap().body.clone()
+        String::from_utf8(host.last_reply.take().unwrap().body.clone()).unwrap()
     };
     assert_eq!(
         read(&mut host),

@@ -13,7 +13,7 @@ fn host(settings: &str) -> Host {
 fn taken(host: &mut Host) -> u64 {
     host.get("/quota", "a");
     let body: serde_json::Value =
-        serde_json::from_str(&host.last_reply.take().unwrap().body).unwrap();
+        serde_json::from_slice(&host.last_reply.take().unwrap().body).unwrap();
     body["rules"][0]["used"].as_u64().unwrap()
 }
 

@@ -178,7 +178,9 @@ impl Failure {
 
     pub fn of_error(text: &[u8], mode: Mode) -> Self {
         let text = String::from_utf8_lossy(text);
-        Self::new(Cause::of_error(&text, mode), &text)
+        // Redis quotes the arguments of a command that it does not know, and one can be a credential.
+        let shown = text.split(", with args").next().unwrap_or_default();
+        Self::new(Cause::of_error(&text, mode), shown)
     }
 
     pub fn damaged_counter(key: &str) -> Self {

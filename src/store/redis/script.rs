@@ -41,18 +41,27 @@ impl Default for Script {
 impl Script {
     /// `clock` takes the place of `lua/clock.lua`.
     pub fn with_clock(clock: &str) -> Self {
+        Self::assemble(&MODULES, clock, MAIN)
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn of_migration() -> Self {
+        Self::assemble(&modules!["stored", "bucket"], CLOCK, code!("migrate"))
+    }
+
+    fn assemble(modules: &[(&str, &str)], clock: &str, main: &str) -> Self {
         // The first line has Redis check memory and read-only state before anything is written.
         let mut source = String::from("#!lua\n");
         // Redis runs all of a script for each call, so a module is built only when it is needed.
         source +=
             "local modules = {}\nlocal function require(name)\nlocal module = modules[name]\n";
         source += "if module then return module\n";
-        for (name, text) in MODULES.into_iter().chain([("clock", clock)]) {
+        for (name, text) in modules.iter().copied().chain([("clock", clock)]) {
             source +=
                 &format!("elseif name == '{name}' then module = (function()\n{text}\nend)()\n");
         }
         source += "end\nmodules[name] = module\nreturn module\nend\n";
-        source += MAIN;
+        source += main;
         Self { sha1: sha1_smol::Sha1::from(&source).digest().to_string(), source }
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::mesh::Mesh;
 use super::pod::Pod;
-use crate::support::{add_resource, http_filters, manager, update_volume};
+use crate::support::{add_resource, http_filters, manager, network_filters, update_volume};
 
 fn patches(manifests: &[Value]) -> impl Iterator<Item = &Value> {
     manifests.iter().flat_map(|it| it["spec"]["configPatches"].as_array().unwrap())
@@ -79,7 +79,8 @@ pub fn apply(pod: &Pod, manifests: &[Value], bootstrap: &mut Value) {
         let mut value = patch["patch"]["value"].clone();
         subscribe_to_files(pod, &mut value);
         let listener = &mut bootstrap["static_resources"]["listeners"][0];
-        let network_filter = &mut listener["filter_chains"][0]["filters"][0];
+        let network_filter =
+            listener["filter_chains"][0]["filters"].as_array_mut().unwrap().last_mut().unwrap();
         let matched = &patch["match"]["listener"]["filterChain"]["filter"];
         assert!(matched.is_null() || matched["name"] == network_filter["name"]);
         match [&patch["applyTo"], &patch["patch"]["operation"]].map(|it| it.as_str().unwrap()) {
@@ -87,6 +88,7 @@ pub fn apply(pod: &Pod, manifests: &[Value], bootstrap: &mut Value) {
             ["CLUSTER" | "LISTENER", "ADD"] => add_resource(bootstrap, &value),
             ["LISTENER", "MERGE"] => merge(listener, &value),
             ["NETWORK_FILTER", "MERGE"] => merge(network_filter, &value),
+            ["NETWORK_FILTER", "INSERT_BEFORE"] => network_filters(bootstrap).insert(0, value),
             ["HTTP_FILTER", "INSERT_BEFORE"] => {
                 let filters = http_filters(bootstrap);
                 let place =

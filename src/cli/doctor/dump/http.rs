@@ -6,6 +6,9 @@ use serde_json::Value;
 use super::filter::{Filter, Typed};
 use super::plugin::Role;
 
+/// The stock filters that can send a request to the upstream themselves, past the filters after them.
+const FETCHERS: [&str; 3] = ["cache", "cache_v2", "mcp_router"];
+
 pub type HttpFilter = Filter<HttpKind>;
 
 #[derive(Deserialize)]
@@ -17,6 +20,8 @@ pub enum HttpKind {
     Jwt(Vec<String>),
     /// A credential injector, with the header that it overwrites, in lower case.
     Injector(String),
+    /// One of [`FETCHERS`].
+    Fetcher(String),
     Other,
 }
 
@@ -46,7 +51,11 @@ impl From<Typed> for HttpKind {
                 }
                 kind
             }
-            _ => Self::Other,
+            other => {
+                let name = other.strip_prefix("filters.http.").and_then(|it| it.split('.').next());
+                name.filter(|it| FETCHERS.contains(it))
+                    .map_or(Self::Other, |it| Self::Fetcher(it.into()))
+            }
         }
     }
 }

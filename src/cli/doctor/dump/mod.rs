@@ -18,7 +18,7 @@ use filter::Typed;
 pub use filter::{Extensions, Fallback, Resolved};
 pub use http::{HttpFilter, HttpKind};
 pub use listener::Listener;
-pub use network::{Codec, Manager, NetworkKind};
+pub use network::{Codec, Detection, Manager, NetworkKind};
 pub use plugin::{Limiter, Role};
 pub use routes::{RouteConfig, Switches};
 

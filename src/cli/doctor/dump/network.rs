@@ -8,6 +8,7 @@ use super::filter::Typed;
 use super::http::HttpFilter;
 use super::plugin::Role;
 use super::routes::RouteConfig;
+use crate::request::PEER_STATE;
 
 /// Envoy's default for HTTP/2 and for HTTP/3.
 const USUAL_STREAM_WINDOW: u64 = 16 << 20;
@@ -19,6 +20,8 @@ pub enum NetworkKind {
     Slidegate(Role),
     /// With the cluster to which it sends commands.
     RedisProxy(Option<String>),
+    /// The filter that notes the connection's peer for the limiter.
+    Peer,
     Other,
 }
 
@@ -35,9 +38,28 @@ impl TryFrom<Typed> for NetworkKind {
                 let cluster = fields.pointer("/prefix_routes/catch_all_route/cluster");
                 Self::RedisProxy(cluster.and_then(Value::as_str).map(String::from))
             }
+            "set_filter_state.v3.Config" if sets_peer(&fields) => Self::Peer,
             _ => Self::Other,
         })
     }
+}
+
+fn sets_peer(fields: &Value) -> bool {
+    let mut values =
+        fields.get("on_new_connection").and_then(Value::as_array).into_iter().flatten();
+    values.any(|value| value.get("object_key").is_some_and(|key| key == PEER_STATE))
+}
+
+/// Where a connection manager takes the client's address from.
+#[derive(PartialEq)]
+pub enum Detection {
+    /// The last entry of `X-Forwarded-For`, since nobody has told it otherwise.
+    Default,
+    /// An entry this many before the last, with nothing appended.
+    Unappended(u64),
+    /// An extension whose answer can look just like the default's.
+    LikeDefault,
+    Trusted,
 }
 
 /// An HTTP connection manager.
@@ -53,7 +75,7 @@ pub struct Manager {
     pub scoped_routes: Option<IgnoredAny>,
     use_remote_address: bool,
     xff_num_trusted_hops: u64,
-    original_ip_detection_extensions: Vec<IgnoredAny>,
+    original_ip_detection_extensions: Vec<Value>,
     http2_protocol_options: Value,
     http3_protocol_options: Value,
 }
@@ -82,11 +104,19 @@ pub struct Rds {
 }
 
 impl Manager {
-    /// Whether somebody has told it how to find a client's address.
-    pub fn knows_the_client(&self) -> bool {
-        self.use_remote_address
-            || self.xff_num_trusted_hops > 0
-            || !self.original_ip_detection_extensions.is_empty()
+    pub fn detection(&self) -> Detection {
+        let is_like_default = |extension: &Value| {
+            let field = |name: &str| extension.get("typed_config")?.get(name);
+            field("skip_xff_append").is_none_or(|skips| skips == true)
+                && field("xff_num_trusted_hops").is_none_or(|hops| hops == 0)
+        };
+        match (&*self.original_ip_detection_extensions, self.xff_num_trusted_hops) {
+            _ if self.use_remote_address => Detection::Trusted,
+            ([], 0) => Detection::Default,
+            ([], hops) => Detection::Unappended(hops),
+            (extensions, _) if extensions.iter().any(is_like_default) => Detection::LikeDefault,
+            _ => Detection::Trusted,
+        }
     }
 
     /// What a stream can buffer, unless it speaks only HTTP/1.

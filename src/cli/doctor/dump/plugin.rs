@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::filter::Typed;
 use super::masking::masked;
-use crate::config::{Config, parse_json};
+use crate::config::{Config, names_credential, parse_json};
 
 pub enum Role {
     Limiter(Box<Limiter>),
@@ -61,7 +61,8 @@ impl Role {
         };
         let has = |field: &str| text.contains(field);
         let is_meant = has("policies") && (has("segment") || has("period") || vm.id == "slidegate");
-        let shown = || if has("secret") { masked(&problem) } else { Some(problem) };
+        let may_hold_secret = has("basic_auth") || names_credential(&text);
+        let shown = || if may_hold_secret { masked(&problem) } else { Some(problem) };
         is_meant.then(|| Self::InvalidLimiter(shown().map(|it| it.to_string()).unwrap_or_default()))
     }
 }

@@ -12,7 +12,7 @@ use super::{istio_identity, names};
 use crate::cli::load::PolicyFile;
 use crate::cli::module::Module;
 use crate::cli::render::ecds;
-use crate::cli::render::filter::Code;
+use crate::cli::render::filter::{Code, peer_filter};
 use crate::cli::render::parts::Parts;
 use crate::cli::render::resources::{http2_windows, merge, type_url};
 use crate::cli::render::yaml::note;
@@ -130,6 +130,7 @@ fn limiter_patches(parts: &Parts, default: &Value) -> Vec<Value> {
     let reader = parts.reader().map(|reader| (reader, &idle));
     let filters: Vec<_> = reader.into_iter().chain([(parts.limiter(), default)]).collect();
     let mut patches: Vec<_> = filters.iter().map(|(it, _)| extension(it.clone())).collect();
+    patches.push(peer_patch());
     for context in INCOMING {
         if parts.max_body.is_some() {
             patches.extend(buffer_patches(context, parts.buffer_bytes().max(USUAL_BUFFER_BYTES)));
@@ -142,6 +143,12 @@ fn limiter_patches(parts: &Parts, default: &Value) -> Vec<Value> {
         }));
     }
     patches
+}
+
+/// A sidecar takes the last entry of `X-Forwarded-For` for the client. A gateway knows its own.
+pub fn peer_patch() -> Value {
+    let place = at_filter("SIDECAR_INBOUND", &json!({ "name": MANAGER }));
+    patch("NETWORK_FILTER", place, "INSERT_BEFORE", peer_filter())
 }
 
 fn at_filter(context: &str, filter: &Value) -> Value {

@@ -48,11 +48,11 @@ pub fn manifests(
     let (manifests, warnings) = match mesh {
         Mesh::Istio => (
             istio::manifests(&install, file, flags, &istio::code(flags, wasm, own)?)?,
-            warnings::for_istio(&file.config, flags),
+            warnings::for_istio(&file.config),
         ),
         Mesh::EnvoyGateway => (
             envoy_gateway::manifests(&install, file, flags, mounted_module(wasm))?,
-            warnings::for_envoy_gateway(file, flags),
+            warnings::for_envoy_gateway(&file.config, flags),
         ),
     };
     manifests.iter().try_for_each(|manifest| size::check(manifest, flags.server_side))?;
@@ -66,7 +66,7 @@ fn without_name(
     flags: &Flags,
     wasm: Option<&str>,
 ) -> Result<Vec<Value>> {
-    let upgrade = "pass --name slidegate, and follow the upgrade in docs/kubernetes.md";
+    let upgrade = "pass --name slidegate, and follow the upgrade in CHANGELOG.md";
     ensure!(
         flags.redis_identity.is_none() && !flags.has_any_for_envoy_gateway(),
         "--redis-identity, --listener, --secret and --proxy-namespace need --name"

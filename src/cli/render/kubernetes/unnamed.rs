@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::flags::Flags;
 use super::install::{gateway, mount_folder};
+use super::istio::peer_patch;
 use crate::cli::render::parts::Parts;
 use crate::cli::render::resources::{merge, type_url};
 use crate::cli::render::yaml::{note, to_yaml};
@@ -42,22 +43,26 @@ pub fn for_istio(parts: &Parts, flags: &Flags, module: &str) -> Result<Vec<Value
         "metadata": metadata,
         "spec": plugin,
     });
-    if !parts.has_bridge() {
-        return Ok(vec![plugin]);
-    }
 
     let context = if target.contains('=') { "ANY" } else { "GATEWAY" };
     let add = |kind: &str, value: &Value| json!({ "applyTo": kind, "match": { "context": context }, "patch": { "operation": "ADD", "value": value } });
     let clusters = parts.clusters.iter().map(|cluster| add("CLUSTER", cluster));
-    let patches: Value =
-        clusters.chain(parts.listeners.iter().map(|it| add("LISTENER", it))).collect();
+    let listeners = parts.listeners.iter().map(|it| add("LISTENER", it));
+    let peer = (target.contains('=') && parts.may_use_ip).then(peer_patch);
+    let patches: Vec<_> = clusters.chain(listeners).chain(peer).collect();
+    if patches.is_empty() {
+        return Ok(vec![plugin]);
+    }
     merge(&mut envoy_filter, json!({ "configPatches": patches }));
     let envoy_filter = json!({
-        note(""): format!(
-            "Istio fetches the module only for the limiter. Mount it in the proxy's container at {} \
-             for the bridge, before you apply this.",
-            module.escape_default()
-        ),
+        note(""): match parts.has_bridge() {
+            true => format!(
+                "Istio fetches the module only for the limiter. Mount it in the proxy's container at \
+                 {} for the bridge, before you apply this.",
+                module.escape_default()
+            ),
+            false => "Keeps a sidecar's callers from choosing their own `ip`.".to_owned(),
+        },
         "apiVersion": "networking.istio.io/v1alpha3",
         "kind": "EnvoyFilter",
         "metadata": metadata,

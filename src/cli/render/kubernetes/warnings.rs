@@ -1,40 +1,19 @@
 //! What a policy needs that a mesh's manifests do not give it.
 
 use super::flags::Flags;
-use crate::cli::load::PolicyFile;
-use crate::cli::needs;
 use crate::config::{Config, Password};
 
-pub fn for_istio(config: &Config, flags: &Flags) -> Vec<String> {
-    // Labels can select sidecars, and a Gateway's name cannot.
-    let has_labels = flags.target().is_ok_and(|target| target.contains('='));
-    let forged = needs::rule_by_ip(config).filter(|_| has_labels).map(|rule| {
-        format!(
-            "rule {rule} counts by `ip`, which can be forged on a sidecar: a caller chooses its own \
-             with X-Forwarded-For. Unless the target is a gateway, count callers by \
-             `property: [connection, uri_san_peer_certificate]`"
-        )
-    });
+pub fn for_istio(config: &Config) -> Vec<String> {
     let advice = "must be in the proxy's container before you apply this, which takes a restart";
-    let absent = variable(config).into_iter().chain(files(config));
-    forged.into_iter().chain(absent.map(|it| format!("{it} {advice}"))).collect()
+    variable(config).into_iter().chain(files(config)).map(|it| format!("{it} {advice}")).collect()
 }
 
-pub fn for_envoy_gateway(file: &PolicyFile, flags: &Flags) -> Vec<String> {
-    let has_key = |name: &str| file.tree.get("attributes")?.get(name)?.get("jwt_metadata_key");
-    let keyless = needs::claims(&file.config).filter(|it| has_key(it.attribute).is_none());
-    let claims = keyless.map(|claim| {
-        format!(
-            "attributes.{}: set `jwt_metadata_key` to the name of the SecurityPolicy's provider. \
-             Envoy Gateway keeps the claims under that, so this one would never be found",
-            claim.attribute
-        )
-    });
-    let unfilled = variable(&file.config).filter(|_| flags.secret.is_none());
+pub fn for_envoy_gateway(config: &Config, flags: &Flags) -> Vec<String> {
+    let unfilled = variable(config).filter(|_| flags.secret.is_none());
     let unfilled = unfilled.map(|it| format!("nothing here sets {it}; pass --secret NAME"));
-    let unmounted = files(&file.config)
+    let unmounted = files(config)
         .map(|it| format!("nothing here mounts {it}; add a volume for it to the EnvoyProxy"));
-    claims.chain(unfilled).chain(unmounted).collect()
+    unfilled.into_iter().chain(unmounted).collect()
 }
 
 fn variable(config: &Config) -> Option<String> {

@@ -1,0 +1,165 @@
+//! From an attribute's sources to the values that it can have.
+
+use super::candidates::Candidates;
+use super::pairs::{self, Found};
+use super::value::{Overlong, finished, stripped};
+use super::view::Request;
+use super::{authorization, basic_auth, claims, property};
+use crate::canonical::{self, PathForm};
+use crate::config::{Attribute, PathTemplate, Source, Subject};
+
+/// The request's path, which is worked out only if a source needs it.
+pub trait Target {
+    /// With the query, as sent.
+    fn target(&self) -> &[u8];
+    /// The clean form first.
+    fn forms(&self) -> Vec<(PathForm, &Subject)>;
+}
+
+/// Gathers the values of one attribute.
+pub struct Collector<'a> {
+    attribute: &'a Attribute,
+    pub candidates: Candidates,
+    /// Whether a claim or a property was left out for its number of items.
+    pub has_overlong: bool,
+}
+
+impl<'a> Collector<'a> {
+    /// Reads every source but the body. One that Envoy vouches for wins over all that follow it.
+    pub fn new(attribute: &'a Attribute, request: &dyn Request, target: &dyn Target) -> Self {
+        let mut this = Self { attribute, candidates: Candidates::default(), has_overlong: false };
+        let mut lookalikes = Vec::new();
+        for source in attribute.sources() {
+            match source {
+                Source::Claim { metadata_key, path, .. } => {
+                    this.add_verified(claims::claims(request, metadata_key.as_deref(), path))
+                }
+                Source::Property(path) => {
+                    let path: Vec<_> = path.iter().map(String::as_str).collect();
+                    this.add_verified(Vec::from_iter(request.property(&path)))
+                }
+                Source::Path(templates) => this.add_segments(templates, target),
+                Source::BasicAuth(part) => {
+                    let lines = request.header_lines("authorization").exact;
+                    for line in lines.iter().flat_map(|line| authorization::joined_lines(line)) {
+                        match basic_auth::credential(line, *part) {
+                            Ok(credential) => this.add_each(Vec::from_iter(credential), false),
+                            Err(basic_auth::Unclear) => this.candidates.is_unclear = true,
+                        }
+                    }
+                }
+                Source::Header(name) => {
+                    let lines = request.header_lines(name);
+                    lookalikes.extend(lines.alike);
+                    match name.as_str() {
+                        "authorization" => this.add_credentials(lines.exact),
+                        _ => this.add_each(lines.exact, false),
+                    }
+                }
+                Source::Cookie(name) => {
+                    let lines = request.header_lines("cookie").exact;
+                    this.add_pairs(pairs::cookie_values(&lines, name), true)
+                }
+                Source::Query(name) => {
+                    this.add_pairs(pairs::query_values(target.target(), name), false)
+                }
+                Source::Body(_)
+                | Source::ResponseHeader(_)
+                | Source::ResponseBody(_)
+                | Source::Llm(_) => {}
+            }
+            if this.candidates.is_final {
+                return this;
+            }
+        }
+        // Authentication replaces only the header's own spelling. So to count under a lookalike
+        // would let anybody spend from another's counter.
+        for line in lookalikes {
+            let value = this.value_of(vec![line]).ok().flatten();
+            this.candidates.is_unclear |= value.is_some() && !this.candidates.has(value.as_ref());
+        }
+        // An estimate is no value that the client gave, so it only stands in for a missing one.
+        let reads_field = attribute.sources().iter().any(|it| matches!(it, Source::Body(_)));
+        this.candidates.is_final = this.candidates.count() > 0 && !reads_field;
+        this
+    }
+
+    fn value_of(&self, texts: Vec<Vec<u8>>) -> Result<Option<Subject>, Overlong> {
+        finished(self.attribute, texts.into_iter().filter_map(|it| stripped(self.attribute, it)))
+    }
+
+    fn add_verified(&mut self, encoded: Vec<Vec<u8>>) {
+        for raw in encoded {
+            match self.value_of(property::as_texts(raw)) {
+                Ok(None) => {}
+                Ok(value) => self.candidates.add(value, false),
+                Err(Overlong) => self.has_overlong = true,
+            }
+        }
+        self.candidates.is_final = self.candidates.count() > 0;
+    }
+
+    /// The values of one source. A list that is to be split takes them all, as it would if a proxy
+    /// had joined them.
+    pub fn add_each(&mut self, texts: Vec<Vec<u8>>, is_incidental: bool) {
+        let (mut has_value, mut has_empty) = (false, false);
+        let is_split = self.attribute.split.is_some();
+        let mut add = |texts| match self.value_of(texts) {
+            Ok(None) => has_empty = true,
+            Ok(value) => {
+                self.candidates.add(value, is_incidental);
+                has_value = true;
+            }
+            Err(Overlong) => self.candidates.is_unclear = true,
+        };
+        match is_split {
+            true => add(texts),
+            false => texts.into_iter().for_each(|text| add(vec![text])),
+        }
+        // To a server that takes the empty one, there is none.
+        if has_value && has_empty {
+            self.candidates.add(None, is_incidental);
+        }
+    }
+
+    fn add_pairs(&mut self, Found { plain, to_some }: Found, is_incidental: bool) {
+        self.add_each(plain, is_incidental);
+        if !to_some.is_empty() {
+            if self.candidates.count() == 0 {
+                self.candidates.add(None, false);
+            }
+            self.add_each(to_some, true);
+        }
+    }
+
+    fn add_credentials(&mut self, lines: Vec<Vec<u8>>) {
+        let has_basic_auth =
+            self.attribute.sources().iter().any(|source| matches!(source, Source::BasicAuth(_)));
+        for line in &lines {
+            let mut parts = authorization::joined_lines(line);
+            parts.dedup();
+            // A server may also take it whole, as it does a token that has a comma.
+            let is_joined = parts.len() > 1;
+            for part in is_joined.then_some(line.as_slice()).into_iter().chain(parts) {
+                if !has_basic_auth || basic_auth::token(part).is_none() {
+                    self.add_each(vec![part.to_vec()], is_joined);
+                    self.add_each(Vec::from_iter(authorization::respelled(part)), true);
+                }
+            }
+        }
+    }
+
+    /// To some servers `/a/1/x%2F..%2F..%2F2` is about `2`, and to others about `1`.
+    fn add_segments(&mut self, templates: &[PathTemplate], target: &dyn Target) {
+        let name = &self.attribute.name;
+        let values = target.forms().into_iter().filter_map(|(form, path)| {
+            templates.iter().find_map(|template| match template.fit(path, name)? {
+                Some(index) => canonical::path_segment(target.target(), form, index),
+                None => Some(template.written.clone().into()),
+            })
+        });
+        for (index, value) in values.enumerate() {
+            self.add_each(vec![value], index > 0);
+        }
+    }
+}
