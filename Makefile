@@ -56,8 +56,8 @@ test-compatibility: servers module release
 # The longest tests that no server's version can affect.
 SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_seed
 # Tests that depend on Envoy's version but not on Redis's. `make test` has run them on the newest Envoy.
-SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,applications attributes bodies client_ip configuration doctor examples grpc jwt llm \
-	matching memory_store meshes monitoring recipes reloads replies telemetry)
+SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,applications attributes bodies client_ip configuration credentials doctor examples \
+	grpc jwt llm matching memory_store meshes monitoring peer recipes reloads replies spellings telemetry)
 
 # `make test` has already covered Redis 8 if that is the usual server.
 test-matrix: servers module

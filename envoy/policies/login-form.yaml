@@ -4,7 +4,7 @@ redis: { servers: ["127.0.0.1:6379"], on_error: deny }
 body: { max_size: 16KiB, timeout: 10s }
 response: { headers: [] } # Attackers need not know how many tries are left.
 attributes:
-  account: { body: email, lowercase: true }
+  account: { body: email, query: email, lowercase: true } # Rails prefers the query.
 policies:
   - id: login
     match: { path: [/login, "/login.*"], method: [POST] } # Rails routes /login.json as /login.

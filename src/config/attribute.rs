@@ -38,7 +38,7 @@ pub struct Attribute {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Secrecy {
     Shown,
-    /// In keys, logs and output. This is for the whole path, when one of its segments is a secret.
+    /// In keys, logs and output. This is for a whole path or query, of which a part can be a secret.
     HoldsSecret,
     /// Also among the values that the policy lists.
     Credential,
@@ -73,10 +73,6 @@ impl Attribute {
         let sources = self.sources();
         self.is_of_response()
             || (!sources.is_empty() && sources.iter().all(|it| it.late_property().is_some()))
-    }
-
-    pub fn has_templates(&self) -> bool {
-        self.sources().iter().any(|source| matches!(source, Source::Path(_)))
     }
 
     pub fn can_be_list(&self) -> bool {
@@ -200,13 +196,13 @@ impl AttributeTable {
         }
     }
 
-    pub(super) fn push(&mut self, attribute: Attribute) {
-        if let Some(path) = self.0.get_mut(AttributeId::PATH.0)
-            && attribute.has_templates()
-            && attribute.secrecy > Secrecy::Shown
-        {
+    pub(super) fn hide_path(&mut self) {
+        if let Some(path) = self.0.get_mut(AttributeId::PATH.0) {
             path.secrecy = Secrecy::HoldsSecret;
         }
+    }
+
+    pub(super) fn push(&mut self, attribute: Attribute) {
         self.0.push(attribute);
     }
 

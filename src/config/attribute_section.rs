@@ -24,10 +24,13 @@ const MAX_FIELD_NAME_BYTES: usize = 256;
 /// A name that has one of these anywhere in it, as `JSESSIONID` does, is a credential's.
 const CREDENTIAL_WORDS: &str =
     "authorization bearer cookie credential jwt key passwd password secret session signature token";
+/// These count only as a name's last word, since `x-auth-user` and `design` are none.
+const CREDENTIAL_ENDINGS: [&str; 4] = ["auth", "pass", "pwd", "sig"];
 
 pub fn names_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     CREDENTIAL_WORDS.split(' ').any(|word| name.contains(word))
+        || name.rsplit(['-', '_']).next().is_some_and(|last| CREDENTIAL_ENDINGS.contains(&last))
 }
 
 /// A named value. A claim or a property wins over the other sources. If those disagree, the request
@@ -92,6 +95,9 @@ pub fn attribute_table(sections: Vec<(String, AttributeSection)>) -> Result<Attr
     let mut table = AttributeTable::built_in();
     for depth in 0..=MAX_CHAIN {
         for (_, (name, section)) in sections.extract_if(.., |(it, _)| *it == depth) {
+            if section.finds_secret_in_path(&name) {
+                table.hide_path();
+            }
             table.push(section.validate(&name, &table).within(&name)?);
         }
     }
@@ -150,8 +156,23 @@ impl AttributeSection {
         match self.secret {
             Some(true) => Secrecy::Declared,
             None if self.reads_credential(name) => Secrecy::Credential,
+            None if self.reads_whole_query() => Secrecy::HoldsSecret,
             _ => Secrecy::Shown,
         }
+    }
+
+    fn reads_whole_query(&self) -> bool {
+        let is_target = |it: &[String]| it == ["request", "path"] || it == ["request", "query"];
+        self.property.as_deref().is_some_and(is_target)
+            || self.header.iter().flat_map(OneOrMany::as_slice).any(|it| it == ":path")
+    }
+
+    /// Whether its templates show that a segment of the path is a credential.
+    fn finds_secret_in_path(&self, name: &str) -> bool {
+        let segments = self.path.iter().flat_map(OneOrMany::as_slice).flat_map(|it| it.split('/'));
+        let placeholders = segments.filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
+        let mut others = placeholders.filter(|it| !it.eq_ignore_ascii_case(name));
+        self.path.is_some() && (self.secrecy(name) > Secrecy::Shown || others.any(names_credential))
     }
 
     fn reads_credential(&self, name: &str) -> bool {

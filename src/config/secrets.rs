@@ -27,7 +27,7 @@ fn secret_attributes(tree: &Value) -> Vec<(&str, bool)> {
         let Ok(section) = read_section::<AttributeSection>(section) else {
             return Some((name.as_str(), false));
         };
-        (section.secrecy(name) > Secrecy::Shown).then_some((name.as_str(), section.lowercase))
+        (section.secrecy(name) >= Secrecy::Credential).then_some((name.as_str(), section.lowercase))
     });
     secret.collect()
 }

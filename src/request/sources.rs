@@ -135,6 +135,8 @@ impl<'a> Collector<'a> {
     fn add_credentials(&mut self, lines: Vec<Vec<u8>>) {
         let has_basic_auth =
             self.attribute.sources().iter().any(|source| matches!(source, Source::BasicAuth(_)));
+        let prefix = self.attribute.strip_prefix.as_deref().and_then(|it| it.split(' ').next());
+        let scheme = prefix.filter(|it| it.ends_with(char::is_alphanumeric)).map(str::as_bytes);
         for line in &lines {
             let mut parts = authorization::joined_lines(line);
             parts.dedup();
@@ -143,7 +145,11 @@ impl<'a> Collector<'a> {
             for part in is_joined.then_some(line.as_slice()).into_iter().chain(parts) {
                 if !has_basic_auth || basic_auth::token(part).is_none() {
                     self.add_each(vec![part.to_vec()], is_joined);
-                    self.add_each(Vec::from_iter(authorization::respelled(part)), true);
+                    let others = authorization::respellings(part, scheme);
+                    self.candidates.is_unclear |= others.is_none();
+                    for other in others.into_iter().flatten() {
+                        self.add_each(vec![other], true);
+                    }
                 }
             }
         }

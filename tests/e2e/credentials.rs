@@ -145,6 +145,21 @@ policies: [{{ id: a, rules: [{{ segment: [key], period: 1s, {listed} }}] }}]"
 }
 
 #[test]
+fn a_path_or_a_query_that_holds_a_credential_is_hidden_whole() {
+    for (source, segment) in
+        [("path: '/hooks/{a}/{token}'", "a, path"), ("header: ':path'", "a"), ("query: sig", "a")]
+    {
+        let file = PolicyFile::new(format!(
+            "attributes: {{ a: {{ {source} }} }}
+policies: [{{ id: api, rules: [{{ segment: [{segment}], limit: 1, period: 1h }}] }}]"
+        ));
+        let explained = file.run(&format!("explain /hooks/7/{MARKER}?sig={MARKER}")).ok();
+        assert_contains(&explained, "#");
+        assert_hidden(source, &explained);
+    }
+}
+
+#[test]
 fn a_lookup_asks_by_the_digest_only_where_the_policy_says_secret() {
     let digest = "1ec1c26b50d5d3c58d9583181af8076655fe00756bf7285940ba3670f99fcba0";
     let hidden = format!("#{}", &digest[..32]);

@@ -248,6 +248,9 @@ fn forged_ip_is_found_where_a_client_can_choose_its_address() {
 
     let mended = EnvoyBuilder::with_snippets(&policy, json!({ "use_remote_address": false }));
     assert_findings(&mended.start().doctor("--json").findings(), &[]);
+    let silent = json!({ "xff_num_trusted_hops": 1, "skip_xff_append": true });
+    let findings = EnvoyBuilder::with_snippets(&policy, silent).start().doctor("--json").findings();
+    assert_findings(&findings, &["forged_ip at ingress: …Take slidegate's network filter out…"]);
 }
 
 #[test]

@@ -209,3 +209,19 @@ policies: [{ id: login, rules: [{ segment: [account], limit: 3, period: 1h, rese
     assert_eq!(envoy.get("/?account=bob&account=eve").status, 200);
     assert_eq!([1, 2].map(fail), [401, 429]);
 }
+
+#[test]
+fn a_token_is_one_client_whatever_is_written_around_it() {
+    let (_redis, envoy) = crate::start(
+        "attributes: { key: { header: authorization, strip_prefix: Bearer } }
+policies: [{ id: api, rules: [{ segment: [key], limit: 1, period: 1h }] }]",
+    );
+    let send = |line: &str| envoy.with_header(&format!("Authorization: {line}")).status;
+    assert_eq!(["Bearer bob", "Bearer eve"].map(send), [200; 2]);
+    for line in
+        ["bEARER  bob", "Bearer bob x", "x bob", "x=1 y=2 Bearer bob", "Bearer x,Bearer bob"]
+    {
+        assert_eq!(send(line), 429, "{line}");
+    }
+    assert_eq!(send(&format!("Bearer {}bob", "x ".repeat(20_000))), 400);
+}

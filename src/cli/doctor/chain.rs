@@ -115,8 +115,8 @@ impl Surroundings<'_> {
             Detection::Unappended(walked) => !self.has_peer && *envoy_appends && hops > walked,
             Detection::LikeDefault if self.has_peer && *trust == Trust::Nobody => {
                 let message = format!(
-                    "{}, which is the peer wherever the IP detection extension gives the last entry \
-                     of X-Forwarded-For. Take slidegate's network filter out of this filter chain.",
+                    "{}, which is the peer wherever Envoy's own answer is the last entry of \
+                     X-Forwarded-For. Take slidegate's network filter out of this filter chain.",
                     needs::use_of_ip(config)?
                 );
                 return Some((Code::ForgedIp, message));

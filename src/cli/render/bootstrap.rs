@@ -87,7 +87,7 @@ pub fn snippets(parts: &Parts) -> Value {
     let mut snippets = json!({
         note("network_filters"): "Add to your filter chain, before the connection manager. It keeps a \
                                   client from choosing its own `ip`. Leave it out if the manager has \
-                                  original_ip_detection_extensions.",
+                                  original_ip_detection_extensions, or use_remote_address.",
         "network_filters": [peer_filter()],
         note("http_filters"): format!(
             "Add to the http_filters of your connection manager.{}",

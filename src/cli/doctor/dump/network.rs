@@ -57,7 +57,7 @@ pub enum Detection {
     Default,
     /// An entry this many before the last, with nothing appended.
     Unappended(u64),
-    /// An extension whose answer can look just like the default's.
+    /// A trusted hop or an extension that appends nothing, so that its answer can look just like the default's.
     LikeDefault,
     Trusted,
 }
@@ -74,6 +74,7 @@ pub struct Manager {
     pub rds: Option<Rds>,
     pub scoped_routes: Option<IgnoredAny>,
     use_remote_address: bool,
+    skip_xff_append: bool,
     xff_num_trusted_hops: u64,
     original_ip_detection_extensions: Vec<Value>,
     http2_protocol_options: Value,
@@ -111,6 +112,7 @@ impl Manager {
                 && field("xff_num_trusted_hops").is_none_or(|hops| hops == 0)
         };
         match (&*self.original_ip_detection_extensions, self.xff_num_trusted_hops) {
+            (_, 1) if self.use_remote_address && self.skip_xff_append => Detection::LikeDefault,
             _ if self.use_remote_address => Detection::Trusted,
             ([], 0) => Detection::Default,
             ([], hops) => Detection::Unappended(hops),
