@@ -132,6 +132,8 @@ impl Client {
     pub fn post(&mut self, path: &str, headers: &str, body: &str) {
         let headers = format!("{headers}content-length: {}\r\n", body.len());
         self.send(&format!("POST {path}"), headers.as_bytes());
+        // Or the body waits 40 ms for the head to be acknowledged.
+        self.stream.as_ref().unwrap().get_ref().set_nodelay(true).unwrap();
         self.write(body);
     }
 
