@@ -143,3 +143,12 @@ fn an_installed_module_of_another_version_gets_a_warning() {
     assert_contains(&stderr("Cargo.toml"), "Cargo.toml is not this command's module");
     assert!(!stderr("dist/slidegate.wasm").contains("module"));
 }
+
+#[test]
+fn each_form_for_a_manager_that_may_believe_the_client_notes_the_peer() {
+    let file = PolicyFile::new("policies: [{ id: a, rules: [{ segment: [ip], limit: 0 }] }]");
+    for form in ["snippets", "ecds", "istio --target app=web --image a"] {
+        let rendered = file.run(&format!("render --for {form}")).ok();
+        assert_contains(&rendered, "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%");
+    }
+}
