@@ -242,6 +242,11 @@ impl AttributeTable {
         self.secrecy(id) > Secrecy::Shown
     }
 
+    /// Whether it is a secret although the policy does not say so.
+    pub fn is_hidden_by_default(&self, id: AttributeId) -> bool {
+        self.is_secret(id) && self.secrecy(id) < Secrecy::Declared
+    }
+
     /// Whether the values that the policy lists for it have become digests.
     pub(super) fn lists_digests(&self, id: AttributeId) -> bool {
         self.secrecy(id) >= Secrecy::Credential

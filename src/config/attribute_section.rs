@@ -167,18 +167,20 @@ impl AttributeSection {
             || self.header.iter().flat_map(OneOrMany::as_slice).any(|it| it == ":path")
     }
 
+    /// The names between braces in its templates.
+    fn placeholders(&self) -> impl Iterator<Item = &str> {
+        let segments = self.path.iter().flat_map(OneOrMany::as_slice).flat_map(|it| it.split('/'));
+        segments.filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'))
+    }
+
     /// Whether its templates show that a segment of the path is a credential.
     fn finds_secret_in_path(&self, name: &str) -> bool {
-        let segments = self.path.iter().flat_map(OneOrMany::as_slice).flat_map(|it| it.split('/'));
-        let placeholders = segments.filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
-        let mut others = placeholders.filter(|it| !it.eq_ignore_ascii_case(name));
+        let mut others = self.placeholders().filter(|it| !it.eq_ignore_ascii_case(name));
         self.path.is_some() && (self.secrecy(name) > Secrecy::Shown || others.any(names_credential))
     }
 
     fn reads_credential(&self, name: &str) -> bool {
-        let placeholder = format!("{{{name}}}").to_ascii_lowercase();
-        let mut templates = self.path.iter().flat_map(OneOrMany::as_slice);
-        let in_path = templates.any(|it| it.to_ascii_lowercase().contains(&placeholder));
+        let in_path = self.placeholders().any(|it| it.eq_ignore_ascii_case(name));
         let as_property = match self.property.as_deref() {
             Some([_, headers, header]) if headers == "headers" => Some(header),
             _ => None,

@@ -1,6 +1,7 @@
 //! The request bodies that are being read, and the bounds on their time and room.
 //!
-//! Envoy keeps a paused request's body in its own buffer, and answers 413 if it does not fit. Only the scan of it is here.
+//! Envoy keeps a paused request's body in its own buffer, and answers 413 if it does not fit. Only
+//! the scan of it is here.
 
 use std::collections::VecDeque;
 use std::rc::Rc;

@@ -35,8 +35,7 @@ impl CounterKey {
         // tell whose such a key is, so it stays the same whether or not the value is one.
         push_tag(&mut text, rule, attributes, Secrecy::Declared)?;
         let table = &attributes.config.attributes;
-        let is_undeclared =
-            |id: &AttributeId| table.is_secret(*id) && table.secrecy(*id) < Secrecy::Declared;
+        let is_undeclared = |id: &AttributeId| table.is_hidden_by_default(*id);
         if text.len() - tag_start <= MAX_PLAIN_TAG && rule.segment.iter().any(is_undeclared) {
             text.truncate(tag_start);
             push_tag(&mut text, rule, attributes, Secrecy::HoldsSecret)?;

@@ -1,6 +1,6 @@
 //! What is needed of a request after it has been let through, when Envoy no longer shows it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use super::attributes::Attributes;
 use super::view::{HeaderLines, Request};
@@ -55,9 +55,12 @@ impl Request for RequestCopy<'_> {
     }
 
     fn header_lines(&self, name: &str) -> HeaderLines {
+        // Asking the original fetches all of its headers, so that is done once for both.
+        let both = OnceCell::new();
+        let lines = |original: &dyn Request| both.get_or_init(|| original.header_lines(name));
         HeaderLines {
-            exact: self.answer(["lines", name], &|it| it.header_lines(name).exact),
-            alike: self.answer(["alike", name], &|it| it.header_lines(name).alike),
+            exact: self.answer(["lines", name], &|it| lines(it).exact.clone()),
+            alike: self.answer(["alike", name], &|it| lines(it).alike.clone()),
         }
     }
 

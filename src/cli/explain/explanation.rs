@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::cli::output::{ShownQuota, amount, lines};
-use crate::config::{AttributeId, Config, Enforcement, Period, Policy, RuleId, Secrecy};
+use crate::config::{AttributeId, Config, Enforcement, Period, Policy, RuleId};
 use crate::policy::{
     BadValue, Choice, Evaluator, Inquiry, Lookup, Miss, Plan, Rejection, RuleResult, Step, Trace,
 };
@@ -274,10 +274,7 @@ fn unread_note(Lookup { attribute, key, field, .. }: &Lookup, config: &Config) -
     let command = match field {
         // The field is the credential itself.
         Some(_)
-            if let Some(from) = from.filter(|it| {
-                config.attributes.is_secret(*it)
-                    && config.attributes.secrecy(*it) < Secrecy::Declared
-            }) =>
+            if let Some(from) = from.filter(|it| config.attributes.is_hidden_by_default(*it)) =>
         {
             format!("HGET {key:?} and the value of {}", config.attributes.name(from))
         }

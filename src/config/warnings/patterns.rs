@@ -7,8 +7,7 @@ use crate::config::matcher::{Condition, Matcher, Test};
 use crate::config::paths::{PathTemplate, has_stray_braces, path_pattern};
 use crate::config::patterns::spelled;
 use crate::config::secrets::replace_listed;
-use crate::config::subject::DIGEST_MARK;
-use crate::config::subject::Subject;
+use crate::config::subject::{DIGEST_MARK, Subject};
 use crate::config::template::parameter;
 use crate::config::validated::Config;
 

@@ -57,7 +57,8 @@ pub enum Detection {
     Default,
     /// An entry this many before the last, with nothing appended.
     Unappended(u64),
-    /// A trusted hop or an extension that appends nothing, so that its answer can look just like the default's.
+    /// A trusted hop or an extension that appends nothing, so that its answer can look just like the
+    /// default's.
     LikeDefault,
     Trusted,
 }
