@@ -16,6 +16,7 @@ mod response;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 mod value;
 mod view;
 

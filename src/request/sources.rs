@@ -4,7 +4,7 @@ use super::candidates::Candidates;
 use super::pairs::{self, Found};
 use super::value::{Overlong, finished, stripped};
 use super::view::Request;
-use super::{authorization, basic_auth, claims, property};
+use super::{authorization, basic_auth, claims, property, tunnel};
 use crate::canonical::{self, PathForm};
 use crate::config::{Attribute, PathTemplate, Source, Subject};
 
@@ -36,7 +36,7 @@ impl<'a> Collector<'a> {
                 }
                 Source::Property(path) => {
                     let path: Vec<_> = path.iter().map(String::as_str).collect();
-                    this.add_verified(Vec::from_iter(request.property(&path)))
+                    this.add_verified(Vec::from_iter(tunnel::property(request, &path)))
                 }
                 Source::Path(templates) => this.add_segments(templates, target),
                 Source::BasicAuth(part) => {

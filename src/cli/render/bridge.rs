@@ -3,14 +3,15 @@
 use serde_json::{Value, json};
 
 use super::filter::{Code, bridge_filter};
-use super::redis_cluster::{redis_cluster_name, transport_timeout};
+use super::names::Names;
+use super::redis_cluster::transport_timeout;
 use super::resources::{load_assignment, merge, type_url};
 use super::yaml::note;
 use crate::config::{Mode, Redis};
 
 const NO_CAP: u32 = 1_000_000;
 
-pub fn bridge_listener(redis: &Redis, code: &Code) -> Value {
+pub fn bridge_listener(redis: &Redis, code: &Code, names: &Names) -> Value {
     let mut settings = json!({
         note("op_timeout"): "Only to close a dead connection. The limiter keeps redis.timeout \
                              itself, and needs even a late reply, to refund its charges.",
@@ -28,25 +29,25 @@ pub fn bridge_listener(redis: &Redis, code: &Code) -> Value {
         note("name"): "The bridge. A wasm filter can call only HTTP, so the first filter here \
                        unwraps the limiter's calls, and Envoy's own Redis client takes them on. \
                        The listener has no port.",
-        "name": redis.bridge_cluster,
+        "name": names.bridge(redis),
         "internal_listener": {},
         "filter_chains": [{ "filters": [
-            bridge_filter(code),
+            bridge_filter(code, names),
             {
                 "name": "envoy.filters.network.redis_proxy",
                 "typed_config": {
                     "@type": type_url("envoy.extensions.filters.network.redis_proxy.v3.RedisProxy"),
                     "stat_prefix": "slidegate",
                     "settings": settings,
-                    "prefix_routes": { "catch_all_route": { "cluster": redis_cluster_name(redis) } },
+                    "prefix_routes": { "catch_all_route": { "cluster": names.redis_cluster(redis) } },
                 },
             },
         ]}],
     })
 }
 
-pub fn bridge_cluster(redis: &Redis) -> Value {
-    let name = &redis.bridge_cluster;
+pub fn bridge_cluster(redis: &Redis, names: &Names) -> Value {
+    let name = &names.bridge(redis);
     let address = json!({ "envoy_internal_address": { "server_listener_name": name } });
     json!({
         note("name"): "The way from the limiter to the bridge. redis.bridge_cluster names it.",

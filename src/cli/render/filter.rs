@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::names::Names;
 use super::resources::{merge, type_url};
 use super::yaml::note;
 use crate::cli::load::PolicyFile;
@@ -31,12 +32,14 @@ pub enum Code {
 }
 
 /// The policy without what only the command line uses, and without secrets.
-pub fn filter_policy(file: &PolicyFile) -> Value {
+pub fn filter_policy(file: &PolicyFile, names: &Names) -> Value {
     let mut tree = without_secrets(&file.tree);
     if let Some(redis) = tree.get_mut("redis").and_then(Value::as_object_mut) {
         redis.retain(|field, _| !Connection::FIELDS.contains(&field.as_str()));
+        let renamed = file.config.redis.iter().map(|it| (&it.bridge_cluster, names.bridge(it)));
+        let renamed = renamed.filter(|(written, own)| *written != own);
+        redis.extend(renamed.map(|(_, own)| ("bridge_cluster".to_owned(), own.into())));
     }
-
     tree
 }
 
@@ -75,28 +78,28 @@ fn plugin(name: &str, vm_id: &str, code: &Code, configuration: String) -> Value 
     })
 }
 
-pub fn limiter_filter(policy: &Value, module: &Code) -> Value {
+pub fn limiter_filter(policy: &Value, module: &Code, names: &Names) -> Value {
     let compact = policy.to_string();
     let text = if compact.len() > MAX_INDENTED { compact } else { format!("{policy:#}\n") };
     json!({
         note("name"): "The limiter. It goes after cors and jwt_authn, and before the router.",
-        "name": "slidegate",
+        "name": names.own("slidegate"),
         "typed_config": {
             "@type": type_url(HTTP_FILTER_TYPE),
-            "config": plugin("slidegate", LIMITER_VM, module, text),
+            "config": plugin("slidegate", &names.own(LIMITER_VM), module, text),
         },
     })
 }
 
-pub fn reader_filter(module: &Code) -> Value {
+pub fn reader_filter(module: &Code, names: &Names) -> Value {
     let configuration = json!({ "role": "reader" }).to_string();
     json!({
         note("name"): "The reader, which shows the limiter the bodies that its policy needs. It goes \
                        directly before the limiter, and has the same vm_config.",
-        "name": "slidegate_reader",
+        "name": names.own("slidegate_reader"),
         "typed_config": {
             "@type": type_url(HTTP_FILTER_TYPE),
-            "config": plugin("slidegate_reader", LIMITER_VM, module, configuration),
+            "config": plugin("slidegate_reader", &names.own(LIMITER_VM), module, configuration),
         },
     })
 }
@@ -119,12 +122,13 @@ pub fn peer_filter() -> Value {
     })
 }
 
-pub fn bridge_filter(code: &Code) -> Value {
+pub fn bridge_filter(code: &Code, names: &Names) -> Value {
+    let (name, configuration) = (names.own("slidegate_bridge"), json!({ "role": "bridge" }));
     json!({
-        "name": "slidegate_bridge",
+        "name": name,
         "typed_config": {
             "@type": type_url("envoy.extensions.filters.network.wasm.v3.Wasm"),
-            "config": plugin("slidegate_bridge", "slidegate_bridge", code, json!({ "role": "bridge" }).to_string()),
+            "config": plugin("slidegate_bridge", &name, code, configuration.to_string()),
         },
     })
 }

@@ -7,6 +7,7 @@ mod ecds;
 mod filter;
 mod health_checks;
 mod kubernetes;
+mod names;
 mod parts;
 mod proxy;
 mod redis_cluster;

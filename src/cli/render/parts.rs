@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::bridge::{bridge_cluster, bridge_listener};
 use super::ecds;
 use super::filter::{Code, filter_policy, limiter_filter, reader_filter};
+use super::names::Names;
 use super::redis_cluster::redis_cluster;
 use super::resources::{BUFFER_BYTES, merge, type_url};
 use super::yaml::note;
@@ -17,6 +18,7 @@ use crate::config::AttributeId;
 
 pub struct Parts {
     module: Code,
+    pub names: Names,
     pub policy: Value,
     /// Set if Envoy takes the limiter from this file, which holds [`Parts::ecds_file`].
     pub ecds_path: Option<PathBuf>,
@@ -32,17 +34,22 @@ pub struct Parts {
 
 impl Parts {
     pub fn new(file: &PolicyFile, module: Code, bridge: &Code) -> Result<Self> {
+        Self::named(file, module, bridge, Names::default())
+    }
+
+    pub fn named(file: &PolicyFile, module: Code, bridge: &Code, names: Names) -> Result<Self> {
         let (listeners, clusters) = match &file.config.redis {
             Some(redis) => (
-                vec![bridge_listener(redis, bridge)],
-                vec![bridge_cluster(redis), redis_cluster(redis)?],
+                vec![bridge_listener(redis, bridge, &names)],
+                vec![bridge_cluster(redis, &names), redis_cluster(redis, &names)?],
             ),
             None => Default::default(),
         };
         let max_body = file.config.reads_bodies().then_some(file.config.body.max_size);
         Ok(Self {
             module,
-            policy: filter_policy(file),
+            policy: filter_policy(file, &names),
+            names,
             ecds_path: None,
             max_body,
             has_secret_paths: file.config.attributes.is_secret(AttributeId::PATH),
@@ -53,11 +60,11 @@ impl Parts {
     }
 
     pub fn limiter(&self) -> Value {
-        limiter_filter(&self.policy, &self.module)
+        limiter_filter(&self.policy, &self.module, &self.names)
     }
 
     pub fn reader(&self) -> Option<Value> {
-        self.max_body.map(|_| reader_filter(&self.module))
+        self.max_body.map(|_| reader_filter(&self.module, &self.names))
     }
 
     pub fn http_filters(&self) -> Vec<Value> {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::health_checks;
+use super::names::Names;
 use super::resources::{discovery, endpoint, load_assignment, merge, type_url};
 use super::yaml::note;
 use crate::config::{Connection, Endpoint, Mode, Password, Redis, Tls};
@@ -11,17 +12,13 @@ use crate::config::{Connection, Endpoint, Mode, Password, Redis, Tls};
 /// Where Envoy's own images have the system's roots.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-pub fn redis_cluster_name(redis: &Redis) -> String {
-    format!("{}_redis", redis.bridge_cluster.trim_end_matches("_bridge"))
-}
-
 pub fn transport_timeout(redis: &Redis) -> String {
     let millis = redis.transport_timeout().0;
     format!("{}.{:03}s", millis / 1000, millis % 1000)
 }
 
-pub fn redis_cluster(redis: &Redis) -> Result<Value> {
-    let (name, servers) = (redis_cluster_name(redis), redis.required_servers()?);
+pub fn redis_cluster(redis: &Redis, names: &Names) -> Result<Value> {
+    let (name, servers) = (names.redis_cluster(redis), redis.required_servers()?);
     let mut cluster = json!({
         note("name"): "Redis.",
         "name": name,

@@ -49,7 +49,7 @@ impl<'a> Install<'a> {
     pub fn upgrade_advice(&self, kind: &str) -> String {
         format!(
             "If slidegate was installed here without --name, upgrade with --name slidegate, and after \
-             this run `kubectl delete -n {} {kind} slidegate`, or requests are charged twice.",
+             this run `kubectl delete -n {} {kind} slidegate`, or that stays as a second limiter.",
             self.namespace
         )
     }

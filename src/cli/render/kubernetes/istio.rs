@@ -13,12 +13,18 @@ use crate::cli::load::PolicyFile;
 use crate::cli::module::Module;
 use crate::cli::render::ecds;
 use crate::cli::render::filter::{Code, peer_filter};
+use crate::cli::render::names::Names;
 use crate::cli::render::parts::Parts;
 use crate::cli::render::resources::{http2_windows, merge, type_url};
 use crate::cli::render::yaml::note;
 
+/// The context of a sidecar's incoming requests, and of all that a waypoint has.
+const INBOUND: &str = "SIDECAR_INBOUND";
 /// Where requests come in. A sidecar's outgoing calls have a context of their own.
-const INCOMING: [&str; 2] = ["GATEWAY", "SIDECAR_INBOUND"];
+const INCOMING: [&str; 2] = ["GATEWAY", INBOUND];
+/// In ambient mode, the listener that ends tunnels. To it a caller's whole connection is one
+/// `CONNECT` request, whose bytes it hands to the listener that sees the real ones.
+const TUNNELS: &str = "connect_terminate";
 const MANAGER: &str = "envoy.filters.network.http_connection_manager";
 /// What Istio leaves a connection with. Its other filters may need that much.
 const USUAL_BUFFER_BYTES: u64 = 1 << 20;
@@ -47,7 +53,8 @@ pub fn manifests(
     flags: &Flags,
     code: &Code,
 ) -> Result<Vec<Value>> {
-    let mut parts = Parts::new(file, code.clone(), code)?;
+    let names = Names::of_install(install.namespace, install.name);
+    let mut parts = Parts::named(file, code.clone(), code, names)?;
     if let Some(identity) = &flags.redis_identity {
         istio_identity::apply(&mut parts, &file.config, identity)?;
     }
@@ -79,7 +86,12 @@ pub fn manifests(
         format!("The limiter. {source} {}", install.upgrade_advice("WasmPlugin")),
         limiter_patches(&parts, &default_limiter(&file.config)),
     );
-    Ok(bridge.into_iter().chain([limiter]).collect())
+    let mut manifests: Vec<_> = bridge.into_iter().chain([limiter]).collect();
+    // The bridge's if there is one, since a priority also moves a limiter among the filters.
+    if let Some(first) = manifests.first_mut().filter(|_| parts.max_body.is_some()) {
+        raise_buffers(first, parts.buffer_bytes().max(USUAL_BUFFER_BYTES));
+    }
+    Ok(manifests)
 }
 
 fn source_advice(code: &Code) -> String {
@@ -111,7 +123,7 @@ fn subscription(filter: &Value, default: Option<&Value>) -> Value {
 }
 
 fn bridge_patches(parts: &Parts) -> Vec<Value> {
-    let add = |kind: &str, value: Value| patch(kind, json!({ "context": "ANY" }), "ADD", value);
+    let add = |kind, context, value| patch(kind, json!({ "context": context }), "ADD", value);
     let mut listeners = bridge_listeners(parts);
     let filters =
         listeners.iter_mut().filter_map(|it| it.pointer_mut("/filter_chains/0/filters/0"));
@@ -120,8 +132,11 @@ fn bridge_patches(parts: &Parts) -> Vec<Value> {
         extension(std::mem::replace(filter, subscription))
     };
     let mut patches: Vec<_> = filters.map(discovered).collect();
-    patches.extend(parts.clusters.iter().map(|cluster| add("CLUSTER", cluster.clone())));
-    patches.extend(listeners.into_iter().map(|listener| add("LISTENER", listener)));
+    // A waypoint gets a listener whose context is ANY, but no such cluster.
+    for context in INCOMING {
+        patches.extend(parts.clusters.iter().map(|it| add("CLUSTER", context, it.clone())));
+    }
+    patches.extend(listeners.into_iter().map(|listener| add("LISTENER", "ANY", listener)));
     patches
 }
 
@@ -132,27 +147,53 @@ fn limiter_patches(parts: &Parts, default: &Value) -> Vec<Value> {
     let mut patches: Vec<_> = filters.iter().map(|(it, _)| extension(it.clone())).collect();
     patches.push(peer_patch());
     for context in INCOMING {
-        if parts.max_body.is_some() {
-            patches.extend(buffer_patches(context, parts.buffer_bytes().max(USUAL_BUFFER_BYTES)));
-        }
-        let router =
-            json!({ "name": MANAGER, "subFilter": { "name": "envoy.filters.http.router" } });
+        let router = in_manager(&json!("envoy.filters.http.router"));
         patches.extend(filters.iter().map(|(filter, default)| {
             let value = subscription(filter, Some(default));
             patch("HTTP_FILTER", at_filter(context, &router), "INSERT_BEFORE", value)
         }));
     }
+    let name = |filter: &Value| filter.get("name").cloned().unwrap_or_default();
+    patches.push(out_of_tunnels("NETWORK_FILTER", &json!({ "name": name(&peer_filter()) })));
+    patches.extend(
+        filters.iter().map(|(it, _)| out_of_tunnels("HTTP_FILTER", &in_manager(&name(it)))),
+    );
     patches
 }
 
-/// A sidecar takes the last entry of `X-Forwarded-For` for the client. A gateway knows its own.
+/// A sidecar or a waypoint takes the last entry of `X-Forwarded-For` for the client. A gateway knows
+/// its own.
 pub fn peer_patch() -> Value {
-    let place = at_filter("SIDECAR_INBOUND", &json!({ "name": MANAGER }));
+    let place = at_filter(INBOUND, &json!({ "name": MANAGER }));
     patch("NETWORK_FILTER", place, "INSERT_BEFORE", peer_filter())
+}
+
+/// Istio cannot match all listeners but one, so this undoes an earlier patch there.
+fn out_of_tunnels(kind: &str, filter: &Value) -> Value {
+    let listener = json!({ "name": TUNNELS, "filterChain": { "filter": filter } });
+    json!({
+        note("applyTo"): "Leaves ambient mode's tunnels alone. Keep this after the patch that it undoes.",
+        "applyTo": kind,
+        "match": { "context": INBOUND, "listener": listener },
+        "patch": { "operation": "REMOVE" },
+    })
 }
 
 fn at_filter(context: &str, filter: &Value) -> Value {
     json!({ "context": context, "listener": { "filterChain": { "filter": filter } } })
+}
+
+fn in_manager(http_filter: &Value) -> Value {
+    json!({ "name": MANAGER, "subFilter": { "name": http_filter } })
+}
+
+/// Istio applies the highest priority last, so of several installs the one that needs most wins.
+fn raise_buffers(envoy_filter: &mut Value, bytes: u64) {
+    let Some(spec) = envoy_filter.get_mut("spec") else { return };
+    let patches = spec.get_mut("configPatches").and_then(Value::as_array_mut).into_iter();
+    patches.for_each(|it| it.extend(INCOMING.iter().flat_map(|it| buffer_patches(it, bytes))));
+    let why = "The buffers' size, so that no other install on a proxy makes them smaller.";
+    merge(spec, json!({ note("priority"): why, "priority": bytes }));
 }
 
 fn buffer_patches(context: &str, bytes: u64) -> [Value; 2] {

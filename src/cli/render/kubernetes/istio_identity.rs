@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::names;
 use crate::cli::render::parts::Parts;
-use crate::cli::render::redis_cluster::{redis_cluster_name, upstream_tls};
+use crate::cli::render::redis_cluster::upstream_tls;
 use crate::cli::render::resources::merge;
 use crate::cli::render::yaml::note;
 use crate::config::Config;
@@ -26,7 +26,7 @@ pub fn apply(parts: &mut Parts, config: &Config, identity: &str) -> Result<()> {
             "validation_context_sds_secret_config": from_agent("ROOTCA"),
         },
     }});
-    let name = Value::from(redis_cluster_name(redis));
+    let name = Value::from(parts.names.redis_cluster(redis));
     let cluster = parts.clusters.iter_mut().find(|it| it.get("name") == Some(&name));
     cluster.into_iter().for_each(|cluster| merge(cluster, upstream_tls(settings.clone())));
     Ok(())

@@ -48,7 +48,7 @@ pub fn manifests(
     let (manifests, warnings) = match mesh {
         Mesh::Istio => (
             istio::manifests(&install, file, flags, &istio::code(flags, wasm, own)?)?,
-            warnings::for_istio(&file.config),
+            warnings::for_istio(&file.config, flags),
         ),
         Mesh::EnvoyGateway => (
             envoy_gateway::manifests(&install, file, flags, mounted_module(wasm))?,

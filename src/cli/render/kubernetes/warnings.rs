@@ -3,9 +3,23 @@
 use super::flags::Flags;
 use crate::config::{Config, Password};
 
-pub fn for_istio(config: &Config) -> Vec<String> {
+/// How the labels start that only the pods of a Gateway have.
+const GATEWAY_LABELS: [&str; 4] = [
+    "gateway.networking.k8s.io/",
+    "gateway.istio.io/",
+    "istio.io/gateway-name=",
+    "istio.io/waypoint-for=",
+];
+
+pub fn for_istio(config: &Config, flags: &Flags) -> Vec<String> {
     let advice = "must be in the proxy's container before you apply this, which takes a restart";
-    variable(config).into_iter().chain(files(config)).map(|it| format!("{it} {advice}")).collect()
+    let unmounted = variable(config).into_iter().chain(files(config));
+    let mut labels = flags.target().unwrap_or_default().split(',');
+    let by_labels =
+        labels.any(|label| GATEWAY_LABELS.iter().any(|it| label.trim().starts_with(it)));
+    let ignored = "a waypoint ignores manifests that select it by labels; pass its Gateway's name \
+                   as --target";
+    unmounted.map(|it| format!("{it} {advice}")).chain(by_labels.then(|| ignored.into())).collect()
 }
 
 pub fn for_envoy_gateway(config: &Config, flags: &Flags) -> Vec<String> {

@@ -1,0 +1,21 @@
+//! The caller's connection in Istio's ambient mode, where it arrives in a tunnel.
+//!
+//! The certificates are the tunnel's, and requests are read on a connection inside it that has none.
+//! Istio passes the identities on in filter state, which no client can write.
+
+use super::view::Request;
+
+/// As Envoy has it, but for what it knows only of the tunnel.
+pub fn property(request: &dyn Request, path: &[&str]) -> Option<Vec<u8>> {
+    let of_tunnel = |key| request.property(&["filter_state", key]).filter(|it| !it.is_empty());
+    let own = request.property(path);
+    match path {
+        ["connection", "uri_san_peer_certificate"] => own.or_else(|| of_tunnel(PEER)),
+        ["connection", "uri_san_local_certificate"] => own.or_else(|| of_tunnel(LOCAL)),
+        ["connection", "mtls"] => of_tunnel(PEER).map(|_| vec![1]).or(own),
+        _ => own,
+    }
+}
+
+const PEER: &str = "io.istio.peer_principal";
+const LOCAL: &str = "io.istio.local_principal";
