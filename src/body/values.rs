@@ -17,6 +17,8 @@ pub enum BodyProblem {
     BrokenJson,
     TooLarge,
     TooSlow,
+    /// The client waits for `100 Continue`, which only the upstream can send.
+    Withheld,
     /// The worker holds too many bodies.
     Overloaded,
     NoReader,
@@ -38,6 +40,9 @@ impl BodyProblem {
             Self::BrokenJson => (400, "The body must be valid JSON, since its ", " is needed."),
             Self::TooLarge => (413, "The body is too large to be read for its ", "."),
             Self::TooSlow => (408, "The body took too long to be read for its ", "."),
+            Self::Withheld => {
+                (417, "The body must be sent without Expect, since its ", " is needed first.")
+            }
             Self::Overloaded | Self::NoReader => {
                 (503, "The body cannot be read for its ", " at the moment.")
             }

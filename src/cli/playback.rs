@@ -181,6 +181,7 @@ impl<O: Observer> Playback<O> {
             let mut added = Headers::new();
             engine.response_headers(
                 stream,
+                None,
                 || now.steady,
                 |name, value| added.push((name.into(), value.into())),
             );

@@ -15,10 +15,13 @@ use crate::config::{Config, Enforcement, digits};
 use crate::id::StreamId;
 use crate::policy::BodyNeed;
 use crate::request::Request;
-use crate::time::Instant;
+use crate::time::{Instant, Millis};
 
 /// No body of this size is shed for the room that others take.
 const SMALL_BODY: u64 = 32 << 10;
+/// How long a client that expects `100 Continue` has to send its body without it. Most that do so
+/// by themselves wait for one to three seconds.
+const EXPECTATION_TIMEOUT: Millis = Millis::seconds(5);
 
 /// What a stream knows of its request's body.
 #[derive(Default)]
@@ -45,6 +48,8 @@ pub struct Finished {
 struct Reading {
     scan: RequestScan,
     deadline: Key,
+    /// Set if the client has said that it waits for `100 Continue`.
+    expectation: Option<Key>,
     need: BodyNeed,
     is_awaited: bool,
 }
@@ -66,6 +71,7 @@ pub struct BodyReader {
     caps: Caps,
     readings: FxHashMap<StreamId, Box<Reading>>,
     deadlines: DelayQueue<StreamId>,
+    expectations: DelayQueue<StreamId>,
     held_bytes: u64,
     pub finished: VecDeque<Finished>,
 }
@@ -79,6 +85,11 @@ pub fn is_tunnel(request: &dyn Request) -> bool {
     }
 }
 
+/// A filter sees this only under Envoy's `proxy_100_continue`. Otherwise Envoy has answered it.
+fn expects_continue(request: &dyn Request) -> bool {
+    request.header("expect").is_some_and(|it| it.eq_ignore_ascii_case(b"100-continue"))
+}
+
 impl BodyReader {
     pub fn new(config: Rc<Config>, caps: Caps) -> Self {
         Self {
@@ -86,6 +97,7 @@ impl BodyReader {
             caps: Caps { body_bytes: caps.body_bytes.max(config.body.max_size), ..caps },
             readings: FxHashMap::default(),
             deadlines: DelayQueue::new(),
+            expectations: DelayQueue::new(),
             held_bytes: 0,
             finished: VecDeque::new(),
             config,
@@ -105,15 +117,17 @@ impl BodyReader {
             // Reading all lines costs more, and most of these headers are absent.
             request.header(name).map(|_| request.header_lines(name).exact).unwrap_or_default()
         })?;
-        let deadline = now + limits.timeout;
+        let timeout = limits.timeout;
         // The oldest goes, or clients that send nothing could keep out all that are quick.
         if self.readings.len() >= self.caps.bodies {
             let oldest =
                 self.deadlines.first().filter(|_| need.enforcement == Enforcement::Enforced);
             self.fail(oldest.copied().ok_or(BodyProblem::Overloaded)?, BodyProblem::Overloaded);
         }
-        let deadline = self.deadlines.insert(deadline, stream);
-        let reading = Reading { scan, deadline, need, is_awaited: false };
+        let deadline = self.deadlines.insert(now + timeout, stream);
+        let expectation = expects_continue(request)
+            .then(|| self.expectations.insert(now + timeout.min(EXPECTATION_TIMEOUT), stream));
+        let reading = Reading { scan, deadline, expectation, need, is_awaited: false };
         self.readings.insert(stream, reading.into());
         Ok(())
     }
@@ -174,15 +188,22 @@ impl BodyReader {
     fn remove(&mut self, stream: StreamId) -> Option<Box<Reading>> {
         let reading = self.readings.remove(&stream)?;
         self.deadlines.remove(reading.deadline);
+        reading.expectation.into_iter().for_each(|key| self.expectations.remove(key));
         self.held_bytes -= reading.held_bytes();
         Some(reading)
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.deadlines.next_due()
+        self.deadlines.next_due().into_iter().chain(self.expectations.next_due()).min()
     }
 
     pub fn on_timer(&mut self, now: Instant) {
+        while let Some(stream) = self.expectations.pop_due(now) {
+            // A request that is not held has reached the upstream, which answers it.
+            if self.readings.get(&stream).is_some_and(|it| it.is_held() && it.scan.size() == 0) {
+                self.fail(stream, BodyProblem::Withheld);
+            }
+        }
         while let Some(stream) = self.deadlines.pop_due(now) {
             self.fail(stream, BodyProblem::TooSlow);
         }

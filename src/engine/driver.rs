@@ -14,7 +14,7 @@ use super::timer::Timer;
 use crate::config::Config;
 use crate::id::{CallId, StreamId};
 use crate::invariant::Required;
-use crate::reply::rate_limit_headers;
+use crate::reply::{Told, rate_limit_headers};
 use crate::request::Request;
 use crate::store::Stores;
 use crate::store::memory::{Counters, MemoryStore};
@@ -218,6 +218,7 @@ impl Engine {
     pub fn response_headers(
         &self,
         id: StreamId,
+        later: Option<&mut Told>,
         now: impl FnOnce() -> Instant,
         mut set: impl FnMut(Cow<'static, str>, &str),
     ) {
@@ -226,7 +227,7 @@ impl Engine {
             let verdicts =
                 self.streams.passes(id).filter_map(|stream| stream.verdict_at(&self.config, now));
             if let Some(verdict) = verdicts.reduce(|later, earlier| later.joined(&earlier).into()) {
-                rate_limit_headers(&self.config, &verdict, &mut set);
+                rate_limit_headers(&self.config, &verdict, later, &mut set);
             }
         }
     }

@@ -111,6 +111,10 @@ impl Reporter {
                  put the reader from `slidegate render --for snippets` directly before this filter, \
                  with the same vm_config"
             }
+            BodyProblem::Withheld => {
+                "a client waited for 100 Continue while a policy waited for its body, and gets 417; \
+                 turn proxy_100_continue off, on Istio with ENABLE_100_CONTINUE_HEADERS=false"
+            }
             BodyProblem::Overloaded => return self.overload(now),
             _ => return,
         };

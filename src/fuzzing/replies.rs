@@ -102,7 +102,7 @@ pub fn engine(input: &[u8], rng: &mut Rng) {
                 _ => {}
             }
         }
-        engine.response_headers(id, || Instant(millis), |_, _| {});
+        engine.response_headers(id, None, || Instant(millis), |_, _| {});
     }
     engine.handle(Event::End(id));
     assert_eq!(answers, 1);

@@ -8,8 +8,8 @@ use proxy_wasm::types::{Action, BufferType, MapType};
 
 use super::body_chunks::pieces;
 use super::envoy_request::EnvoyRequest;
-use super::reader;
 use super::worker::Worker;
+use super::{chain, reader};
 use crate::engine::{Event, Flow};
 use crate::id::StreamId;
 use crate::request::{Request, grpc_status, response_status};
@@ -153,9 +153,11 @@ impl HttpContext for HttpFilter {
                 }
             }
             let now = || self.worker.clock.read().steady;
-            engine.response_headers(self.stream, now, |name, value| {
+            let mut told = engine.is_counted(self.stream).then(chain::told).flatten();
+            engine.response_headers(self.stream, told.as_mut(), now, |name, value| {
                 let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, &name, Some(value));
             });
+            told.iter().for_each(chain::tell);
             wants_status
         });
         if has_told != Some(false) {

@@ -94,10 +94,7 @@ impl Metrics {
 
     fn decision_counter(&self, rule: RuleId, outcome: Outcome) -> Metric {
         *self.decisions.borrow_mut().entry((rule, outcome)).or_insert_with(|| {
-            let (outcome, rule) =
-                (outcome.label_for(rule, &self.config), self.config.rule_name(rule));
-            let name = format!("slidegate_decisions_total.outcome.{outcome}.rule.{rule}");
-            Metric::define(MetricType::Counter, name)
+            Metric::define(MetricType::Counter, outcome.metric_for(rule, &self.config))
         })
     }
 

@@ -14,7 +14,7 @@ use super::holds::Holds;
 use super::metrics::Metrics;
 use super::redirects::Redirects;
 use super::shared_data::open_counters;
-use super::{abi, calls};
+use super::{abi, calls, chain, expectation};
 use crate::config::Config;
 use crate::engine::{Effect, Engine, EngineCell, Event};
 use crate::id::{CallId, StreamId};
@@ -98,7 +98,7 @@ impl Worker {
 
     /// In the context of its request.
     pub fn annotate(&self, annotation: Annotation) {
-        annotation.write(&self.config, abi::set_filter_state);
+        chain::annotate(annotation, &self.config);
     }
 
     /// In the context of a request that is about to go on. Servers compress even event streams.
@@ -177,6 +177,7 @@ impl Worker {
             }
             Effect::Reply(_, mut reply) => {
                 reply.adapt_to(EnvoyRequest.header("content-type").as_deref());
+                expectation::invite_retry(&mut reply);
                 abi::send_local_reply(&reply);
             }
             Effect::Call(call) => self.send(&call),

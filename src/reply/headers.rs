@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::chain::{Room, Told};
 use crate::algorithm::{Algorithm, Calendar, Quota, Reading};
 use crate::config::{Config, HeaderSet, Reset};
 use crate::order::sort_by;
@@ -15,8 +16,16 @@ const MAX_ITEMS: usize = 16;
 const NAMES: [&str; 3] = ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"];
 
 pub type SetHeader<'a> = &'a mut dyn FnMut(Cow<'static, str>, &str);
+/// Whether to write the set of headers that starts with this one.
+type Claim<'a> = &'a mut dyn FnMut(&str, Room) -> bool;
 
-pub fn rate_limit_headers(config: &Config, verdict: &Verdict, set: SetHeader) {
+/// `later` is unset unless the response has already passed another limiter.
+pub fn rate_limit_headers(
+    config: &Config,
+    verdict: &Verdict,
+    mut later: Option<&mut Told>,
+    set: SetHeader,
+) {
     let is_silent = |(check, _): (&Check, _)| {
         config.policy_of(check.rule).is_none_or(|policy| policy.response.headers.is_empty())
     };
@@ -24,15 +33,16 @@ pub fn rate_limit_headers(config: &Config, verdict: &Verdict, set: SetHeader) {
     if verdict.decision == Decision::Refuse && verdict.tightest().is_some_and(is_silent) {
         return;
     }
-    x_headers(config, verdict, None, set);
+    let claim: Claim = &mut |name, room| later.as_mut().is_none_or(|it| it.claim(name, room));
+    x_headers(config, verdict, None, claim, set);
     let mut done = Vec::new();
     for suffix in verdict.checks.iter().filter_map(|check| suffix_of(config, check)) {
         if !done.contains(&suffix) {
-            x_headers(config, verdict, Some(suffix), set);
+            x_headers(config, verdict, Some(suffix), claim, set);
             done.push(suffix);
         }
     }
-    ietf_headers(config, verdict, set);
+    ietf_headers(config, verdict, claim, set);
 }
 
 fn suffix_of<'a>(config: &'a Config, check: &Check) -> Option<&'a str> {
@@ -44,6 +54,7 @@ fn x_headers(
     config: &Config,
     verdict: &Verdict,
     suffix: Option<&str>,
+    claim: Claim,
     set: SetHeader,
 ) -> Option<()> {
     let response = |check: &Check| {
@@ -58,18 +69,21 @@ fn x_headers(
         Reset::Epoch => (verdict.at + reading.reset).since(Timestamp::EPOCH),
     };
     let values = [check.quota.limit, reading.remaining(&check.quota), reset.whole_seconds()];
-    for (name, value) in NAMES.into_iter().zip(values) {
-        let name = suffix.map_or(name.into(), |suffix| [name, "-", suffix].concat().into());
-        set(name, itoa::Buffer::new().format(value));
+    let names = NAMES.map(|name| suffix.map_or(name.into(), |it| [name, "-", it].concat().into()));
+    let [first, ..]: &[Cow<_>; 3] = &names;
+    if claim(first, Room::of(&check.quota, reading)) {
+        let headers = names.into_iter().zip(values);
+        headers.for_each(|(name, value)| set(name, itoa::Buffer::new().format(value)));
     }
     Some(())
 }
 
-fn ietf_headers(config: &Config, verdict: &Verdict, set: SetHeader) {
+fn ietf_headers(config: &Config, verdict: &Verdict, claim: Claim, set: SetHeader) {
     let with_names =
         |(check, reading): (_, _)| Some((check, reading, parameter_names(config, check)?));
     let mut items: Vec<(&Check, &Reading, _)> = verdict.readings().filter_map(with_names).collect();
-    if items.is_empty() {
+    let least = items.iter().map(|(check, reading, _)| Room::of(&check.quota, reading)).min();
+    if !least.is_some_and(|room| claim("ratelimit-policy", room)) {
         return;
     }
     let room = |(check, it, _): &(&Check, &Reading, _)| (!it.refuses(), it.remaining(&check.quota));

@@ -61,6 +61,11 @@ impl LocalReply {
         self.grpc_status != GrpcStatus::Ok
     }
 
+    /// Not a refusal whose `status` happens to be the same.
+    pub fn is_failed_expectation(&self) -> bool {
+        self.status == 417 && self.grpc_status == GrpcStatus::InvalidArgument
+    }
+
     /// A gRPC client gets the status and the message in headers, and also the time to wait, where -1
     /// means never. Envoy would do most of that itself, but not for gRPC-Web.
     pub fn adapt_to(self: &mut Rc<Self>, content_type: Option<&[u8]>) {
@@ -171,7 +176,9 @@ impl LocalReply {
 
         let mut reply = Self::new(response.status, GrpcStatus::ResourceExhausted, body);
         reply.message = (!content_type.starts_with("text/plain")).then_some(message.into());
-        rate_limit_headers(config, verdict, &mut |name, value| reply.set(name, value.to_owned()));
+        rate_limit_headers(config, verdict, None, &mut |name, value| {
+            reply.set(name, value.to_owned())
+        });
         wait.into_iter().for_each(|wait| reply.set_retry_after(wait));
         reply.set("content-type".into(), content_type.to_owned());
         // Tells an Envoy in front of this one not to retry.

@@ -16,6 +16,8 @@ pub struct Annotation {
 }
 
 impl Annotation {
+    pub const VERDICT: &str = "slidegate.verdict";
+
     pub fn new(
         verdict: &Verdict,
         (rule, outcome): (RuleId, Outcome),
@@ -25,14 +27,27 @@ impl Annotation {
         Self { rule, outcome, limit, wait: wait.filter(|wait| *wait > Millis::ZERO) }
     }
 
-    /// Gives `set` each name and value of its filter state.
-    pub fn write(&self, config: &Config, set: fn(&str, &str)) {
-        set("slidegate.verdict", self.outcome.label());
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.outcome, Outcome::Refused | Outcome::LocalRefused)
+    }
+
+    /// Gives `set` each name and value of its filter state. Of several limiters in a chain, the
+    /// first one's stands until a later one has more to say than `allowed`.
+    pub fn write(&self, config: &Config, is_first: bool, set: fn(&str, &str)) {
+        if !is_first && self.outcome == Outcome::Allowed && self.wait.is_none() {
+            return;
+        }
+        set(Self::VERDICT, self.outcome.label());
         set("slidegate.rule", config.rule_name(self.rule));
         let numbers =
             [("slidegate.limit", self.limit), ("slidegate.wait", self.wait.map(|it| it.0))];
         for (name, number) in numbers {
-            number.into_iter().for_each(|it| set(name, itoa::Buffer::new().format(it)));
+            match number {
+                Some(number) => set(name, itoa::Buffer::new().format(number)),
+                // Filter state cannot be deleted. This is how Envoy logs a missing value.
+                None if !is_first => set(name, "-"),
+                None => {}
+            }
         }
     }
 }

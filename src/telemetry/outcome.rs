@@ -28,6 +28,12 @@ impl Outcome {
         [if config.is_shadow(rule) { "shadow_" } else { "" }, self.label()].concat()
     }
 
+    /// The name of its counter in a rule.
+    pub fn metric_for(self, rule: RuleId, config: &Config) -> String {
+        let (outcome, rule) = (self.label_for(rule, config), config.rule_name(rule));
+        format!("slidegate_decisions_total.outcome.{outcome}.rule.{rule}")
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::Allowed => "allowed",

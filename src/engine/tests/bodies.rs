@@ -79,6 +79,32 @@ fn a_body_may_trickle_or_pause_until_the_timeout_and_then_gets_408() {
 }
 
 #[test]
+fn a_body_that_waits_for_100_continue_gets_417_after_five_seconds_unless_it_has_begun() {
+    for (settings, patience) in [("", 5000), ("body: { timeout: 2s }\n", 2000)] {
+        let mut host = Host::new(&(settings.to_owned() + &document(BY_ACCOUNT)));
+        let ids @ [_, begun, sent] = ["a", "b", "c"].map(|user| host.post_expecting(user));
+        host.pass(patience - 1);
+        send(&mut host, begun, 1);
+        host.upload(sent, BOB);
+        assert_eq!(ids.map(|id| host.answer(id)), [PAUSED, PAUSED, PASSED]);
+        host.pass(1);
+        let of_begun = if settings.is_empty() { PAUSED } else { Some(408) };
+        assert_eq!(ids.map(|id| host.answer(id)), [Some(417), of_begun, PASSED]);
+        assert_eq!((host.used("bob"), host.redis.keys().len()), (1, 1));
+    }
+}
+
+#[test]
+fn a_shadow_policy_leaves_100_continue_to_the_upstream() {
+    let mut host = Host::new(&document(&format!("shadow: true, {BY_ACCOUNT}")));
+    let id = host.post_expecting("alice");
+    assert_eq!(host.answer(id), PASSED);
+    host.pass(10_000);
+    host.upload(id, BOB);
+    assert_eq!((host.count("shadow_bad_body"), host.used("bob")), (0, 1));
+}
+
+#[test]
 fn idle_and_large_bodies_are_shed_and_keep_no_small_one_out() {
     let caps = Caps { bodies: 3, body_bytes: 0, ..Caps::default() };
     let mut host =

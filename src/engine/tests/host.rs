@@ -125,6 +125,15 @@ impl Host {
         self.request(user)
     }
 
+    /// The same, from a client that says that it waits for `100 Continue`.
+    pub fn post_expecting(&mut self, user: &str) -> StreamId {
+        let stream = StreamId(self.streams + 1);
+        self.engine.handle(Event::BodyFollows { stream, has_reader: true });
+        self.arrive_with(request(&[("u", user.as_bytes()), ("expect", b"100-continue")]));
+        self.run();
+        stream
+    }
+
     /// All of a request's body passes the reader, and Redis answers all that it is asked.
     pub fn upload(&mut self, id: StreamId, body: &str) {
         self.handle(Event::RequestBody(id, body.into()));
@@ -178,6 +187,7 @@ impl Host {
         let mut found = None;
         self.engine.response_headers(
             id,
+            None,
             || self.now.steady,
             |name, value| {
                 found = found.or(value.parse().ok().filter(|_| name == wanted));
