@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::dump::{Codec, Detection, HttpKind, Limiter, Listener, Manager, Role};
+use super::dump::{Codec, Detection, Dump, HttpKind, Limiter, Listener, Manager, Role};
 use super::finding::Code;
+use super::{bridge, cures};
 use crate::cli::needs;
 use crate::config::{ClientIp, Trust};
 use crate::policy::CounterKey;
@@ -11,6 +12,7 @@ use crate::policy::CounterKey;
 pub type Problem = (Code, String);
 
 pub struct Surroundings<'a> {
+    pub dump: &'a Dump,
     pub limiter: &'a Limiter,
     /// The filters that run before it, and after it.
     pub before: &'a [&'a HttpKind],
@@ -20,7 +22,6 @@ pub struct Surroundings<'a> {
     pub listener: &'a Listener,
     pub manager: &'a Manager,
     pub has_peer: bool,
-    pub is_sidecar: bool,
 }
 
 impl Surroundings<'_> {
@@ -29,6 +30,7 @@ impl Surroundings<'_> {
         single
             .into_iter()
             .flatten()
+            .chain(self.expectations())
             .chain(self.fetchers())
             .chain(self.claims())
             .chain(self.buffers())
@@ -97,10 +99,11 @@ impl Surroundings<'_> {
             HttpKind::Slidegate(Role::Limiter(limiter)) => Some(limiter),
             _ => None,
         });
-        let rule = earlier.find_map(|other| shared_rule(self.limiter, other))?;
+        let rule = earlier.find_map(|other| shared_rule(self.dump, self.limiter, other))?;
         let message = format!(
-            "Two limiters charge {rule}, so each request counts twice. Remove one: after an upgrade, \
-             the WasmPlugin or the EnvoyExtensionPolicy."
+            "Two limiters charge {rule}, so each request counts twice. If both are meant, give one \
+             another id for that policy, or its own redis.key_prefix. If not, remove one: {}.",
+            cures::twice(self.dump.proxy)
         );
         Some((Code::Twice, message))
     }
@@ -123,13 +126,7 @@ impl Surroundings<'_> {
             }
             Detection::LikeDefault | Detection::Trusted => false,
         };
-        let advice = match self.is_sidecar {
-            true => "Render the manifests again, and apply them",
-            false => {
-                "Add the network_filters of `slidegate render --for snippets`, or set \
-                 use_remote_address in the connection manager"
-            }
-        };
+        let advice = cures::forged_ip(self.dump.proxy);
         let need = needs::use_of_ip(config).filter(|_| is_open)?;
         Some((Code::ForgedIp, format!("{need}, which {forged}. {advice}.")))
     }
@@ -146,6 +143,16 @@ impl Surroundings<'_> {
             None => "no reader runs before the limiter. Render again, and apply all of the output",
         };
         Some((Code::Reader, format!("The policy reads request bodies, but {problem}.")))
+    }
+
+    fn expectations(&self) -> Option<Problem> {
+        let message = format!(
+            "The policy reads request bodies behind proxy_100_continue, so a client that sends \
+             `Expect: 100-continue` is held up, and gets 417 if it waits for 5 s. {}.",
+            cures::proxy_100_continue(self.dump.proxy)
+        );
+        let is_found = self.manager.proxy_100_continue && self.limiter.config.reads_bodies();
+        is_found.then_some((Code::Reader, message))
     }
 
     fn buffers(&self) -> impl Iterator<Item = Problem> {
@@ -168,9 +175,11 @@ impl Surroundings<'_> {
 }
 
 /// The name of a rule whose counters both have.
-fn shared_rule<'a>(one: &'a Limiter, other: &Limiter) -> Option<&'a str> {
+fn shared_rule<'a>(dump: &Dump, one: &'a Limiter, other: &Limiter) -> Option<&'a str> {
     let is_one_store = match (&one.config.redis, &other.config.redis) {
-        (Some(one), Some(other)) => one.bridge_cluster == other.bridge_cluster,
+        (Some(one), Some(other)) => {
+            bridge::lead_to_one_redis(dump, &one.bridge_cluster, &other.bridge_cluster)
+        }
         (None, None) => one.vm.id == other.vm.id,
         _ => false,
     };

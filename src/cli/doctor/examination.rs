@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use super::chain::Surroundings;
-use super::dump::{Dump, Fallback, HttpKind, Limiter, Listener, Resolved, Role};
+use super::dump::{Dump, Fallback, HttpFilter, HttpKind, Limiter, Listener, Proxy, Resolved, Role};
 use super::finding::{Code, Finding};
-use super::health::{self, Stats};
-use super::ways::{Way, is_outgoing, needs_no_limiter, ways};
-use super::{bridge, rejection, switches};
+use super::health::Stats;
+use super::ways::{Way, is_outgoing, needs_no_limiter, only_ends_tunnels, ways};
+use super::{bridge, cures, rejection, switches};
 
 pub struct Examination<'a> {
     dump: &'a Dump,
@@ -53,7 +53,7 @@ impl<'a> Examination<'a> {
         for (listener, details) in rejected {
             let is_limited = is_chosen(listener) && rejection::holds_limiter(dump, listener);
             if is_limited || rejection::holds_bridge(dump, listener) {
-                this.add(Code::Rejected, &listener.name(), rejection::message(details));
+                this.add(Code::Rejected, &listener.name(), rejection::message(details, dump.proxy));
                 this.refused.insert(listener.name());
             }
         }
@@ -75,13 +75,15 @@ impl<'a> Examination<'a> {
             self.dump.offers.iter().filter_map(|it| stats.unloaded(it)).collect();
         if stats.has_limiter() {
             self.findings.extend(stats.degradation());
-        } else if self.dump.may_hide_metrics() {
+        }
+        if self.dump.may_hide_metrics() {
             let doubt = "Envoy hides the metrics that show whether Redis answers; let its \
                          stats_matcher include `wasmcustom.`, or examine a saved config_dump";
-            self.doubts.extend(uses_redis.then(|| doubt.to_owned()));
+            self.doubts.extend((uses_redis && !stats.has_limiter()).then(|| doubt.to_owned()));
         } else if unloaded.is_empty() {
-            let places = self.limited.iter().map(|(listener, _)| listener);
-            self.findings.extend(places.map(|place| health::never_loaded(place)));
+            let absent =
+                self.limited.iter().filter_map(|(place, it)| stats.absence(place, &it.config));
+            self.findings.extend(absent);
         }
         self.findings.extend(unloaded);
     }
@@ -105,21 +107,20 @@ impl<'a> Examination<'a> {
             _ => &[],
         });
         let jwt_keys: BTreeSet<_> = jwt_keys.map(String::as_str).collect();
-        let named = way.manager.rds.as_ref().and_then(|it| dump.routes.get(&it.route_config_name));
         let watched: HashSet<_> = filters.iter().map(|(it, _)| it.name.as_str()).collect();
-        let combinations =
-            switches::combinations(way.manager.route_config.as_ref().or(named), &watched);
+        let combinations = switches::combinations(dump.routes_of(way.manager), &watched);
 
         let mut unlimited = Vec::new();
         for (switched, routes) in &combinations {
             let running = filters.iter().filter(|(filter, _)| switched.runs(filter));
             let kinds: Vec<_> = running.clone().filter_map(|(_, it)| it.known()).collect();
-            if !self.examine_limiters(way, &kinds, &jwt_keys) {
-                // The last, since a reader that is awaited too comes before its limiter.
-                let awaited = running.rev().find_map(|(_, resolved)| match resolved {
-                    Resolved::Awaited(fallback) => Some(*fallback),
-                    _ => None,
-                });
+            let has_limiter = self.examine_limiters(way, &kinds, &jwt_keys);
+            // The last, since a reader that is awaited too comes before its limiter.
+            let awaited = running.rev().find_map(|(filter, resolved)| match resolved {
+                Resolved::Awaited(it) if !has_limiter || is_named_limiter(filter) => Some(*it),
+                _ => None,
+            });
+            if !has_limiter || awaited.is_some() {
                 unlimited.push((routes, awaited));
             }
         }
@@ -130,7 +131,7 @@ impl<'a> Examination<'a> {
         let is_switched_off = filters.iter().any(|(_, it)| it.known().is_some_and(is_limiter));
         let is_refused = self.refused.contains(&way.listener.name());
         for (routes, awaited) in unlimited {
-            let message = absence(awaited, is_switched_off, is_refused);
+            let message = absence(dump.proxy, awaited, is_switched_off, is_refused);
             match is_everywhere {
                 true => self.add(Code::NoLimiter, &way.place, message),
                 false => (routes.iter()).for_each(|route| {
@@ -163,10 +164,18 @@ impl<'a> Examination<'a> {
                                    render --for istio --name`, and delete the WasmPlugin.";
                     self.add(Code::Outbound, place, message);
                 }
+                HttpKind::Slidegate(Role::Limiter(_)) if only_ends_tunnels(self.dump, way) => {
+                    let message = format!(
+                        "This listener only ends tunnels, so the limiter charges each connection, \
+                         and cuts those that it turns away, TCP too. {}.",
+                        cures::tunnel(self.dump.proxy)
+                    );
+                    self.add(Code::Tunnel, place, message);
+                }
                 HttpKind::Slidegate(Role::Limiter(limiter)) => {
                     let (before, after) = kinds.split_at(index);
-                    let is_sidecar = self.dump.is_sidecar();
                     let around = Surroundings {
+                        dump: self.dump,
                         limiter,
                         before,
                         after,
@@ -174,7 +183,6 @@ impl<'a> Examination<'a> {
                         listener,
                         manager,
                         has_peer: *has_peer,
-                        is_sidecar,
                     };
                     around.problems().into_iter().for_each(|(code, it)| self.add(code, place, it));
                     self.limited.push((listener.name(), limiter));
@@ -233,27 +241,32 @@ fn is_limiter(kind: &HttpKind) -> bool {
     matches!(kind, HttpKind::Slidegate(role) if role.is_limiter())
 }
 
-fn absence(awaited: Option<Fallback>, is_switched_off: bool, is_refused: bool) -> String {
+/// Beside a limiter that runs, only its name shows that a missing filter is another install's.
+fn is_named_limiter(filter: &HttpFilter) -> bool {
+    // `slidegate_NAMESPACE_NAME`. A reader's name has a part more.
+    let mut parts = filter.name.split('_');
+    parts.next() == Some("slidegate") && [0, 2].contains(&parts.count())
+}
+
+fn absence(
+    proxy: Proxy,
+    awaited: Option<Fallback>,
+    is_switched_off: bool,
+    is_refused: bool,
+) -> String {
     let effect = match awaited {
         Some(Fallback::Error) => "get 500",
         Some(Fallback::Abort) => "are all turned away",
-        Some(Fallback::Pass) => "pass without a limit",
+        Some(Fallback::Pass) => "pass without its limits",
         None if is_switched_off => {
-            return "The limiter is switched off here. Take out `disabled`, or on Envoy Gateway, \
-                    install with `slidegate render --name`."
-                .to_owned();
+            return format!("The limiter is switched off here. {}.", cures::switched_off(proxy));
         }
         None if is_refused => {
             return "Requests here pass no limiter, because Envoy refused the update that has it. Mend \
                     that."
                 .to_owned();
         }
-        None => {
-            return "Requests here pass no limiter. Add what `slidegate render` prints: on Envoy \
-                    Gateway, with a --listener for this one. If it needs none, name the others with \
-                    --listener."
-                .to_owned();
-        }
+        None => return format!("Requests here pass no limiter. {}.", cures::no_limiter(proxy)),
     };
     format!(
         "The limiter's configuration never arrived, or was rejected, so requests {effect}. The \

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use super::dump::Offer;
 use super::finding::{Code, Finding};
+use crate::config::Config;
 use crate::store::redis::Cause;
+use crate::telemetry::Outcome;
 
 /// For `/stats`.
 pub const QUERY: &str = "?filter=slidegate_%7Cextension_config_discovery.*update_time";
@@ -41,6 +43,25 @@ impl Stats {
         self.later.0.contains_key(DEGRADED)
     }
 
+    /// A limiter defines a counter for each rule as it starts, which tells it from others in the Envoy.
+    pub fn absence(&self, place: &str, config: &Config) -> Option<Finding> {
+        if !self.has_limiter() {
+            return Some(never_loaded(place));
+        }
+        let has_counter = |rule| {
+            let name = format!("wasmcustom.{}", Outcome::Allowed.metric_for(rule, config));
+            self.later.0.contains_key(&name)
+        };
+        let (_, rule) = config.rules().find(|(id, _)| !has_counter(*id))?;
+        let message = format!(
+            "Envoy could not load the policy that has {}, so an earlier one or the default_config runs \
+             in its place. Its log says why: check that the module is there, and as new as the \
+             command that rendered the policy.",
+            rule.name
+        );
+        Some(Code::NoLimiter.at(place, message))
+    }
+
     /// Envoy notes the time of each update that succeeds. Istio hides that metric.
     pub fn unloaded(&self, Offer { name, is_limiter, unix_millis }: &Offer) -> Option<Finding> {
         let metric = |kind| format!("extension_config_discovery.{kind}_filter.{name}.update_time");
@@ -75,7 +96,7 @@ impl Stats {
     }
 }
 
-pub fn never_loaded(place: &str) -> Finding {
+fn never_loaded(place: &str) -> Finding {
     let message = "Envoy has never been able to load the limiter, so the default_config runs in its \
                    place. Its log says why: check that the module is mounted, and as new as the \
                    command that rendered the policy.";

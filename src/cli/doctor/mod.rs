@@ -2,6 +2,7 @@
 
 mod bridge;
 mod chain;
+mod cures;
 mod dump;
 mod examination;
 mod finding;

@@ -2,7 +2,8 @@
 
 use regex::Regex;
 
-use super::dump::{Dump, HttpKind, Listener, NetworkKind, Resolved};
+use super::cures;
+use super::dump::{Dump, HttpKind, Listener, NetworkKind, Proxy, Resolved};
 
 const MAX_SHOWN: usize = 300;
 
@@ -30,13 +31,13 @@ pub fn holds_limiter(dump: &Dump, listener: &Listener) -> bool {
 }
 
 /// Envoy's reason can go on to quote the configuration, with its secrets.
-pub fn message(details: &str) -> String {
+pub fn message(details: &str, proxy: Proxy) -> String {
     let line = details.split(['\n', '{']).next().unwrap_or_default();
     let masked = Regex::new(r#""(\\.|[^"\\])*"?"#).map(|quoted| quoted.replace_all(line, "\"…\""));
     let reason: String = masked.unwrap_or_default().chars().take(MAX_SHOWN).collect();
     format!(
-        "Envoy refused this listener: {}. Mend that, and apply it again. A missing path means that \
-         the pod lacks a mount: on Envoy Gateway, the Gateway must name slidegate's EnvoyProxy.",
-        reason.trim().trim_end_matches(['.', ':'])
+        "Envoy refused this listener: {}. Mend that, and apply it again. A missing path means that {}.",
+        reason.trim().trim_end_matches(['.', ':']),
+        cures::missing_path(proxy)
     )
 }

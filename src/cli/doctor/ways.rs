@@ -1,6 +1,6 @@
 //! The ways that a request can take through a listener, and which of them need a limiter.
 
-use super::dump::{Dump, HttpFilter, Listener, Manager, NetworkKind, Resolved};
+use super::dump::{Dump, HttpFilter, Listener, Manager, NetworkKind, Proxy, Resolved};
 
 /// The filters of one connection manager, or of one kind of upgrade in it.
 pub struct Way<'a> {
@@ -47,14 +47,29 @@ pub fn ways<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<Way<'a>> {
 
 /// Istio marks a gateway's listeners as outbound too.
 pub fn is_outgoing(dump: &Dump, listener: &Listener) -> bool {
-    dump.is_sidecar() && listener.is_outbound()
+    dump.proxy == Proxy::Sidecar && listener.is_outbound()
 }
 
-/// A mesh's own listeners serve metrics and probes, or unwrap tunnels for another listener.
-pub fn needs_no_limiter(dump: &Dump, Way { listener, manager, .. }: &Way) -> bool {
+/// Whether all that it sees is `CONNECT`, whose bytes go to the listener that reads the requests.
+pub fn only_ends_tunnels(dump: &Dump, Way { manager, .. }: &Way) -> bool {
+    let reads_requests = |cluster: &str| {
+        let name = dump.clusters.as_ref()?.get(cluster)?.internal_listener.as_ref()?;
+        let inner = dump.listeners.iter().find(|it| it.name() == *name)?;
+        dump.kinds(inner).find(|kind| matches!(kind, NetworkKind::Manager(_)))
+    };
+    let hosts = dump.routes_of(manager).into_iter().flat_map(|it| &it.virtual_hosts);
+    let mut routes = hosts.flat_map(|host| &host.routes).peekable();
+    // Istio's is one even while the inner listener has no HTTP service, or is warming.
+    (dump.proxy.is_istio() && manager.stat_prefix == "connect_terminate")
+        || (routes.peek().is_some()
+            && routes.all(|route| route.tunnel_cluster().and_then(reads_requests).is_some()))
+}
+
+/// A mesh's own listeners serve metrics and probes.
+pub fn needs_no_limiter(dump: &Dump, way @ Way { listener, manager, .. }: &Way) -> bool {
     let of_envoy_gateway = ["envoy-gateway-proxy-stats-", "envoy-gateway-proxy-ready-"];
-    let of_istio = ["stats", "agent", "connect_terminate"];
     is_outgoing(dump, listener)
+        || only_ends_tunnels(dump, way)
         || of_envoy_gateway.iter().any(|prefix| listener.name().starts_with(prefix))
-        || (dump.is_istio() && of_istio.contains(&manager.stat_prefix.as_str()))
+        || (dump.proxy.is_istio() && ["stats", "agent"].contains(&manager.stat_prefix.as_str()))
 }

@@ -1,11 +1,13 @@
 //! The parts of Envoy's config dump that bear on slidegate. The rest is skipped as it is read.
 
+mod cluster;
 mod filter;
 mod http;
 mod listener;
 mod masking;
 mod network;
 mod plugin;
+mod proxy;
 mod routes;
 
 use std::collections::HashMap;
@@ -14,17 +16,19 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use cluster::Cluster;
 use filter::Typed;
 pub use filter::{Extensions, Fallback, Resolved};
 pub use http::{HttpFilter, HttpKind};
 pub use listener::Listener;
 pub use network::{Codec, Detection, Manager, NetworkKind};
-pub use plugin::{Limiter, Role};
+pub use plugin::{Limiter, Role, Vm};
+pub use proxy::Proxy;
 pub use routes::{RouteConfig, Switches};
 
 #[derive(Default)]
 pub struct Dump {
-    node_id: String,
+    pub proxy: Proxy,
     has_stats_matcher: bool,
     /// Those that serve.
     pub listeners: Vec<Listener>,
@@ -49,17 +53,15 @@ impl Dump {
         listener.filters().filter_map(|filter| filter.resolve(&self.network_extensions).known())
     }
 
-    pub fn is_sidecar(&self) -> bool {
-        self.node_id.starts_with("sidecar~")
+    /// The routes of a connection manager, unless the dump lacks them.
+    pub fn routes_of<'a>(&'a self, manager: &'a Manager) -> Option<&'a RouteConfig> {
+        let named = manager.rds.as_ref().and_then(|it| self.routes.get(&it.route_config_name));
+        manager.route_config.as_ref().or(named)
     }
 
     /// Istio's own matcher lets those of wasm filters through.
     pub fn may_hide_metrics(&self) -> bool {
-        self.has_stats_matcher && !self.is_istio()
-    }
-
-    pub fn is_istio(&self) -> bool {
-        ["sidecar~", "router~", "waypoint~"].iter().any(|kind| self.node_id.starts_with(kind))
+        self.has_stats_matcher && !self.proxy.is_istio()
     }
 }
 
@@ -76,27 +78,6 @@ pub struct Rejection {
     pub listener: Option<Listener>,
     #[serde(default)]
     pub details: String,
-}
-
-#[derive(Deserialize)]
-#[serde(from = "Value")]
-pub struct Cluster {
-    name: String,
-    /// Set if it leads to a listener inside Envoy.
-    pub internal_listener: Option<String>,
-}
-
-impl From<Value> for Cluster {
-    fn from(entry: Value) -> Self {
-        let text = |path: &str| entry.pointer(path).and_then(Value::as_str).map(String::from);
-        Self {
-            name: text("/cluster/name").unwrap_or_default(),
-            internal_listener: text(
-                "/cluster/load_assignment/endpoints/0/lb_endpoints/0/endpoint/address\
-                 /envoy_internal_address/server_listener_name",
-            ),
-        }
-    }
 }
 
 #[derive(Deserialize)]
@@ -182,7 +163,7 @@ pub fn parse(text: &[u8]) -> Result<Dump> {
 
 fn add(dump: &mut Dump, section: Section) {
     if let Some(Bootstrap { node, stats_config }) = section.bootstrap {
-        dump.node_id = node.map(|node| node.id).unwrap_or_default();
+        dump.proxy = node.map(|node| Proxy::of(&node.id)).unwrap_or_default();
         dump.has_stats_matcher = stats_config.get("stats_matcher").is_some();
     }
     if let Some(known) = &mut dump.clusters {

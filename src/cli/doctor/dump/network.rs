@@ -74,6 +74,7 @@ pub struct Manager {
     pub route_config: Option<RouteConfig>,
     pub rds: Option<Rds>,
     pub scoped_routes: Option<IgnoredAny>,
+    pub proxy_100_continue: bool,
     use_remote_address: bool,
     skip_xff_append: bool,
     xff_num_trusted_hops: u64,

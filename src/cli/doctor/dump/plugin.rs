@@ -60,7 +60,8 @@ impl Role {
             Err(error) => error,
         };
         let has = |field: &str| text.contains(field);
-        let is_meant = has("policies") && (has("segment") || has("period") || vm.id == "slidegate");
+        let is_meant =
+            has("policies") && (has("segment") || has("period") || vm.id.starts_with("slidegate"));
         let may_hold_secret = has("basic_auth") || names_credential(&text);
         let shown = || if may_hold_secret { masked(&problem) } else { Some(problem) };
         is_meant.then(|| Self::InvalidLimiter(shown().map(|it| it.to_string()).unwrap_or_default()))

@@ -1,8 +1,9 @@
-//! Routes, as far as they switch filters on and off.
+//! Routes, as far as they switch filters on and off, or end tunnels.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::filter::Typed;
@@ -44,13 +45,21 @@ pub struct VirtualHost {
 #[serde(default)]
 pub struct Route {
     pub name: String,
+    r#match: Match,
     route: Action,
     pub typed_per_filter_config: Switches,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
+struct Match {
+    connect_matcher: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Action {
+    cluster: String,
     weighted_clusters: WeightedClusters,
 }
 
@@ -67,6 +76,11 @@ struct WeightedCluster {
 }
 
 impl Route {
+    /// Where it leads, if it takes nothing but `CONNECT`.
+    pub fn tunnel_cluster(&self) -> Option<&str> {
+        self.r#match.connect_matcher.map(|_| self.route.cluster.as_str())
+    }
+
     /// Those of each cluster, if it splits its traffic.
     pub fn switches_of_clusters(&self) -> impl Iterator<Item = &Switches> {
         self.route.weighted_clusters.clusters.iter().map(|it| &it.typed_per_filter_config)
