@@ -103,7 +103,7 @@ fn a_subscription_counts_once_its_configuration_has_arrived() {
     let abort = typed(FAULT, json!({ "abort": { "http_status": 503 } }));
     for (default, effect) in [
         (Value::Null, "get 500"),
-        (typed(FAULT, json!({})), "pass without a limit"),
+        (typed(FAULT, json!({})), "pass without its limits"),
         (abort, "are all turned away"),
     ] {
         let discovery = json!({ "type_urls": [url(WASM), url(FAULT)], "default_config": default });
@@ -113,6 +113,36 @@ fn a_subscription_counts_once_its_configuration_has_arrived() {
         assert_found(&plain(&listeners), "", &[&expected]);
         let arrived = json!({ "ecds_filters": [{ "ecds_filter": plugin(POLICY) }] });
         assert_found(&dump("envoy", &listeners, arrived), "", &[]);
+    }
+}
+
+#[test]
+fn a_limiter_that_runs_does_not_hide_another_installs_that_never_arrived() {
+    for (name, expected) in [
+        ("slidegate_shop_limits", &["no_limiter at web: …never arrived"][..]),
+        ("slidegate_reader_shop_limits", &[]),
+        ("shop.some-plugin", &[]),
+    ] {
+        let awaited = json!({ "name": name, "config_discovery": { "type_urls": [url(WASM)] } });
+        assert_found(&plain(&[serving("web", json!([awaited, plugin(POLICY)]))]), "", expected);
+    }
+}
+
+#[test]
+fn no_proxy_of_istios_gets_envoy_gateways_cure() {
+    let limited = listener("refused", json!({ "http_filters": [plugin(POLICY)] }));
+    let mut off = plugin(POLICY);
+    off["disabled"] = true.into();
+    let listeners = [
+        json!({ "error_state": { "failed_configuration": limited, "details": "Invalid path" } }),
+        serving("bare", json!([])),
+        serving("off", json!([off])),
+    ];
+    for kind in ["sidecar", "router", "waypoint", "other"] {
+        let dump = PolicyFile::new(dump(&format!("{kind}~10.0.0.1~a~b"), &listeners, json!({})));
+        let findings = dump.run("doctor --json").findings();
+        let mentions = Vec::from_iter(findings.iter().map(|it| it.contains("Envoy Gateway")));
+        assert_eq!(mentions, [kind == "other"; 3], "{findings:#?}");
     }
 }
 

@@ -69,35 +69,75 @@ fn istio_gets_every_filter_by_discovery_and_only_where_requests_come_in() {
         "/match/context",
         "/patch/operation",
         "/applyTo",
+        "/match/listener/name",
         "/patch/value/name",
         "/match/listener/filterChain/filter/subFilter/name",
         "/patch/value/typed_config/config/vm_config/code/remote/http_uri/uri",
     ];
-    let [bridge, limiter] =
-        [0, 1].map(|it| outline(list(&manifests[it], "configPatches"), &pointers));
-    let extension = |name| format!("ADD EXTENSION_CONFIG {name} oci://example.com/slidegate:1");
+    let lines =
+        |index: usize| outline(list(&manifests[index], "configPatches"), &pointers).join("\n");
+    let shown = [lines(0), lines(1)].join("\n---\n").replace("_default_limits", "*");
     assert_eq!(
-        bridge,
-        [
-            &extension("slidegate_bridge"),
-            "ANY ADD CLUSTER slidegate_bridge",
-            "ANY ADD CLUSTER slidegate_redis",
-            "ANY ADD LISTENER slidegate_bridge",
-        ]
+        shown
+            .replace("envoy.filters.", "")
+            .replace(" oci://example.com/slidegate:1", " from the image"),
+        "ADD EXTENSION_CONFIG slidegate_bridge* from the image
+GATEWAY ADD CLUSTER slidegate_bridge*
+GATEWAY ADD CLUSTER slidegate_redis*
+SIDECAR_INBOUND ADD CLUSTER slidegate_bridge*
+SIDECAR_INBOUND ADD CLUSTER slidegate_redis*
+ANY ADD LISTENER slidegate_bridge*
+GATEWAY MERGE LISTENER
+GATEWAY MERGE NETWORK_FILTER network.http_connection_manager
+SIDECAR_INBOUND MERGE LISTENER
+SIDECAR_INBOUND MERGE NETWORK_FILTER network.http_connection_manager
+---
+ADD EXTENSION_CONFIG slidegate_reader* from the image
+ADD EXTENSION_CONFIG slidegate* from the image
+SIDECAR_INBOUND INSERT_BEFORE NETWORK_FILTER slidegate_peer
+GATEWAY INSERT_BEFORE HTTP_FILTER slidegate_reader* http.router
+GATEWAY INSERT_BEFORE HTTP_FILTER slidegate* http.router
+SIDECAR_INBOUND INSERT_BEFORE HTTP_FILTER slidegate_reader* http.router
+SIDECAR_INBOUND INSERT_BEFORE HTTP_FILTER slidegate* http.router
+SIDECAR_INBOUND REMOVE NETWORK_FILTER connect_terminate
+SIDECAR_INBOUND REMOVE HTTP_FILTER connect_terminate slidegate_reader*
+SIDECAR_INBOUND REMOVE HTTP_FILTER connect_terminate slidegate*"
     );
-    let incoming = ["GATEWAY", "SIDECAR_INBOUND"].map(|context| {
-        [
-            format!("{context} MERGE LISTENER"),
-            format!("{context} MERGE NETWORK_FILTER envoy.filters.network.http_connection_manager"),
-            format!(
-                "{context} INSERT_BEFORE HTTP_FILTER slidegate_reader envoy.filters.http.router"
-            ),
-            format!("{context} INSERT_BEFORE HTTP_FILTER slidegate envoy.filters.http.router"),
-        ]
-    });
-    assert_eq!(limiter[..2], ["slidegate_reader", "slidegate"].map(extension));
-    let peer = "SIDECAR_INBOUND INSERT_BEFORE NETWORK_FILTER slidegate_peer";
-    assert_eq!(limiter[2..], [&[peer.to_owned()], &incoming.concat()[..]].concat());
+    let priorities =
+        |all: &[Value]| Value::from_iter(all.iter().map(|it| it["spec"]["priority"].clone()));
+    assert_eq!(priorities(&manifests), json!([8 << 20, null]));
+    assert_eq!(priorities(&Mesh::IstioSidecar.render(BY_BODY, "")), json!([8 << 20]));
+}
+
+#[test]
+fn no_two_istio_installs_share_a_listener_a_cluster_an_extension_or_a_vm() {
+    let file = PolicyFile::new(format!("redis: {{ servers: [r], bridge_cluster: b }}\n{BY_BODY}"));
+    let mut owners = std::collections::HashMap::new();
+    for install in [("a-b", "c"), ("a", "b-c"), ("a", "b"), ("reader", "a"), ("a", "bridge")] {
+        let words = format!(
+            "render --for istio --target a=b --image c --namespace {} --name {}",
+            install.0, install.1
+        );
+        let manifests = documents(&file.run(&words).ok());
+        let patches = manifests.iter().flat_map(|it| list(it, "configPatches"));
+        let added = patches.filter(|it| it["patch"]["operation"] == "ADD");
+        for value in added.map(|it| &it["patch"]["value"]) {
+            let places = ["/name", "/typed_config/config/vm_config/vm_id"];
+            for name in places.iter().filter_map(|it| value.pointer(it)) {
+                assert_eq!(*owners.entry(name.to_string()).or_insert(install), install, "{name}");
+            }
+        }
+    }
+    assert_eq!(owners.len(), 5 * 5);
+}
+
+#[test]
+fn the_labels_of_a_waypoint_get_a_warning() {
+    let target = "app=a,gateway.networking.k8s.io/gateway-name=waypoint";
+    let output = PolicyFile::new(BY_IP)
+        .run(&format!("render --for istio --name a --image b --target {target}"));
+    assert_contains(&output.stderr, "pass its Gateway's name as --target");
+    output.ok();
 }
 
 #[test]
@@ -187,7 +227,7 @@ fn the_output_says_what_the_image_and_an_upgrade_need() {
         assert_contains(&text, "upgrade with --name slidegate");
         assert_contains(
             &text,
-            &format!("-n shop {kind} slidegate`, or requests are charged twice"),
+            &format!("-n shop {kind} slidegate`, or that stays as a second limiter"),
         );
     }
 }

@@ -6,6 +6,7 @@ mod support;
 mod commands;
 mod counters;
 mod envoys;
+mod istio;
 mod library;
 mod migration;
 

@@ -254,17 +254,19 @@ fn forged_ip_is_found_where_a_client_can_choose_its_address() {
 }
 
 #[test]
-fn reader_is_found_missing_in_another_vm_or_without_room() {
+fn reader_is_found_missing_in_another_vm_behind_100_continue_or_without_room() {
     assert_found(BY_BODY, |it| _ = http_filters(it).remove(0), &["reader at ingress: …no reader"]);
     let move_it = |it: &mut Value| {
         http_filters(it)[0]["typed_config"]["config"]["vm_config"]["vm_id"] = "other".into()
     };
     assert_found(BY_BODY, move_it, &["reader at ingress: …another VM"]);
     let shrink = |bootstrap: &mut Value| {
+        manager(bootstrap)["proxy_100_continue"] = true.into();
         resources(bootstrap, "listeners")[0]["per_connection_buffer_limit_bytes"] = 32768.into();
         manager(bootstrap)["http2_protocol_options"]["initial_stream_window_size"] = 65536.into();
     };
     let expected = [
+        "reader at ingress: …proxy_100_continue…Turn it off in the connection manager",
         "reader at ingress: per_connection_buffer_limit_bytes is 32768…8388608",
         "reader at ingress: initial_stream_window_size is 65536…8388608",
     ];

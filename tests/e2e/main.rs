@@ -4,6 +4,7 @@
 mod support;
 
 mod algorithms;
+mod ambient;
 mod applications;
 mod attributes;
 mod bodies;
@@ -14,6 +15,7 @@ mod credentials;
 mod doctor;
 mod endings;
 mod examples;
+mod expectations;
 mod failover;
 mod grpc;
 mod guesses;
@@ -42,6 +44,7 @@ mod spellings;
 mod telemetry;
 mod top;
 mod topologies;
+mod two_limiters;
 
 use support::{EXACT, Envoy, Redis};
 

@@ -101,7 +101,7 @@ fn a_rejected_first_configuration_gives_the_default_and_a_later_one_changes_noth
         eventually("the good one applies", || envoy.get("/").is_counted());
         pod.publish(&spoiled(&good));
         eventually("the bad one is rejected", || {
-            envoy.admin("/stats?filter=http_filter.slidegate.config_fail").ends_with(": 2\n")
+            envoy.admin("/stats?filter=http_filter.slidegate[^.]*.config_fail").ends_with(": 2\n")
         });
         assert_eq!(envoy.statuses(&user), [200, 429], "{user}");
     }
@@ -115,7 +115,8 @@ fn a_prompt_of_2_mb_is_limited_by_its_model_over_both_versions_of_http() {
 policies: [{ id: chat, match: { path: /chat }, rules: [{ segment: [model], limit: 1, period: 1h }] }]";
     for mesh in Mesh::BOTH {
         let pod = Pod::new(mesh);
-        let envoy = pod.proxy(&mesh.render(&policy, "")).start();
+        let builder = pod.proxy(&mesh.render(&policy, ""));
+        let envoy = builder.edit(|it| manager(it)["proxy_100_continue"] = false.into()).start();
         for version in ["--http1.1", "--http2-prior-knowledge"] {
             let send = |model: &str| {
                 // The model comes last, so all of the prompt must be buffered.

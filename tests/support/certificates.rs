@@ -12,23 +12,33 @@ impl Certificates {
     pub const SERVER_IDENTITY: &str = "spiffe://cluster.local/ns/redis/sa/redis";
 
     pub fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:";
-        let server = format!("{leaf}{},URI:{}", Self::SERVER_NAME, Self::SERVER_IDENTITY);
-        for (name, more) in
-            [("ca", ""), ("server", &server), ("client", &format!("{leaf}client.test"))]
-        {
-            let arguments = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 \
-                 -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
-            );
-            let made = Command::new("openssl")
-                .args(arguments.split_whitespace())
-                .current_dir(&folder)
-                .output();
-            assert!(made.unwrap().status.success(), "openssl {arguments}");
-        }
-        Self(folder)
+        let this = Self(TempDir::new().unwrap());
+        this.make("ca", "");
+        this.sign("server", &format!("DNS:{},URI:{}", Self::SERVER_NAME, Self::SERVER_IDENTITY));
+        this.sign("client", "DNS:client.test");
+        this
+    }
+
+    /// One more, as `NAME.pem` and `NAME.key`.
+    pub fn issue(&self, name: &str, identity: &str) {
+        self.sign(name, &format!("URI:{identity}"));
+    }
+
+    fn sign(&self, name: &str, alternative_names: &str) {
+        let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
+        self.make(name, &format!("{leaf} -addext subjectAltName={alternative_names}"));
+    }
+
+    fn make(&self, name: &str, more: &str) {
+        let arguments = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 \
+             -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
+        );
+        let made = Command::new("openssl")
+            .args(arguments.split_whitespace())
+            .current_dir(&self.0)
+            .output();
+        assert!(made.unwrap().status.success(), "openssl {arguments}");
     }
 
     pub fn path(&self, file: &str) -> String {

@@ -185,7 +185,7 @@ impl Envoy {
     /// Under failover. On a busy machine, a first health check can fail.
     pub fn await_primaries(self, count: usize) -> Self {
         eventually("Envoy has found the primary", || {
-            self.admin("/stats?filter=slidegate_redis.membership_healthy$")
+            self.admin("/stats?filter=slidegate_redis[^.]*.membership_healthy$")
                 .ends_with(&format!(": {count}\n"))
         });
         super::sleep(100);

@@ -38,7 +38,7 @@ pub use command::{Output, PolicyFile, on_terminal, slidegate};
 pub use envoy::{Envoy, EnvoyBuilder};
 pub use http::{Client, Response, curl};
 pub use load::{Burst, Tally, flood, flood_each};
-pub use meshes::{Mesh, Pod, documents};
+pub use meshes::{Caller, Istiod, Mesh, Pod, Tunnels, documents};
 pub use open_streams::{Ending, OpenStreams, hold};
 pub use process::{Process, free_port, program, search_path};
 pub use project::{files, project, read, yaml};

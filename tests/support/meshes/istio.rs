@@ -1,17 +1,16 @@
-//! What istiod and its agent do with an EnvoyFilter. Files stand in for their xDS and SDS.
+//! The proxies that istiod and its agent set up. Files stand in for their xDS and SDS.
 
 use serde_json::{Value, json};
 
+use super::envoy_filters::{self, patches};
 use super::mesh::Mesh;
 use super::pod::Pod;
-use crate::support::{add_resource, http_filters, manager, network_filters, update_volume};
-
-fn patches(manifests: &[Value]) -> impl Iterator<Item = &Value> {
-    manifests.iter().flat_map(|it| it["spec"]["configPatches"].as_array().unwrap())
-}
+use crate::support::{manager, update_volume};
 
 pub fn publish(pod: &Pod, manifests: &[Value]) {
-    for patch in patches(manifests).filter(|it| it["applyTo"] == "EXTENSION_CONFIG") {
+    for patch in
+        patches(pod.mesh, manifests).iter().filter(|it| it["applyTo"] == "EXTENSION_CONFIG")
+    {
         let mut filter = patch["patch"]["value"].clone();
         let code = &mut filter["typed_config"]["config"]["vm_config"]["code"];
         assert_eq!(code["remote"]["http_uri"]["uri"], "oci://example.com/slidegate:1");
@@ -48,18 +47,12 @@ fn subscribe_to_files(pod: &Pod, node: &mut Value) {
     }
 }
 
-fn merge(target: &mut Value, patch: &Value) {
-    match patch.as_object() {
-        Some(fields) => fields.iter().for_each(|(key, value)| merge(&mut target[key], value)),
-        None => *target = patch.clone(),
-    }
-}
-
-pub fn apply(pod: &Pod, manifests: &[Value], bootstrap: &mut Value) {
-    let is_sidecar = pod.mesh == Mesh::IstioSidecar;
-    let (kind, context, direction) = match is_sidecar {
-        true => ("sidecar", "SIDECAR_INBOUND", "INBOUND"),
-        false => ("router", "GATEWAY", "OUTBOUND"),
+/// Makes a bootstrap without a limiter look like this pod's before any EnvoyFilter.
+pub fn shape(pod: &Pod, bootstrap: &mut Value) {
+    let (kind, direction) = match pod.mesh {
+        Mesh::IstioGateway => ("router", "OUTBOUND"),
+        Mesh::IstioWaypoint => ("waypoint", "INBOUND"),
+        _ => ("sidecar", "INBOUND"),
     };
     bootstrap["node"] =
         json!({ "id": format!("{kind}~10.0.0.1~web.default~local"), "cluster": "web" });
@@ -70,32 +63,19 @@ pub fn apply(pod: &Pod, manifests: &[Value], bootstrap: &mut Value) {
     let listener = bootstrap["static_resources"]["listeners"][0].as_object_mut().unwrap();
     listener.remove("per_connection_buffer_limit_bytes");
     listener.insert("traffic_direction".into(), direction.into());
-    manager(bootstrap)["use_remote_address"] = (!is_sidecar).into();
-
-    for patch in patches(manifests) {
-        if !["ANY", context].contains(&patch["match"]["context"].as_str().unwrap_or("ANY")) {
-            continue;
-        }
-        let mut value = patch["patch"]["value"].clone();
-        subscribe_to_files(pod, &mut value);
-        let listener = &mut bootstrap["static_resources"]["listeners"][0];
-        let network_filter =
-            listener["filter_chains"][0]["filters"].as_array_mut().unwrap().last_mut().unwrap();
-        let matched = &patch["match"]["listener"]["filterChain"]["filter"];
-        assert!(matched.is_null() || matched["name"] == network_filter["name"]);
-        match [&patch["applyTo"], &patch["patch"]["operation"]].map(|it| it.as_str().unwrap()) {
-            ["EXTENSION_CONFIG", "ADD"] => {}
-            ["CLUSTER" | "LISTENER", "ADD"] => add_resource(bootstrap, &value),
-            ["LISTENER", "MERGE"] => merge(listener, &value),
-            ["NETWORK_FILTER", "MERGE"] => merge(network_filter, &value),
-            ["NETWORK_FILTER", "INSERT_BEFORE"] => network_filters(bootstrap).insert(0, value),
-            ["HTTP_FILTER", "INSERT_BEFORE"] => {
-                let filters = http_filters(bootstrap);
-                let place =
-                    filters.iter().position(|it| it["name"] == matched["subFilter"]["name"]);
-                filters.insert(place.unwrap(), value);
-            }
-            other => panic!("{other:?}"),
-        }
+    manager(bootstrap)["use_remote_address"] = (pod.mesh == Mesh::IstioGateway).into();
+    manager(bootstrap)["proxy_100_continue"] = true.into();
+    if let Some(tunnels) = &pod.tunnels {
+        tunnels.add_to(bootstrap);
     }
+    if pod.mesh == Mesh::IstioWaypoint {
+        bootstrap["static_resources"]["listeners"].as_array_mut().unwrap().remove(0);
+    }
+}
+
+/// `resources` has the `listeners` and `clusters`.
+pub fn apply(pod: &Pod, manifests: &[Value], resources: &mut Value) {
+    let mut patches = patches(pod.mesh, manifests);
+    patches.iter_mut().for_each(|patch| subscribe_to_files(pod, &mut patch["patch"]));
+    envoy_filters::apply(pod.mesh, &patches, resources);
 }

@@ -2,12 +2,15 @@
 
 use serde_json::Value;
 
-use crate::support::{PolicyFile, yaml};
+use crate::support::{Build, Output, PolicyFile, yaml};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mesh {
     IstioGateway,
     IstioSidecar,
+    /// One that also takes tunnels.
+    IstioAmbientSidecar,
+    IstioWaypoint,
     EnvoyGateway,
 }
 
@@ -17,17 +20,23 @@ pub fn documents(text: &str) -> Vec<Value> {
 
 impl Mesh {
     pub const BOTH: [Self; 2] = [Self::IstioGateway, Self::EnvoyGateway];
+    pub const AMBIENT: [Self; 2] = [Self::IstioWaypoint, Self::IstioAmbientSidecar];
 
     pub fn arguments(self) -> String {
         let place = match self {
-            Self::IstioGateway => "istio --target edge",
-            Self::IstioSidecar => "istio --target app=web",
+            Self::IstioGateway | Self::IstioWaypoint => "istio --target edge",
+            Self::IstioSidecar | Self::IstioAmbientSidecar => "istio --target app=web",
             Self::EnvoyGateway => "envoy-gateway --target edge --listener http",
         };
         format!("render --name limits --image example.com/slidegate:1 --for {place}")
     }
 
     pub fn render(self, policy: &str, flags: &str) -> Vec<Value> {
-        documents(&PolicyFile::new(policy).run(format!("{} {flags}", self.arguments()).trim()).ok())
+        self.render_by(Build::Current, policy, flags)
+    }
+
+    pub fn render_by(self, build: Build, policy: &str, flags: &str) -> Vec<Value> {
+        let (file, words) = (PolicyFile::new(policy), format!("{} {flags}", self.arguments()));
+        documents(&Output::of(&mut file.command_of(build, words.trim())).ok())
     }
 }

@@ -1,15 +1,20 @@
 //! Stand-ins for the control planes, which put rendered manifests into a real Envoy's bootstrap.
 //! Each knows only the patches that `render` writes, and fails on any other.
 
+mod envoy_filters;
 mod envoy_gateway;
 mod istio;
+mod istiod;
 mod mesh;
 mod pod;
+mod tunnels;
 
 use serde_json::{Value, json};
 
+pub use istiod::Istiod;
 pub use mesh::{Mesh, documents};
 pub use pod::Pod;
+pub use tunnels::{Caller, Tunnels};
 
 use super::{EnvoyBuilder, http_filters};
 
@@ -24,7 +29,10 @@ impl Pod {
                 json!({ "name": "cors", "typed_config": { "@type": kind } });
             match self.mesh {
                 Mesh::EnvoyGateway => envoy_gateway::apply(self, manifests, bootstrap),
-                _ => istio::apply(self, manifests, bootstrap),
+                _ => {
+                    istio::shape(self, bootstrap);
+                    istio::apply(self, manifests, &mut bootstrap["static_resources"]);
+                }
             }
         })
     }

@@ -5,20 +5,32 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use super::mesh::Mesh;
+use super::tunnels::{Caller, Tunnels};
 use crate::support::Build;
 
 /// It must outlive its Envoy.
 pub struct Pod {
     pub mesh: Mesh,
+    pub tunnels: Option<Tunnels>,
     root: TempDir,
 }
 
 impl Pod {
     pub fn new(mesh: Mesh) -> Self {
-        let pod = Self { mesh, root: TempDir::new().unwrap() };
+        Self::with_module_of(Build::Current, mesh)
+    }
+
+    pub fn with_module_of(build: Build, mesh: Mesh) -> Self {
+        let tunnels = Mesh::AMBIENT.contains(&mesh).then(Tunnels::new);
+        let pod = Self { mesh, tunnels, root: TempDir::new().unwrap() };
         std::fs::create_dir_all(pod.path("/slidegate")).unwrap();
-        std::fs::copy(Build::Current.module(), pod.module()).unwrap();
+        std::fs::copy(build.module(), pod.module()).unwrap();
         pod
+    }
+
+    /// Alice and Bob, who reach it through tunnels.
+    pub fn callers(&self) -> [Caller; 2] {
+        self.tunnels.as_ref().unwrap().open()
     }
 
     /// Where the test has what the container has at this path.
