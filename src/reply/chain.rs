@@ -2,7 +2,8 @@
 //!
 //! A response passes them from the last to the first, and each would overwrite the headers of the
 //! one before. Nothing in a header shows whether it is a limiter's or the upstream's, and they can be
-//! in different VMs. So they keep a note in filter state.
+//! in different VMs. So they keep a note in filter state, whose text other releases of the module
+//! must be able to read.
 
 use std::fmt::{self, Display};
 

@@ -11,7 +11,7 @@ pub struct Flags {
     /// The workload's or the Gateway's namespace [default: default]
     #[arg(long)]
     namespace: Option<String>,
-    /// A Gateway's name, or for Istio also pod labels as KEY=VALUE,...
+    /// A Gateway's name, also a waypoint's, or for Istio also pod labels as KEY=VALUE,...
     #[arg(long)]
     target: Option<String>,
     /// The image that holds /plugin.wasm, from `make image`
