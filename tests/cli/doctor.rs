@@ -129,6 +129,19 @@ fn a_limiter_that_runs_does_not_hide_another_installs_that_never_arrived() {
 }
 
 #[test]
+fn proxy_100_continue_matters_only_where_a_request_waits_for_its_body() {
+    let by_body =
+        POLICY.replace("[]", r#"["a"]"#).replacen('{', r#"{"attributes":{"a":{"body":"a"}},"#, 1);
+    let shadow = by_body.replace(r#""rules""#, r#""shadow":true,"rules""#);
+    for (policy, is_found) in [(by_body.as_str(), true), (&shadow, false), (POLICY, false)] {
+        let manager = json!({ "proxy_100_continue": true, "http_filters": [plugin(policy)] });
+        let dump = PolicyFile::new(plain(&[active(listener("web", manager))]));
+        let findings = dump.run("doctor --json").findings();
+        assert_eq!(findings.concat().contains("proxy_100_continue"), is_found, "{findings:?}");
+    }
+}
+
+#[test]
 fn no_proxy_of_istios_gets_envoy_gateways_cure() {
     let limited = listener("refused", json!({ "http_filters": [plugin(POLICY)] }));
     let mut off = plugin(POLICY);

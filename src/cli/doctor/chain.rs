@@ -151,7 +151,10 @@ impl Surroundings<'_> {
              `Expect: 100-continue` is held up, and gets 417 if it waits for 5 s. {}.",
             cures::proxy_100_continue(self.dump.proxy)
         );
-        let is_found = self.manager.proxy_100_continue && self.limiter.config.reads_bodies();
+        // A shadow policy holds no request.
+        let mut enforced = self.limiter.config.policies().filter(|(_, it)| !it.is_shadow());
+        let is_found = self.manager.proxy_100_continue
+            && enforced.any(|(_, it)| !it.body_attributes.is_empty());
         is_found.then_some((Code::Reader, message))
     }
 
