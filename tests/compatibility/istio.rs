@@ -1,5 +1,7 @@
 //! The release's manifests for Istio: what they get wrong, and the way from them to today's.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::per_user;
 use crate::support::*;
 
@@ -45,7 +47,8 @@ fn the_releases_fail_in_a_tunnel_where_todays_hold() {
 }
 
 #[test]
-fn an_upgrade_keeps_the_counts_and_the_names_of_the_metrics() {
+fn an_upgrade_under_load_and_deny_fails_no_request_and_keeps_the_counts_and_the_names_of_the_metrics()
+ {
     let (redis, mesh) = (Redis::start(), Mesh::IstioGateway);
     let policy = redis.section(EXACT) + &per_user(3);
     let [old, new] = [Build::Release, Build::Current].map(|it| mesh.render_by(it, &policy, ""));
@@ -61,10 +64,29 @@ fn an_upgrade_keeps_the_counts_and_the_names_of_the_metrics() {
     let (istiod, envoy) = Istiod::start(&pod, pod.proxy(&[]), &old);
     assert_eq!(envoy.statuses("alice"), [200; 2]);
     let before = metrics(&envoy);
-    istiod.push(&envoy, &[&new[..1], &old[1..]].concat());
-    eventually("the old limiter has lost its bridge", || envoy.user("nobody").status == 503);
-    istiod.push(&envoy, &new);
-    eventually("the new limiter has its own", || envoy.user("bob").status == 200);
+    let (old_bridge, is_done) = (&old[..1], AtomicBool::new(false));
+    let served = std::thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let mut client = Client::new(envoy.port);
+            let users = (0..).take_while(|_| !is_done.load(Ordering::Relaxed)).take(100_000);
+            Vec::from_iter(users.map(|it| client.user(&format!("load{it}")).status))
+        });
+        let await_requests = || {
+            let so_far = envoy.forwarded();
+            eventually("more are served", || envoy.forwarded() > so_far + 50);
+        };
+        // The changelog's steps, with a copy of the old bridge.
+        for manifests in
+            [[old_bridge, &new[..1], &old[1..]].concat(), [old_bridge, &new].concat(), new.clone()]
+        {
+            istiod.push(&envoy, &manifests);
+            await_requests();
+        }
+        is_done.store(true, Ordering::Relaxed);
+        load.join().unwrap()
+    });
+    assert!(served.iter().all(|status| *status == 200), "{served:?}");
+    assert_eq!(usage([&redis]).values().sum::<u64>(), 2 + served.len() as u64);
     assert_eq!(envoy.statuses("alice"), [200, 429]);
 
     let restarted = Istiod::start(&pod, pod.proxy(&[]), &new).1;

@@ -36,7 +36,9 @@ fn both_limit_also_after_a_restart_and_removing_either_leaves_the_other_whole() 
         eventually("the workers have the change", || {
             let response = envoy.curl("/", &["--interface", address, "-H", "X-User-Id: probe"]);
             response.header("x-ratelimit-limit") == Some(limit)
-        })
+        });
+        // A probe can have met the limiter that was leaving, without its bridge.
+        eventually("nothing is degraded", || envoy.metric(&["slidegate_degraded"]) == 0);
     };
 
     let (istiod, envoy) = start(&platform);
