@@ -56,8 +56,9 @@ test-compatibility: servers module release
 # The longest tests that no server's version can affect.
 SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_seed
 # Tests that depend on Envoy's version but not on Redis's. `make test` has run them on the newest Envoy.
-SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,applications attributes bodies client_ip configuration credentials doctor examples \
-	grpc jwt llm matching memory_store meshes monitoring peer recipes reloads replies spellings telemetry)
+SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,ambient applications attributes bodies client_ip configuration credentials doctor \
+	examples expectations grpc jwt llm matching memory_store meshes monitoring peer recipes reloads replies spellings telemetry \
+	two_limiters)
 
 # `make test` has already covered Redis 8 if that is the usual server.
 test-matrix: servers module
@@ -69,8 +70,9 @@ test-matrix: servers module
 	$${REDIS_SERVER:-redis-server} --version | grep -q '^Redis server v=8' || \
 		REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib -- $(SKIP_SERVERLESS)
 
-# Each takes SEEDS, how many, and FROM, the first.
-SOAK := SEEDS=$(or $(SEEDS),100000) FROM=$(or $(FROM),0) $(CARGO_TEST) --profile soak --lib --
+# Each takes SEEDS, how many, and FROM, the first. For a few, SOAK_PROFILE=test saves a long build.
+SOAK_PROFILE ?= soak
+SOAK := SEEDS=$(or $(SEEDS),100000) FROM=$(or $(FROM),0) $(CARGO_TEST) --profile $(SOAK_PROFILE) --lib --
 
 simulate: module
 	$(SOAK) --nocapture the_promises_hold

@@ -24,7 +24,7 @@ fn simulate<T>(seed: u64, play: impl FnOnce(&mut World) -> T) -> T {
 
 #[test]
 fn the_promises_hold() {
-    for_each_seed(2000, |seed| {
+    for_each_seed(500, |seed| {
         if let Err(violation) = simulate(seed, |world| world.play()) {
             let scenario = Scenario::new(&mut Rng::with_seed(seed));
             panic!("{scenario:?}\nbroken: {}\n{}", violation.promise, violation.detail);

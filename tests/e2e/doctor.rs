@@ -145,7 +145,9 @@ fn no_bridge_names_the_part_that_is_missing() {
         ("clusters", "slidegate_bridge", "no cluster `slidegate_bridge`"),
         ("clusters", "slidegate_redis", "no cluster `slidegate_redis`"),
     ] {
-        let envoy = EnvoyBuilder::new(&(redis.section(EXACT) + &per_user(1, "1h")))
+        // Without the bridge's listener, only the timeout ends a call.
+        let section = redis.section("timeout: 1s, on_error: deny");
+        let envoy = EnvoyBuilder::new(&(section + &per_user(1, "1h")))
             .edit(|bootstrap| resources(bootstrap, kind).retain(|it| it["name"] != name))
             .start();
         // It may or may not have noticed yet that it cannot reach Redis.

@@ -13,8 +13,8 @@ fn policy(redis: &Redis, client_ip: &str) -> String {
 }
 
 /// Whose counter a request from [`PEER`] goes to.
-fn client_of(envoy: &Envoy, redis: &Redis, arguments: &[&str]) -> String {
-    envoy.curl("/", &[&["--interface", PEER], arguments].concat());
+fn client_of(port: u16, redis: &Redis, arguments: &[&str]) -> String {
+    curl(&format!("http://127.0.0.1:{port}/"), &[&["--interface", PEER], arguments].concat());
     let client = redis.keys().concat().split(['{', '}']).nth(1).unwrap().to_owned();
     redis.run("FLUSHALL");
     client
@@ -32,7 +32,7 @@ fn with_the_snippets_it_is_the_peer_unless_the_policy_or_envoy_trusts_a_proxy() 
     let xff = |fields| extension("xff.v3.XffConfig", fields);
     let custom =
         extension("custom_header.v3.CustomHeaderConfig", json!({ "header_name": "x-client" }));
-    for (mut fields, client_ip, client) in [
+    let cases = [
         (json!({}), "", PEER),
         (json!({}), "trusted_hops: 1", "1.1.1.1"),
         (json!({}), "trusted_hops: 2", "2.2.2.2"),
@@ -45,13 +45,18 @@ fn with_the_snippets_it_is_the_peer_unless_the_policy_or_envoy_trusts_a_proxy() 
         (xff(json!({ "xff_num_trusted_hops": 1 })), "", "2.2.2.2"),
         (xff(json!({ "xff_num_trusted_hops": 0, "skip_xff_append": false })), "", "1.1.1.1"),
         (custom, "", "4.4.4.4"),
-    ] {
+    ];
+    let builders = cases.iter().map(|(fields, client_ip, _)| {
+        let mut fields = fields.clone();
         fields["use_remote_address"] = (fields["use_remote_address"] == true).into();
-        let envoy = EnvoyBuilder::with_snippets(&policy(&redis, client_ip), fields.clone()).start();
+        EnvoyBuilder::with_snippets(&policy(&redis, client_ip), fields)
+    });
+    let (_envoy, ports) = EnvoyBuilder::start_as_one(builders.collect());
+    for ((fields, client_ip, client), port) in cases.into_iter().zip(ports) {
         let headers =
             ["-H", "X-Forwarded-For: 3.3.3.3, 2.2.2.2, 1.1.1.1", "-H", "X-Client: 4.4.4.4"];
-        assert_eq!(client_of(&envoy, &redis, &headers), client, "{fields} and {client_ip}");
-        assert_eq!(client_of(&envoy, &redis, &[]), PEER, "{fields} and {client_ip}");
+        assert_eq!(client_of(port, &redis, &headers), client, "{fields} and {client_ip}");
+        assert_eq!(client_of(port, &redis, &[]), PEER, "{fields} and {client_ip}");
     }
 }
 
@@ -82,7 +87,7 @@ fn no_mesh_lets_a_client_choose_it() {
             let pod = Pod::new(mesh);
             let envoy = pod.proxy(&mesh.render(&policy(&redis, client_ip), "")).start();
             let forged = ["-H", "X-Forwarded-For: 1.1.1.1, 203.0.113.7"];
-            assert_eq!(client_of(&envoy, &redis, &forged), client, "{mesh:?}");
+            assert_eq!(client_of(envoy.port, &redis, &forged), client, "{mesh:?}");
             assert_findings(&envoy.doctor("--json").findings(), &[]);
         }
     }
@@ -96,7 +101,7 @@ fn without_the_network_filter_trusted_hops_are_still_counted_from_the_peer() {
         .start();
     for chosen in ["1.1.1.1", "203.0.113.7"] {
         let header = format!("X-Forwarded-For: {chosen}, 203.0.113.7");
-        assert_eq!(client_of(&envoy, &redis, &["-H", &header]), "203.0.113.7");
+        assert_eq!(client_of(envoy.port, &redis, &["-H", &header]), "203.0.113.7");
     }
     assert_findings(&envoy.doctor("--json").findings(), &[]);
 }

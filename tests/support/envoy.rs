@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Build, Client, PolicyFile, Process, Response, Upstream, add_snippets, curl, eventually,
-    free_port, manager, program, search_path, yaml,
+    Build, Client, PolicyFile, Process, Response, Upstream, add_resource, add_snippets, curl,
+    eventually, free_port, manager, program, search_path, yaml,
 };
 
 pub struct EnvoyBuilder {
@@ -77,6 +77,20 @@ impl EnvoyBuilder {
 
     pub fn start(self) -> Envoy {
         self.start_with(|_| {})
+    }
+
+    /// Saves compiling the module for each. The first's Envoy gets every other's first listener, and
+    /// the ports are in the same order.
+    pub fn start_as_one(mut all: Vec<Self>) -> (Envoy, Vec<u16>) {
+        let ports = all.iter().map(|it| it.port).collect();
+        let first = all.remove(0).edit(|bootstrap| {
+            for other in &all {
+                let mut listener = other.tree()["static_resources"]["listeners"][0].take();
+                listener["name"] = other.port.to_string().into();
+                add_resource(bootstrap, &listener);
+            }
+        });
+        (first.start(), ports)
     }
 
     /// `meanwhile` runs as soon as the process does.
