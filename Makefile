@@ -18,11 +18,14 @@ export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 
 build: command
 
-# Each file is replaced by a rename, which is safe while the old one runs.
+# Each file is replaced by a rename, which is safe while the old one runs. An unchanged module is left
+# as it is, or the command would be built again.
+BUILT_MODULE := $(TARGET_DIR)/$(WASM)/module/slidegate.wasm
 module:
 	@scripts/tools.sh wasm-target
 	cargo rustc --locked --lib --crate-type cdylib --target $(WASM) --profile module
-	@mkdir -p dist && cp $(TARGET_DIR)/$(WASM)/module/slidegate.wasm dist/$@.$$$$ && mv dist/$@.$$$$ dist/slidegate.wasm
+	@cmp -s $(BUILT_MODULE) dist/slidegate.wasm || \
+		{ mkdir -p dist && cp $(BUILT_MODULE) dist/$@.$$$$ && mv dist/$@.$$$$ dist/slidegate.wasm; }
 
 command: module
 	SLIDEGATE_PREBUILT=dist/slidegate.wasm cargo build --locked --release
@@ -38,9 +41,12 @@ servers:
 demo: servers build
 	@scripts/demo.sh
 
+# The tests of the simulation itself, and not of the product. `make simulate` runs them.
+OF_SIMULATION := simulation::tests::the_checker simulation::tests::a_seed
+
 test: servers module
 	@scripts/tools.sh prometheus promtool grpc-python
-	$(CARGO_TEST)
+	$(CARGO_TEST) -- $(addprefix --skip ,$(OF_SIMULATION))
 
 test-faults: servers module
 	@scripts/tools.sh h2load
@@ -75,7 +81,7 @@ SOAK_PROFILE ?= soak
 SOAK := SEEDS=$(or $(SEEDS),100000) FROM=$(or $(FROM),0) $(CARGO_TEST) --profile $(SOAK_PROFILE) --lib --
 
 simulate: module
-	$(SOAK) --nocapture the_promises_hold
+	$(SOAK) --nocapture the_promises_hold $(OF_SIMULATION)
 
 fuzz-seeded: module
 	@scripts/tools.sh redis-server
