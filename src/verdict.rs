@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use crate::algorithm::{Fit, Reading};
+use crate::algorithm::{Fit, Quota, Reading};
 use crate::config::RuleId;
 use crate::policy::{Check, Rejection};
 use crate::time::{Millis, Timestamp};
@@ -58,6 +58,18 @@ impl CheckResult {
 
     pub fn refuses(&self) -> bool {
         self.reading().is_some_and(Reading::refuses)
+    }
+}
+
+/// What a rule has left, ordered so that a client is told of the least: by its remaining, and then the
+/// one whose room comes back last. A limit in flight is usually the smallest and would hide the
+/// quota, so it comes after all others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Room(pub [u64; 3]);
+
+impl Room {
+    pub fn of(quota: &Quota, reading: &Reading) -> Self {
+        Self([quota.is_in_flight().into(), reading.remaining(quota), u64::MAX - reading.reset.0])
     }
 }
 
@@ -129,16 +141,14 @@ impl Verdict {
     }
 
     /// Of the checks that pass `filter`, the one that refuses for longest, else the one with the
-    /// least remaining, else the one whose room comes back last. A limit in flight is usually the
-    /// smallest and would hide the quota, so while it has room it comes last.
+    /// least [`Room`].
     pub fn tightest_of(
         &self,
         filter: &dyn Fn(&Check, &Reading) -> bool,
     ) -> Option<(&Check, &Reading)> {
         self.readings().filter(|(check, it)| filter(check, it)).max_by_key(|(check, reading)| {
             let wait = reading.fit.wait().or(reading.refuses().then_some(Millis(u64::MAX)));
-            let room = (check.quota.is_in_flight(), reading.remaining(&check.quota));
-            (wait, Reverse(room), reading.reset, Reverse(check.rule))
+            (wait, Reverse(Room::of(&check.quota, reading)), Reverse(check.rule))
         })
     }
 

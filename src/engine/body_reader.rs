@@ -19,8 +19,8 @@ use crate::time::{Instant, Millis};
 
 /// No body of this size is shed for the room that others take.
 const SMALL_BODY: u64 = 32 << 10;
-/// How long a client that expects `100 Continue` has to send its body without it. Most that do so
-/// by themselves wait for one to three seconds.
+/// How long a client that expects `100 Continue` has to send its body without it. curl does so
+/// after one second.
 const EXPECTATION_TIMEOUT: Millis = Millis::seconds(5);
 
 /// What a stream knows of its request's body.

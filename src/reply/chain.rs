@@ -7,20 +7,9 @@
 
 use std::fmt::{self, Display};
 
-use crate::algorithm::{Quota, Reading};
-
-/// What a rule has left. The least is the one that a client is told of, as among one limiter's rules.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Room([u64; 3]);
-
-impl Room {
-    pub fn of(quota: &Quota, reading: &Reading) -> Self {
-        Self([quota.is_in_flight().into(), reading.remaining(quota), u64::MAX - reading.reset.0])
-    }
-}
+use crate::verdict::Room;
 
 /// What the later limiters have told the client.
-#[derive(Default)]
 pub struct Told {
     is_refused: bool,
     /// For each set of headers, by the name of its first.

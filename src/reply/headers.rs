@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::chain::{Room, Told};
+use super::chain::Told;
 use crate::algorithm::{Algorithm, Calendar, Quota, Reading};
 use crate::config::{Config, HeaderSet, Reset};
 use crate::order::sort_by;
 use crate::policy::Check;
 use crate::time::Timestamp;
-use crate::verdict::{Decision, Verdict};
+use crate::verdict::{Decision, Room, Verdict};
 
 /// Keeps the IETF headers far below any proxy's limit on header size.
 const MAX_ITEMS: usize = 16;

@@ -5,6 +5,9 @@
 
 use super::view::Request;
 
+const PEER: &str = "io.istio.peer_principal";
+const LOCAL: &str = "io.istio.local_principal";
+
 /// As Envoy has it, but for what it knows only of the tunnel.
 pub fn property(request: &dyn Request, path: &[&str]) -> Option<Vec<u8>> {
     let of_tunnel = |key| request.property(&["filter_state", key]).filter(|it| !it.is_empty());
@@ -16,6 +19,3 @@ pub fn property(request: &dyn Request, path: &[&str]) -> Option<Vec<u8>> {
         _ => own,
     }
 }
-
-const PEER: &str = "io.istio.peer_principal";
-const LOCAL: &str = "io.istio.local_principal";

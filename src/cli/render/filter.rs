@@ -36,9 +36,11 @@ pub fn filter_policy(file: &PolicyFile, names: &Names) -> Value {
     let mut tree = without_secrets(&file.tree);
     if let Some(redis) = tree.get_mut("redis").and_then(Value::as_object_mut) {
         redis.retain(|field, _| !Connection::FIELDS.contains(&field.as_str()));
-        let renamed = file.config.redis.iter().map(|it| (&it.bridge_cluster, names.bridge(it)));
-        let renamed = renamed.filter(|(written, own)| *written != own);
-        redis.extend(renamed.map(|(_, own)| ("bridge_cluster".to_owned(), own.into())));
+        if let Some(written) = &file.config.redis
+            && names.bridge(written) != written.bridge_cluster
+        {
+            redis.insert("bridge_cluster".to_owned(), names.bridge(written).into());
+        }
     }
     tree
 }
