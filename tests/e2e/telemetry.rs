@@ -1,7 +1,5 @@
 //! Metrics, logs and filter state.
 
-use serde_json::json;
-
 use crate::support::*;
 use crate::{per_user, rules, start};
 
@@ -49,12 +47,8 @@ fn access_logs_can_show_the_verdict_the_rule_its_limit_and_the_wait() {
     let fields = ["verdict", "rule", "limit", "wait"]
         .map(|it| format!("%FILTER_STATE(wasm.slidegate.{it}:PLAIN)%"));
     let format = format!("logged %RESPONSE_CODE% {}\n", fields.join(" "));
-    let access_log = json!([{ "name": "log", "typed_config": {
-        "@type": "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog",
-        "log_format": { "text_format_source": { "inline_string": format } },
-    }}]);
     let builder = EnvoyBuilder::new(&(redis.section(EXACT) + &per_user(1, "1h")));
-    let envoy = builder.edit(|it| manager(it)["access_log"] = access_log).start();
+    let envoy = builder.edit(|it| log_accesses(it, &format)).start();
     envoy.statuses::<2>("alice");
     envoy.await_log("logged 200 allowed api.user 1 -\n");
     envoy.await_log("logged 429 refused api.user 1 3");

@@ -43,17 +43,13 @@ fn both_limit_also_after_a_restart_and_removing_either_leaves_the_other_whole() 
 
     let (istiod, envoy) = start(&platform);
     istiod.push(&envoy, &both);
-    eventually("both run", || {
-        envoy
-            .admin("/stats?filter=listener_manager.total_filter_chains_draining")
-            .ends_with(": 1\n")
-    });
+    eventually("both run", || envoy.stat("listener_manager.total_filter_chains_draining") == 1);
     let alice = [(); 3].map(|()| from(&envoy, "127.0.0.2", "alice"));
     assert_eq!(alice, [[200, 2, 1], [200, 2, 0], [429, 2, 0]]);
     drop(envoy);
 
     let (istiod, envoy) = start(&both);
-    assert_eq!(envoy.admin("/stats?filter=^server.live$"), "server.live: 1\n");
+    assert_eq!(envoy.stat("server.live"), 1);
     assert_eq!(from(&envoy, "127.0.0.3", "alice"), [429, 2, 0]);
     let others = ["bob", "carol", "dave"].map(|user| from(&envoy, "127.0.0.2", user));
     assert_eq!(others.map(|[status, _, left]| [status, left]), [[200, 1], [200, 0], [429, 0]]);
@@ -101,13 +97,9 @@ fn the_headers_and_the_access_log_are_of_the_one_that_refused_or_has_less_left()
     );
     let fields =
         ["verdict", "rule", "limit"].map(|it| format!("%FILTER_STATE(wasm.slidegate.{it}:PLAIN)%"));
-    let access_log = json!([{ "name": "log", "typed_config": {
-        "@type": "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog",
-        "log_format": { "text_format_source": { "inline_string": format!("%PATH% {}\n", fields.join(" ")) } },
-    }}]);
+    let format = format!("%PATH% {}\n", fields.join(" "));
     let pod = Pod::new(MESH);
-    let envoy =
-        pod.proxy(&manifests.concat()).edit(|it| manager(it)["access_log"] = access_log).start();
+    let envoy = pod.proxy(&manifests.concat()).edit(|it| log_accesses(it, &format)).start();
 
     // Neither takes the upstream's header for the other's.
     let get = |path: &str| envoy.curl(path, &["-H", "X-Reply: x-ratelimit-remaining: 0"]);

@@ -40,6 +40,14 @@ pub fn answer_in_envoy(bootstrap: &mut Value) {
         serde_json::json!([{ "match": { "prefix": "/" }, "direct_response": { "status": 200 } }]);
 }
 
+/// Into the process's log.
+pub fn log_accesses(bootstrap: &mut Value, format: &str) {
+    manager(bootstrap)["access_log"] = serde_json::json!([{ "name": "log", "typed_config": {
+        "@type": "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog",
+        "log_format": { "text_format_source": { "inline_string": format } },
+    }}]);
+}
+
 pub fn add_resource(bootstrap: &mut Value, resource: &Value) {
     let kind = if resource.get("filter_chains").is_some() { "listeners" } else { "clusters" };
     bootstrap["static_resources"][kind].as_array_mut().unwrap().push(resource.clone());

@@ -235,7 +235,12 @@ impl Envoy {
 
     /// Requests of which Envoy has sent anything to the upstream.
     pub fn forwarded(&self) -> u64 {
-        let stats = self.admin("/stats?filter=^cluster.upstream.upstream_rq_total");
+        self.stat("cluster.upstream.upstream_rq_total")
+    }
+
+    /// One of Envoy's own counters or gauges, by its whole name.
+    pub fn stat(&self, name: &str) -> u64 {
+        let stats = self.admin(&format!("/stats?filter=^{name}$"));
         stats.trim().rsplit(' ').next().unwrap().parse().unwrap()
     }
 

@@ -28,8 +28,8 @@ mod waiting;
 pub use assertions::{assert_contains, assert_findings, seeded};
 pub use audit::{Exceptions, Load, usage};
 pub use bootstrap::{
-    add_resource, add_snippets, answer_in_envoy, http_filters, manager, network_filters, send_to,
-    usual_route,
+    add_resource, add_snippets, answer_in_envoy, http_filters, log_accesses, manager,
+    network_filters, send_to, usual_route,
 };
 pub use build::Build;
 pub use certificates::Certificates;

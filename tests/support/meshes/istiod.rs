@@ -35,10 +35,7 @@ impl<'a> Istiod<'a> {
 
     /// Returns once Envoy has taken them all.
     pub fn push(&self, envoy: &Envoy, manifests: &[Value]) {
-        let stat = |name: &str| {
-            let line = envoy.admin(&format!("/stats?filter=^listener_manager.{name}$"));
-            line.trim().rsplit(' ').next().unwrap().parse::<u64>().unwrap()
-        };
+        let stat = |name: &str| envoy.stat(&format!("listener_manager.{name}"));
         let before = stat("lds.update_success");
         self.write(manifests);
         eventually("the listeners are updated", || {
