@@ -80,6 +80,11 @@ impl Process {
         assert!(sent.unwrap().success());
     }
 
+    /// Lets its main thread run before all others. It takes root, and does nothing for other users.
+    pub fn prioritize(&self) {
+        Command::new("renice").args(["-20", "-p", &self.id().to_string()]).output().unwrap();
+    }
+
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -30,7 +30,14 @@ pub struct Redis {
 fn launch(port: u16, arguments: &str, folder: &TempDir) -> Process {
     let mut command = program("REDIS_SERVER", "redis-server");
     command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
-    Process::listening(command.args(arguments.split_whitespace()).current_dir(folder), port)
+    let process =
+        Process::listening(command.args(arguments.split_whitespace()).current_dir(folder), port);
+    // A Redis that waits for a core behind Envoy's workers really is late, and a test that needs a
+    // healthy one would get `on_error`. The benchmark gives no process an advantage.
+    if !cfg!(feature = "benchmark") {
+        process.prioritize();
+    }
+    process
 }
 
 impl Redis {
