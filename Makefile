@@ -10,6 +10,8 @@ RELEASE := 6b495e6c7e4a5a96993afbc254820b275b10f3f5
 WASM := wasm32-unknown-unknown
 TOOLS := $(CURDIR)/.tools
 CARGO_TEST := scripts/with-open-files.sh cargo test --locked
+# Tests also wait for their servers, so one more than there are cores keeps those busy.
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 
 .PHONY: build module command release servers demo test test-faults test-llm test-compatibility test-matrix \

@@ -1,39 +1,44 @@
--- Changes what charges have left behind: settles one at its final cost, or clears its whole counter.
+-- Changes counters after their requests were decided.
 --
--- A lower cost gives back as much as its algorithm can without admitting too much. A higher one is
--- charged now, whether or not the counter has room.
+-- A refund gives back as much as its algorithm can without admitting too much. Usage is charged whether
+-- or not the counter has room. Either can come long after a change of policy, so neither lets the
+-- quota that it remembers end a stored window or change a bucket's rate.
 --
 -- Arguments: input    main.lua's array
 --            start    the position in it of the first amendment
 --            quotas   main.lua's quotas
 --            now      the time
 --
--- Input, for each: key, quota, cost, the receipt's time and mark, 1 to settle or 2 to clear, and the
--- final cost.
+-- Input, for each: key, quota, and five numbers:
+--   a refund  1, the amount, the rest of that charge, and its receipt's time and mark
+--   usage     2, the amount, how long ago it was served, 0, 0
+--   a clear   3, 0, 0, 0, 0
 
-local CLEAR = 2
+local REFUND, USAGE = 1, 2
 -- A debt stops here, which keeps every algorithm's sums exact.
 local MAX_USED = 1e13
 
-local function charge_extra(key, quota, now, extra)
-  local counter = quota.algorithm.open(key, quota, now)
+local function add_usage(key, quota, now, amount, age)
+  local algorithm = quota.algorithm
+  local counter = age < quota.period and algorithm.open(key, quota, now, true)
   if counter then
     if counter.used < MAX_USED then
-      quota.algorithm.charge(counter, math.min(extra, MAX_USED - counter.used))
+      local charge = age > 0 and algorithm.backdate or algorithm.charge
+      charge(counter, math.min(amount, MAX_USED - counter.used), now - age)
     end
-    quota.algorithm.save(counter)
+    algorithm.save(counter)
   end
 end
 
 return function(input, start, quotas, now)
   for at = start, #input, 7 do
-    local key, quota, cost, final = KEYS[input[at]], quotas[input[at + 1]], input[at + 2], input[at + 6]
-    if input[at + 5] == CLEAR then
+    local key, quota, kind, amount = KEYS[input[at]], quotas[input[at + 1]], input[at + 2], input[at + 3]
+    if kind == REFUND then
+      quota.algorithm.refund(key, quota, now, amount, input[at + 5], input[at + 6], input[at + 4])
+    elseif kind == USAGE then
+      add_usage(key, quota, now, amount, input[at + 4])
+    else
       redis.call('DEL', key)
-    elseif final > cost then
-      charge_extra(key, quota, now, final - cost)
-    elseif final < cost then
-      quota.algorithm.refund(key, quota, now, cost - final, input[at + 3], input[at + 4], final)
     end
   end
 end

@@ -4,12 +4,13 @@
 --
 -- A counter has these fields:
 --   key, quota     as given to `open`
---   time           when the level was last worked out; it never moves backwards
+--   time           when the level was last worked out; it moves backwards only after the clock has
 --   used           the level at that time, rounded up
 --   drained        what the rounding added, in 1/period: the true level is used - drained / period
 --   limit, period  the rate at which it drains
---   since          since when it has had that rate; an earlier charge cannot be refunded
---   tail           a leaky bucket's running total of cost; 0 in a token bucket
+--   since          since when the key exists; an earlier charge cannot be refunded
+--   tail           a running total: of cost in a leaky bucket, and of refilled tokens in a token bucket
+--   fall           by how much `used` has fallen since the key was written
 --   changed        whether `save` has anything to write
 
 local stored = require('stored')
@@ -55,9 +56,13 @@ function bucket.read(key, now)
   if time == 0 or limit == 0 or drained >= period then
     return nil
   end
-  if now > time then
+  local fall, is_ahead = 0, time > now + stored.MAX_LAG
+  if is_ahead then
+    time, since = now, math.min(since, now)
+  elseif now > time then
     local whole, part = bucket.multiply_divide(now - time, limit, drained, period)
-    time, used, drained = now, math.max(0, used - whole), whole < used and part or 0
+    fall = math.min(whole, used)
+    time, used, drained = now, used - fall, whole < used and part or 0
   end
   return {
     key = key,
@@ -68,22 +73,22 @@ function bucket.read(key, now)
     period = period,
     since = since,
     tail = tail,
+    fall = fall,
     quota = false,
-    changed = false,
+    changed = is_ahead,
   }
 end
 
-function bucket.open(key, quota, now)
+function bucket.open(key, quota, now, keeps_rate)
   local found = bucket.read(key, now)
   if found == nil then
     return nil
   end
-  local counter = found or { key = key, time = now, used = 0, tail = 0 }
-  if counter.limit ~= quota.limit or counter.period ~= quota.period then
+  local counter = found or { key = key, time = now, used = 0, since = now, tail = 0, fall = 0 }
+  if not (found and keeps_rate) and (counter.limit ~= quota.limit or counter.period ~= quota.period) then
     -- Time that has passed drained at the old rate. Time to come drains at the new one.
     counter.drained = counter.period == quota.period and counter.drained or 0
-    counter.limit, counter.period, counter.since = quota.limit, quota.period, counter.time
-    counter.changed = found ~= false
+    counter.limit, counter.period, counter.changed = quota.limit, quota.period, found ~= false
   end
   counter.quota = quota
   return counter

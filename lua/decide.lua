@@ -15,7 +15,7 @@
 --                           4 renew an earlier charge, whether or not there is room
 --                           5 lease: charge one check, if it has ROOM_PER_LEASE times the room
 -- Output, for each request: 1 if it was charged, else 0, and for each check: used, reset, and
---                           if charged: the receipt's time, a leaky bucket's delay, and the mark if any
+--                           if charged: the receipt's time and mark, and a leaky bucket's delay
 --                           if not: the wait, and for a quota with bans: the time left, and 1 if it is new
 --                           If a key holds something else: only 2 for a counter's or 3 for a ban's,
 --                           and that check's position from 0.
@@ -24,10 +24,11 @@
 -- A cost of 0 needs some room, and takes none. Its receipt is all zeros.
 --
 -- An algorithm provides:
---   open(key, quota, now)     a counter: a table in memory, with the fields `quota` and `used`;
+--   open(key, quota, now, keeps_rate)  a counter: a table in memory, with the fields `quota` and `used`;
 --                             nil if the key holds something else (see stored.lua)
 --   falls_to(counter, level)  when usage will have fallen to a level that it is above now
 --   charge(counter, cost)     spends, and returns the receipt's time, and its mark if it has one
+--   backdate(counter, cost, time)  the same for usage that was served earlier, unless `charge` does that
 --   save(counter)             writes what changed
 --   refund(key, quota, now, amount, time, mark, kept)  `kept` is the rest of that charge
 --   holds_requests            true if a request waits for the counter to empty
@@ -91,7 +92,7 @@ return function(input, at, quotas, now, writes)
   local function ban_left(index)
     bans = bans or {}
     bans[index] = bans[index] or require('ban').open(keys[index + 1])
-    return bans[index] and math.max(0, bans[index].ends - now)
+    return bans[index] and require('ban').left(bans[index], counters[index].quota.bans, now, writes)
   end
 
   -- A request that would be refused in any case starts no ban.
@@ -114,7 +115,7 @@ return function(input, at, quotas, now, writes)
     for check = first, last, 3 do
       local quota = quotas[input[check + 1]]
       local counter = open(input[check], quota)
-      local banned_for = counter and (not quota.bans and 0 or ban_left(input[check]))
+      local banned_for = counter and ((intent == RENEW or not quota.bans) and 0 or ban_left(input[check]))
       if not banned_for then
         output[size + 1], output[size + 2], size = counter and DAMAGED_BAN or DAMAGED, (check - first) / 3, size + 2
         return
@@ -141,18 +142,18 @@ return function(input, at, quotas, now, writes)
       elseif cost > 0 then
         time_or_wait, mark = algorithm.charge(counter, cost)
       else
-        time_or_wait, mark = 0, algorithm.holds_requests and 0
+        time_or_wait = 0
       end
       output[size + 1] = counter.used
       output[size + 2] = reset_of(counter)
       output[size + 3] = time_or_wait
       size = size + 3
-      if delay then
-        output[size + 1], size = delay, size + 1
-      end
-      if mark then
-        output[size + 1], size = mark, size + 1
-      elseif not charged and counter.quota.bans then
+      if charged then
+        output[size + 1], size = mark or 0, size + 1
+        if delay then
+          output[size + 1], size = delay, size + 1
+        end
+      elseif counter.quota.bans then
         local is_new = starts_bans and time_or_wait > 0
         if is_new then
           require('ban').start(bans[input[check]], counter.quota.bans, now)

@@ -8,7 +8,7 @@
 --
 -- A counter has these fields:
 --   key, quota       as given to `open`
---   now              the time; it never moves backwards, or an entry that has lapsed could come again
+--   now              the time, or the stored one if that is later, so that no lapsed entry comes again
 --   wall             the time as given to `open`
 --   since            when the counter was last empty
 --   entries          those that have not lapsed, in order, each as { lapses, slots }
@@ -44,15 +44,21 @@ function in_flight.open(key, quota, now)
       entries[#entries + 1], used = { lapses = numbers[at], slots = numbers[at + 1] }, used + numbers[at + 1]
     end
   end
+  local since, time = numbers[1], math.max(now, numbers[2] or 0)
+  -- The slots get a new entry and lapse within a period. Their streams take new ones as they renew.
+  local is_ahead = time > now + math.max(quota.period, stored.MAX_LAG)
+  if is_ahead then
+    since, time, entries = now, now, { used > 0 and { lapses = now + quota.period, slots = used } or nil }
+  end
   return {
     key = key,
     quota = quota,
-    now = math.max(now, numbers[2] or 0),
+    now = time,
     wall = now,
-    since = numbers[1],
+    since = since,
     entries = entries,
     used = used,
-    changed = false,
+    changed = is_ahead,
   }
 end
 

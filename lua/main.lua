@@ -7,10 +7,11 @@
 -- KEYS     the distinct counters of this call. One whose quota has bans is followed by its ban's key.
 -- ARGV[1]  a MessagePack array of integers:
 --            the operation: 1 decide, 2 inspect (decide, but write nothing), 3 amend
+--            the time after which nobody waits for the call, or 0
 --            the number of quotas, and for each: algorithm, limit, period, capacity, calendar,
 --              the number of bans, and their lengths
 --            the work, as decide.lua and amend.lua describe it
--- Returns  a MessagePack array of integers.
+-- Returns  a MessagePack array of integers, or only the time if the call has come too late to run.
 --
 -- The work refers to keys and quotas by their positions, from 1. A quota has these fields:
 --   algorithm  the module of that position in ALGORITHMS
@@ -26,8 +27,13 @@ local ALGORITHMS = { 'sliding_window', 'fixed_window', 'token_bucket', 'leaky_bu
 local input = cmsgpack.unpack(ARGV[1])
 local now = require('clock')
 
-local quotas, at = {}, 3
-for index = 1, input[2] do
+-- A frozen Redis runs what is in its sockets when it wakes, and nobody could refund those charges.
+if input[2] > 0 and now > input[2] then
+  return now
+end
+
+local quotas, at = {}, 4
+for index = 1, input[3] do
   local last = at + 5 + input[at + 5]
   quotas[index] = {
     algorithm = require(ALGORITHMS[input[at]]),

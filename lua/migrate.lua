@@ -3,13 +3,15 @@
 -- The two keys can be on different servers, so a move takes several calls, and each can be the last.
 -- src/cli/migrate/mover.rs makes them in this order:
 --
---   pack   old, parcel   Turns the old key into a parcel with this id, unless there is one already.
---                        Returns the parcel's id, or nothing.
---   claim  receipt       Notes that this run will deliver the parcel, unless one has.
---   (GET   parcel)       Shows that the parcel is still there, now that the claim stands.
---   add    new, receipt  Adds the parcel to the new key, if the claim still stands, and notes that.
---   drop   parcel        Deletes it, if it has this id.
+--   pack   old, parcel, inner   Turns the old key into a parcel with this id, unless there is one
+--                               already. Returns the parcel's id, if there is one.
+--   claim  receipt              Notes that this run will deliver the parcel, unless one has.
+--   (GET   parcel)              Shows that the parcel is still there, now that the claim stands.
+--   add    new, receipt, inner  Adds the parcel to the new key, if the claim still stands, and notes that.
+--   drop   parcel               Deletes it, if it has this id.
 --   (DEL   receipt)
+--
+-- `inner` is the key of the shorter windows within the old or the new key, if that is a fixed window.
 --
 -- A receipt is named after its parcel's id, and outlives the parcel. So no parcel is added twice,
 -- however many runs are killed or overlap.
@@ -25,7 +27,11 @@ local ID_LENGTH = 16
 local DELIVERED = 'delivered'
 local CLAIM_LIFE = 3600000
 local WRAP = 2 ^ 52
-local MAX_WINDOW_ENTRIES, MAX_SLOT_ENTRIES = 125, 16
+local MAX_WINDOW_ENTRIES, MAX_SLOT_ENTRIES, MAX_FIXED_WINDOWS = 125, 16, 4
+local MAX_LIMIT, MAX_LEVEL, MAX_PERIOD = 1e12, 1e13, 366 * 86400000
+-- As in sliding_window.lua.
+local SLICES = 120
+local ADDED, ADDED_EARLIER, TAKEN_OVER, BLOCKED, NO_COUNTER = 1, 2, 3, 4, 5
 
 local now = require('clock')
 
@@ -81,12 +87,16 @@ local function merged_entries(one, other, after, most)
   return entries
 end
 
--- Each kind of key has two functions:
---   read(key)                      its state as a list of numbers: empty if there is no key, and nil if
---                                  the key holds something else
---   add(key, own, moved, expires)  writes the sum of two states, of which `own` may be empty
-local sliding_window, fixed_window = {}, { read = numbers_reader(3, 3) }
-local bucket, ban = {}, { read = numbers_reader(2, 2) }
+-- Each kind of key has these functions:
+--   read(key)                             its state as a list of numbers: empty if there is no key, and
+--                                         nil if the key holds something else
+--   add(key, own, moved, expires, quota)  writes the sum of two states, of which `own` may be empty
+--
+-- Those that count over time can be turned into each other. Most do not store when a permit was spent,
+-- so all are taken as spent just now, which is the latest that they can have been.
+--   used(state)                           the permits that have not come back
+--   holding(used, quota, own)             the state of a counter in which those were spent now
+local sliding_window, fixed_window, bucket, ban = {}, {}, {}, { read = numbers_reader(2, 2) }
 local in_flight = { read = numbers_reader(4, 2 + 2 * MAX_SLOT_ENTRIES) }
 local KINDS = { sw = sliding_window, fw = fixed_window, tb = bucket, lb = bucket, ['if'] = in_flight, ban = ban }
 
@@ -121,30 +131,158 @@ function sliding_window.add(key, own, moved, expires)
     end
     call('DEL', key)
     call('ZADD', key, unpack(rows))
-    call('PEXPIREAT', key, whole(expires))
+    -- A later charge in the newest entry's slice will leave the expiry as it is.
+    local needed = entries[#entries][1] + horizon + math.ceil(horizon / SLICES)
+    call('PEXPIREAT', key, whole(math.max(expires, needed)))
   end
 end
 
--- One counter would have had the window that closes first. On a calendar both close together, and
--- the key keeps its opening time, which the receipts of open streams hold.
-function fixed_window.add(key, own, moved)
-  local is_open = own[1] and own[2] > now
-  local window = is_open and own[2] <= moved[2] and own or moved
-  write_numbers(key, { window[1], window[2], (is_open and own[3] or 0) + moved[3] }, window[2])
+function sliding_window.used(state)
+  local used = 0
+  for at = 3, #state - 1, 2 do
+    used = used + (state[at] > now - state[1] and state[at + 1] or 0)
+  end
+  return used
+end
+
+function sliding_window.holding(used, quota)
+  return { quota.period, now + 2 * quota.period, now, used }
+end
+
+-- The state is a list of windows, oldest first, each as: opened, closes, used. The first is the key's
+-- own, and any others are in the inner key. A window's count includes those of the windows after it.
+function fixed_window.read(key)
+  local state = numbers_reader(3, 3)(key)
+  local inner = state and state[1] and numbers_reader(3, 3 * (MAX_FIXED_WINDOWS - 1))(KEYS[3]) or {}
+  for at = 1, #inner - 2, 3 do
+    -- An earlier one is left over from before a reset.
+    if inner[at] > state[1] then
+      local last = #state
+      state[last + 1], state[last + 2], state[last + 3] = inner[at], inner[at + 1], inner[at + 2]
+    end
+  end
+  return state
+end
+
+local function open_windows(state)
+  local windows = {}
+  for at = 1, #state, 3 do
+    if state[at + 1] > now then
+      windows[#windows + 1] = { opened = state[at], closes = state[at + 1], used = state[at + 2] }
+    end
+  end
+  return windows
+end
+
+local function closing_time(quota, opened)
+  return quota.calendar > 0 and require('calendar')(quota.calendar, opened) or opened + quota.period
+end
+
+-- The one that has the quota's period, if any has.
+local function current_window(windows, quota)
+  for _, window in ipairs(windows) do
+    if window.closes == closing_time(quota, window.opened) then
+      return window
+    end
+  end
+end
+
+-- What is counted in the windows that opened at this time or later.
+local function used_since(windows, time)
+  local used = 0
+  for _, window in ipairs(windows) do
+    used = window.opened >= time and math.max(used, window.used) or used
+  end
+  return used
+end
+
+-- The first key lasts as long as any window, since the inner one is found only by way of it.
+local function write_windows(key, windows)
+  local inner, last = {}, 0
+  for index = 2, #windows do
+    local window, at = windows[index], #inner
+    inner[at + 1], inner[at + 2], inner[at + 3] = window.opened, window.closes, window.used
+    last = math.max(last, window.closes)
+  end
+  if inner[1] then
+    write_numbers(KEYS[3], inner, last)
+  else
+    call('DEL', KEYS[3])
+  end
+  local outer = windows[1]
+  write_numbers(key, { outer.opened, outer.closes, outer.used }, math.max(last, outer.closes))
+end
+
+-- Two windows of the quota's period become the one that closes last. On a calendar both close together,
+-- and the key keeps its opening time, which the receipts of open streams hold. Windows of other
+-- periods stay as they are, each with the counts of those inside it, so none ends early.
+function fixed_window.add(key, own, moved, _, quota)
+  own, moved = open_windows(own), open_windows(moved)
+  local ours, theirs = current_window(own, quota), current_window(moved, quota)
+  if ours and theirs then
+    local last = theirs.closes > ours.closes and theirs or ours
+    ours.opened, ours.closes, theirs.opened, theirs.closes = last.opened, last.closes, last.opened, last.closes
+  end
+  local all, sums = { unpack(own) }, {}
+  for _, window in ipairs(moved) do
+    all[#all + 1] = window
+  end
+  table.sort(all, function(first, second)
+    return first.opened < second.opened
+  end)
+  for _, window in ipairs(all) do
+    local previous, opened = sums[#sums], window.opened
+    if previous and (previous.opened == opened or #sums == MAX_FIXED_WINDOWS) then
+      previous.closes = math.max(previous.closes, window.closes)
+    else
+      local used = math.min(used_since(own, opened) + used_since(moved, opened), WRAP)
+      sums[#sums + 1] = { opened = opened, closes = window.closes, used = used }
+    end
+  end
+  if sums[1] then
+    write_windows(key, sums)
+  end
+end
+
+function fixed_window.used(state)
+  return used_since(open_windows(state), 0)
+end
+
+function fixed_window.holding(used, quota, own)
+  -- Under this quota, they would have been counted in the window that is open, or in an earlier one.
+  local current = current_window(open_windows(own), quota)
+  local opened = current and current.opened or now
+  return { opened, closing_time(quota, opened), used }
 end
 
 function bucket.read(key)
-  return require('bucket').read(key, now) ~= nil and numbers_reader(7, 7)(key) or nil
+  local found = require('bucket').read(key, now)
+  if not found then
+    return found == false and {} or nil
+  end
+  return { found.time, found.used, found.drained, found.limit, found.period, found.since, found.tail }
 end
 
-function bucket.add(key, _, moved, expires)
+function bucket.add(key, state, moved)
   local levels = require('bucket')
-  local own = levels.read(key, now)
-  write_numbers(key, moved, expires)
-  if own then
-    own.used, own.changed = math.min(own.used + levels.read(key, now).used, 1e13), true
-    levels.save(own)
-  end
+  -- As it was written. What has drained since is left for its algorithm to work out, and to note.
+  local written = (state[2] or 0) > 0 and numbers_reader(7, 7)(key)[1]
+  local own = written and levels.read(key, written)
+  write_numbers(key, moved, now + MAX_PERIOD)
+  local arrived = levels.read(key, now)
+  local sum = own or arrived
+  sum.used, sum.changed = math.min(arrived.used + (own and own.used or 0), MAX_LEVEL), true
+  levels.save(sum)
+end
+
+function bucket.used(state)
+  return state[2]
+end
+
+-- Without a limit, the level drains within one period.
+function bucket.holding(used, quota)
+  local limit = quota.limit > 0 and quota.limit or math.min(used, MAX_LIMIT)
+  return { now, math.min(used, MAX_LEVEL), 0, limit, quota.period, now, 0 }
 end
 
 function in_flight.add(key, own, moved)
@@ -165,18 +303,23 @@ end
 
 local steps = {}
 
--- What is no counter is deleted too, since its name holds the credential all the same.
-function steps.pack(old, parcel, kind, id)
+function steps.pack(old, parcel, kind, id, hides_secret)
   local packed = call('GET', parcel)
   if packed then
     return packed:sub(1, ID_LENGTH)
   end
   local state, life = KINDS[kind].read(old), call('PTTL', old)
-  local has_state = state and state[1] and life >= 0
-  if has_state then
-    call('SET', parcel, id .. cmsgpack.pack(now + life, state), 'PXAT', whole(now + life))
+  -- What is no counter stays, unless its name holds a credential.
+  if not state and hides_secret == '0' then
+    return NO_COUNTER
   end
-  call('DEL', old)
+  local has_state = state and state[1]
+  if has_state then
+    -- Only an operator can have taken away a key's expiry.
+    local expires = now + (life >= 0 and life or MAX_PERIOD)
+    call('SET', parcel, id .. cmsgpack.pack(expires, state), 'PXAT', whole(expires))
+  end
+  call('DEL', old, KEYS[3])
   return has_state and id
 end
 
@@ -186,23 +329,29 @@ function steps.claim(receipt, _, run)
   end
 end
 
--- Returns 1 if this call has added the parcel, 2 if an earlier one had, 3 if another run has taken
--- the claim, and 4 if the new key holds something else.
-function steps.add(new, receipt, kind, run, packed)
-  local claimant = call('GET', receipt)
+-- The quota is the new key's: a limit or 0, a period, and a unit of calendar.lua or 0.
+function steps.add(new, receipt, old_kind, new_kind, run, packed, limit, period, calendar)
+  local claimant, kind = call('GET', receipt), KINDS[new_kind]
   if claimant ~= run then
-    return claimant == DELIVERED and 2 or 3
+    return claimant == DELIVERED and ADDED_EARLIER or TAKEN_OVER
   end
-  local own, expires, moved = KINDS[kind].read(new), cmsgpack.unpack(packed:sub(ID_LENGTH + 1))
+  local own, expires, moved = kind.read(new), cmsgpack.unpack(packed:sub(ID_LENGTH + 1))
   if not own then
     call('DEL', receipt)
-    return 4
+    return BLOCKED
   end
-  if expires > now then
-    KINDS[kind].add(new, own, moved, math.max(expires, now + call('PTTL', new)))
+  local quota = { limit = tonumber(limit), period = tonumber(period), calendar = tonumber(calendar) }
+  local own_expires = now + call('PTTL', new)
+  if expires > now and old_kind == new_kind then
+    kind.add(new, own, moved, math.max(expires, own_expires), quota)
+  elseif expires > now then
+    local used = math.min(KINDS[old_kind].used(moved), WRAP / 2)
+    if used > 0 then
+      kind.add(new, own, kind.holding(used, quota, own), own_expires, quota)
+    end
   end
   call('SET', receipt, DELIVERED, 'PXAT', whole(math.max(expires, now) + CLAIM_LIFE))
-  return 1
+  return ADDED
 end
 
 function steps.drop(parcel, _, id)

@@ -15,6 +15,7 @@
 --   rows        the oldest members that have been read, as member, score, member, score...
 --   whole       whether `rows` reaches the end of the set
 --   fresh       whether the key does not exist; `rows` is then made up
+--   rewritten   whether `rows` has been changed, and replaces the set
 --   newest      the time of the newest entry, or of the baseline if there is none
 --   member      that entry's member, as the text that ZREM needs
 --   total       the same as a number
@@ -27,7 +28,8 @@
 --   kept        the rank of the oldest entry within the horizon; those before it are dropped
 --   merges      whether the new entry replaces the newest, which is in the same slice of time
 --
--- A receipt has the time of the charge. A refund finds the cost in the first entry that is not older.
+-- A receipt has the time of the charge, whose entry can have been dated later since. So a refund takes the
+-- cost out of the entries from that time on, oldest first.
 
 local stored = require('stored')
 
@@ -97,16 +99,19 @@ local function fold_closest_pair(counter)
   end
 end
 
+-- The rank of the oldest entry that must be kept. Differences of totals are right only while the history
+-- holds less than WRAP. Past half of that, only one period is kept, whatever the horizon asks for.
+local function first_kept(counter)
+  if counter.horizon > counter.quota.period and (counter.total - total_at(counter, 1)) % WRAP <= WRAP / 2 then
+    return first_within(counter, counter.horizon)
+  end
+  return counter.first
+end
+
 -- All charges of one call share an entry. Decides where it goes, and what is dropped.
 local function place_entry(counter)
   local quota, now, newest = counter.quota, counter.now, counter.newest
-  -- Differences of totals are right only while the history holds less than WRAP. Past half of that,
-  -- only one period is kept, whatever the horizon asks for.
-  if counter.horizon > quota.period and (counter.total - total_at(counter, 1)) % WRAP <= WRAP / 2 then
-    counter.kept = first_within(counter, counter.horizon)
-  else
-    counter.kept = counter.first
-  end
+  counter.kept = first_kept(counter)
   local resolution = quota.limit <= SLICES and 1 or math.ceil(quota.period / SLICES)
   counter.merges = counter.used > 0 and newest >= now - now % resolution
   -- Each entry has a cost, so a set with little cost in it is not full, and need not be counted.
@@ -116,6 +121,17 @@ local function place_entry(counter)
       fold_closest_pair(counter)
     end
   end
+end
+
+-- All members, or nil if one is not what a counter holds.
+local function read_all(key)
+  local rows = call('ZRANGE', key, '0', '999', 'WITHSCORES')
+  for index = 3, #rows do
+    if rows[2000] or not is_whole(tonumber(rows[index]), index % 2 == 0 and MAX_TIME or WRAP) then
+      return nil
+    end
+  end
+  return rows
 end
 
 local sliding_window = {}
@@ -137,8 +153,20 @@ function sliding_window.open(key, quota, now)
   if not (has_ends and is_whole(newest, MAX_TIME) and is_whole(total, WRAP)) then
     return nil
   end
+  local rewritten = newest > now + math.max(period, horizon, stored.MAX_LAG) and newest - now <= tonumber(rows[4])
+  if rewritten then
+    rows = read_all(key)
+    if not rows then
+      return nil
+    end
+    for index = 4, #rows, 2 do
+      rows[index] = rows[index] - (newest - now)
+    end
+    whole, newest, lapses = true, now, now + 2 * horizon
+    rows[2] = -lapses
+  end
   if now <= newest then
-    -- Stored time never moves backwards, and no entry is as old as the baseline.
+    -- No entry is older than the one before it, nor as old as the baseline.
     now = rows[5] and newest or newest + 1
   end
 
@@ -150,6 +178,7 @@ function sliding_window.open(key, quota, now)
     rows = rows,
     whole = whole,
     fresh = fresh,
+    rewritten = rewritten,
     newest = newest,
     member = tail[#tail - 1],
     total = total,
@@ -187,9 +216,51 @@ function sliding_window.charge(counter, cost)
   return counter.now
 end
 
+-- Charges usage at the time at which it was served, so that it leaves the window when it would have.
+function sliding_window.backdate(counter, cost, time)
+  local rows = counter.fresh and counter.rows or read_all(counter.key)
+  if not rows then
+    return
+  elseif not counter.rewritten then
+    counter.rows, counter.whole = rows, true
+  end
+  rows = counter.rows
+  for _ = 3, first_kept(counter) do
+    table.remove(rows, 3)
+    table.remove(rows, 3)
+  end
+  rows[4] = math.min(rows[4], time - 1)
+  local at = 6
+  while rows[at] and tonumber(rows[at]) < time do
+    at = at + 2
+  end
+  if #rows < 2 * MAX_MEMBERS and tonumber(rows[at] or 0) ~= time then
+    table.insert(rows, at - 1, time)
+    table.insert(rows, at - 1, rows[at - 3])
+  elseif not rows[at] then
+    -- In a full set it shares an entry, which has the later of the two times.
+    at, rows[at - 2] = at - 2, time
+  end
+  for index = at - 1, #rows, 2 do
+    rows[index] = (rows[index] + cost) % WRAP
+  end
+  counter.newest, counter.fresh, counter.rewritten = tonumber(rows[#rows]), false, true
+end
+
+local function rewrite(key, rows)
+  local arguments = {}
+  for index = 1, #rows, 2 do
+    arguments[index], arguments[index + 1] = format('%d', rows[index + 1]), format('%d', rows[index])
+  end
+  call('DEL', key)
+  call('ZADD', key, unpack(arguments))
+end
+
 function sliding_window.save(counter)
   local key, now, horizon, charged = counter.key, counter.now, counter.horizon, counter.added > 0
-  if not charged and not counter.renewed then
+  if counter.rewritten then
+    rewrite(key, counter.rows)
+  elseif not charged and not counter.renewed then
     return
   end
 
@@ -215,35 +286,32 @@ function sliding_window.save(counter)
   end
 
   local expires = expiry(charged and now or counter.newest, horizon)
-  if counter.fresh or counter.renewed or expires ~= expiry(counter.newest, horizon) then
+  if counter.fresh or counter.renewed or counter.rewritten or expires ~= expiry(counter.newest, horizon) then
     call('PEXPIREAT', key, format('%d', expires))
   end
 end
 
--- Lowers every total from the charge's entry on. The entry goes if nothing else is in it.
-function sliding_window.refund(key, quota, now, cost, time)
+-- Lowers every total from the charge's time on. An entry goes if nothing is left in it.
+function sliding_window.refund(key, _, _, cost, time)
   local since = format('%d', time)
   local before = stored.call('ZRANGE', key, '(' .. since, '0', 'BYSCORE', 'REV', 'LIMIT', '0', '1', 'WITHSCORES')
   if not before or not before[1] then
     return
   end
   local rows = call('ZRANGE', key, since, '+inf', 'BYSCORE', 'WITHSCORES', 'LIMIT', '0', MAX_MEMBERS)
-  if not rows[1] or time + quota.period <= math.max(now, tonumber(rows[#rows])) then
-    return
-  end
-  local spent = ((tonumber(rows[1]) or NAN) - (tonumber(before[1]) or NAN)) % WRAP
-  if not is_whole(spent - cost, WRAP) then
-    return
-  end
-
-  local lowered, newest = {}, before[2]
-  for index = spent == cost and 3 or 1, #rows, 2 do
-    if not is_whole(tonumber(rows[index]), WRAP) then
+  local base, lowered, newest, spent = tonumber(before[1]) or NAN, {}, before[2], 0
+  for index = 1, #rows, 2 do
+    spent = ((tonumber(rows[index]) or NAN) - base) % WRAP
+    if not is_whole(spent, WRAP) then
       return
+    elseif spent > cost then
+      newest = rows[index + 1]
+      lowered[#lowered + 1] = newest
+      lowered[#lowered + 1] = format('%d', (rows[index] - cost) % WRAP)
     end
-    newest = rows[index + 1]
-    lowered[#lowered + 1] = newest
-    lowered[#lowered + 1] = format('%d', (rows[index] - cost) % WRAP)
+  end
+  if spent < cost then
+    return
   end
   call('ZREMRANGEBYSCORE', key, since, '+inf')
   if lowered[1] then
@@ -259,7 +327,7 @@ end
 -- A refund rewrites the end of the set, so the counter is saved before it and read again after.
 function sliding_window.release(counter, cost, time, _, now)
   sliding_window.save(counter)
-  sliding_window.refund(counter.key, counter.quota, now, cost, time)
+  sliding_window.refund(counter.key, nil, nil, cost, time)
   for field, value in pairs(sliding_window.open(counter.key, counter.quota, now) or {}) do
     counter[field] = value
   end

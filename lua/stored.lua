@@ -8,6 +8,10 @@ local stored = {}
 -- No time of a real counter is later (the year 10889), which also keeps the calendar's loops short.
 stored.MAX_TIME = 2 ^ 48
 
+-- A counter whose time is further ahead than this, and a window also by more than its period, shows that
+-- the clock was set back. It is moved back too, or it would stand still until the clock had caught up.
+stored.MAX_LAG = 1000
+
 -- Whether a value is a whole number from 0 to `most`.
 function stored.is_whole(value, most)
   return type(value) == 'number' and value >= 0 and value <= most and value % 1 == 0

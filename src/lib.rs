@@ -30,6 +30,8 @@ mod request;
 mod algorithm;
 #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
 mod bridge;
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
+mod budget;
 #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, unused_imports))]
 mod engine;
 #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]

@@ -98,7 +98,7 @@ impl Timestamp {
 
     /// A reading is less than this behind the clock: it is rounded down, and a host may reuse it
     /// for a millisecond. So two workers' readings that are closer do not show which came first.
-    pub const MAX_LAG: Millis = Millis(2);
+    pub const PRECISION: Millis = Millis(2);
 
     /// The last multiple of `step` that is not later.
     pub fn rounded_down(self, step: Millis) -> Self {

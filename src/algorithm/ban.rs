@@ -1,6 +1,6 @@
 //! A ban, as a counter with room for one that is full while the ban lasts. Twin of `lua/ban.lua`.
 
-use super::meter::{Meter, Refund, Usage};
+use super::meter::{MAX_LAG, Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::{Millis, Timestamp};
@@ -22,7 +22,11 @@ impl BanRecord {
 }
 
 impl Meter for BanRecord {
-    fn adopt(&mut self, _: &Quota, _: Timestamp) {}
+    fn adopt(&mut self, quota: &Quota, now: Timestamp) {
+        if quota.period > Millis::ZERO && self.ends > now + quota.period + MAX_LAG {
+            self.ends = now + quota.period;
+        }
+    }
 
     fn used(&self, _: &Quota, now: Timestamp) -> u64 {
         (now < self.ends).into()

@@ -1,11 +1,14 @@
 //! A level that drains at a constant rate, in exact integers. Twin of `lua/bucket.lua`.
 
-use super::meter::Usage;
+use super::meter::{MAX_LAG, Usage};
 use super::quota::Quota;
 use crate::time::{Millis, Timestamp};
 
 /// Counts and times stop here (317 years), which keeps them exact as Lua's doubles.
 const CEILING: u64 = 10_000_000_000_000;
+
+/// Running totals wrap here, for the same reason.
+pub const WRAP: u64 = 1 << 52;
 
 /// `(a * b + extra) / divisor`, and the remainder.
 pub fn multiply_divide(a: u64, b: u64, extra: u64, divisor: u64) -> (u64, u64) {
@@ -23,8 +26,10 @@ pub struct Bucket {
     pub drained: u64,
     pub limit: u64,
     pub period: Millis,
-    /// Since when the bucket has drained at this rate.
+    /// An earlier charge was not made in this bucket.
     pub since: Timestamp,
+    /// The running total of what has drained.
+    pub fallen: u64,
 }
 
 impl Bucket {
@@ -36,6 +41,7 @@ impl Bucket {
             limit: quota.limit,
             period: quota.period,
             since: now,
+            fallen: 0,
         }
     }
 
@@ -47,6 +53,7 @@ impl Bucket {
             limit: numbers.next()?,
             period: Millis(numbers.next()?),
             since: Timestamp(numbers.next()?),
+            fallen: 0,
         })
     }
 
@@ -56,11 +63,14 @@ impl Bucket {
 
     /// The bucket as it is at `now`.
     pub fn at(mut self, now: Timestamp) -> Self {
-        if now > self.time {
+        if self.time > now + MAX_LAG {
+            (self.time, self.since) = (now, self.since.min(now));
+        } else if now > self.time {
             let (whole, part) =
                 multiply_divide(now.since(self.time).0, self.limit, self.drained, self.period.0);
             self.time = now;
             self.drained = part;
+            self.fallen = (self.fallen + whole.min(self.used)) % WRAP;
             self.lower(whole);
         }
         self
@@ -75,10 +85,10 @@ impl Bucket {
 
     /// Time that has passed drains at the old rate, and time to come at the new one.
     pub fn adopt(&mut self, quota: &Quota, now: Timestamp) {
-        if (self.limit, self.period) != (quota.limit, quota.period) {
+        if (self.limit, self.period) != (quota.limit, quota.period) || self.time > now + MAX_LAG {
             let old = self.at(now);
             let drained = if old.period == quota.period { old.drained } else { 0 };
-            *self = Self { used: old.used, drained, ..Self::new(quota, old.time) };
+            *self = Self { drained, limit: quota.limit, period: quota.period, ..old };
         }
     }
 

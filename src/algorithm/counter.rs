@@ -50,9 +50,7 @@ impl Counter {
             Algorithm::FixedWindow | Algorithm::Calendar(_) => {
                 Box::new(FixedWindow::from_numbers(&mut numbers)?)
             }
-            Algorithm::TokenBucket { .. } => {
-                Box::new(TokenBucket(Bucket::from_numbers(&mut numbers)?))
-            }
+            Algorithm::TokenBucket { .. } => Box::new(TokenBucket::from_numbers(&mut numbers)?),
             Algorithm::LeakyBucket { .. } => Box::new(LeakyBucket::from_numbers(&mut numbers)?),
             Algorithm::InFlight => Box::new(InFlight::from_numbers(&mut numbers)?),
             Algorithm::Ban => Box::new(BanRecord::from_numbers(&mut numbers)?),
@@ -77,6 +75,10 @@ impl Counter {
     /// From this time on, the counter may be forgotten.
     pub fn expires_at(&self) -> Timestamp {
         self.meter.expires_at()
+    }
+
+    pub fn used(&self, quota: &Quota, now: Timestamp) -> u64 {
+        self.meter.used(quota, now)
     }
 
     /// Says whether `cost` fits. If it does and `charge` is set, spends it and gives a receipt.
@@ -114,11 +116,15 @@ impl Counter {
             return Receipt::default();
         }
         let receipt = self.meter.charge(quota, now, cost);
-        // Redis knows nothing of this charge, so it cannot take it back. Otherwise each of several
-        // outages would give the client the same room again.
+        self.on_own_charge(cost, used);
+        receipt
+    }
+
+    fn on_own_charge(&mut self, cost: u64, used: u64) {
+        // No reading shows whether Redis has got this charge yet, so none may take it back. Otherwise
+        // each of several outages could give the client the same room again.
         self.firm_until = self.meter.expires_at();
         self.lead = self.lead.map(|lead| (lead + cost).min(used));
-        receipt
     }
 
     /// Charges a request afresh, in place of the charge that it `held`. The request has gone on
@@ -130,48 +136,84 @@ impl Counter {
         held: Option<Receipt>,
         now: Timestamp,
     ) -> (Reading, Option<Receipt>) {
+        self.meter.adopt(quota, now);
         if let Some(receipt) = held {
             self.meter.refund(quota, now, Refund { amount: cost, kept: 0, receipt });
         }
-        self.meter.adopt(quota, now);
         let receipt = self.meter.charge(quota, now, cost);
         let (reading, _) = self.decide(quota, cost, false, now);
         (Reading { fit: Fit::AT_ONCE, ..reading }, Some(receipt))
     }
 
-    /// Starts the next ban in a ban's record, and gives a receipt, unless one is running.
-    pub fn start_ban(&mut self, lengths: &[Millis], now: Timestamp) -> (Reading, Option<Receipt>) {
-        let next = usize::try_from(self.meter.earlier_bans()).ok().and_then(|it| lengths.get(it));
-        let period = next.or(lengths.last()).copied().unwrap_or_default();
-        self.decide(&Quota { period, ..Quota::BAN }, 1, true, now)
+    /// How long the ban in a ban's record lasts yet, which is no more than the longest of the lengths.
+    pub fn read_ban(&mut self, lengths: &[Millis], now: Timestamp) -> (Reading, Option<Receipt>) {
+        // A ban that Redis has reported also stands for its counter's own wait.
+        let longest = lengths.iter().max().filter(|_| self.lead.is_none());
+        self.decide(
+            &Quota { period: longest.copied().unwrap_or_default(), ..Quota::BAN },
+            1,
+            false,
+            now,
+        )
     }
 
-    /// Twin of `lua/amend.lua`. If the final cost is lower, gives back as much of the difference as
-    /// can be without ever admitting too much. If it is higher, charges that, even past the limit.
-    pub fn settle(
-        &mut self,
-        quota: &Quota,
-        (cost, receipt): (u64, Receipt),
-        final_cost: u64,
-        now: Timestamp,
-    ) {
-        if final_cost > cost {
-            let (extra, used) = self.with_extra(quota, final_cost - cost, now);
-            self.charge(quota, extra, used, now);
-        } else if final_cost < cost {
-            // A reading may have taken the charge's place since, and what Redis has must stay.
-            let amount = (cost - final_cost).min(self.lead.unwrap_or(u64::MAX));
-            self.lead = self.lead.map(|lead| lead - amount);
-            self.meter.refund(quota, now, Refund { amount, kept: final_cost, receipt });
+    /// Starts the next ban in a ban's record, and gives a receipt, unless one is running.
+    pub fn start_ban(&mut self, lengths: &[Millis], now: Timestamp) -> (Reading, Option<Receipt>) {
+        let running = self.decide(&Quota::BAN, 1, false, now);
+        let next = usize::try_from(self.meter.earlier_bans()).ok().and_then(|it| lengths.get(it));
+        let period = next.or(lengths.last()).copied().unwrap_or_default();
+        if running.0.refuses() {
+            running
+        } else {
+            self.decide(&Quota { period, ..Quota::BAN }, 1, true, now)
         }
     }
 
-    /// As much of an extra charge as a counter can hold, and the usage with that.
-    fn with_extra(&mut self, quota: &Quota, extra: u64, now: Timestamp) -> (u64, u64) {
+    /// Gives back as much as can be without ever admitting too much.
+    pub fn refund(&mut self, quota: &Quota, refund: Refund, now: Timestamp) {
+        // A reading may have taken the charge's place since, and what Redis has must stay.
+        let amount = refund.amount.min(self.lead.unwrap_or(u64::MAX));
+        self.lead = self.lead.map(|lead| lead - amount);
+        self.meter.refund(quota, now, Refund { amount, ..refund });
+    }
+
+    /// Charges usage that was served this long ago, even past the limit. Twin of `lua/amend.lua`.
+    pub fn add_usage(&mut self, quota: &Quota, amount: u64, age: Millis, now: Timestamp) {
+        if let Some((amount, used)) = self.add(quota, amount, age, now) {
+            self.on_own_charge(amount, used);
+        }
+    }
+
+    /// Returns as much of the amount as a counter can hold, and the usage with that.
+    fn add(
+        &mut self,
+        quota: &Quota,
+        amount: u64,
+        age: Millis,
+        now: Timestamp,
+    ) -> Option<(u64, u64)> {
+        if age >= quota.period {
+            return None;
+        }
+        // The quota is that of the request, and may be out of date.
+        let (limit, period) = self.meter.rate().unwrap_or((quota.limit, quota.period));
+        let quota = &Quota { limit, period, ..*quota };
         self.meter.adopt(quota, now);
         let used = self.meter.used(quota, now);
-        let extra = extra.min(MAX_USED.saturating_sub(used));
-        (extra, used + extra)
+        match (amount.min(MAX_USED.saturating_sub(used)), age) {
+            (0, _) => return None,
+            (amount, Millis::ZERO) => _ = self.meter.charge(quota, now, amount),
+            (amount, age) => self.meter.backdate(quota, now, amount, age),
+        }
+        let after = self.meter.used(quota, now);
+        Some((after.saturating_sub(used), after))
+    }
+
+    /// Whether its own charges have taken this Envoy's share of the room that Redis last reported.
+    pub fn has_spent_share(&self, quota: &Quota, envoys: u64, now: Timestamp) -> bool {
+        let used = self.meter.used(quota, now);
+        let own = self.lead.map_or(used, |lead| lead.min(used));
+        own.saturating_mul(envoys) >= quota.capacity().saturating_sub(used - own)
     }
 
     /// Takes on what the same counter in Redis said of `cost`, some time after `asked`.
@@ -190,7 +232,7 @@ impl Counter {
         let is_used_up = reading.refuses() || reading.used >= quota.capacity();
         let adds_news = reading.used > used || (reading.used == used && is_used_up);
         // If it seems asked after `now`, the clock was set back and its age is unknown.
-        let is_newest = (self.firm_until + Timestamp::MAX_LAG..=now).contains(&asked);
+        let is_newest = (self.firm_until + Timestamp::PRECISION..=now).contains(&asked);
         if adds_news || is_newest {
             self.assume(quota, cost, reading, now);
             self.firm_until = self.firm_until.max(now);
@@ -209,8 +251,7 @@ impl Counter {
 
     /// Takes on that an extra charge is on its way to Redis, which earlier readings lack.
     pub fn follow_extra(&mut self, quota: &Quota, extra: u64, now: Timestamp) {
-        if let (extra @ 1.., _) = self.with_extra(quota, extra, now) {
-            self.meter.charge(quota, now, extra);
+        if extra > 0 && self.add(quota, extra, Millis::ZERO, now).is_some() {
             self.firm_until = self.firm_until.max(now);
         }
     }

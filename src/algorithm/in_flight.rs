@@ -1,6 +1,6 @@
 //! The slots of open streams. Twin of `lua/in_flight.lua`, which gives the reasons.
 
-use super::meter::{Meter, Refund, Usage};
+use super::meter::{MAX_LAG, Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::{Millis, Timestamp};
@@ -21,7 +21,7 @@ struct Entry {
 pub struct InFlight {
     /// When the counter was last empty.
     since: Timestamp,
-    /// That of the last change. It never moves backwards.
+    /// The latest at which it was changed.
     time: Timestamp,
     /// In the order in which they lapse.
     entries: Vec<Entry>,
@@ -39,7 +39,13 @@ impl InFlight {
 }
 
 impl Meter for InFlight {
-    fn adopt(&mut self, _: &Quota, _: Timestamp) {}
+    fn adopt(&mut self, quota: &Quota, now: Timestamp) {
+        if self.time > now + quota.period.max(MAX_LAG) {
+            let entry = Entry { lapses: now + quota.period, slots: self.used(quota, now) };
+            let entries = Vec::from_iter((entry.slots > 0).then_some(entry));
+            *self = Self { since: now, time: now, entries };
+        }
+    }
 
     fn used(&self, _: &Quota, now: Timestamp) -> u64 {
         self.entries.iter().filter(|entry| now < entry.lapses).map(|entry| entry.slots).sum()
@@ -70,7 +76,8 @@ impl Meter for InFlight {
         Receipt { at: lapses, mark: self.since.0 }
     }
 
-    fn refund(&mut self, _: &Quota, now: Timestamp, Refund { amount, receipt, .. }: Refund) {
+    fn refund(&mut self, quota: &Quota, now: Timestamp, Refund { amount, receipt, .. }: Refund) {
+        self.adopt(quota, now);
         let is_held = receipt.mark == self.since.0 && now < receipt.at;
         if let Some(entry) = self.entries.iter_mut().find(|it| is_held && it.lapses == receipt.at) {
             entry.slots = entry.slots.saturating_sub(amount);

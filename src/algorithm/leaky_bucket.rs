@@ -1,13 +1,10 @@
 //! The leaky bucket. Twin of `lua/leaky_bucket.lua`.
 
-use super::bucket::Bucket;
+use super::bucket::{Bucket, WRAP};
 use super::meter::{Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
-use crate::time::Timestamp;
-
-/// Running totals wrap here, which keeps them exact as Lua's doubles.
-const WRAP: u64 = 1 << 52;
+use crate::time::{Millis, Timestamp};
 
 /// Holds the backlog. A request's turn comes when all that was ahead of it has drained.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,11 +46,15 @@ impl Meter for LeakyBucket {
 
     /// Requests behind this one have their turns already, so only the last place can be freed.
     fn refund(&mut self, _: &Quota, now: Timestamp, Refund { amount, receipt, .. }: Refund) {
-        if receipt.mark == self.tail && receipt.at >= self.backlog.since {
+        if receipt.mark == self.tail && receipt.at >= self.backlog.at(now).since {
             self.backlog = self.backlog.at(now);
             self.backlog.lower(amount);
             self.tail = (self.tail + WRAP - amount) % WRAP;
         }
+    }
+
+    fn rate(&self) -> Option<(u64, Millis)> {
+        Some((self.backlog.limit, self.backlog.period))
     }
 
     fn assume(&mut self, _: &Quota, now: Timestamp, usage: Usage) {

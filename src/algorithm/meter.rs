@@ -2,7 +2,12 @@
 
 use super::quota::Quota;
 use super::reading::Receipt;
-use crate::time::Timestamp;
+use crate::time::{Millis, Timestamp};
+
+/// A counter whose time is further ahead than this, and a window also by more than its period, shows
+/// that the clock was set back. It is moved back too, or it would stand still until the clock had
+/// caught up. Less may only be a worker that read the clock a moment before another.
+pub const MAX_LAG: Millis = Millis::seconds(1);
 
 /// All that a reading tells of a counter: `used` will have fallen to `level` at `falls_at`.
 #[derive(Clone, Copy)]
@@ -13,7 +18,7 @@ pub struct Usage {
 }
 
 /// A part of a charge that is to be given back.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Refund {
     pub amount: u64,
     /// The rest of the charge.
@@ -23,7 +28,7 @@ pub struct Refund {
 
 /// The state of one algorithm. `Counter` derives waits and resets from these few questions.
 pub trait Meter {
-    /// Takes on a limit or period that may have changed, keeping the count. Called first.
+    /// Takes on a limit, a period or a clock that may have changed, keeping the count. Called first.
     fn adopt(&mut self, quota: &Quota, now: Timestamp);
 
     fn used(&self, quota: &Quota, now: Timestamp) -> u64;
@@ -33,7 +38,17 @@ pub trait Meter {
 
     fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt;
 
+    /// Charges usage that was served this long ago.
+    fn backdate(&mut self, quota: &Quota, now: Timestamp, cost: u64, _age: Millis) {
+        self.charge(quota, now, cost);
+    }
+
     fn refund(&mut self, quota: &Quota, now: Timestamp, refund: Refund);
+
+    /// The limit and period at which a bucket drains.
+    fn rate(&self) -> Option<(u64, Millis)> {
+        None
+    }
 
     /// Changes as little as it takes for `usage` to be true. The script has no twin of this.
     fn assume(&mut self, quota: &Quota, now: Timestamp, usage: Usage);

@@ -16,7 +16,9 @@ mod reading;
 mod sliding_window;
 mod token_bucket;
 
+pub use bucket::multiply_divide;
 pub use calendar::Calendar;
 pub use counter::Counter;
-pub use quota::{Algorithm, MAX_COUNT, MAX_DELAY, MAX_PERIOD, Quota};
+pub use meter::Refund;
+pub use quota::{Algorithm, LONG_PERIOD, MAX_COUNT, MAX_DELAY, MAX_PERIOD, Quota};
 pub use reading::{Fit, Reading, Receipt};

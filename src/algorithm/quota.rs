@@ -1,7 +1,7 @@
 //! What a counter allows.
 
 use super::calendar::Calendar;
-use crate::time::Millis;
+use crate::time::{Millis, Timestamp};
 
 /// The largest limit, burst, queue or constant cost. The Lua arithmetic is exact up to here.
 pub const MAX_COUNT: u64 = 1_000_000_000_000;
@@ -9,6 +9,9 @@ pub const MAX_COUNT: u64 = 1_000_000_000_000;
 pub const MAX_PERIOD: Millis = Millis(366 * Millis::DAY.0);
 /// The longest that a leaky bucket holds a request.
 pub const MAX_DELAY: Millis = Millis::seconds(60);
+/// From this period on, the Envoys divide what is left of a limit among them in an outage. Dividing a
+/// short limit would refuse clients that stay on one Envoy, and its excess is soon forgotten.
+pub const LONG_PERIOD: Millis = Millis::seconds(3600);
 
 /// How a counter gives permits back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +63,17 @@ impl Quota {
             room = room.min(MAX_DELAY.0 * self.limit / self.period.0.max(1) + 1);
         }
         room.saturating_sub(used)
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.period >= LONG_PERIOD && !self.is_in_flight()
+    }
+
+    /// How far back usage that comes late is charged. Only a window takes the time when it was served:
+    /// by another clock that could be in another window of a calendar, and a bucket remembers no times.
+    pub fn age_of_usage(&self, served: Option<Timestamp>, now: Timestamp) -> Millis {
+        let is_dated = matches!(self.algorithm, Algorithm::SlidingWindow | Algorithm::FixedWindow);
+        now.since(served.filter(|_| is_dated).unwrap_or(now))
     }
 
     pub fn is_in_flight(&self) -> bool {

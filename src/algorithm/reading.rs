@@ -9,7 +9,7 @@ pub struct Receipt {
     /// The time of the charge; for a fixed window, the time that the window opened; for a slot,
     /// the time at which it lapses.
     pub at: Timestamp,
-    /// The charge's place in a leaky bucket's queue, or when a slot's counter was last empty.
+    /// What else its algorithm needs, such as the charge's place in a leaky bucket's queue.
     pub mark: u64,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::meter::{Meter, Refund, Usage};
+use super::meter::{MAX_LAG, Meter, Refund, Usage};
 use super::quota::Quota;
 use super::reading::Receipt;
 use crate::time::{Millis, Timestamp};
@@ -67,7 +67,7 @@ impl SlidingWindow {
         self.entries.back().map_or(self.baseline, |entry| entry.time)
     }
 
-    /// Stored time never moves backwards.
+    /// No entry is older than the one before it, nor as old as the baseline.
     fn clamp(&self, now: Timestamp) -> Timestamp {
         now.max(self.newest()).max(self.baseline + Millis(1))
     }
@@ -86,13 +86,15 @@ impl SlidingWindow {
         }
     }
 
-    /// Takes this much out of the oldest entries.
-    fn remove_oldest(&mut self, mut cost: u64) {
-        while let Some(oldest) = self.entries.front_mut().filter(|_| cost > 0) {
-            let removed = oldest.cost.min(cost);
-            (oldest.cost, self.total, cost) =
-                (oldest.cost - removed, self.total - removed, cost - removed);
-            self.entries.pop_front_if(|oldest| oldest.cost == 0);
+    /// Takes this much out of the entries from this one on, oldest first.
+    fn remove(&mut self, first: usize, mut cost: u64) {
+        while let Some(entry) = self.entries.get_mut(first).filter(|_| cost > 0) {
+            let removed = entry.cost.min(cost);
+            (entry.cost, self.total, cost) =
+                (entry.cost - removed, self.total - removed, cost - removed);
+            if entry.cost == 0 {
+                self.entries.remove(first);
+            }
         }
     }
 
@@ -116,6 +118,11 @@ impl SlidingWindow {
 
 impl Meter for SlidingWindow {
     fn adopt(&mut self, quota: &Quota, now: Timestamp) {
+        let lead = self.newest().since(now);
+        if lead > quota.period.max(self.horizon).max(MAX_LAG) && lead.0 <= self.baseline.0 {
+            (self.baseline, self.horizon_lapses) = (self.baseline - lead, now + self.horizon * 2);
+            self.entries.iter_mut().for_each(|entry| entry.time = entry.time - lead);
+        }
         let now = self.clamp(now);
         let renews = quota.period == self.horizon && self.horizon_lapses < now + quota.period;
         if renews || quota.period > self.horizon || now >= self.horizon_lapses {
@@ -157,18 +164,29 @@ impl Meter for SlidingWindow {
         Receipt { at: now, mark: 0 }
     }
 
-    fn refund(&mut self, quota: &Quota, now: Timestamp, Refund { amount, receipt, .. }: Refund) {
-        if receipt.at <= self.baseline || receipt.at + quota.period <= self.clamp(now) {
+    fn backdate(&mut self, quota: &Quota, now: Timestamp, cost: u64, age: Millis) {
+        let time = now - age;
+        self.trim(quota, now);
+        self.baseline = self.baseline.min(time - Millis(1));
+        let index = self.entries.partition_point(|entry| entry.time < time);
+        let is_full = self.entries.len() >= MAX_ENTRIES;
+        match self.entries.get_mut(if is_full { index.min(MAX_ENTRIES - 1) } else { index }) {
+            // In a full window it shares an entry, which has the later of the two times.
+            Some(entry) if is_full || entry.time == time => {
+                *entry = Entry { time: entry.time.max(time), cost: entry.cost + cost }
+            }
+            _ => self.entries.insert(index, Entry { time, cost }),
+        }
+        self.total += cost;
+    }
+
+    fn refund(&mut self, _: &Quota, _: Timestamp, Refund { amount, receipt, .. }: Refund) {
+        if receipt.at <= self.baseline {
             return;
         }
         let index = self.entries.partition_point(|entry| entry.time < receipt.at);
-        let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.cost >= amount) else {
-            return;
-        };
-        entry.cost -= amount;
-        self.total -= amount;
-        if entry.cost == 0 {
-            self.entries.remove(index);
+        if self.entries.iter().skip(index).map(|entry| entry.cost).sum::<u64>() >= amount {
+            self.remove(index, amount);
         }
     }
 
@@ -181,7 +199,7 @@ impl Meter for SlidingWindow {
         // A request with a longer period can see what has left this one's window.
         let mut history: Vec<_> = self.entries.drain(..self.expired(quota.period, now)).collect();
         self.total -= history.iter().map(|entry| entry.cost).sum::<u64>();
-        self.remove_oldest(self.total.saturating_sub(level));
+        self.remove(0, self.total.saturating_sub(level));
         let mut oldest = Entry { time: falls_at - quota.period, cost: used - level };
         while let Some(entry) = self.entries.pop_front_if(|entry| entry.time <= oldest.time) {
             oldest.cost += entry.cost;

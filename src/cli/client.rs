@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use percent_encoding::percent_decode_str;
 
 use super::redis::{Request, Servers, command};
-use crate::canonical::split_once;
-use crate::config::{AttributeId, Config, Rule, Secrecy, Subject};
-use crate::policy::Lookup;
+use crate::canonical::{address, split_once};
+use crate::config::{AttributeId, Config, OnMissing, Rule, Secrecy, Subject};
+use crate::policy::{CounterKey, Lookup};
 use crate::request::{Attributes, GivenRequest};
+use crate::store::redis::Cause;
 use crate::store::redis::resp::{self, Reply};
 
 const DIGEST_DIGITS: usize = 64;
@@ -17,32 +19,98 @@ static NO_REQUEST: GivenRequest =
 
 #[derive(Clone)]
 pub enum Known {
-    /// One value, or the items of a list. None at all means that the attribute is absent.
+    /// One value, or the items of a list, as a request has them. None at all means that the attribute
+    /// is absent.
     Items(Vec<Vec<u8>>),
-    /// The value's SHA-256 in hex, or the start of that.
-    Digest(String),
+    /// The same as they are counted, which nothing strips, splits or folds again.
+    Exact(Vec<Vec<u8>>),
+    /// The SHA-256 in hex of a value or a list, or the start of that.
+    Digest { digits: String, is_list: bool },
+}
+
+/// What a key's tag says of its client; `docs/redis-keys.md` has the format. Nothing if the rule, as
+/// it is now, cannot have written this tag. No values if the tag is itself a digest.
+pub fn values_in_tag(tag: &str, rule: &Rule) -> Option<Vec<(AttributeId, Known)>> {
+    let is_in_format = |byte: u8| byte.is_ascii_alphanumeric() || b"._:/@-%,+#~!".contains(&byte);
+    if tag.is_empty() || !tag.bytes().all(is_in_format) {
+        return None;
+    }
+    if rule.segment.is_empty() {
+        return (tag == "!").then(Vec::new);
+    } else if tag.starts_with("##") {
+        return Some(Vec::new());
+    }
+    // A rule with an `id` keeps its name when its segment changes.
+    if tag.split(',').count() != rule.segment.len() {
+        return None;
+    }
+    let mut values = Vec::new();
+    for (id, part) in rule.segment.iter().copied().zip(tag.split(',')) {
+        let known = match part.split_at_checked(1)? {
+            ("!", _) if rule.on_missing == OnMissing::Shared => Known::Items(Vec::new()),
+            ("~", _) if rule.on_missing == OnMissing::Ip => Known::Items(Vec::new()),
+            ("!" | "~", _) => return None,
+            _ if id == AttributeId::IP => address(split_once(part.as_bytes(), b'/').0)
+                .map(|_| Known::Items(vec![part.into()]))?,
+            ("#", digits) => Known::Digest { digits: digits.into(), is_list: false },
+            ("+", list) => Known::Digest { digits: list.strip_prefix('#')?.into(), is_list: true },
+            _ => Known::Exact(part.split('+').map(|it| percent_decode_str(it).collect()).collect()),
+        };
+        values.push((id, known));
+    }
+    let anonymous = tag.split(',').find_map(|it| it.strip_prefix('~')).filter(|it| !it.is_empty());
+    if let Some(ip) = anonymous.filter(|_| !rule.segment.contains(&AttributeId::IP)) {
+        values.push((AttributeId::IP, Known::Items(vec![ip.into()])));
+    }
+    Some(values)
 }
 
 pub struct Client<'a> {
     pub attributes: Attributes<'a>,
+    /// The attributes that are lists, of which only the digest is known.
+    hidden_lists: Vec<AttributeId>,
+    /// Those that count as absent although Redis has something for them, each with what is wrong.
+    pub unreadable: Vec<(AttributeId, String)>,
 }
 
 impl<'a> Client<'a> {
     pub fn new(config: &'a Config, values: &[(AttributeId, Known)]) -> Self {
-        let mut attributes = Attributes::new(config, &NO_REQUEST);
+        let (mut attributes, mut hidden_lists) = (Attributes::new(config, &NO_REQUEST), Vec::new());
         for (id, known) in values {
             match known {
                 // A counter can be for a network, and any of its addresses picks that counter.
-                Known::Items(items) if *id == AttributeId::IP => {
+                Known::Items(items) | Known::Exact(items) if *id == AttributeId::IP => {
                     attributes.give(*id, split_once(&items.concat(), b'/').0)
                 }
                 Known::Items(items) => attributes.give_items(*id, items.clone()),
-                Known::Digest(digest) => {
-                    attributes.give_subject(*id, Some(Subject::hidden(digest)))
+                Known::Exact(items) => {
+                    // The other forms of a path, by which a limit can be chosen, follow from this.
+                    if *id == AttributeId::PATH {
+                        attributes.give_items(*id, items.clone());
+                    }
+                    let items = items.iter().filter(|item| !item.is_empty()).cloned();
+                    attributes.give_subject(*id, Subject::list(items.collect()))
+                }
+                Known::Digest { digits, is_list } => {
+                    hidden_lists.extend(is_list.then_some(*id));
+                    attributes.give_subject(*id, Some(Subject::hidden(digits)))
                 }
             }
         }
-        Self { attributes }
+        Self { attributes, hidden_lists, unreadable: Vec::new() }
+    }
+
+    /// As [`CounterKey::new`], which cannot tell a list's digest from a value's.
+    pub fn key(&self, rule: &Rule) -> Result<CounterKey, AttributeId> {
+        let key = CounterKey::new(rule, &self.attributes)?;
+        let marked = |(part, id): (&str, _)| {
+            [if self.hidden_lists.contains(id) { "+" } else { "" }, part].concat()
+        };
+        if key.tag().starts_with("##") || rule.segment.is_empty() {
+            return Ok(key);
+        }
+        let parts: Vec<_> = key.tag().split(',').zip(&rule.segment).map(marked).collect();
+        Ok(CounterKey::with_tag(self.attributes.config.key_prefix(), &parts.join(","), rule))
     }
 
     /// The attributes that decide this client's quota in a rule, and whose values are not known.
@@ -82,25 +150,48 @@ pub fn look_up(clients: &mut [(&mut Client, &[AttributeId])], servers: &mut Serv
         if due.is_empty() {
             return Ok(());
         }
-        let mut values = due.iter().filter_map(|it| Some((it.2.clone()?, Vec::new()))).collect();
+        let mut values =
+            due.iter().filter_map(|it| Some((it.2.clone()?, Ok(Vec::new())))).collect();
         fetch(&mut values, servers)?;
         for (index, id, lookup) in due {
-            let value = lookup.and_then(|it| values.get(&it)).map_or(&[][..], |it| it);
-            clients.get_mut(index).into_iter().for_each(|it| it.0.attributes.give(id, value));
+            let (client, _) = clients.get_mut(index).context("a lookup has a client")?;
+            match lookup.and_then(|it| values.get(&it)) {
+                Some(Ok(value)) => client.attributes.give(id, value),
+                Some(Err(problem)) => {
+                    client.unreadable.push((id, problem.clone()));
+                    client.attributes.give(id, b"");
+                }
+                None => client.attributes.give(id, b""),
+            }
         }
     }
 }
 
-fn fetch(values: &mut BTreeMap<Lookup, Vec<u8>>, servers: &mut Servers) -> Result<()> {
+/// Sets each value that Redis has, or why the filter would take it as absent.
+fn fetch(
+    values: &mut BTreeMap<Lookup, Result<Vec<u8>, String>>,
+    servers: &mut Servers,
+) -> Result<()> {
     let requests: Vec<_> = values.keys().map(|it| Request::Plain(command(&it.command()))).collect();
     for server in servers.entrances() {
-        for (value, answer) in values.values_mut().zip(servers.ask_each(&server, &requests)?) {
-            let bytes = answer.with_context(|| server.to_string())?;
-            if let Reply::Bytes(found) = resp::parse(&bytes)?.0
-                && value.is_empty()
-                && found.len() <= Lookup::MAX_BYTES
-            {
-                *value = found.to_vec();
+        for ((lookup, value), answer) in
+            values.iter_mut().zip(servers.ask_each(&server, &requests)?)
+        {
+            let found = match answer {
+                Err(failure) if failure.cause == Cause::WrongType => {
+                    let expected = if lookup.field.is_some() { "hash" } else { "string" };
+                    Err(format!("the key is not a {expected}"))
+                }
+                answer => match resp::parse(&answer.with_context(|| server.to_string())?)?.0 {
+                    Reply::Bytes(found) if found.len() <= Lookup::MAX_BYTES => Ok(found.to_vec()),
+                    Reply::Bytes(_) => {
+                        Err(format!("it is longer than {} bytes", Lookup::MAX_BYTES))
+                    }
+                    _ => continue,
+                },
+            };
+            if value.as_ref().map_or(true, Vec::is_empty) {
+                *value = found;
             }
         }
     }

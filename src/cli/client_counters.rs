@@ -1,17 +1,17 @@
 //! The counters that `NAME=VALUE` arguments pick out, for `status` and `reset`.
 
-use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::client::{Client, Known, look_up};
-use super::given_values::{NamedValue, request_with};
-use super::redis::Servers;
-use crate::config::{AttributeId, Config, DIGEST_MARK, OnMissing, Rule};
-use crate::policy::CounterKey;
-use crate::request::Attributes;
+use super::given_values::{NamedValue, as_digest, known_values};
+use super::redis::{Inspected, Servers, ban_check, inspect};
+use crate::algorithm::Reading;
+use crate::config::{AttributeId, Config, OnMissing, Rule};
+use crate::policy::{Check, CounterKey};
 use crate::store::redis::resp::Reply;
 
 /// More rules than this are counted, and not named.
@@ -44,79 +44,110 @@ pub fn ensure_some(found: usize, skipped: &[Skipped]) -> Result<()> {
 pub struct FoundClient<'a> {
     pub client: Client<'a>,
     pub servers: Servers<'a>,
-    /// A value could be a digest, and was taken as it is only because Redis does not tell.
-    pub is_in_doubt: bool,
+    pub lookalike: Option<Lookalike<'a>>,
+}
+
+/// Many tokens are 64 hex digits, and so is the digest by which the log names a secret. This is the
+/// client that the arguments would mean if such secrets were digests.
+pub struct Lookalike<'a> {
+    pub client: Client<'a>,
+    /// The first attribute that was given so.
+    pub name: &'a str,
+    /// Whether Redis has something of this client.
+    pub exists: bool,
+    /// Whether it has something of the client whose secrets are those very digits.
+    pub literal_exists: bool,
 }
 
 /// The client that has these values, and those in Redis that follow from them.
-///
-/// A value can be given by its digest, as logs, keys and `top` show it. But many tokens are 64 hex
-/// digits themselves, so the reading of which Redis knows more is taken.
 pub fn find_client<'a>(config: &'a Config, pairs: &[NamedValue]) -> Result<FoundClient<'a>> {
-    let given = request_with(config, pairs)?.values;
+    let mut values = known_values(config, pairs)?;
     let mut servers = Servers::new(config)?;
     let wanted: Vec<_> = config.attributes.iter().map(|(id, _)| id).collect();
-    let mut read = |values: Vec<(AttributeId, Known)>| {
-        let mut client = Client::new(config, &values);
+    let mut read = |values: &[(AttributeId, Known)]| {
+        let mut client = Client::new(config, values);
         look_up(&mut [(&mut client, &wanted)], &mut servers).map(|()| client)
     };
-    let digest = |(id, items): &(AttributeId, Vec<Vec<u8>>)| match items.as_slice() {
-        [item] => as_digest(item, config.attributes.is_secret(*id)),
-        _ => None,
-    };
-    let literal = read(given.iter().map(|(id, it)| (*id, Known::Items(it.clone()))).collect())?;
-    let digests: Vec<_> = given.iter().filter_map(digest).collect();
-    if digests.is_empty() {
-        return Ok(FoundClient { client: literal, servers, is_in_doubt: false });
+    let (client, mut first) = (read(&values)?, None);
+    for (id, known) in values.iter_mut().filter(|(id, _)| config.attributes.is_secret(*id)) {
+        if let Known::Items(items) = known
+            && let [item] = items.as_slice()
+            && let Some(digits) = as_digest(item)
+        {
+            *known = Known::Digest { digits, is_list: false };
+            first.get_or_insert(config.attributes.name(*id));
+        }
     }
-    let hidden = read(Vec::from_iter(given.iter().map(|value| match digest(value) {
-        Some((digest, _)) => (value.0, Known::Digest(digest)),
-        None => (value.0, Known::Items(value.1.clone())),
-    })))?;
-    let are_marked = digests.iter().all(|(_, is_marked)| *is_marked);
-    let (client, is_in_doubt) =
-        match traces(&hidden, &mut servers)?.cmp(&traces(&literal, &mut servers)?) {
-            Ordering::Greater => (hidden, false),
-            Ordering::Less => (literal, false),
-            Ordering::Equal if are_marked => (hidden, false),
-            Ordering::Equal => (literal, true),
-        };
-    Ok(FoundClient { client, servers, is_in_doubt })
+    let Some(name) = first else { return Ok(FoundClient { client, servers, lookalike: None }) };
+    let other = read(&values)?;
+    let (literal, hidden) = (traces(&client, &mut servers)?, traces(&other, &mut servers)?);
+    // What both have, such as the counter of their address, tells nothing.
+    let (exists, literal_exists) = (!hidden.is_subset(&literal), !literal.is_subset(&hidden));
+    let lookalike = Some(Lookalike { client: other, name, exists, literal_exists });
+    Ok(FoundClient { client, servers, lookalike })
 }
 
-/// The digest that a text could be, and whether the text says so.
-fn as_digest(text: &[u8], is_secret: bool) -> Option<(String, bool)> {
-    let text = str::from_utf8(text).ok()?;
-    let marked = text.strip_prefix(DIGEST_MARK).or_else(|| text.strip_prefix('#'));
-    let digits = marked.or(is_secret.then_some(text))?;
-    let is_digest =
-        matches!(digits.len(), 32 | 64) && digits.bytes().all(|it| it.is_ascii_hexdigit());
-    is_digest.then(|| (digits.to_ascii_lowercase(), marked.is_some()))
+/// Something that Redis has of a client.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Trace {
+    Value(AttributeId, Vec<u8>),
+    Key(CounterKey),
 }
 
-/// How many values, counters and bans Redis has of a client.
-fn traces(Client { attributes }: &Client, servers: &mut Servers) -> Result<usize> {
+fn traces(client: &Client, servers: &mut Servers) -> Result<BTreeSet<Trace>> {
     const NO_KEY: Reply = Reply::Integer(-2);
-    let config = attributes.config;
-    let mut found =
-        config.attributes.iter().filter(|(id, _)| attributes.value(*id).is_some()).count();
+    let (attributes, config) = (&client.attributes, client.attributes.config);
+    let ids = config.attributes.iter().map(|(id, _)| id);
+    let mut found: BTreeSet<_> = (ids.filter(|id| config.attributes.redis_value(*id).is_some()))
+        .filter_map(|id| Some(Trace::Value(id, attributes.value(id)?.to_vec())))
+        .collect();
     for (_, rule) in config.rules() {
-        let Ok(counter) = counter_key(rule, attributes) else { continue };
-        // A reading under which a lookup fails must not gain by the counters of anonymous requests.
+        let Ok(counter) = counter_key(rule, client) else { continue };
+        // A client for which a lookup fails has the counters of anonymous requests, which are not its own.
         if rule.segment.iter().any(|id| attributes.value(*id).is_none()) {
             continue;
         }
         for key in rule.ban.iter().map(|_| counter.of_ban()).chain([counter.clone()]) {
             let exists =
                 servers.ask(&[b"PTTL", key.as_str().as_bytes()], |it| Some(it != NO_KEY))?;
-            found += usize::from(exists.contains(&true));
+            found.extend(exists.contains(&true).then_some(Trace::Key(key)));
         }
     }
     Ok(found)
 }
 
+/// What a counter holds, or else the key that holds something else. On a ring, the fullest reading.
+pub fn read(servers: &mut Servers, check: &Check) -> Result<Result<Reading, CounterKey>> {
+    let mut readings = Vec::new();
+    for server in servers.entrances() {
+        for inspected in inspect(servers, &server, std::slice::from_ref(check))? {
+            match inspected {
+                Inspected::Read(reading) => readings.push(reading),
+                Inspected::Damaged(key) => return Ok(Err(key)),
+                Inspected::Failed(failure) => bail!("{server}: {failure}"),
+            }
+        }
+    }
+    let fullest = readings.into_iter().max_by_key(|reading| (reading.is_banned(), reading.used));
+    fullest.map(Ok).context("no server")
+}
+
+/// The seconds that a counter's ban has left, if one runs. Otherwise as [`read`].
+pub fn read_ban(
+    servers: &mut Servers,
+    check: &Check,
+    rule: &Rule,
+) -> Result<Result<Option<u64>, CounterKey>> {
+    if rule.ban.is_none() {
+        return Ok(Ok(None));
+    }
+    let left = |reading: Reading| reading.is_banned().then(|| reading.reset.whole_seconds());
+    Ok(read(servers, &ban_check(check, rule))?.map(left))
+}
+
 /// An empty value, as in `user=`, picks the counter of requests that lack the attribute.
-pub fn counter_key(rule: &Rule, attributes: &Attributes) -> Result<CounterKey, Skipped> {
+pub fn counter_key(rule: &Rule, client: &Client) -> Result<CounterKey, Skipped> {
+    let attributes = &client.attributes;
     let name = |id: AttributeId| attributes.config.attributes.name(id);
     let skipped = |reason| Skipped { rule: rule.name.clone(), reason };
     let is_anonymous =
@@ -132,6 +163,5 @@ pub fn counter_key(rule: &Rule, attributes: &Attributes) -> Result<CounterKey, S
     if !missing.is_empty() {
         return Err(skipped(format!("needs {}", missing.join(" "))));
     }
-    CounterKey::new(rule, attributes)
-        .map_err(|id| skipped(format!("counts nothing without {}", name(id))))
+    client.key(rule).map_err(|id| skipped(format!("counts nothing without {}", name(id))))
 }

@@ -1,5 +1,6 @@
 //! The `slidegate` command. Each subcommand returns what it prints.
 
+mod change;
 mod check;
 mod client;
 mod client_counters;
@@ -13,6 +14,7 @@ mod migrate;
 mod module;
 mod needs;
 mod output;
+mod password;
 mod playback;
 mod redis;
 mod render;
@@ -20,6 +22,8 @@ mod replay;
 mod reset;
 mod rule_table;
 mod run;
+mod shell;
+mod stats;
 mod status;
 mod test;
 mod top;
@@ -50,7 +54,7 @@ Each command has examples of its own: slidegate COMMAND --help";
 
 #[derive(Subcommand)]
 enum Command {
-    /// Validate a policy file, list its rules, and warn of likely mistakes
+    /// Validate a policy file, list its rules, and warn of likely mistakes or of counts that it would lose
     Check(check::Args),
     /// Run your own cases against a policy, with no servers
     Test(test::Args),
@@ -70,7 +74,7 @@ enum Command {
     Status(status::Args),
     /// Clear one client's counters
     Reset(reset::Args),
-    /// Move the counters whose keys hold a secret in clear to their new keys
+    /// Carry counters over to the keys that a changed policy uses
     Migrate(migrate::Args),
     /// Show who would have been refused, from an access log
     Replay(replay::Args),

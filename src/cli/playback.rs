@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use crate::algorithm::MAX_DELAY;
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::engine::{Caps, Effect, Engine, Event, Flow, PausedRequests};
 use crate::id::StreamId;
@@ -69,7 +70,7 @@ impl<O: Observer> Playback<O> {
         Self {
             observer,
             reads_bodies: config.reads_bodies(),
-            engine: Engine::new(config, Box::new(Table::default()), caps, 0),
+            engine: Engine::new(config, Box::new(Table::default()), caps, Budget::default(), 0),
             time: Timestamp::EPOCH,
             timer: None,
             last_stream: StreamId(0),

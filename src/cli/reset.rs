@@ -2,25 +2,29 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::client_counters::{
-    FoundClient, Skipped, counter_key, ensure_some, find_client, skipped_line,
+    FoundClient, Lookalike, Skipped, counter_key, ensure_some, find_client, read, read_ban,
+    skipped_line,
 };
 use super::given_values::{NamedValue, name_and_value};
 use super::load::load_with_rule;
-use super::output::{Format, lines};
-use super::redis::Servers;
-use crate::policy::CounterKey;
+use super::output::{Format, lines, time_left};
+use super::redis::{Servers, counter_check};
+use crate::config::Rule;
+use crate::policy::{Check, StoredKey};
 use crate::store::redis::resp::Reply;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Clears the rules whose segment is fully given, and lifts their bans. Every Envoy follows within a second.
+    after_help = "Clears the rules whose segment is fully given, lifts their bans, and prints what each held.
+Every Envoy follows within a second.
 
 Examples:
   slidegate reset policy.yaml user=alice
+  slidegate reset policy.yaml user=alice --bans-only    # and keep every count
   slidegate reset policy.yaml ip=203.0.113.7 --rule login.ip
   slidegate reset policy.yaml --rule api.all    # a counter that everybody shares"
 )]
@@ -33,6 +37,9 @@ pub struct Args {
     /// Clear only this rule. One with `segment: []` is cleared only this way
     #[arg(long, value_name = "NAME")]
     rule: Option<String>,
+    /// Only lift bans, and keep every count
+    #[arg(long)]
+    bans_only: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -41,53 +48,112 @@ pub struct Args {
 struct Reset {
     counters: Vec<Cleared>,
     skipped: Vec<Skipped>,
+    notes: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Cleared {
     rule: String,
     key: String,
+    /// Whether a counter was deleted.
     existed: bool,
     /// One that was running, or that would have made the next one longer.
     had_ban: bool,
+    /// What the counter held a moment before. Unset if its key held something else.
+    used: Option<u64>,
+    /// What was left of a ban that was running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ban_seconds: Option<u64>,
 }
 
 pub fn execute(args: &Args) -> Result<String> {
     let config = load_with_rule(&args.file, args.rule.as_deref())?;
     let is_wanted = |name: &String| args.rule.as_ref().is_none_or(|wanted| wanted == name);
-    let rules = config.rules().map(|(_, rule)| rule).filter(|rule| is_wanted(&rule.name));
-    let FoundClient { client, mut servers, .. } = find_client(&config, &args.values)?;
+    let mut rules = Vec::from_iter(config.rules().filter(|(_, rule)| is_wanted(&rule.name)));
+    if args.bans_only {
+        rules.retain(|(_, rule)| rule.ban.is_some());
+        ensure!(!rules.is_empty(), "--bans-only: no such rule has a `ban`");
+    }
+    let FoundClient { client, mut servers, lookalike } = find_client(&config, &args.values)?;
+    if let Some(Lookalike { name, exists: true, .. }) = lookalike {
+        bail!(
+            "nothing was cleared, since {name} could mean two clients: write {name}=sha256:VALUE \
+             for the one with this digest, or {name}%=VALUE for the one with this very secret"
+        );
+    }
 
     let mut reset = Reset::default();
-    for rule in rules {
-        let name = rule.name.clone();
-        match counter_key(rule, &client.attributes) {
+    for (id, rule) in rules {
+        let mut skip = |reason: &str| {
+            reset.skipped.push(Skipped { rule: rule.name.clone(), reason: reason.into() })
+        };
+        match counter_key(rule, &client) {
             Err(skipped) => reset.skipped.push(skipped),
             Ok(key) if key.is_for_everybody() && args.rule.is_none() => {
-                let reason = "is shared by many clients, and is cleared only with --rule".into();
-                reset.skipped.push(Skipped { rule: name, reason });
+                skip("is shared by many clients, and is cleared only with --rule")
             }
             Ok(key) => {
-                // The counter goes first, or a refusal in between would start another ban.
-                let existed = delete(&mut servers, &key)?;
-                let had_ban = rule.ban.is_some() && delete(&mut servers, &key.of_ban())?;
-                let key = key.as_str().to_owned();
-                reset.counters.push(Cleared { rule: name, key, existed, had_ban });
+                let (quota, check) = counter_check((id, rule), key, &client.attributes)
+                    .context("a rule has a quota")?;
+                // What has been cleared so far is not to be found anywhere else.
+                let cleared =
+                    clear(&mut servers, rule, &check, args.bans_only).with_context(|| {
+                        format!("stopped at {}\n{}", rule.name, args.text(&reset))
+                            .trim_end()
+                            .to_owned()
+                    })?;
+                let is_full =
+                    quota.zip(cleared.used).is_some_and(|(it, used)| it.remaining(used) == 0);
+                if args.bans_only && cleared.had_ban && is_full {
+                    let name = &rule.name;
+                    reset.notes.push(format!(
+                        "{name} is still full, so the next request starts a new ban; clear it with \
+                         --rule {name} in place of --bans-only"
+                    ));
+                }
+                reset.counters.push(cleared);
             }
         }
     }
     ensure_some(reset.counters.len(), &reset.skipped)?;
-    args.format.show(&reset, |Reset { counters, skipped }| {
-        let line = |Cleared { rule, existed, had_ban, .. }: &Cleared| match (existed, had_ban) {
-            (_, true) => format!("cleared {rule}, with its ban"),
-            (true, _) => format!("cleared {rule}"),
-            _ => format!("nothing to clear in {rule}"),
-        };
-        lines(counters.iter().map(line)) + &skipped_line(skipped)
-    })
+    args.format.show(&reset, |reset| args.text(reset))
 }
 
-fn delete(servers: &mut Servers, key: &CounterKey) -> Result<bool> {
+fn clear(servers: &mut Servers, rule: &Rule, check: &Check, keeps_count: bool) -> Result<Cleared> {
+    let used = read(servers, check)?.ok().map(|reading| reading.used);
+    let ban_seconds = read_ban(servers, check, rule)?.ok().flatten();
+    let key = check.key.as_str().to_owned();
+    // The counter goes first, or a refusal in between would start another ban.
+    let existed = !keeps_count && delete(servers, &key)?;
+    let had_ban = rule.ban.is_some() && delete(servers, check.key.of_ban().as_str())?;
+    if existed {
+        delete(servers, &format!("{key}:{}", StoredKey::INNER))?;
+    }
+    Ok(Cleared { rule: rule.name.clone(), key, existed, had_ban, used, ban_seconds })
+}
+
+fn delete(servers: &mut Servers, key: &str) -> Result<bool> {
     let deleted = |reply: Reply| Some(reply != Reply::Integer(0));
-    Ok(servers.ask(&[b"DEL", key.as_str().as_bytes()], deleted)?.contains(&true))
+    Ok(servers.ask(&[b"DEL", key.as_bytes()], deleted)?.contains(&true))
+}
+
+impl Args {
+    fn text(&self, Reset { counters, skipped, notes }: &Reset) -> String {
+        let line = |Cleared { rule, existed, had_ban, used, ban_seconds, .. }: &Cleared| {
+            let held = used.map_or("it held no counter".to_owned(), |used| format!("{used} used"));
+            let ban = ban_seconds.map_or("its ban was over".to_owned(), |left| {
+                format!("banned for {}", time_left(left))
+            });
+            match (self.bans_only, existed, had_ban) {
+                (true, _, true) => format!("lifted the ban in {rule}: {ban}"),
+                (true, _, false) => format!("no ban to lift in {rule}"),
+                (false, _, true) => format!("cleared {rule}, with its ban: {held}, {ban}"),
+                (false, true, false) => format!("cleared {rule}: {held}"),
+                (false, false, false) => format!("nothing to clear in {rule}"),
+            }
+        };
+        lines(counters.iter().map(line))
+            + &skipped_line(skipped)
+            + &lines(notes.iter().map(|note| format!("note: {note}")))
+    }
 }

@@ -2,18 +2,20 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 
+use super::client::Client;
 use super::client_counters::{
-    FoundClient, Skipped, counter_key, ensure_some, find_client, skipped_line,
+    FoundClient, Lookalike, Skipped, counter_key, ensure_some, find_client, read, read_ban,
+    skipped_line,
 };
-use super::given_values::{NamedValue, name_and_value};
+use super::given_values::{NamedValue, name_and_value, request_with};
 use super::load::load;
 use super::output::{Format, ShownQuota, lines, table, time_left};
-use super::redis::{Inspected, Servers, ban_check, inspect};
 use crate::algorithm::Reading;
-use crate::policy::{Check, Trace, resolve_quota};
+use crate::config::{Amount, AttributeId, Dynamic, Rule, Shape};
+use crate::policy::{Check, CounterKey, Trace, resolve_quota};
 
 #[derive(clap::Args)]
 #[command(after_help = "Shows the rules whose segment is fully given.
@@ -36,7 +38,18 @@ pub struct Args {
 struct Status {
     counters: Vec<ShownCounter>,
     skipped: Vec<Skipped>,
+    bad_values: Vec<BadValue>,
     notes: Vec<String>,
+}
+
+/// A value in Redis that the filter cannot use, and so takes as absent.
+#[derive(PartialEq, Serialize)]
+struct BadValue {
+    attribute: String,
+    key: String,
+    /// Set for a hash. Of a secret, its digest.
+    field: Option<String>,
+    problem: String,
 }
 
 #[derive(Serialize)]
@@ -55,18 +68,22 @@ struct ShownCounter {
 
 pub fn execute(args: &Args) -> Result<String> {
     let config = load(&args.file)?.config;
-    let FoundClient { client, mut servers, is_in_doubt } = find_client(&config, &args.values)?;
+    let FoundClient { client, mut servers, lookalike } = find_client(&config, &args.values)?;
+    let (mut status, mut found) = (Status::default(), 0);
+    status.notes.extend(lookalike.as_ref().and_then(doubt));
+    // Nothing is changed here, so a digest from the log may do without its mark.
+    let client =
+        lookalike.filter(|it| it.exists && !it.literal_exists).map_or(client, |it| it.client);
     let attributes = &client.attributes;
 
-    let (mut status, mut found) = (Status::default(), 0);
-    let doubt = "Redis has nothing of this secret; if it is a digest, write sha256: before it";
-    status.notes.extend(is_in_doubt.then(|| doubt.to_owned()));
+    let mut bad_values = client.unreadable.clone();
     for (id, rule) in config.rules() {
         let name = rule.name.clone();
-        let Ok(key) = counter_key(rule, attributes).map_err(|it| status.skipped.push(it)) else {
+        let Ok(key) = counter_key(rule, &client).map_err(|it| status.skipped.push(it)) else {
             continue;
         };
         found += 1;
+        bad_values.extend(bad_amounts(rule, &client));
         for id in client.unknowns(rule) {
             let unknown = config.attributes.name(id);
             let shows = if attributes.is_given(id) { "may show" } else { "shows" };
@@ -80,54 +97,106 @@ pub fn execute(args: &Args) -> Result<String> {
             continue;
         };
         let check = Check::new(id, key, quota, 1).with_prefetch(rule.prefetch);
-        let Reading { used, reset, .. } = read(&mut servers, &check)?;
+        let Reading { used, reset, .. } = match quota.limit {
+            0 => Reading::NEVER,
+            _ => read(&mut servers, &check)?.map_err(damaged)?,
+        };
         if check.is_prefetched() {
             let note = "counts as used what Envoys have taken ahead in the last second";
             status.notes.push(format!("{name} {note}"));
         }
-        let ban = match &rule.ban {
-            Some(_) => {
-                Some(read(&mut servers, &ban_check(&check, rule))?).filter(Reading::is_banned)
-            }
-            None => None,
-        };
+        let ban_seconds = read_ban(&mut servers, &check, rule)?.map_err(damaged)?;
         status.counters.push(ShownCounter {
             rule: name,
             key: check.key.as_str().to_owned(),
             quota: quota.into(),
             used,
-            remaining: if ban.is_some() { 0 } else { quota.remaining(used) },
+            remaining: if ban_seconds.is_some() { 0 } else { quota.remaining(used) },
             reset_seconds: reset.whole_seconds(),
-            ban_seconds: ban.map(|ban| ban.reset.whole_seconds()),
+            ban_seconds,
         });
     }
     ensure_some(found, &status.skipped)?;
+    // A value that was given here did not come from Redis.
+    let given = request_with(&config, &args.values)?.values;
+    bad_values.retain(|(id, _)| given.iter().all(|it| it.0 != *id));
+    for bad in
+        bad_values.into_iter().filter_map(|(id, problem)| BadValue::new(id, problem, &client))
+    {
+        if !status.bad_values.contains(&bad) {
+            status.bad_values.push(bad);
+        }
+    }
     args.format.show(&status, text)
 }
 
-fn read(servers: &mut Servers, check: &Check) -> Result<Reading> {
-    if check.quota.limit == 0 {
-        return Ok(Reading::NEVER);
-    }
-    let mut readings = Vec::new();
-    for server in servers.entrances() {
-        for inspected in inspect(servers, &server, std::slice::from_ref(check))? {
-            match inspected {
-                Inspected::Read(reading) => readings.push(reading),
-                Inspected::Damaged(key) => {
-                    bail!("{:?} is not a counter; `slidegate reset` deletes it", key.as_str())
-                }
-                Inspected::Failed(failure) => bail!("{server}: {failure}"),
-            }
-        }
-    }
-    readings
-        .into_iter()
-        .max_by_key(|reading| (reading.is_banned(), reading.used))
-        .context("no server")
+fn damaged(key: CounterKey) -> anyhow::Error {
+    anyhow!("{:?} is not a counter; `slidegate reset` deletes it", key.as_str())
 }
 
-fn text(Status { counters, skipped, notes }: &Status) -> String {
+fn doubt(Lookalike { name, exists, literal_exists, .. }: &Lookalike) -> Option<String> {
+    Some(match (literal_exists, exists) {
+        (true, false) => return None,
+        (true, true) => {
+            format!("{name} is also another client's digest; for that one, write sha256: before it")
+        }
+        (false, true) => {
+            format!("{name} is taken as a digest; for `reset`, write sha256: before it")
+        }
+        (false, false) => {
+            "Redis has nothing of this secret; if it is a digest, write sha256: before it".into()
+        }
+    })
+}
+
+/// The client's values in Redis that the rule reads as amounts, and that are none. Each has its problem.
+fn bad_amounts(rule: &Rule, client: &Client) -> Vec<(AttributeId, String)> {
+    fn of<T: Amount>(amount: &Dynamic<T>, client: &Client) -> Vec<(AttributeId, String)> {
+        let bad = |part: &Dynamic<T>| {
+            let Dynamic::From { attribute, .. } = part else { return None };
+            let items = client.attributes.subject(*attribute)?.items().iter();
+            let problems =
+                items.map(|it| T::parse(String::from_utf8_lossy(it.text()).trim()).err());
+            // Of a list, one good item is enough.
+            Some((*attribute, problems.collect::<Option<Vec<_>>>()?.pop()?))
+        };
+        amount.parts().into_iter().filter_map(bad).collect()
+    }
+    let of_shape = match &rule.shape {
+        Shape::SlidingWindow { period } => of(period, client),
+        Shape::TokenBucket { burst: Some(burst), .. } => of(burst, client),
+        _ => Vec::new(),
+    };
+    let of_settle = rule.settle.as_ref().map(|it| of(it, client)).unwrap_or_default();
+    [of(&rule.limit, client), of_shape, of(&rule.cost, client), of_settle].concat()
+}
+
+impl BadValue {
+    /// Nothing for an attribute that does not come from Redis.
+    fn new(id: AttributeId, problem: String, Client { attributes, .. }: &Client) -> Option<Self> {
+        let table = &attributes.config.attributes;
+        let source = table.redis_value(id)?;
+        let field = source.field_from.and_then(|from| attributes.public_value(from));
+        Some(Self {
+            attribute: table.name(id).to_owned(),
+            key: source.key.to_string(),
+            field: field.map(|it| String::from_utf8_lossy(it).into_owned()),
+            problem,
+        })
+    }
+
+    fn line(&self) -> String {
+        let Self { attribute, key, field, problem } = self;
+        let place = match field {
+            Some(field) => format!("for {field:?} in the hash {key:?}"),
+            None => format!("in the key {key:?}"),
+        };
+        let problem = problem.escape_debug();
+        format!("warning: {attribute} has a bad value {place}, so the default applies: {problem}")
+    }
+}
+
+fn text(Status { counters, skipped, bad_values, notes }: &Status) -> String {
     let row = |it: &ShownCounter| {
         let mut reset = if it.used == 0 { "-".to_owned() } else { time_left(it.reset_seconds) };
         reset.extend(it.ban_seconds.map(|it| format!(", banned for {}", time_left(it))));
@@ -141,5 +210,6 @@ fn text(Status { counters, skipped, notes }: &Status) -> String {
     };
     table(["RULE", "LIMIT", "USED", "REMAINING", "RESET"], counters.iter().map(row))
         + &skipped_line(skipped)
+        + &lines(bad_values.iter().map(BadValue::line))
         + &lines(notes.iter().map(|note| format!("note: {note}")))
 }

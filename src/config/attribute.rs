@@ -1,11 +1,14 @@
 //! Named values, and where they come from.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::paths::PathTemplate;
+use super::ids::EntryId;
+use super::lookup::Listed;
+use super::paths::PathTemplates;
 use crate::invariant::Required;
 use crate::time::Millis;
 
@@ -21,6 +24,15 @@ impl AttributeId {
     /// The attribute's place in [`AttributeTable::iter`].
     pub fn index(self) -> usize {
         self.0
+    }
+
+    /// Adds those of `more` that `known` lacks.
+    pub(super) fn add_new(known: &mut Vec<Self>, more: &[Self]) {
+        for id in more {
+            if !known.contains(id) {
+                known.push(*id);
+            }
+        }
     }
 }
 
@@ -104,7 +116,7 @@ pub enum Source {
         is_bare: bool,
     },
     Property(Vec<String>),
-    Path(Vec<PathTemplate>),
+    Path(PathTemplates),
     BasicAuth(Credential),
     Header(String),
     Cookie(String),
@@ -174,11 +186,20 @@ pub struct RedisValue {
 }
 
 /// The built-in attributes, the declared ones, and `status`. Each comes after the one that names its field.
-#[derive(Debug)]
-pub struct AttributeTable(Vec<Attribute>);
+#[derive(Debug, Default)]
+pub struct AttributeTable {
+    attributes: Vec<Attribute>,
+    /// What the document lists for each.
+    listed: Vec<Rc<Listed>>,
+    /// Stands in for that of an attribute which is not in the table.
+    nothing_listed: Rc<Listed>,
+    next_entry: Cell<EntryId>,
+    /// Whether listed values are also kept as they were written, which only the command needs.
+    pub(super) keeps_written: bool,
+}
 
 impl AttributeTable {
-    pub(super) fn built_in() -> Self {
+    pub(super) fn built_in(keeps_written: bool) -> Self {
         let built_in = [
             ("ip", Origin::Ip),
             ("method", Origin::Method),
@@ -186,7 +207,11 @@ impl AttributeTable {
             ("path", Origin::Path),
             ("route", Origin::Route),
         ];
-        Self(built_in.map(|(name, origin)| Attribute::built_in(name, origin)).into())
+        let mut table = Self { keeps_written, ..Self::default() };
+        for (name, origin) in built_in {
+            table.push(Attribute::built_in(name, origin));
+        }
+        table
     }
 
     /// After the declared ones, since a policy may have an attribute of its own by this name.
@@ -197,13 +222,28 @@ impl AttributeTable {
     }
 
     pub(super) fn hide_path(&mut self) {
-        if let Some(path) = self.0.get_mut(AttributeId::PATH.0) {
+        if let Some(path) = self.attributes.get_mut(AttributeId::PATH.0) {
             path.secrecy = Secrecy::HoldsSecret;
         }
     }
 
     pub(super) fn push(&mut self, attribute: Attribute) {
-        self.0.push(attribute);
+        self.listed.push(Rc::new(Listed::new(attribute.secrecy >= Secrecy::Credential)));
+        self.attributes.push(attribute);
+    }
+
+    pub fn listed(&self, id: AttributeId) -> &Rc<Listed> {
+        let listed = self.listed.get(id.0).required("an attribute's id is in the table");
+        listed.unwrap_or(&self.nothing_listed)
+    }
+
+    pub(super) fn new_entry(&self) -> EntryId {
+        self.next_entry.replace(self.next_entry.get().plus(1))
+    }
+
+    /// Must follow the last listed value, and come before the first lookup.
+    pub(super) fn finish(&self) {
+        self.listed.iter().for_each(|listed| listed.finish());
     }
 
     /// An attribute, then the one that names its field in Redis, and so on.
@@ -226,7 +266,7 @@ impl AttributeTable {
     }
 
     pub fn get(&self, id: AttributeId) -> Option<&Attribute> {
-        self.0.get(id.0).required("an attribute's id is in the table")
+        self.attributes.get(id.0).required("an attribute's id is in the table")
     }
 
     pub fn name(&self, id: AttributeId) -> &str {
@@ -260,7 +300,7 @@ impl AttributeTable {
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (AttributeId, &Attribute)> {
-        self.0.iter().enumerate().map(|(index, attribute)| (AttributeId(index), attribute))
+        self.attributes.iter().enumerate().map(|(index, attribute)| (AttributeId(index), attribute))
     }
 
     /// For anything that is worked out before a request is let through.
@@ -273,13 +313,16 @@ impl AttributeTable {
     }
 
     pub fn find(&self, name: &str) -> std::result::Result<AttributeId, String> {
-        self.0.iter().position(|known| known.name == name).map(AttributeId).ok_or_else(|| {
-            let known: Vec<_> = self.0.iter().map(|known| known.name.as_str()).collect();
-            format!(
-                "unknown attribute `{name}`; declare it under `attributes`, or use one of: {}",
-                known.join(", ")
-            )
-        })
+        self.attributes.iter().position(|known| known.name == name).map(AttributeId).ok_or_else(
+            || {
+                let known: Vec<_> =
+                    self.attributes.iter().map(|known| known.name.as_str()).collect();
+                format!(
+                    "unknown attribute `{name}`; declare it under `attributes`, or use one of: {}",
+                    known.join(", ")
+                )
+            },
+        )
     }
 }
 

@@ -5,11 +5,11 @@ use serde::Deserialize;
 
 use super::amounts::{duration, parse_or};
 use super::attribute::{
-    Attribute, AttributeTable, Credential, LlmCount, Origin, RedisValue, Secrecy, Source,
-    header_name,
+    Attribute, AttributeId, AttributeTable, Credential, LlmCount, Origin, RedisValue, Secrecy,
+    Source, header_name,
 };
 use super::error::{ConfigError, Result, Within, ensure};
-use super::paths::PathTemplate;
+use super::paths::PathTemplates;
 use super::shapes::{OneOrMany, Text};
 use crate::algorithm::MAX_PERIOD;
 use crate::time::Millis;
@@ -86,13 +86,16 @@ pub struct AttributeSection {
     cache: Option<Text>,
 }
 
-pub fn attribute_table(sections: Vec<(String, AttributeSection)>) -> Result<AttributeTable> {
+pub fn attribute_table(
+    sections: Vec<(String, AttributeSection)>,
+    keeps_written: bool,
+) -> Result<AttributeTable> {
     let too_many = format_args!("more than the limit of {MAX_ATTRIBUTES} attributes");
     ensure(sections.len() <= MAX_ATTRIBUTES, "", too_many)?;
     let depth = |(name, _): &(String, _)| depth(name, &sections).within("field_from").within(name);
     let depths: Vec<usize> = sections.iter().map(depth).collect::<Result<_>>()?;
     let mut sections: Vec<_> = depths.into_iter().zip(sections).collect();
-    let mut table = AttributeTable::built_in();
+    let mut table = AttributeTable::built_in(keeps_written);
     for depth in 0..=MAX_CHAIN {
         for (_, (name, section)) in sections.extract_if(.., |(it, _)| *it == depth) {
             if section.finds_secret_in_path(&name) {
@@ -200,7 +203,7 @@ impl AttributeSection {
         ensure(table.find(name).is_err(), "", "is built in; choose another name")?;
 
         let secrecy = self.secrecy(name);
-        let sources = self.take_sources(name)?;
+        let sources = self.take_sources(name, table)?;
         let origin = if self.reads_redis() {
             ensure(sources.is_empty(), "", "reads either the request or Redis, not both")?;
             let only_requests = "applies only to values from the request";
@@ -225,7 +228,7 @@ impl AttributeSection {
         Ok(Attribute { name, origin, strip_prefix, split, lowercase, secrecy })
     }
 
-    fn take_sources(&mut self, attribute: &str) -> Result<Vec<Source>> {
+    fn take_sources(&mut self, attribute: &str, table: &AttributeTable) -> Result<Vec<Source>> {
         let mut sources = Vec::new();
         if let Some(claim) = self.jwt_claim.take() {
             let key = self.jwt_metadata_key.take();
@@ -239,10 +242,12 @@ impl AttributeSection {
         if let Some(path) = self.property.take() {
             sources.push(Source::Property(filled_path("property", path)?));
         }
-        if let Some(templates) = self.path.take() {
-            let templates = templates.convert(|it| PathTemplate::new(it, attribute).within(""));
-            let templates = templates.within("path")?;
-            ensure(!templates.is_empty(), "path", "expected a list that is not empty")?;
+        if let Some(written) = self.path.take() {
+            let mut templates = PathTemplates::new(table.listed(AttributeId::PATH).clone());
+            let add = |it: String| templates.add(&it, attribute, table.new_entry()).within("");
+            written.convert(add).within("path")?;
+            ensure(templates.len() > 0, "path", "expected a list that is not empty")?;
+            templates.shrink_to_fit();
             sources.push(Source::Path(templates));
         }
         sources.extend(self.basic_auth.map(Source::BasicAuth));

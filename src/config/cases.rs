@@ -1,85 +1,115 @@
 //! The keys of `cases`, and which of them a value picks.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use super::attribute::{AttributeId, AttributeTable, Origin};
 use super::client_ip::network;
-use super::matcher::Test;
-use super::patterns::{Patterns, literal, unmarked};
+use super::error::{Result as Validated, Within};
+use super::ids::{EntryId, earliest};
+use super::lookup::Listed;
+use super::patterns::{add_text, literal, unmarked};
 use super::statuses;
 use super::subject::Subject;
 use super::template::Template;
+
+/// The rank of an exact key. That of a pattern is its length, and that of a network its prefix's.
+const EXACT: u32 = u32::MAX;
 
 /// An exact key wins, then the longest pattern or the smallest network. Among patterns of one
 /// length the first in the alphabet does, since control planes lose a map's order.
 #[derive(Debug)]
 pub struct Cases {
     pub attribute: AttributeId,
-    /// Each case's key. An exact one is spelled as the attribute's values are.
+    /// Each case's key, or none in the filter. An exact one is spelled as the attribute's values are.
     pub keys: Vec<Vec<u8>>,
-    exact: BTreeMap<Vec<u8>, usize>,
-    /// With each one's length and case, in the order in which they win.
-    patterns: Vec<(usize, Test, usize)>,
-    lists_digests: bool,
+    listed: Rc<Listed>,
+    first: EntryId,
+    /// Of the cases that fit, the one with the highest wins.
+    ranks: Vec<u32>,
 }
 
 impl Cases {
-    pub(super) fn new(attribute: AttributeId, table: &AttributeTable) -> Self {
-        let (keys, exact, patterns) = Default::default();
-        Self { attribute, keys, exact, patterns, lists_digests: table.lists_digests(attribute) }
+    /// Keys must come in the order of the alphabet.
+    pub(super) fn new(
+        attribute: AttributeId,
+        keys: &mut dyn ExactSizeIterator<Item = &str>,
+        table: &AttributeTable,
+    ) -> Validated<Self> {
+        let (listed, ranks) = (table.listed(attribute).clone(), Vec::with_capacity(keys.len()));
+        let mut cases = Self { attribute, keys: Vec::new(), listed, first: EntryId::FIRST, ranks };
+        let mut exact = BTreeSet::new();
+        for written in keys {
+            cases.add(written, &mut exact, table).within(format_args!("cases.{written}"))?;
+        }
+        Ok(cases)
     }
 
-    /// Keys must come in the order of the alphabet.
-    pub(super) fn add(&mut self, written: &str, table: &AttributeTable) -> Result<(), String> {
-        let (case, id) = (self.keys.len(), self.attribute);
+    /// `exact` has the exact keys so far, in hex, since the module has the code for a set of strings.
+    fn add(
+        &mut self,
+        written: &str,
+        exact: &mut BTreeSet<String>,
+        table: &AttributeTable,
+    ) -> Result<(), String> {
+        let (entry, id) = (table.new_entry(), self.attribute);
         let written = unmarked(written, id, table);
         let spelled = match table.get(id).map(|it| &it.origin) {
             Some(Origin::Status) => &status_pattern(written)?,
             _ => written,
         };
-        let is_template =
-            id == AttributeId::PATH && Template::new(written.as_bytes()).parameters().count() > 0;
-        let (length, test) = if id == AttributeId::IP && written.contains('/') {
+        let template = (id == AttributeId::PATH).then(|| Template::new(written.as_bytes()));
+        // A parameter's name says nothing about the paths that fit.
+        let names: usize =
+            template.map_or(0, |it| it.parameters().map(|name| name.len() + 1).sum());
+        let (rank, key) = if id == AttributeId::IP && written.contains('/') {
             let network = network(written)?;
-            (network.prefix_len().into(), Test::Networks(vec![network]))
-        } else if id != AttributeId::IP && (spelled.contains('*') || is_template) {
-            let mut patterns = Patterns::default();
-            patterns.add(spelled, id, table)?;
-            // A parameter's name says nothing about the paths that fit.
-            let template = Template::new(written.as_bytes());
-            let names: usize = template.parameters().map(|name| name.len() + 1).sum();
-            (written.len() - if is_template { names } else { 0 }, Test::Text(patterns))
+            self.listed.add_network(network, entry);
+            (network.prefix_len().into(), written.into())
+        } else if id != AttributeId::IP && (spelled.contains('*') || names > 0) {
+            add_text(spelled, id, entry, table)?;
+            ((written.len() - names) as u32, written.into())
         } else {
             let key = literal(spelled, id, table)?;
-            self.keys.push(key.clone());
-            let repeats = |_| Err("is another spelling of an earlier case".to_owned());
-            return self.exact.insert(key, case).map_or(Ok(()), repeats);
+            if exact.replace(hex::encode(&key)).is_some() {
+                return Err("is another spelling of an earlier case".to_owned());
+            }
+            self.listed.add_exact(&key, entry);
+            // Servers run HEAD as GET, so that case also takes HEAD, unless HEAD has its own.
+            let is_get = id == AttributeId::METHOD && key == b"GET";
+            if is_get {
+                self.listed.add_exact(b"HEAD", entry);
+            }
+            (EXACT - u32::from(is_get), key)
         };
-        let place = self.patterns.partition_point(|(earlier, ..)| *earlier >= length);
-        self.patterns.insert(place, (length, test, case));
-        self.keys.push(written.into());
+        if self.ranks.is_empty() {
+            self.first = entry;
+        }
+        self.ranks.push(rank);
+        if table.keeps_written {
+            self.keys.push(key);
+        }
         Ok(())
     }
 
     /// The case of one item. `ip` is the address that it spells, if it does.
     pub fn find(&self, item: &Subject, ip: Option<IpAddr>) -> Option<usize> {
-        let key = if self.lists_digests { item.digest().as_bytes() } else { item.text() };
-        let fits = |test: &Test| match test {
-            Test::Networks(networks) => {
-                networks.iter().any(|it| ip.is_some_and(|ip| it.contains(&ip)))
-            }
-            Test::Text(patterns) => patterns.matches(item),
+        let seek = |from| {
+            let network = ip.and_then(|ip| self.listed.seek_network(ip.into(), from));
+            earliest(self.listed.seek(item, from), network).map(|it| it.offset_from(self.first))
         };
-        let by_pattern = || self.patterns.iter().find(|(_, test, _)| fits(test)).map(|it| it.2);
-        // Servers run HEAD as GET.
-        let is_head = self.attribute == AttributeId::METHOD && key == b"HEAD";
-        let as_get = || self.exact.get(&b"GET"[..]).filter(|_| is_head);
-        self.exact.get(key).or_else(as_get).copied().or_else(by_pattern)
-    }
-
-    pub(super) fn tests_mut(&mut self) -> impl Iterator<Item = (AttributeId, &mut Test)> {
-        self.patterns.iter_mut().map(|(_, test, _)| (self.attribute, test))
+        let (mut best, mut from) = (None, 0);
+        while from < self.ranks.len()
+            && let Some(case) = seek(self.first.plus(from))
+            && let Some(rank) = self.ranks.get(case)
+        {
+            if best.is_none_or(|(_, best)| rank > best) {
+                best = Some((case, rank));
+            }
+            from = case + 1;
+        }
+        best.map(|(case, _)| case)
     }
 }
 

@@ -7,6 +7,8 @@ use serde::Deserialize;
 use super::amounts::{parse_or, whole_number};
 use super::attribute::header_name;
 use super::error::{Result, Within, ensure};
+use super::ids::EntryId;
+use super::lookup::{Networks, NetworksBuilder};
 use super::shapes::{OneOrMany, Text};
 
 pub const FORWARDED_FOR: &str = "x-forwarded-for";
@@ -35,7 +37,7 @@ pub struct ClientIpSection {
 #[derive(Debug, PartialEq)]
 pub enum Trust {
     Nobody,
-    Proxies(Vec<IpNet>),
+    Proxies(Networks),
     Hops(usize),
 }
 
@@ -85,12 +87,14 @@ pub fn network(written: &str) -> std::result::Result<IpNet, String> {
 impl ClientIpSection {
     pub fn validate(self) -> Result<ClientIp> {
         let proxies = self.trusted_proxies.unwrap_or_default();
-        let proxies =
-            proxies.convert(|text| network(&text).within("")).within("trusted_proxies")?;
+        let mut networks = NetworksBuilder::default();
+        let add =
+            |text: String| network(&text).map(|it| networks.add(it, EntryId::FIRST)).within("");
+        let proxies = proxies.convert(add).within("trusted_proxies")?;
         let hops = parse_or(self.trusted_hops, 0, |text| whole_number(text, 0, 64));
         let trust = match hops.within("trusted_hops")? {
             0 if proxies.is_empty() => Trust::Nobody,
-            0 => Trust::Proxies(proxies),
+            0 => Trust::Proxies(networks.build()),
             hops => {
                 ensure(proxies.is_empty(), "", "has trusted_proxies or trusted_hops, not both")?;
                 Trust::Hops(hops as usize)

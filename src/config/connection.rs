@@ -14,7 +14,8 @@ use crate::order::sort;
 pub enum Password {
     /// The name of an environment variable.
     Env(String),
-    /// The path of a file. All of it is the password, a final newline too.
+    /// The path of a file. The command and `run` leave out a final newline; an Envoy that you start
+    /// yourself does not.
     File(String),
 }
 
@@ -41,7 +42,7 @@ impl Tls {
 }
 
 /// What only the command line uses. In Envoy, the clusters carry it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Connection {
     pub servers: Vec<Endpoint>,
     pub username: Option<String>,

@@ -11,13 +11,13 @@ use super::attribute_section::{AttributeSection, attribute_table};
 use super::body::BodySection;
 use super::client_ip::ClientIpSection;
 use super::error::{Result, Within, ensure};
-use super::matcher::{Matcher, MatcherSection, share_scanners};
+use super::matcher::{Matcher, MatcherSection};
 use super::paths::plain_path;
-use super::policy::{Inherited, PolicySection};
+use super::policy::{Earlier, Inherited, PolicySection};
 use super::redis::RedisSection;
 use super::response::{Response, ResponseSection};
 use super::rule_section::check_constants;
-use super::secrets::without_secrets;
+use super::secrets::hide_secrets;
 use super::shapes::{Named, Text};
 use super::tree::{check_nodes, read_section};
 use super::validated::Config;
@@ -56,23 +56,35 @@ struct MemorySection {
 }
 
 impl Config {
-    /// The one loader, for Envoy and the command line alike.
+    /// For the command, which shows listed values in warnings and explanations.
     pub fn from_tree(tree: &Value) -> Result<Self> {
-        let tree = &without_secrets(tree);
-        check_nodes(tree, 0)?;
+        Self::load(tree.clone(), true)
+    }
+
+    /// The same policies in less memory: listed values are kept only in the form that is looked up, and
+    /// the tree is gone before they are.
+    #[cfg(any(test, target_arch = "wasm32"))]
+    pub fn for_filter(tree: Value) -> Result<Self> {
+        Self::load(tree, false)
+    }
+
+    /// The one loader, for Envoy and the command line alike.
+    fn load(mut tree: Value, keeps_written: bool) -> Result<Self> {
+        hide_secrets(&mut tree);
+        check_nodes(&tree, 0)?;
         ensure(tree.is_object(), "", "expected a map with `policies`")?;
         // Serde's own message would quote it, and a URL can hold a password.
         let is_map = tree.get("redis").is_none_or(Value::is_object);
         ensure(is_map, "redis", "expected a map such as { servers: [\"127.0.0.1:6379\"] }")?;
-        check_constants(tree)?;
-        let document: Document = read_section(tree)?;
+        check_constants(&tree)?;
+        let document: Document = read_section(&tree)?;
+        drop(tree);
         let rules: usize = document.policies.iter().map(|policy| policy.rules.len()).sum();
         let too_many = format_args!("{rules} rules are more than the limit of {MAX_RULES}");
         ensure(rules <= MAX_RULES, "policies", too_many)?;
 
-        let attributes =
-            attribute_table(document.attributes.map(|Named(it)| it).unwrap_or_default())
-                .within("attributes")?;
+        let attributes = document.attributes.map(|Named(it)| it).unwrap_or_default();
+        let attributes = attribute_table(attributes, keeps_written).within("attributes")?;
         let memory = document.memory.and_then(|memory| memory.size);
         let response = document.response.unwrap_or_default();
         let response = response.validate(&Response::default()).within("response")?;
@@ -83,7 +95,7 @@ impl Config {
         let client_ip = document.client_ip.unwrap_or_default().validate().within("client_ip")?;
         let quota_path = document.quota_path.as_deref().map(plain_path);
         let quota_path = quota_path.transpose().within("quota_path")?;
-        let mut except = Matcher::for_except(document.except, &attributes).within("except")?;
+        let except = Matcher::for_except(document.except, &attributes).within("except")?;
 
         let top = Inherited {
             attributes: &attributes,
@@ -91,15 +103,12 @@ impl Config {
             redis: redis.as_ref(),
             response: &response,
         };
-        let (mut policies, mut rules) = (Vec::new(), Vec::new());
+        let (mut policies, mut earlier) = (Vec::new(), Earlier::default());
         for (index, section) in document.policies.into_iter().enumerate() {
-            let policy = section.validate(&top, &policies, &mut rules);
+            let policy = section.validate(&top, &mut earlier);
             policies.push(policy.within(format_args!("policies[{index}]"))?);
         }
-        let matchers = policies.iter_mut().flat_map(|it| [&mut it.matches, &mut it.except]);
-        let mut tests = matchers.chain([&mut except]).flat_map(Matcher::tests_mut).collect();
-        rules.iter_mut().for_each(|rule| rule.collect_tests(&mut tests));
-        share_scanners(tests)?;
+        attributes.finish();
         Ok(Self {
             redis,
             memory_bytes,
@@ -109,7 +118,8 @@ impl Config {
             attributes,
             except,
             policies,
-            rules,
+            rules: earlier.rules,
+            rule_ids: None,
         })
     }
 }

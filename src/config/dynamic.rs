@@ -7,7 +7,6 @@ use super::amounts::Amount;
 use super::attribute::{AttributeId, AttributeTable, Secrecy};
 use super::cases::Cases;
 use super::error::{ConfigError, Result, Within, ensure};
-use super::matcher::Test;
 use super::shapes::{Named, PlainOr, Text};
 
 pub type DynamicSection = PlainOr<Text, Box<ChoiceSection>>;
@@ -60,10 +59,9 @@ impl ChoiceSection {
                 Ok((attribute, None))
             }
             (None, Some(name), Some(Named(sections))) => {
-                let mut cases = Box::new(Cases::new(find(table, name).within("by")?, table));
-                for (written, _) in sections {
-                    cases.add(written, table).within(format_args!("cases.{written}"))?;
-                }
+                let mut keys = sections.iter().map(|(written, _)| written.as_str());
+                let cases =
+                    Box::new(Cases::new(find(table, name).within("by")?, &mut keys, table)?);
                 Ok((cases.attribute, Some(cases)))
             }
             _ => Err(ConfigError::at("", "expected either `from`, or `by` with `cases`")),
@@ -84,23 +82,12 @@ impl<T: Amount> Dynamic<T> {
         });
         let (attribute, cases) = choice.subject(T::IS_FINAL, table)?;
         let Some(cases) = cases else { return Ok(Self::From { attribute, default }) };
-        let mut amounts = Vec::new();
-        for (written, section) in choice.cases.as_ref().map_or(&[][..], |Named(it)| it) {
+        let sections = choice.cases.as_ref().map_or(&[][..], |Named(it)| it);
+        let mut amounts = Vec::with_capacity(sections.len());
+        for (written, section) in sections {
             amounts.push(Self::new(section, table).within(format_args!("cases.{written}"))?);
         }
         Ok(Self::By { cases, amounts, default })
-    }
-
-    pub(super) fn collect_tests<'a>(&'a mut self, tests: &mut Vec<(AttributeId, &'a mut Test)>) {
-        match self {
-            Self::Constant(_) => {}
-            Self::From { default, .. } => default.collect_tests(tests),
-            Self::By { cases, amounts, default } => {
-                tests.extend(cases.tests_mut());
-                amounts.iter_mut().for_each(|amount| amount.collect_tests(tests));
-                default.collect_tests(tests);
-            }
-        }
     }
 
     /// This amount and all those nested in it.
@@ -111,6 +98,16 @@ impl<T: Amount> Dynamic<T> {
             Self::By { amounts, default, .. } => amounts.iter().chain([&**default]).collect(),
         };
         [self].into_iter().chain(nested.into_iter().flat_map(Self::parts)).collect()
+    }
+
+    /// Whether it can be other amounts than those that the policy lists.
+    pub fn is_open(&self) -> bool {
+        self.parts().iter().any(|part| matches!(part, Self::From { .. }))
+    }
+
+    /// The amounts that the policy lists.
+    pub fn constants(&self) -> impl Iterator<Item = T> {
+        self.parts().into_iter().filter_map(Self::constant)
     }
 
     pub fn attributes(&self) -> Vec<AttributeId> {

@@ -15,12 +15,15 @@ mod dynamic;
 mod endpoint;
 mod error;
 mod ids;
+mod lookup;
 mod matcher;
 mod paths;
 mod patterns;
 mod placeholders;
 mod policy;
 mod redis;
+#[cfg(any(test, target_arch = "wasm32"))]
+mod remnant;
 mod response;
 mod rule;
 mod rule_section;
@@ -30,12 +33,13 @@ mod shapes;
 mod statuses;
 mod subject;
 mod template;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod validated;
 mod warnings;
-mod wildcards;
 
-pub use amounts::{Amount, Cost, FinalCost, Limit, Period, digits, duration, whole_number};
+pub use amounts::{Amount, Cost, Count, FinalCost, Limit, Period, digits, duration, whole_number};
 pub use attribute::{Attribute, AttributeId, Credential, LlmCount, Origin, Secrecy, Source};
 pub use attribute_section::names_credential;
 pub use cases::Cases;
@@ -45,9 +49,11 @@ pub use document::schema;
 pub use dynamic::Dynamic;
 pub use endpoint::Endpoint;
 pub use error::{ConfigError, printable};
-pub use ids::{PolicyId, RuleId};
-pub use matcher::{Condition, Matcher, Test};
-pub use paths::PathTemplate;
+pub use ids::{EntryId, PolicyId, RuleId, earliest};
+#[cfg(test)]
+pub use lookup::READS;
+pub use matcher::{Alternative, Matcher, Seek};
+pub use paths::{PathTemplates, PathValue};
 pub use placeholders::Placeholder;
 pub use policy::{Enforcement, Policy};
 pub use redis::{Mode, OnError, Redis};

@@ -1,14 +1,11 @@
 //! The text that a policy compares an attribute with.
 
-use std::collections::BTreeSet;
-use std::rc::Rc;
-
 use super::attribute::{AttributeId, AttributeTable};
-use super::paths::{path_pattern, with_parent};
+use super::client_ip::network;
+use super::ids::EntryId;
+use super::paths::{add_path, path_pattern, with_parent};
 use super::secrets::PATTERN_MARK;
-use super::subject::{DIGEST_MARK, Subject};
-use super::template::Template;
-use super::wildcards::{Scanner, Wildcard};
+use super::subject::DIGEST_MARK;
 use crate::canonical;
 
 /// A value from a policy, spelled as the attribute's own values are. A secret is a digest by now.
@@ -53,98 +50,47 @@ pub(super) fn spelled(
     }
 }
 
-/// Values, any of which may match.
-#[derive(Debug, Default)]
-pub struct Patterns {
-    exact: BTreeSet<Vec<u8>>,
-    wildcards: Vec<Wildcard>,
-    templates: Vec<Template>,
-    /// As the policy has them.
-    pub(super) written: Vec<String>,
-    /// One for all patterns of the attribute.
-    scanner: Option<Rc<Scanner>>,
-    /// Whether `exact` holds digests.
-    secret: bool,
+/// Lists one value of a `match` or an `except`.
+pub(super) fn add_value(
+    written: &str,
+    id: AttributeId,
+    entry: EntryId,
+    table: &AttributeTable,
+) -> Result<(), String> {
+    let written = unmarked(written, id, table);
+    if table.keeps_written {
+        table.listed(id).add_written(written, entry);
+    }
+    match id {
+        AttributeId::IP => network(written).map(|it| table.listed(id).add_network(it, entry)),
+        _ => add_text(written, id, entry, table),
+    }
 }
 
-impl Patterns {
-    pub(super) fn add(
-        &mut self,
-        written: &str,
-        id: AttributeId,
-        table: &AttributeTable,
-    ) -> Result<(), String> {
-        self.secret = table.lists_digests(id);
-        let written = unmarked(written, id, table);
-        self.written.push(written.to_owned());
-        let has_wildcard = written.contains('*');
-        let pattern =
-            if has_wildcard { spelled(written, id, table) } else { literal(written, id, table) }?;
-        // Servers run HEAD as GET.
-        if id == AttributeId::METHOD && pattern == b"GET" {
-            self.insert(b"HEAD".into());
-        }
-        if id != AttributeId::PATH {
-            self.insert(pattern);
-            return Ok(());
-        }
+/// Lists a text or a pattern, in each spelling that a request's value can have.
+pub(super) fn add_text(
+    written: &str,
+    id: AttributeId,
+    entry: EntryId,
+    table: &AttributeTable,
+) -> Result<(), String> {
+    let (listed, has_wildcard) = (table.listed(id), written.contains('*'));
+    let pattern =
+        if has_wildcard { spelled(written, id, table) } else { literal(written, id, table) }?;
+    if id == AttributeId::PATH {
         // It is also compared with the path as it was sent.
-        let as_written = Some(canonical::path_as_sent(written.as_bytes()));
-        for pattern in
-            with_parent(&pattern).chain(as_written.as_deref().filter(|it| *it != pattern))
-        {
-            let template = Template::new(pattern);
-            if template.parameters().next().is_some() {
-                self.templates.push(template);
-            } else {
-                self.insert(pattern.to_vec());
-            }
+        let as_sent = Some(canonical::path_as_sent(written.as_bytes())).filter(|it| *it != pattern);
+        for variant in with_parent(&pattern).chain(as_sent.as_deref()).filter(|it| !it.is_empty()) {
+            add_path(listed, variant, entry);
         }
-        Ok(())
+    } else if pattern.contains(&b'*') {
+        listed.add_pattern(&pattern, false, entry);
+    } else if !pattern.is_empty() {
+        listed.add_exact(&pattern, entry);
     }
-
-    fn insert(&mut self, pattern: Vec<u8>) {
-        if pattern.contains(&b'*') {
-            self.wildcards.push(Wildcard::new(&pattern));
-        } else if !pattern.is_empty() {
-            self.exact.insert(pattern);
-        }
+    // Servers run HEAD as GET.
+    if id == AttributeId::METHOD && pattern == b"GET" {
+        listed.add_exact(b"HEAD", entry);
     }
-
-    /// Must follow the last [`Patterns::add`], with all the patterns of one attribute.
-    pub(super) fn share_scanner(mut all: Vec<&mut Self>) -> Result<(), String> {
-        let scanner = Scanner::new(all.iter_mut().flat_map(|it| &mut it.wildcards))?.map(Rc::new);
-        all.into_iter().for_each(|patterns| patterns.scanner = scanner.clone());
-        Ok(())
-    }
-
-    /// Of a list, whether any item does.
-    pub fn matches(&self, subject: &Subject) -> bool {
-        subject.items().iter().any(|item| self.matches_item(item))
-    }
-
-    fn matches_item(&self, subject: &Subject) -> bool {
-        let is_listed = match self.secret {
-            _ if self.exact.is_empty() => false,
-            true => self.exact.contains(subject.digest().as_bytes()),
-            false => self.exact.contains(subject.text()),
-        };
-        let scan = || {
-            let scan =
-                || self.scanner.as_ref().map(|it| it.scan(subject.text())).unwrap_or_default();
-            subject.scan.get_or_init(scan).as_slice()
-        };
-        is_listed
-            || self.wildcards.iter().any(|wildcard| wildcard.matches(subject.text(), scan))
-            || self.templates.iter().any(|template| template.fit(subject, "").is_some())
-    }
-
-    /// Every value that matches starts with one of these.
-    pub fn prefixes(&self) -> Vec<Vec<u8>> {
-        if self.secret {
-            return vec![Vec::new()];
-        }
-        let texts = self.exact.iter().chain(self.wildcards.iter().map(|it| &it.prefix)).cloned();
-        texts.chain(self.templates.iter().map(|it| it.prefix().to_vec())).collect()
-    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! A set of rules, and the requests that it applies to.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use schemars::JsonSchema;
@@ -83,17 +84,22 @@ pub struct Inherited<'a> {
     pub response: &'a Response,
 }
 
+/// What the policies so far have taken.
+#[derive(Default)]
+pub struct Earlier {
+    pub rules: Vec<Rule>,
+    policy_ids: BTreeSet<String>,
+    rule_names: BTreeSet<String>,
+}
+
 impl PolicySection {
-    /// Adds the policy's rules to `rules`, which has those of the `earlier` policies.
-    pub fn validate(
-        self,
-        top: &Inherited,
-        earlier: &[Policy],
-        rules: &mut Vec<Rule>,
-    ) -> Result<Policy> {
+    /// Adds the policy's names and rules to `earlier`.
+    pub fn validate(self, top: &Inherited, earlier: &mut Earlier) -> Result<Policy> {
+        let Earlier { rules, policy_ids, rule_names } = earlier;
+        let policy = PolicyId(policy_ids.len());
         let Text(id) = self.id;
         check_id(&id)?;
-        let is_new = earlier.iter().all(|earlier| earlier.id != id);
+        let is_new = policy_ids.replace(id.clone()).is_none();
         ensure(is_new, "id", format_args!("an earlier policy is also called `{id}`"))?;
         let table = top.attributes;
         let matches = Matcher::for_match(self.matches, table).within("match")?;
@@ -105,15 +111,18 @@ impl PolicySection {
         let first = rules.len();
         for (index, section) in self.rules.into_iter().enumerate() {
             let path = format_args!("rules[{index}]");
-            let rule = section.validate(PolicyId(earlier.len()), &id, table).within(path)?;
-            let is_new = rules.iter().all(|earlier| earlier.name != rule.name);
+            let rule = section.validate(policy, &id, table).within(path)?;
+            let is_new = rule_names.replace(rule.name.clone()).is_none();
             let name = &rule.name;
             ensure(
                 is_new,
                 path,
-                format_args!("an earlier rule is also called `{name}`; give each an `id`"),
+                format_args!(
+                    "an earlier rule is also called `{name}`; give an `id` only to the one that \
+                     you are adding, since a rule keeps its counts only under its old name"
+                ),
             )?;
-            read.extend(rule.attributes());
+            AttributeId::add_new(&mut read, &rule.attributes());
             rules.push(rule);
         }
         let read: Vec<_> = read.into_iter().flat_map(|id| table.chain(id)).collect();

@@ -62,7 +62,7 @@ pub enum OnError {
     Deny,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Redis {
     pub mode: Mode,
     pub key_prefix: String,

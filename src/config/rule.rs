@@ -10,7 +10,6 @@ use super::attribute::AttributeId;
 use super::cases::Cases;
 use super::dynamic::Dynamic;
 use super::ids::PolicyId;
-use super::matcher::Test;
 use super::statuses::Statuses;
 use crate::algorithm::Calendar;
 use crate::time::Millis;
@@ -39,6 +38,29 @@ pub enum Shape {
     InFlight { expire_after: Period },
 }
 
+impl Shape {
+    /// Nothing if it differs between requests. A calendar has that of its longest window.
+    pub fn period(&self) -> Option<Millis> {
+        match self {
+            Self::SlidingWindow { period } => period.constant().map(|it| it.0),
+            Self::Calendar(unit) => Some(unit.longest()),
+            Self::FixedWindow { period }
+            | Self::TokenBucket { period, .. }
+            | Self::LeakyBucket { period, .. }
+            | Self::InFlight { expire_after: period } => Some(period.0),
+        }
+    }
+
+    /// Of any request. Nothing if an attribute gives the period.
+    pub fn longest_period(&self) -> Option<Millis> {
+        match self {
+            Self::SlidingWindow { period } if period.is_open() => None,
+            Self::SlidingWindow { period } => period.constants().map(|it| it.0).max(),
+            _ => self.period(),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Rule {
     pub name: String,
@@ -49,7 +71,7 @@ pub struct Rule {
     pub shape: Shape,
     pub cost: Dynamic<Cost>,
     pub settle: Option<Dynamic<FinalCost>>,
-    /// Those that `settle` reads.
+    /// Those that `settle` reads, each once.
     pub settle_attributes: Vec<AttributeId>,
     pub refund_on: Statuses,
     pub reset_on: Statuses,
@@ -70,17 +92,6 @@ impl Rule {
 
     pub fn is_in_flight(&self) -> bool {
         matches!(self.shape, Shape::InFlight { .. })
-    }
-
-    pub(super) fn collect_tests<'a>(&'a mut self, tests: &mut Vec<(AttributeId, &'a mut Test)>) {
-        self.limit.collect_tests(tests);
-        self.cost.collect_tests(tests);
-        self.settle.iter_mut().for_each(|settle| settle.collect_tests(tests));
-        match &mut self.shape {
-            Shape::SlidingWindow { period } => period.collect_tests(tests),
-            Shape::TokenBucket { burst: Some(burst), .. } => burst.collect_tests(tests),
-            _ => {}
-        }
     }
 
     /// The `cases` of all its amounts.

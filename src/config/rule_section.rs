@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::amounts::{Cost, Limit, Period, duration, parse_or, whole_number};
-use super::attribute::AttributeTable;
+use super::attribute::{AttributeId, AttributeTable};
 use super::dynamic::{Dynamic, DynamicSection};
 use super::error::{ConfigError, Result, Within, ensure};
 use super::ids::PolicyId;
@@ -164,6 +164,10 @@ impl RuleSection {
             .map_or(Ok(Dynamic::Constant(Cost(1))), |cost| Dynamic::new(cost, table));
         let settle =
             self.settle.as_ref().map(|it| Dynamic::new(it, table)).transpose().within("settle")?;
+        let mut settle_attributes = Vec::new();
+        if let Some(settle) = &settle {
+            AttributeId::add_new(&mut settle_attributes, &settle.attributes());
+        }
         let header_suffix = self.header_suffix.as_deref().map(header_suffix);
         Ok(Rule {
             name,
@@ -173,7 +177,7 @@ impl RuleSection {
             limit,
             shape,
             cost: cost.within("cost")?,
-            settle_attributes: settle.as_ref().map(Dynamic::attributes).unwrap_or_default(),
+            settle_attributes,
             settle,
             refund_on: Statuses::new(self.refund_on).within("refund_on")?,
             reset_on: Statuses::new(self.reset_on).within("reset_on")?,

@@ -21,27 +21,32 @@ type Replace<'a> = &'a mut dyn FnMut(&str, &str) -> Option<String>;
 
 /// The names of the attributes whose listed values are secrets, each with its `lowercase`. One that
 /// cannot be read is among them.
-fn secret_attributes(tree: &Value) -> Vec<(&str, bool)> {
+fn secret_attributes(tree: &Value) -> Vec<(String, bool)> {
     let sections = tree.get("attributes").and_then(Value::as_object).into_iter().flatten();
     let secret = sections.filter_map(|(name, section)| {
         let Ok(section) = read_section::<AttributeSection>(section) else {
-            return Some((name.as_str(), false));
+            return Some((name.clone(), false));
         };
-        (section.secrecy(name) >= Secrecy::Credential).then_some((name.as_str(), section.lowercase))
+        (section.secrecy(name) >= Secrecy::Credential).then(|| (name.clone(), section.lowercase))
     });
     secret.collect()
 }
 
 pub fn without_secrets(tree: &Value) -> Value {
-    let (secret, mut hidden) = (secret_attributes(tree), tree.clone());
-    replace_listed(&mut hidden, &mut |name, text| {
-        let (_, lowercase) = secret.iter().find(|(secret, _)| *secret == name)?;
+    let mut hidden = tree.clone();
+    hide_secrets(&mut hidden);
+    hidden
+}
+
+pub(super) fn hide_secrets(tree: &mut Value) {
+    let secret = secret_attributes(tree);
+    replace_listed(tree, &mut |name, text| {
+        let (_, lowercase) = secret.iter().find(|(secret, _)| secret == name)?;
         // A pattern with `*` has no digest.
         let stays = text.starts_with(DIGEST_MARK) || text.contains('*');
         let value = || if *lowercase { folded(text.as_bytes()) } else { text.into() };
         (!stays).then(|| DIGEST_MARK.to_owned() + &digest(&value()))
     });
-    hidden
 }
 
 /// Refuses a listed value that could as well be a secret with a `*` in it as a pattern. Taken for a
@@ -49,7 +54,7 @@ pub fn without_secrets(tree: &Value) -> Value {
 pub fn check_secret_patterns(tree: &Value) -> Result<()> {
     let (secret, mut found) = (secret_attributes(tree), None);
     replace_listed(&mut tree.clone(), &mut |name, text| {
-        let is_secret = || secret.iter().any(|(secret, _)| *secret == name);
+        let is_secret = || secret.iter().any(|(secret, _)| secret == name);
         if text.contains('*') && !is_evident_pattern(text) && is_secret() {
             found.get_or_insert(name.to_owned());
         }

@@ -11,7 +11,14 @@ pub struct Statuses(pub(super) Vec<RangeInclusive<u16>>);
 
 impl Statuses {
     pub(super) fn new(section: Option<OneOrMany<Text>>) -> Result<Self> {
-        section.unwrap_or_default().convert(|Text(text)| range(&text).within("")).map(Self)
+        let mut ranges = Vec::new();
+        for range in section.unwrap_or_default().convert(|Text(text)| range(&text).within(""))? {
+            // Without repeats there are a few hundred at most.
+            if !ranges.contains(&range) {
+                ranges.push(range);
+            }
+        }
+        Ok(Self(ranges))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode};
 
-use super::wildcards::Scan;
+use super::ids::EntryId;
 use crate::{canonical, order};
 
 /// Starts a digest that stands for a secret.
@@ -12,6 +12,16 @@ pub const DIGEST_MARK: &str = "sha256:";
 /// Escaping leaves `, + ! ~ # { }` to the format of keys.
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b':').remove(b'/').remove(b'@').remove(b'-');
+
+/// Where a value is among all that the document lists for its attribute.
+pub(super) struct Hits {
+    /// The row of the value itself.
+    pub exact: Option<usize>,
+    /// The rows of the patterns that fit it, if they are few.
+    pub patterns: Vec<usize>,
+    /// Otherwise the entries of those rows, in order.
+    pub merged: Vec<EntryId>,
+}
 
 /// One text, or a list of several.
 #[derive(Default)]
@@ -22,7 +32,7 @@ pub struct Subject {
     digest: OnceCell<Box<str>>,
     /// Whether the digest is all that is known, and the text only stands in for the value.
     is_hidden: bool,
-    pub(super) scan: OnceCell<Scan>,
+    pub(super) hits: OnceCell<Hits>,
     slashes: OnceCell<Box<[usize]>>,
 }
 
@@ -32,7 +42,6 @@ impl Subject {
     }
 
     /// For a value that an operator knows from a log or a key. `digest` can be just the start of one.
-    #[cfg(not(target_arch = "wasm32"))]
     pub fn hidden(digest: &str) -> Self {
         let text = [DIGEST_MARK, digest].concat().into();
         Self { text, digest: Box::<str>::from(digest).into(), is_hidden: true, ..Self::default() }

@@ -6,14 +6,15 @@
 use super::subject::Subject;
 
 #[derive(Debug)]
-enum Token {
+pub(super) enum Token {
     Text(Vec<u8>),
     Parameter(Vec<u8>),
 }
 
 #[derive(Debug)]
 pub struct Template {
-    pieces: Vec<Vec<Token>>,
+    /// What the `*`s cut it into.
+    pub(super) pieces: Vec<Vec<Token>>,
 }
 
 /// The name in a segment such as `{id}`.
@@ -47,16 +48,17 @@ impl Template {
         Self { pieces }
     }
 
+    /// A pattern in which braces are plain text.
+    pub fn plain(pattern: &[u8]) -> Self {
+        let pieces = pattern.split(|byte| *byte == b'*');
+        Self { pieces: pieces.map(|text| vec![Token::Text(text.to_vec())]).collect() }
+    }
+
     pub fn parameters(&self) -> impl Iterator<Item = &[u8]> {
         self.pieces.iter().flatten().filter_map(|token| match token {
             Token::Parameter(name) => Some(name.as_slice()),
             Token::Text(_) => None,
         })
-    }
-
-    /// Every path that fits starts with this.
-    pub fn prefix(&self) -> &[u8] {
-        if let Some(Token::Text(text)) = self.pieces.iter().flatten().next() { text } else { &[] }
     }
 
     /// Nothing unless the path fits. Then, which of its segments is `{wanted}`, if there is one.

@@ -8,6 +8,7 @@ use super::matcher::Matcher;
 use super::policy::Policy;
 use super::redis::{OnError, Redis, RedisSection};
 use super::rule::Rule;
+use crate::algorithm::LONG_PERIOD;
 use crate::invariant::Required;
 
 #[derive(Debug)]
@@ -24,6 +25,8 @@ pub struct Config {
     pub(super) policies: Vec<Policy>,
     /// The rules of all policies, in order.
     pub(super) rules: Vec<Rule>,
+    /// Set in a remnant, where a rule's id is not its place.
+    pub(super) rule_ids: Option<Vec<RuleId>>,
 }
 
 impl Config {
@@ -40,7 +43,11 @@ impl Config {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (RuleId, &Rule)> {
-        self.rules.iter().enumerate().map(|(index, rule)| (RuleId(index), rule))
+        let id = |place| self.rule_ids.as_ref().and_then(|ids| ids.get(place).copied());
+        self.rules
+            .iter()
+            .enumerate()
+            .map(move |(place, rule)| (id(place).unwrap_or(RuleId(place)), rule))
     }
 
     pub fn rules_of(&self, policy: &Policy) -> impl Iterator<Item = (RuleId, &Rule)> {
@@ -48,7 +55,10 @@ impl Config {
     }
 
     pub fn rule(&self, id: RuleId) -> Option<&Rule> {
-        self.rules.get(id.0).required("a rule's id is in the configuration")
+        let place = self.rule_ids.as_ref().map_or(Some(id.0), |ids| ids.binary_search(&id).ok());
+        place
+            .and_then(|place| self.rules.get(place))
+            .required("a rule's id is in the configuration")
     }
 
     pub fn rule_name(&self, id: RuleId) -> &str {
@@ -95,6 +105,14 @@ impl Config {
     pub fn has_fallback(&self, id: RuleId) -> bool {
         let is_local = |it: &Policy| it.on_error == OnError::Local && !it.is_shadow();
         self.redis.is_some() && self.policy_of(id).is_some_and(is_local)
+    }
+
+    /// Whether the fallback can meet a long quota, and so must know how many Envoys there are.
+    pub fn divides_quotas(&self) -> bool {
+        let may_be_long = |rule: &Rule| {
+            !rule.is_in_flight() && rule.shape.longest_period().is_none_or(|it| it >= LONG_PERIOD)
+        };
+        self.rules().any(|(id, rule)| self.has_fallback(id) && may_be_long(rule))
     }
 
     /// When the checks of several policies fail together, the strictest decides them all.

@@ -62,6 +62,12 @@ impl Admitter {
         }
     }
 
+    /// The leases must be idle.
+    pub fn set_config(&mut self, config: Rc<Config>, caps: Caps, seed: u64) {
+        self.leases = Leases::new(config.clone(), caps.accounts, seed);
+        (self.config, self.flood_guard) = (config, FloodGuard::new(caps.refusals));
+    }
+
     /// Asks no store. Unless the verdict is known without one, [`Admitter::advance`] must follow.
     pub fn open(
         &mut self,
@@ -153,7 +159,7 @@ impl Admitter {
                 return;
             }
             rounds.fall_back(&self.config, |checks, intent| {
-                own(self.stores.memory.decide_now(checks, intent, priority, now.wall), grants)
+                own(self.stores.memory.fall_back(checks, intent, priority, now.wall), grants)
             });
             if !rounds.has(Progress::Unasked) {
                 rounds.begin_bans();

@@ -8,17 +8,15 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::caps::Caps;
 use super::delay_queue::{DelayQueue, Key};
 use crate::body::{BodyProblem, BodyValues, Fields, RequestScan};
+use crate::budget::{Budget, Buffer, Claim};
 use crate::config::{Config, Enforcement, digits};
 use crate::id::StreamId;
 use crate::policy::BodyNeed;
 use crate::request::Request;
 use crate::time::{Instant, Millis};
 
-/// No body of this size is shed for the room that others take.
-const SMALL_BODY: u64 = 32 << 10;
 /// How long a client that expects `100 Continue` has to send its body without it. curl does so
 /// after one second.
 const EXPECTATION_TIMEOUT: Millis = Millis::seconds(5);
@@ -43,6 +41,8 @@ pub struct Finished {
     pub values: BodyValues,
     /// Whether the stream has nothing else to wait for.
     pub is_awaited: bool,
+    /// The host holds the body until the request goes on.
+    pub buffer: Buffer,
 }
 
 struct Reading {
@@ -52,6 +52,7 @@ struct Reading {
     expectation: Option<Key>,
     need: BodyNeed,
     is_awaited: bool,
+    buffer: Buffer,
 }
 
 impl Reading {
@@ -60,19 +61,19 @@ impl Reading {
         self.need.enforcement == Enforcement::Enforced
     }
 
-    fn held_bytes(&self) -> u64 {
-        if self.is_held() { self.scan.size() } else { 0 }
+    fn measure(&mut self) {
+        self.buffer.resize(if self.is_held() { self.scan.size() } else { 0 });
     }
 }
 
 pub struct BodyReader {
     config: Rc<Config>,
     fields: Rc<Fields>,
-    caps: Caps,
+    cap: usize,
+    budget: Budget,
     readings: FxHashMap<StreamId, Box<Reading>>,
     deadlines: DelayQueue<StreamId>,
     expectations: DelayQueue<StreamId>,
-    held_bytes: u64,
     pub finished: VecDeque<Finished>,
 }
 
@@ -91,14 +92,15 @@ fn expects_continue(request: &dyn Request) -> bool {
 }
 
 impl BodyReader {
-    pub fn new(config: Rc<Config>, caps: Caps) -> Self {
+    pub fn new(config: Rc<Config>, cap: usize, budget: Budget) -> Self {
+        budget.allow_body(config.body.max_size);
         Self {
             fields: Fields::of_requests(&config).into(),
-            caps: Caps { body_bytes: caps.body_bytes.max(config.body.max_size), ..caps },
+            cap,
+            budget,
             readings: FxHashMap::default(),
             deadlines: DelayQueue::new(),
             expectations: DelayQueue::new(),
-            held_bytes: 0,
             finished: VecDeque::new(),
             config,
         }
@@ -118,28 +120,42 @@ impl BodyReader {
             request.header(name).map(|_| request.header_lines(name).exact).unwrap_or_default()
         })?;
         let timeout = limits.timeout;
-        // The oldest goes, or clients that send nothing could keep out all that are quick.
-        if self.readings.len() >= self.caps.bodies {
-            let oldest =
-                self.deadlines.first().filter(|_| need.enforcement == Enforcement::Enforced);
-            self.fail(oldest.copied().ok_or(BodyProblem::Overloaded)?, BodyProblem::Overloaded);
+        let has_room = match need.enforcement {
+            Enforcement::Enforced => self.make_room(self.cap - 1),
+            Enforcement::Shadow => {
+                self.readings.len() < self.cap && self.budget.allows(Claim::Shadow)
+            }
+        };
+        if !has_room {
+            return Err(BodyProblem::Overloaded);
         }
         let deadline = self.deadlines.insert(now + timeout, stream);
         let expectation = expects_continue(request)
             .then(|| self.expectations.insert(now + timeout.min(EXPECTATION_TIMEOUT), stream));
-        let reading = Reading { scan, deadline, expectation, need, is_awaited: false };
+        let buffer = self.budget.buffer(0);
+        let reading = Reading { scan, deadline, expectation, need, is_awaited: false, buffer };
         self.readings.insert(stream, reading.into());
         Ok(())
+    }
+
+    /// The oldest go, or clients that send nothing could keep out all that are quick.
+    fn make_room(&mut self, most: usize) -> bool {
+        let has_room = |it: &Self| it.readings.len() <= most && it.budget.allows(Claim::SmallBody);
+        // What a stream holds beside its body is freed only in the next run.
+        if let Some(&oldest) = self.deadlines.first().filter(|_| !has_room(self)) {
+            self.fail(oldest, BodyProblem::Overloaded);
+            return true;
+        }
+        has_room(self)
     }
 
     /// Once the values from Redis are in, says which kind of policy really needs the body. For an
     /// enforced one, the stream then waits.
     pub fn confirm(&mut self, stream: StreamId, need: BodyNeed) {
         if let Some(reading) = self.readings.get_mut(&stream) {
-            self.held_bytes -= reading.held_bytes();
             reading.need = need;
             reading.is_awaited = reading.is_held();
-            self.held_bytes += reading.held_bytes();
+            reading.measure();
         }
     }
 
@@ -154,30 +170,29 @@ impl BodyReader {
 
     pub fn on_chunk(&mut self, stream: StreamId, chunk: &[u8]) {
         let Some(reading) = self.readings.get_mut(&stream) else { return };
-        self.held_bytes -= reading.held_bytes();
         let fed = reading.scan.feed(chunk);
-        self.held_bytes += reading.held_bytes();
-        // Small bodies go on, so that large ones cannot keep a login out.
-        let is_excess = self.held_bytes > self.caps.body_bytes && reading.held_bytes() > SMALL_BODY;
-        if let Some(problem) = fed.err().or(is_excess.then_some(BodyProblem::Overloaded)) {
+        reading.measure();
+        let fits = match reading.need.enforcement {
+            Enforcement::Shadow => self.budget.allows(Claim::Shadow),
+            _ if reading.buffer.is_large() => reading.buffer.fits(),
+            _ => reading.buffer.fits() || self.make_room(self.cap),
+        };
+        if let Some(problem) = fed.err().or((!fits).then_some(BodyProblem::Overloaded)) {
             self.fail(stream, problem);
         }
     }
 
     pub fn on_end(&mut self, stream: StreamId) {
         if let Some(reading) = self.remove(stream) {
-            let (is_awaited, values) = (reading.is_awaited, reading.scan.finish());
-            self.finished.push_back(Finished { stream, values, is_awaited });
+            let Reading { scan, is_awaited, buffer, .. } = *reading;
+            self.finished.push_back(Finished { stream, values: scan.finish(), is_awaited, buffer });
         }
     }
 
     fn fail(&mut self, stream: StreamId, problem: BodyProblem) {
         if let Some(Reading { is_awaited, .. }) = self.remove(stream).as_deref() {
-            self.finished.push_back(Finished {
-                stream,
-                values: problem.into(),
-                is_awaited: *is_awaited,
-            });
+            let (values, buffer) = (problem.into(), self.budget.buffer(0));
+            self.finished.push_back(Finished { stream, values, is_awaited: *is_awaited, buffer });
         }
     }
 
@@ -189,7 +204,6 @@ impl BodyReader {
         let reading = self.readings.remove(&stream)?;
         self.deadlines.remove(reading.deadline);
         reading.expectation.into_iter().for_each(|key| self.expectations.remove(key));
-        self.held_bytes -= reading.held_bytes();
         Some(reading)
     }
 
@@ -209,9 +223,8 @@ impl BodyReader {
         }
     }
 
-    /// How many bodies, and how many of their bytes.
     #[cfg(test)]
-    pub fn held(&self) -> (usize, u64) {
-        (self.readings.len(), self.held_bytes)
+    pub fn len(&self) -> usize {
+        self.readings.len()
     }
 }

@@ -1,4 +1,5 @@
-//! How much one engine holds at most. `docs/operations.md` says what happens past each cap.
+//! How many things one engine holds at most, which bounds its work. Their bytes have a budget of their own.
+//! `docs/operations.md` says what happens past each cap.
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caps {
@@ -14,8 +15,6 @@ pub struct Caps {
     pub lookups: usize,
     /// Requests whose bodies are being read.
     pub bodies: usize,
-    /// What Envoy holds of those bodies.
-    pub body_bytes: u64,
 }
 
 impl Default for Caps {
@@ -27,7 +26,6 @@ impl Default for Caps {
             accounts: 10_000,
             lookups: 50_000,
             bodies: 20_000,
-            body_bytes: 512 << 20,
         }
     }
 }

@@ -11,14 +11,15 @@ use super::metering::{Properties, ResponseHeaders};
 use super::stream::{Phase, Stream};
 use super::streams::Streams;
 use super::timer::Timer;
-use crate::config::Config;
+use crate::budget::Budget;
+use crate::config::{Config, RuleId};
 use crate::id::{CallId, StreamId};
 use crate::invariant::Required;
 use crate::reply::{Told, rate_limit_headers};
 use crate::request::Request;
-use crate::store::Stores;
 use crate::store::memory::{Counters, MemoryStore};
 use crate::store::redis::{Failure, RedisClient};
+use crate::store::{Heartbeat, Stores};
 use crate::telemetry::Annotation;
 use crate::time::{Instant, Now};
 
@@ -47,6 +48,7 @@ const MAX_ARRIVALS: usize = 50;
 /// | It comes back after an internal redirect | [`Engine::handle`] with [`Event::Redirect`], then as for a new request |
 /// | A call is answered, or fails | [`Engine::handle`] with [`Event::Reply`] |
 /// | The timer fires | [`Engine::handle`] with [`Event::Timer`] |
+/// | Memory is short, and it has had no request lately | [`Engine::rules_in_use`], then [`Engine::set_config`] |
 /// | Another engine takes the new requests | [`Engine::retire`] |
 ///
 /// # Effects
@@ -94,14 +96,21 @@ enum Duty {
 }
 
 impl Engine {
-    /// `counters` holds the memory store, and `seed` starts the randomness of `retry_jitter`.
-    pub fn new(config: Rc<Config>, counters: Box<dyn Counters>, caps: Caps, seed: u64) -> Self {
-        let redis = config.redis.as_ref().map(RedisClient::new);
-        let stores = Stores { redis, memory: MemoryStore::new(counters) };
+    /// `counters` holds the memory store, and `seed` starts the randomness of `retry_jitter` and hashes.
+    pub fn new(
+        config: Rc<Config>,
+        counters: Box<dyn Counters>,
+        caps: Caps,
+        budget: Budget,
+        seed: u64,
+    ) -> Self {
+        let redis = config.redis.as_ref().map(|it| RedisClient::new(it, budget.clone(), seed));
+        let heartbeat = Heartbeat::new(config.divides_quotas());
+        let stores = Stores { redis, memory: MemoryStore::new(counters), heartbeat };
         let reads_statuses = config.rules().any(|(_, rule)| rule.reads_status());
         Self {
             reads_statuses,
-            streams: Streams::new(config.clone(), stores, caps, seed),
+            streams: Streams::new(config.clone(), stores, caps, budget, seed),
             is_batching: false,
             arrivals: Vec::new(),
             interrupted: Vec::new(),
@@ -257,7 +266,7 @@ impl Engine {
         }
         for (call, body) in std::mem::take(&mut self.replies) {
             if let Some(redis) = self.redis().required("only Redis is called") {
-                redis.on_reply(call, body.as_deref(), now.steady);
+                redis.on_reply(call, body.as_deref(), now);
             }
         }
         self.interrupted.drain(..).for_each(|id| self.streams.on_end(id));
@@ -281,9 +290,10 @@ impl Engine {
         }
         self.streams.replies.clear();
         self.streams.ask_for_leases(now);
+        self.streams.stores_mut().beat(now);
 
         loop {
-            let call = self.redis().and_then(|redis| redis.next_call(now.steady));
+            let call = self.redis().and_then(|redis| redis.next_call(now));
             self.streams.collect(now);
             let Some(call) = call else { break };
             effects.push(Effect::Call(call));
@@ -292,11 +302,25 @@ impl Engine {
         self.finish_run(effects, now.steady)
     }
 
+    /// The rules that a [`Config::remnant`] must have to take the configuration's place. Nothing if
+    /// none can just now.
+    pub fn rules_in_use(&self) -> Option<Vec<RuleId>> {
+        self.streams.rules_in_use()
+    }
+
+    /// Swaps the configuration for such a remnant, or back. With a remnant it must get no request.
+    pub fn set_config(&mut self, config: Rc<Config>, seed: u64) {
+        self.streams.set_config(config.clone(), seed);
+        self.config = config;
+    }
+
     /// Asks the engine to finish what it has begun. [`Effect::Retired`] says when it has: among the
     /// effects returned here, or those of a later run.
     pub fn retire(&mut self, now: Now) -> Vec<Effect> {
         self.duty = Duty::Retiring;
         self.streams.close_leases(now);
+        self.streams.stores_mut().heartbeat = Heartbeat::default();
+        self.redis().into_iter().for_each(|redis| redis.retire(now.steady));
         self.finish_run(Vec::new(), now.steady)
     }
 
@@ -321,7 +345,7 @@ impl Engine {
     }
 
     fn next_timer(&self) -> Option<Instant> {
-        let redis = self.streams.stores().redis.as_ref().and_then(RedisClient::next_timer);
+        let redis = self.streams.stores().next_timer();
         [self.streams.next_timer(), self.streams.reporter.next_timer(), redis]
             .into_iter()
             .flatten()

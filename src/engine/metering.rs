@@ -74,6 +74,10 @@ impl Metering {
         }
     }
 
+    pub fn open_rules(&self) -> impl Iterator<Item = RuleId> {
+        self.open.iter().copied()
+    }
+
     pub fn wants_body(&self) -> bool {
         self.scan.as_ref().is_some_and(ResponseScan::is_open)
     }

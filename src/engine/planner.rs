@@ -10,7 +10,8 @@ use super::metering::Metering;
 use super::reporter::Reporter;
 use super::stream::{Postponed, Stream};
 use crate::body::{BodyProblem, Fields};
-use crate::config::{Config, Enforcement, PolicyId, RuleId};
+use crate::budget::{Budget, Claim};
+use crate::config::{Config, Enforcement, PolicyId, RuleId, digits};
 use crate::id::StreamId;
 use crate::policy::{Demand, Evaluator, Inquiry, Lookup, Plan, Rejection, Trace};
 use crate::request::{Attributes, Request, RequestCopy};
@@ -18,6 +19,9 @@ use crate::store::redis::RedisClient;
 use crate::telemetry::describe_client;
 use crate::time::Instant;
 use crate::verdict::Verdict;
+
+/// Envoy's default limit on what it buffers for a connection.
+const USUAL_BUFFER: u64 = 1 << 20;
 
 /// A request whose checks are to be worked out.
 #[derive(Clone, Copy)]
@@ -43,6 +47,7 @@ type Wanted<'a> = &'a dyn Fn(&Evaluator, &Attributes) -> Vec<(Lookup, Enforcemen
 
 pub struct Planner {
     config: Rc<Config>,
+    budget: Budget,
     evaluator: Evaluator,
     pub gatherer: Gatherer,
     pub bodies: BodyReader,
@@ -51,12 +56,13 @@ pub struct Planner {
 }
 
 impl Planner {
-    pub fn new(config: Rc<Config>, caps: Caps) -> Self {
+    pub fn new(config: Rc<Config>, caps: Caps, budget: Budget) -> Self {
         let settles = config.rules().any(|(_, rule)| rule.settle.is_some());
         Self {
             evaluator: Evaluator::new(config.clone()),
             gatherer: Gatherer::new(caps.lookups),
-            bodies: BodyReader::new(config.clone(), caps),
+            bodies: BodyReader::new(config.clone(), caps.bodies, budget.clone()),
+            budget,
             response_fields: settles.then(|| Fields::of_responses(&config).into()),
             config,
         }
@@ -127,6 +133,13 @@ impl Planner {
         if inquiry.is_none() && enforced.is_empty() && waived.is_empty() {
             return Next::Pass;
         }
+        if stream.buffer.is_none() && enforced.checks.iter().any(|it| it.quota.holds_requests()) {
+            // Envoy takes in a body that nobody reads too, until its buffer is full.
+            let length = request.header("content-length").and_then(|it| digits(&it));
+            let most =
+                if config.reads_bodies() { config.body.max_size } else { 0 }.max(USUAL_BUFFER);
+            stream.unread_bytes = length.unwrap_or(0).min(most);
+        }
         let barrier = gathered.is_some_and(|it| it.is_late).then_some(Barrier::Timeout);
         stream.waived = waived;
         Next::Ask(enforced, inquiry.map_or(Purpose::Enforce, |_| Purpose::Inform), barrier)
@@ -185,7 +198,8 @@ impl Planner {
         for policy in plan.postponed.iter().filter_map(|id| config.policy(*id)) {
             rules.extend(config.rules_of(policy).map(|(id, _)| id));
         }
-        rules.retain(|id| config.rule(*id).is_some_and(|rule| rule.settle.is_some()));
+        let has_room = |id| !config.is_shadow(id) || self.budget.allows(Claim::Shadow);
+        rules.retain(|id| config.rule(*id).is_some_and(|it| it.settle.is_some()) && has_room(*id));
         (!rules.is_empty()).then(|| Metering::new(rules, request, config, fields).into())
     }
 

@@ -13,7 +13,7 @@ use crate::invariant;
 use crate::policy::{BadValue, Rejection, Trace};
 use crate::request::Attributes;
 use crate::store::redis::{Cause, Failure};
-use crate::telemetry::{Incident, Outcome, Throttle, summary};
+use crate::telemetry::{Incident, Outcome, Throttle, describe_lookup, summary};
 use crate::time::{Instant, Millis};
 use crate::verdict::{Decision, Verdict};
 
@@ -33,7 +33,7 @@ enum Topic {
 }
 
 pub struct Reporter {
-    config: Rc<Config>,
+    pub config: Rc<Config>,
     throttles: FxHashMap<Topic, Throttle>,
     degraded_until: Option<Instant>,
     was_degraded: bool,
@@ -140,7 +140,10 @@ impl Reporter {
         for BadValue { attribute, problem } in &trace.bad_values {
             self.log(Topic::BadValue, now, |config| {
                 let name = config.attributes.name(*attribute);
-                format!("`{name}` has a bad value in Redis, so the default applies: {problem:?}")
+                let place = describe_lookup(attributes, *attribute);
+                format!(
+                    "`{name}` has a bad value in Redis, so the default applies: {problem:?} {place}"
+                )
             });
         }
         if let Some(problem) = attributes.overlong_list() {

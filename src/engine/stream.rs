@@ -8,6 +8,7 @@ use super::delay_queue::Key;
 use super::gatherer::Gathered;
 use super::metering::{Metering, Progress};
 use super::reporter::Reporter;
+use crate::budget::Buffer;
 use crate::config::{Config, Enforcement, PolicyId, Rule, RuleId};
 use crate::id::StreamId;
 use crate::policy::{Check, Demand};
@@ -15,7 +16,7 @@ use crate::request::{Attributes, RequestCopy};
 use crate::store::{Change, Grant, Settlement, Stores};
 use crate::telemetry::Incident;
 use crate::time::Instant;
-use crate::verdict::{Decision, Verdict};
+use crate::verdict::{CheckResult, Verdict};
 
 /// A stream only moves down this list, though it may skip phases. The request is paused in the
 /// first three, and can be read only there.
@@ -72,6 +73,10 @@ pub struct Stream {
     /// Set once it has all that it will get of the values that it needs from Redis.
     pub gathered: Option<Box<Gathered>>,
     pub body: Body,
+    /// What the host holds of the body while the request is paused.
+    pub buffer: Option<Buffer>,
+    /// What it would hold of a body that no policy reads, if a leaky bucket delays the request.
+    pub unread_bytes: u64,
     /// Set if a rule that it meets has `settle`.
     pub metering: Option<Box<Metering>>,
     pub postponed: Option<Box<Postponed>>,
@@ -171,8 +176,7 @@ impl Stream {
         let (phase, metering) = (self.phase, self.metering.as_deref());
         for admission in some_of(&mut self.admissions, only) {
             let Some((verdict, grants)) = admission.verdict_and_grants() else { continue };
-            let settlement =
-                |grant: &Grant| settlement(grant, verdict.decision, phase, metering, config);
+            let settlement = |grant: &Grant| settlement(grant, verdict, phase, metering, config);
             for grant in grants.extract_if(.., |grant| settlement(grant).is_some()) {
                 let settlement = settlement(&grant).unwrap_or(Settlement::Keep);
                 // What the fallback was told of, it is told the end of too.
@@ -206,14 +210,19 @@ fn some_of(
 /// What a grant comes to, or nothing if that is not known yet.
 fn settlement(
     grant: &Grant,
-    decision: Decision,
+    verdict: &Verdict,
     phase: Phase,
     metering: Option<&Metering>,
     config: &Config,
 ) -> Option<Settlement> {
     let refund = Some(Settlement::Amend(Change::REFUND));
+    // Redis has answered late. It gets the fallback's charge for this request, and must not have both.
+    let is_duplicate = || {
+        let mut results = verdict.each().filter(|(check, _)| grant.is_for(check));
+        grant.is_replaceable() && results.any(|(_, it)| matches!(it, CheckResult::Fallback(_)))
+    };
     match phase {
-        _ if !decision.keeps_charges() => refund,
+        _ if !verdict.decision.keeps_charges() || is_duplicate() => refund,
         Phase::Settled(Ending::Abandoned) => refund,
         _ if let Some(change) = change(grant.check(), phase, metering, config) => {
             Some(Settlement::Amend(change))

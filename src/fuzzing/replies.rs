@@ -80,7 +80,7 @@ policies:
 pub fn engine(input: &[u8], rng: &mut Rng) {
     let config = Rc::new(Config::from_tree(rng.choice(&*DOCUMENTS).unwrap()).unwrap());
     let counters = Box::new(SharedBuckets::counters(SharedBuckets::default()));
-    let mut engine = Engine::new(config, counters, Caps::default(), 0);
+    let mut engine = Engine::new(config, counters, Caps::default(), Default::default(), 0);
     let (id, request) = (StreamId(1), request(&[]));
     let at = |millis| Now { steady: Instant(millis), wall: Timestamp(START + millis) };
     engine.on_request(id, &request, || at(0));

@@ -10,7 +10,7 @@ use super::stored::{STATES, some_check};
 use crate::algorithm::{Algorithm, Receipt};
 use crate::store::redis::resp::Reply;
 use crate::store::redis::{Decided, Operation, ScriptCall, ScriptReply};
-use crate::store::{Change, Intent};
+use crate::store::{Change, Delta, Intent};
 use crate::testing::{ClockedRedis, START, check, commands};
 use crate::time::{Millis, Timestamp};
 
@@ -40,9 +40,8 @@ fn damage_window(redis: &mut ClockedRedis, rng: &mut Rng) {
 fn whatever_a_key_holds_the_script_decides_the_other_clients() {
     // In Redis there is no nil and no time after it.
     let states = STATES.map(|state| state[..state.len() - 10].to_vec());
-    let token_bucket = [&states[3][..], &[0]].concat();
     let redis = Mutex::new(ClockedRedis::start());
-    fuzz(&[&states[1], &token_bucket, &states[4], &states[5]], |input, rng| {
+    fuzz(&[&states[1], &states[3], &states[4], &states[5]], |input, rng| {
         let mut redis = redis.lock().unwrap();
         redis.command(&["DEL", "damaged", "before", "after", "damaged:ban"]);
         let mut checks = ["before", "damaged", "after"].map(|key| [some_check(key, rng)]);
@@ -75,11 +74,10 @@ fn whatever_a_key_holds_the_script_decides_the_other_clients() {
         }
 
         let mut call = ScriptCall::new(Operation::Amend, 1);
-        call.add_amendment(
-            &checks[1][0],
-            Receipt { at: Timestamp(START - rng.choice([0, 149]).unwrap()), mark: 3 },
-            Change::To(rng.u64(..3)),
-        );
+        let receipt = Receipt { at: Timestamp(START - rng.choice([0, 149]).unwrap()), mark: 3 };
+        let backdated = Delta::Usage { amount: 2, served: Some(receipt.at) };
+        let delta = Delta::of(Change::To(rng.u64(..3)), 1, receipt).unwrap_or(backdated);
+        call.add_amendment(&checks[1][0], delta, Timestamp(START));
         run(call);
     });
 }

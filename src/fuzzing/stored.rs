@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 
 use super::mutator::mutate;
-use crate::algorithm::{Algorithm, Calendar, Counter, Quota, Receipt};
+use crate::algorithm::{Algorithm, Calendar, Counter, Quota, Receipt, Refund};
 use crate::policy::Check;
 use crate::store::memory::{Counters, SharedData};
 use crate::store::{Intent, Priority};
@@ -40,12 +40,10 @@ pub fn shared_data(input: &[u8], rng: &mut Rng) {
     let (check, now) = (some_check("a", rng), Timestamp(START + rng.u64(..100)));
     if let Some(mut counter) = Counter::from_bytes(&check.quota, input) {
         let (reading, receipt) = counter.decide(&check.quota, check.cost, true, now);
-        counter.settle(
-            &check.quota,
-            (2, Receipt { at: Timestamp(START), mark: 3 }),
-            rng.u64(..4),
-            now,
-        );
+        let refund =
+            Refund { amount: 2, kept: 1, receipt: Receipt { at: Timestamp(START), mark: 3 } };
+        counter.refund(&check.quota, refund, now);
+        counter.add_usage(&check.quota, 2, Millis(rng.u64(..200)), now);
         counter.renew(&check.quota, 1, receipt, now);
         counter.follow(&check.quota, check.cost, &reading, now, now);
         counter.follow_refund(&check.quota, 1, counter.expires_at());

@@ -9,9 +9,11 @@ use proxy_wasm::types::{Action, BufferType, MapType};
 use super::body_chunks::pieces;
 use super::envoy_request::EnvoyRequest;
 use super::worker::Worker;
-use super::{chain, reader};
+use super::{abi, chain, reader};
+use crate::config::Format;
 use crate::engine::{Event, Flow};
 use crate::id::StreamId;
+use crate::reply::LocalReply;
 use crate::request::{Request, grpc_status, response_status};
 
 pub struct HttpFilter {
@@ -77,6 +79,10 @@ impl Context for HttpFilter {
 impl HttpContext for HttpFilter {
     fn on_http_request_headers(&mut self, _: usize, is_end: bool) -> Action {
         let Self { worker, stream, .. } = self;
+        if !worker.prepare() {
+            abi::send_local_reply(&LocalReply::unavailable(Format::Problem));
+            return Action::Pause;
+        }
         if let Some(earlier) = worker.redirects.earlier_stream() {
             worker.engine.handle(Event::Redirect(earlier));
         }

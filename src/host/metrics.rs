@@ -1,6 +1,6 @@
 //! Envoy stats. They have no labels, so the names carry them for `stats_tags` to extract.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -36,6 +36,26 @@ impl Metric {
     fn record(self, value: u64) {
         let _ = self.0.map(|id| hostcalls::record_metric(id, value));
     }
+}
+
+/// Envoy leaves the filter out of a worker's chain if its VM traps while it loads a policy, and no stat of
+/// Envoy's shows that. This gauge then stays up, until a fresh VM starts.
+pub fn watch_load<T>(load: impl FnOnce() -> T) -> T {
+    thread_local! {
+        static IS_FRESH: Cell<bool> = const { Cell::new(true) };
+    }
+    let loading = Metric::define(MetricType::Gauge, "slidegate_loading".into());
+    if IS_FRESH.replace(false) {
+        loading.record(0);
+        return load();
+    }
+    loading.add(1);
+    let loaded = load();
+    // Another thread's fresh VM may have cleared it.
+    if loading.0.and_then(|id| hostcalls::get_metric(id).ok()) > Some(0) {
+        loading.add(-1);
+    }
+    loaded
 }
 
 pub struct Metrics {
@@ -88,7 +108,6 @@ impl Metrics {
             metrics.decision_counter(rule, Outcome::Allowed);
             metrics.decision_counter(rule, Outcome::Refused);
         }
-        metrics.set_degraded(false);
         metrics
     }
 

@@ -7,11 +7,14 @@ mod bridge;
 mod calls;
 mod chain;
 mod clock;
+mod document;
 mod envoy_request;
 mod expectation;
 mod holds;
 mod http_filter;
+mod memory;
 mod metrics;
+mod policy;
 mod reader;
 mod redirects;
 mod root;
@@ -20,10 +23,6 @@ mod worker;
 
 use proxy_wasm::traits::RootContext;
 use proxy_wasm::types::LogLevel;
-
-/// Smaller and faster than the standard one.
-#[global_allocator]
-static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
 
 proxy_wasm::main! {{
     proxy_wasm::set_log_level(LogLevel::Info);

@@ -7,9 +7,11 @@ use proxy_wasm::types::{Action, ContextType};
 
 use super::bridge::BridgeFilter;
 use super::http_filter::HttpFilter;
+use super::metrics::watch_load;
+use super::policy::Policy;
 use super::reader::Reader;
 use super::shared_data::memory_bytes;
-use super::worker::Worker;
+use super::worker::{Worker, make_room};
 use crate::config::{Config, ConfigError, check_size, parse_json};
 
 enum Role {
@@ -34,18 +36,20 @@ impl Root {
 
     fn configure(&mut self, size: usize) -> Result<(), ConfigError> {
         check_size(size)?;
+        make_room();
         let text = (size > 0).then(|| self.get_plugin_configuration()).flatten();
-        let tree = parse_json(text.as_deref().unwrap_or(b"null"))?;
+        let text = text.unwrap_or_else(|| b"null".into());
+        let tree = parse_json(&text)?;
         let is_alone = tree.as_object().is_some_and(|fields| fields.len() == 1);
         self.role = match tree.get("role").and_then(|role| role.as_str()).filter(|_| is_alone) {
             Some("bridge") => Role::Bridge,
             Some("reader") => Role::Reader,
-            _ => self.limiter(Config::from_tree(&tree)?),
+            _ => self.limiter(Config::for_filter(tree)?, text),
         };
         Ok(())
     }
 
-    fn limiter(&self, config: Config) -> Role {
+    fn limiter(&self, config: Config, text: Vec<u8>) -> Role {
         if config.redis.as_ref().is_some_and(|redis| redis.connection.is_given()) {
             log::warn!(
                 "slidegate: the filter ignores redis.servers, username, password and tls; \
@@ -57,7 +61,7 @@ impl Root {
                 "slidegate: memory.size changes when Envoy restarts, so that counts are kept"
             );
         }
-        Role::Limiter(Rc::new(Worker::new(self.id, Rc::new(config))))
+        Role::Limiter(Worker::new(self.id, Policy::new(config, text)))
     }
 }
 
@@ -75,7 +79,9 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
-        self.configure(size).inspect_err(|error| log::error!("slidegate: {error}")).is_ok()
+        watch_load(|| self.configure(size))
+            .inspect_err(|error| log::error!("slidegate: {error}"))
+            .is_ok()
     }
 
     fn on_queue_ready(&mut self, queue: u32) {

@@ -12,13 +12,13 @@ const PREFIX: &str = "slidegate/1/";
 
 pub struct EnvoySharedData;
 
-fn read(name: &str) -> (Vec<u8>, Version) {
+pub fn read(name: &str) -> (Vec<u8>, Version) {
     let found = hostcalls::get_shared_data(&[PREFIX, name].concat()).ok();
     let (bytes, version) = found.required("shared data can be read").unwrap_or_default();
     (bytes.unwrap_or_default(), version)
 }
 
-fn write(name: &str, bytes: &[u8], version: Version) -> bool {
+pub fn write(name: &str, bytes: &[u8], version: Version) -> bool {
     hostcalls::set_shared_data(&[PREFIX, name].concat(), Some(bytes), version).is_ok()
 }
 
@@ -50,6 +50,8 @@ pub fn memory_bytes(config: &Config) -> u64 {
 pub fn open_counters(config: &Config) -> SharedCounters<EnvoySharedData> {
     let seed = agreed("seed", abi::random);
     let counters = SharedCounters::new(EnvoySharedData, memory_bytes(config), seed);
+    let fleet = config.redis.as_ref().map(|it| format!("{} {}", it.bridge_cluster, it.key_prefix));
+    let counters = counters.in_fleet(&fleet.unwrap_or_default());
     if config.policies().any(|(_, policy)| policy.on_error == OnError::Local) {
         counters.create_buckets();
     }

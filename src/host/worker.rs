@@ -1,7 +1,7 @@
 //! The engine of one Envoy worker: when it runs, and how its effects become host calls.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
@@ -12,10 +12,12 @@ use super::clock::Clock;
 use super::envoy_request::{EffectiveContext, EnvoyRequest};
 use super::holds::Holds;
 use super::metrics::Metrics;
+use super::policy::Policy;
 use super::redirects::Redirects;
 use super::shared_data::open_counters;
-use super::{abi, calls, chain, expectation};
-use crate::config::Config;
+use super::{abi, calls, chain, expectation, memory};
+use crate::budget::Claim;
+use crate::config::RuleId;
 use crate::engine::{Effect, Engine, EngineCell, Event};
 use crate::id::{CallId, StreamId};
 use crate::invariant::{self, Required};
@@ -23,6 +25,30 @@ use crate::request::Request;
 use crate::store::redis::Call;
 use crate::telemetry::Annotation;
 use crate::time::Now;
+
+thread_local! {
+    /// Those of all limiters in this VM, oldest first.
+    static WORKERS: RefCell<Vec<Weak<Worker>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// For before a policy is loaded. Cuts idle ones down until they are within their share of the budget.
+pub fn make_room() {
+    WORKERS.with_borrow_mut(|workers| {
+        workers.retain(|worker| worker.strong_count() > 0);
+        let is_short = |_: &Rc<Worker>| !memory::budget().allows(Claim::IdlePolicy);
+        for worker in workers.iter().filter_map(Weak::upgrade).take_while(is_short) {
+            if worker.policy.is_idle()
+                && let Some(rules) = worker.engine.with(|engine| engine.rules_in_use()).flatten()
+            {
+                worker.load_policy(Some(rules));
+            }
+        }
+    });
+}
+
+fn seed() -> u64 {
+    u64::from_le_bytes(abi::random())
+}
 
 #[derive(Clone, Copy)]
 struct SentCall {
@@ -35,7 +61,7 @@ struct SentCall {
 /// call back.
 pub struct Worker {
     root_id: u32,
-    config: Rc<Config>,
+    policy: Rc<Policy>,
     /// Whether the engine can ever want the body of a request, and of a response.
     pub reads_requests: bool,
     pub reads_responses: bool,
@@ -43,7 +69,7 @@ pub struct Worker {
     pub clock: Clock,
     pub redirects: Redirects,
     pub holds: Holds,
-    metrics: Metrics,
+    metrics: RefCell<Metrics>,
     /// An item on this shared queue wakes the root, after this turn of the event loop.
     queue: Cell<Option<u32>>,
     is_waking: Cell<bool>,
@@ -52,16 +78,18 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(root_id: u32, config: Rc<Config>) -> Self {
-        Self {
+    pub fn new(root_id: u32, policy: Policy) -> Rc<Self> {
+        let (config, policy) = (policy.config(), Rc::new(policy));
+        let worker = Rc::new(Self {
             root_id,
-            config: config.clone(),
+            policy: policy.clone(),
             reads_requests: config.reads_bodies(),
             reads_responses: config.reads_response_bodies(),
-            metrics: Metrics::new(config.clone()),
+            metrics: Metrics::new(config).into(),
             engine: EngineCell::new(move |caps| {
-                let seed = u64::from_le_bytes(abi::random());
-                Engine::new(config.clone(), Box::new(open_counters(&config)), caps, seed)
+                let config = policy.config();
+                let counters = Box::new(open_counters(&config));
+                Engine::new(config, counters, caps, memory::budget(), seed())
             }),
             clock: Clock::default(),
             redirects: Redirects::new(),
@@ -69,7 +97,24 @@ impl Worker {
             queue: Cell::default(),
             is_waking: Cell::default(),
             calls: RefCell::default(),
+        });
+        worker.metrics.borrow().set_degraded(false);
+        WORKERS.with_borrow_mut(|workers| workers.push(Rc::downgrade(&worker)));
+        worker
+    }
+
+    /// For each new request. Returns whether the engine has the whole policy, and can take it.
+    pub fn prepare(&self) -> bool {
+        self.policy.on_request() || {
+            make_room();
+            memory::budget().allows(Claim::Request) && self.load_policy(None)
         }
+    }
+
+    fn load_policy(&self, remnant: Option<Vec<RuleId>>) -> bool {
+        let Some(config) = self.policy.load(remnant) else { return false };
+        self.metrics.replace(Metrics::new(config.clone()));
+        self.engine.with(|engine| engine.set_config(config, seed())).is_some()
     }
 
     /// Registers it with the current context's root, which must not be the reader's. That waits until
@@ -98,7 +143,7 @@ impl Worker {
 
     /// In the context of its request.
     pub fn annotate(&self, annotation: Annotation) {
-        chain::annotate(annotation, &self.config);
+        chain::annotate(annotation, &self.policy.config());
     }
 
     /// In the context of a request that is about to go on. Servers compress even event streams.
@@ -126,7 +171,7 @@ impl Worker {
             return;
         };
         let now = self.clock.read();
-        self.metrics.record_call(queries, self.clock.last_steady().saturating_sub(at));
+        self.metrics.borrow().record_call(queries, self.clock.last_steady().saturating_sub(at));
         self.engine.handle(Event::Reply(id, calls::response_body(headers, body_size)));
         self.run(now);
     }
@@ -152,7 +197,7 @@ impl Worker {
         let is_retired = matches!(effects.last(), Some(Effect::Retired));
         effects.into_iter().for_each(|effect| self.apply(effect, context));
         context.enter(self.root_id);
-        self.metrics.flush();
+        self.metrics.borrow().flush();
         self.wake_if_needed();
         is_retired
     }
@@ -185,19 +230,20 @@ impl Worker {
                 _ = hostcalls::set_tick_period(Duration::from_millis(delay.0))
             }
             Effect::StopTimer => _ = hostcalls::set_tick_period(Duration::ZERO),
-            Effect::CountVerdict(verdict) => self.metrics.count_verdict(&verdict),
-            Effect::CountFailure(cause) => self.metrics.count_failure(cause),
-            Effect::Count(incident, count) => self.metrics.count_incident(incident, count),
-            Effect::CountSlots(rule, change) => self.metrics.count_slots(rule, change),
-            Effect::CountCost(rule, cost) => self.metrics.count_cost(rule, cost),
-            Effect::SetDegraded(is_degraded) => self.metrics.set_degraded(is_degraded),
+            Effect::CountVerdict(verdict) => self.metrics.borrow().count_verdict(&verdict),
+            Effect::CountFailure(cause) => self.metrics.borrow().count_failure(cause),
+            Effect::Count(incident, count) => self.metrics.borrow().count_incident(incident, count),
+            Effect::CountSlots(rule, change) => self.metrics.borrow().count_slots(rule, change),
+            Effect::CountCost(rule, cost) => self.metrics.borrow().count_cost(rule, cost),
+            Effect::SetDegraded(is_degraded) => self.metrics.borrow().set_degraded(is_degraded),
             Effect::Log(level, line) => log::log!(level, "slidegate: {line}"),
             Effect::Retired => {}
         }
     }
 
     fn send(&self, call: &Call) {
-        let Some(redis) = self.config.redis.as_ref().required("only Redis is called") else {
+        let config = self.policy.config();
+        let Some(redis) = config.redis.as_ref().required("only Redis is called") else {
             return;
         };
         let sent = SentCall { id: call.id, queries: call.queries, at: self.clock.last_steady() };

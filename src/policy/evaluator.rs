@@ -8,7 +8,7 @@ use super::check::Rejection;
 use super::demand::Demand;
 use super::index::Index;
 use super::lookup::Lookup;
-use super::matching::{exemption, may_apply, named};
+use super::matching::{exemption, may_apply};
 use super::trace::{Miss, Step, Trace};
 use crate::config::{AttributeId, Config, Enforcement, Policy, PolicyId, RuleId};
 use crate::request::Attributes;
@@ -120,8 +120,8 @@ impl Evaluator {
         let (mut plan, exemption) = (Plan::of(Demand::default()), exemption(attributes));
         let is_traced = trace.steps.is_some();
         let mut visit = |(id, policy): (PolicyId, &Policy)| {
-            if let Some(conditions) = exemption {
-                return trace.add(|| Step::Skipped(id, Miss::Exempt(named(conditions))));
+            if let Some(named) = exemption {
+                return trace.add(|| Step::Skipped(id, Miss::Exempt(named.to_vec())));
             }
             let application = Application { id, policy, counted, attributes };
             let Applied { mut demand, is_postponed, is_waived } =

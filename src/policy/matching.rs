@@ -1,45 +1,49 @@
 //! Whether a policy applies to a request.
 
 use super::trace::{Miss, Step, Trace};
-use crate::config::{AttributeId, Condition, Matcher, Policy, PolicyId, Test};
+use crate::config::{Alternative, AttributeId, EntryId, Matcher, Policy, PolicyId, Seek, earliest};
 use crate::request::Attributes;
 
-/// Whether a condition holds, for each form of the path if it is about that, and otherwise once.
-fn holds_by_form(condition: &Condition, attributes: &Attributes) -> impl Iterator<Item = bool> {
-    let (holds, patterns) = match &condition.test {
-        Test::Networks(networks) => {
-            (attributes.ip().is_some_and(|ip| networks.iter().any(|it| it.contains(&ip))), None)
-        }
-        Test::Text(patterns) => {
-            let subject = attributes.subject(condition.attribute);
-            (subject.is_some_and(|it| patterns.matches(it)), Some(patterns))
-        }
-    };
-    let on_path = patterns.filter(|_| condition.attribute == AttributeId::PATH).into_iter();
-    let others =
-        on_path.flat_map(|it| attributes.other_paths().iter().map(|(_, path)| it.matches(path)));
-    std::iter::once(holds).chain(others)
+/// The first entry, from this one on, that lists the attribute's value. Of a path, the clean form.
+fn seek_value(id: AttributeId, from: EntryId, attributes: &Attributes) -> Option<EntryId> {
+    let listed = attributes.config.attributes.listed(id);
+    match id {
+        AttributeId::IP => listed.seek_network(attributes.ip()?.into(), from),
+        _ => listed.seek(attributes.subject(id)?, from),
+    }
 }
 
 /// Many servers take `/api/%2e%2e/x` for a name under `/api`, so it must match `/api/*` too.
-fn matches(condition: &Condition, attributes: &Attributes) -> bool {
-    holds_by_form(condition, attributes).any(|holds| holds)
+pub fn seek_match(id: AttributeId, from: EntryId, attributes: &Attributes) -> Option<EntryId> {
+    let mut first = seek_value(id, from, attributes);
+    if id == AttributeId::PATH && first != Some(from) {
+        for (_, path) in attributes.other_paths() {
+            first = earliest(first, attributes.config.attributes.listed(id).seek(path, from));
+        }
+    }
+    first
 }
 
 /// A path must hold in every form, or `/admin/../healthz` would borrow the exemption of `/healthz`.
-fn excepts(condition: &Condition, attributes: &Attributes) -> bool {
-    holds_by_form(condition, attributes).all(|holds| holds)
+fn seek_exception(id: AttributeId, from: EntryId, attributes: &Attributes) -> Option<EntryId> {
+    let mut first = seek_value(id, from, attributes)?;
+    if id == AttributeId::PATH && first == from {
+        for (_, path) in attributes.other_paths() {
+            first = attributes.config.attributes.listed(id).seek(path, first)?;
+        }
+    }
+    Some(first)
 }
 
-/// The first alternative of an `except` that holds.
-fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a [Condition]> {
-    let holds = |conditions: &&Vec<Condition>| conditions.iter().all(|it| excepts(it, attributes));
-    except.alternatives.iter().find(holds).map(Vec::as_slice)
+/// The attributes in the first alternative of an `except` that holds.
+fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a [AttributeId]> {
+    except.find(&|id, from| seek_exception(id, from, attributes)).map(|it| it.attributes)
 }
 
-/// An alternative of the top-level `except`, if one holds under every reading.
-pub fn exemption<'a>(attributes: &Attributes<'a>) -> Option<&'a [Condition]> {
+/// The attributes in an alternative of the top-level `except`, if one holds under every reading.
+pub fn exemption<'a>(attributes: &Attributes<'a>) -> Option<&'a [AttributeId]> {
     let (except, mut found, mut holds) = (&attributes.config.except, None, true);
+    except.first_id()?;
     let readings = attributes.each_reading(&mut || {
         found = exception(except, attributes);
         holds &= found.is_some();
@@ -47,17 +51,12 @@ pub fn exemption<'a>(attributes: &Attributes<'a>) -> Option<&'a [Condition]> {
     found.filter(|_| holds && readings.is_ok())
 }
 
-/// For each alternative of a `match`, the attribute of its first condition that fails, or nothing if
-/// that alternative holds. Conditions on `assumed` attributes hold.
-fn failures(
-    matcher: &Matcher,
-    attributes: &Attributes,
-    assumed: &dyn Fn(AttributeId) -> bool,
-) -> impl Iterator<Item = Option<AttributeId>> {
-    matcher.alternatives.iter().map(move |conditions| {
-        let fails = |it: &&Condition| !assumed(it.attribute) && !matches(it, attributes);
-        conditions.iter().find(fails).map(|it| it.attribute)
-    })
+/// For each alternative that fails, the attribute of its first condition that does.
+fn failures(matcher: &Matcher, seek: Seek) -> Vec<AttributeId> {
+    let failure = |Alternative { id, attributes }| {
+        attributes.iter().copied().find(|attribute| seek(*attribute, id) != Some(id))
+    };
+    matcher.alternatives().into_iter().filter_map(failure).collect()
 }
 
 /// Whether the policy matches and has no exception. Its `match` takes `assumed` attributes to fit.
@@ -68,14 +67,14 @@ pub fn applies(
     assumed: &dyn Fn(AttributeId) -> bool,
     trace: &mut Trace,
 ) -> bool {
-    let failed = || failures(&policy.matches, attributes, assumed);
-    if failed().all(|failure| failure.is_some()) {
-        trace.add(|| Step::Skipped(id, Miss::Unmatched(failed().flatten().collect())));
+    let seek = |id, from| if assumed(id) { Some(from) } else { seek_match(id, from, attributes) };
+    if policy.matches.find(&seek).is_none() {
+        trace.add(|| Step::Skipped(id, Miss::Unmatched(failures(&policy.matches, &seek))));
         return false;
     }
     let exception = exception(&policy.except, attributes);
     trace.add(|| match exception {
-        Some(conditions) => Step::Skipped(id, Miss::Excepted(named(conditions))),
+        Some(named) => Step::Skipped(id, Miss::Excepted(named.to_vec())),
         None => Step::Applied(id),
     });
     exception.is_none()
@@ -87,13 +86,13 @@ pub fn may_apply(
     attributes: &Attributes,
     unknown: &dyn Fn(AttributeId) -> bool,
 ) -> bool {
-    let assumed = |id| unknown(id) || attributes.is_ambiguous(id);
-    let is_sure =
-        |it: &Condition| !attributes.is_ambiguous(it.attribute) && excepts(it, attributes);
-    failures(&policy.matches, attributes, &assumed).any(|failure| failure.is_none())
-        && !policy.except.alternatives.iter().any(|conditions| conditions.iter().all(is_sure))
-}
-
-pub fn named(conditions: &[Condition]) -> Vec<AttributeId> {
-    conditions.iter().map(|condition| condition.attribute).collect()
+    let may_match = |id, from| match unknown(id) || attributes.is_ambiguous(id) {
+        true => Some(from),
+        false => seek_match(id, from, attributes),
+    };
+    let is_sure = |id, from| match attributes.is_ambiguous(id) {
+        true => None,
+        false => seek_exception(id, from, attributes),
+    };
+    policy.matches.find(&may_match).is_some() && policy.except.find(&is_sure).is_none()
 }

@@ -5,6 +5,8 @@ mod application;
 mod check;
 mod demand;
 mod evaluator;
+#[cfg(test)]
+mod growth_tests;
 mod index;
 mod inquiry;
 mod key;

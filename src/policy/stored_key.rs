@@ -2,38 +2,75 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::key::{FORMAT_VERSION, MAX_PLAIN_TAG, hash_if_longer, push_digest};
+use super::key::{CounterKey, FORMAT_VERSION, MAX_PLAIN_TAG, hash_if_longer, push_digest};
 use crate::canonical::digest;
 use crate::config::{Config, Rule};
 
 pub struct StoredKey<'a> {
-    prefix: &'a str,
+    pub prefix: &'a str,
     pub tag: &'a str,
     pub rule: &'a str,
     /// The algorithm's two letters, or `ban`.
     pub kind: &'a str,
-    /// What follows that, in the keys that `migrate` has for a moment.
-    pub suffix: Option<&'a str>,
+    /// What follows that, in a key that belongs to a counter or a ban and is not one itself.
+    suffix: Option<&'a str>,
 }
 
 impl<'a> StoredKey<'a> {
-    pub fn parse(stored: &'a [u8], prefix: &'a str) -> Option<Self> {
-        let rest = str::from_utf8(stored).ok()?.strip_prefix(prefix)?.strip_prefix('{')?;
+    /// Ends the key that has the shorter windows within a fixed window.
+    pub const INNER: &'static str = "inner";
+    /// Ends the key that holds a counter while `migrate` moves it.
+    pub const PARCEL: &'static str = "moving";
+    /// Stands between a new key and a parcel's id, in the key that says whether that has arrived.
+    pub const RECEIPT: &'static str = "moved:";
+
+    pub fn parse(stored: &'a [u8]) -> Option<Self> {
+        let (prefix, rest) = str::from_utf8(stored).ok()?.split_once('{')?;
         let (tag, rest) = rest.split_once("}:")?;
         let mut fields = rest.strip_prefix(FORMAT_VERSION)?.strip_prefix(':')?.splitn(3, ':');
         let (rule, kind, suffix) = (fields.next()?, fields.next()?, fields.next());
+        let key = Self { prefix, tag, rule, kind, suffix };
         let is_kind = ["sw", "fw", "tb", "lb", "if", "ban"].contains(&kind);
-        is_kind.then_some(Self { prefix, tag, rule, kind, suffix })
+        (is_kind && (suffix.is_none() || key.is_inner() || key.is_parcel() || key.is_receipt()))
+            .then_some(key)
     }
 
-    /// The same rule's key for this tag, without the suffix.
-    pub fn with_tag(&self, tag: &str) -> String {
-        let Self { prefix, rule, kind, .. } = self;
+    pub fn is_inner(&self) -> bool {
+        self.kind == "fw" && self.suffix == Some(Self::INNER)
+    }
+
+    pub fn is_parcel(&self) -> bool {
+        self.suffix == Some(Self::PARCEL)
+    }
+
+    pub fn is_receipt(&self) -> bool {
+        self.suffix.is_some_and(|suffix| suffix.starts_with(Self::RECEIPT))
+    }
+
+    pub fn is_ban(&self) -> bool {
+        self.kind == "ban"
+    }
+
+    /// The key of the counter or the ban that this one is, or belongs to.
+    pub fn counter(&self) -> String {
+        let Self { prefix, tag, rule, kind, .. } = self;
         format!("{prefix}{{{tag}}}:{FORMAT_VERSION}:{rule}:{kind}")
     }
 
+    /// The key in which `rule` now has the same client's counter or ban. Nothing if only one of the
+    /// two counts slots, since a slot in flight is not something that has been used up.
+    pub fn successor(&self, rule: &Rule, config: &Config) -> Option<CounterKey> {
+        let hidden = self.hidden_tag(rule, config);
+        let key =
+            CounterKey::with_tag(config.key_prefix(), hidden.as_deref().unwrap_or(self.tag), rule);
+        match self.is_ban() {
+            true => Some(key.of_ban()),
+            false => (rule.is_in_flight() == (self.kind == "if")).then_some(key),
+        }
+    }
+
     /// The tag that the same client has now, if this one holds a secret in clear.
-    pub fn hidden_tag(&self, rule: &Rule, config: &Config) -> Option<String> {
+    fn hidden_tag(&self, rule: &Rule, config: &Config) -> Option<String> {
         let (parts, mut tag) = (Vec::from_iter(self.tag.split(',')), String::new());
         if parts.len() != rule.segment.len() {
             return None;

@@ -97,9 +97,7 @@ pub fn client_ip(
     let is_proxy = |client: Option<IpAddr>, hops_walked: usize| match &settings.trust {
         Trust::Nobody => false,
         Trust::Hops(hops) => hops_walked < *hops,
-        Trust::Proxies(networks) => {
-            client.is_some_and(|client| networks.iter().any(|network| network.contains(&client)))
-        }
+        Trust::Proxies(networks) => client.is_some_and(|client| networks.contains(client.into())),
     };
     if !is_proxy(client, hops_walked) {
         return (client, None);

@@ -6,7 +6,7 @@ use super::value::{Overlong, finished, stripped};
 use super::view::Request;
 use super::{authorization, basic_auth, claims, property, tunnel};
 use crate::canonical::{self, PathForm};
-use crate::config::{Attribute, PathTemplate, Source, Subject};
+use crate::config::{Attribute, PathTemplates, PathValue, Source, Subject};
 
 /// The request's path, which is worked out only if a source needs it.
 pub trait Target {
@@ -156,12 +156,12 @@ impl<'a> Collector<'a> {
     }
 
     /// To some servers `/a/1/x%2F..%2F..%2F2` is about `2`, and to others about `1`.
-    fn add_segments(&mut self, templates: &[PathTemplate], target: &dyn Target) {
+    fn add_segments(&mut self, templates: &PathTemplates, target: &dyn Target) {
         let name = &self.attribute.name;
         let values = target.forms().into_iter().filter_map(|(form, path)| {
-            templates.iter().find_map(|template| match template.fit(path, name)? {
-                Some(index) => canonical::path_segment(target.target(), form, index),
-                None => Some(template.written.clone().into()),
+            templates.values(path, name).find_map(|value| match value {
+                PathValue::Segment(index) => canonical::path_segment(target.target(), form, index),
+                PathValue::Template(written) => Some(written.into()),
             })
         });
         for (index, value) in values.enumerate() {

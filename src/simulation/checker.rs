@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use super::books::Books;
 use super::leases::{LeaseBooks, MAX_LEASE};
 use super::observed::{Checked, Entries, Exchange, Wait, require};
-use super::scenario::{ACCOUNTS_KEY, LONG, Mode, Rule, Scenario, TIERS_KEY};
+use super::rule::{LONG, Rule};
+use super::scenario::{ACCOUNTS_KEY, Mode, Scenario, TIERS_KEY};
 use super::server::node_of;
 use crate::engine::Caps;
 use crate::verdict::Verdict;
 
 pub struct Checker<'a> {
-    scenario: &'a Scenario,
+    pub scenario: &'a Scenario,
     pub exchanges: Vec<Exchange>,
     pub books: Books,
     pub leases: LeaseBooks<'a>,
@@ -21,20 +22,12 @@ pub struct Checker<'a> {
     /// The processes that have counted an `overload`.
     pub overloaded: BTreeSet<usize>,
     pub has_redis_clock_gone_back: bool,
-    /// Whether a worker has stalled or a clock has jumped, so that a slot can lapse unrenewed.
-    pub may_slots_lapse: bool,
+    /// Whether a worker has stalled or a clock has jumped, so that what is short-lived can lapse.
+    pub has_lost_time: bool,
+    /// How long the timeline has lasted on Redis's clock, without its steps backwards.
+    pub span: u64,
     /// Each ban's counter, and the exchange that started it with the time of its answer.
     bans: Vec<(String, usize, u64)>,
-}
-
-/// The most that a counter may admit within `span`.
-fn allowance(rule: &Rule, user: u8, span: u64) -> u64 {
-    let (capacity, periods) = (rule.capacity(user), span / rule.period);
-    match rule.algorithm {
-        "sliding_window" => capacity * (periods + 1),
-        "fixed_window" => capacity * (periods + if rule.period == LONG { 1 } else { 2 }),
-        _ => capacity + capacity * span / rule.period,
-    }
 }
 
 impl<'a> Checker<'a> {
@@ -50,17 +43,19 @@ impl<'a> Checker<'a> {
             damaged,
             overloaded,
             has_redis_clock_gone_back,
-            may_slots_lapse: false,
+            has_lost_time: false,
+            span: 0,
             bans: Vec::new(),
         }
     }
 
     fn rules_for(&self, exchange: &Exchange) -> impl Iterator<Item = &'a Rule> + use<'a> {
-        let user = exchange.request.user;
-        self.scenario.rules.iter().filter(move |rule| !rule.is_shadow && rule.applies_to(user))
+        let (user, rules) = (exchange.request.user, &self.scenario.editions[exchange.edition]);
+        rules.iter().filter(move |rule| !rule.is_shadow && rule.applies_to(user))
     }
 
-    /// The requests that have passed and keep their charge in the same counter as `exchange`.
+    /// The requests that have passed and keep their charge in the same counter as `exchange`, under
+    /// the same rule.
     fn neighbours(&self, rule: &Rule, exchange: &Exchange) -> Vec<&Exchange> {
         let (tag, is_local) = (rule.tag(exchange.request.user), self.scenario.mode == Mode::Memory);
         let shares = |it: &&Exchange| {
@@ -68,14 +63,16 @@ impl<'a> Checker<'a> {
                 && !(rule.refunds && it.request.status == 500)
                 && !(is_local && it.process != exchange.process)
                 && rule.applies_to(it.request.user)
+                && (it.edition == exchange.edition
+                    || self.scenario.editions[it.edition].contains(rule))
                 && rule.tag(it.request.user) == tag
         };
         self.exchanges.iter().filter(shares).collect()
     }
 
     /// Whether everything in Redis that the request can need has always worked.
-    fn has_healthy_redis(&self, exchange: &Exchange) -> bool {
-        let Scenario { mode, rules, .. } = self.scenario;
+    pub fn has_healthy_redis(&self, exchange: &Exchange) -> bool {
+        let (mode, rules) = (self.scenario.mode, &self.scenario.editions[exchange.edition]);
         let needs_tier = rules.iter().any(|it| !it.is_shadow && (it.is_tiered || it.is_for_pros));
         let keys = self.rules_for(exchange).map(|rule| rule.key(exchange.request.user));
         let hashes = [(TIERS_KEY, true), (ACCOUNTS_KEY, self.scenario.is_chained)];
@@ -94,10 +91,10 @@ impl<'a> Checker<'a> {
         &mut self,
         process: usize,
         node: usize,
-        mut entries: Entries,
+        entries: Entries,
         now: u64,
     ) -> Checked {
-        self.leases.on_script(process, &mut entries, now)?;
+        self.leases.on_script(process, &entries, now)?;
         self.books.on_script(process, node, entries, now)
     }
 
@@ -113,7 +110,7 @@ impl<'a> Checker<'a> {
         for rule in verdict.new_bans() {
             let has_ban = |key: &str| {
                 let user = self.exchanges[index].request.user;
-                self.scenario.rules.iter().any(|it| it.key(user) == key && it.ban.is_some())
+                self.scenario.rules().any(|it| it.key(user) == key && it.ban.is_some())
             };
             let mut refusing = verdict.each().filter(|(_, result)| result.refuses());
             let is_deserved = refusing.all(|(check, _)| has_ban(check.key.as_str()));
@@ -198,7 +195,7 @@ impl<'a> Checker<'a> {
             !it.has_ended && it.was("allowed") && !self.books.dead.contains(&it.process)
         });
         let open: u64 = open.map(|it| it.request.cost).sum();
-        let is_excused = !is_healthy || self.may_slots_lapse;
+        let is_excused = !is_healthy || self.has_lost_time;
         require(
             open <= rule.capacity(exchange.request.user) || is_excused,
             "never more open",
@@ -208,8 +205,21 @@ impl<'a> Checker<'a> {
 
     /// How often a counter can have started afresh.
     fn lives(&self, rule: &Rule, exchange: &Exchange) -> u64 {
-        let neighbours = self.neighbours(rule, exchange);
-        1 + neighbours.iter().filter(|it| rule.resets && it.status == Some(204)).count() as u64
+        let tag = rule.tag(exchange.request.user);
+        let resets = |it: &&Exchange| it.status == Some(204) && rule.tag(it.request.user) == tag;
+        1 + self.exchanges.iter().filter(|it| rule.resets && resets(it)).count() as u64
+    }
+
+    /// The most that a counter may admit within `span`.
+    fn allowance(&self, rule: &Rule, user: u8, span: u64) -> u64 {
+        let (capacity, periods) = (rule.capacity(user), span / rule.period);
+        let editions = self.scenario.rules().filter(|it| it.key(user) == rule.key(user));
+        match rule.algorithm {
+            "sliding_window" => capacity * (periods + 1),
+            "fixed_window" => capacity * (periods + if rule.period == LONG { 1 } else { 2 }),
+            // A bucket drains at the rate of its last request.
+            _ => capacity + capacity * span / editions.map(|it| it.period).min().unwrap(),
+        }
     }
 
     /// Each request was decided between its arrival and its passing, so all that have arrived since
@@ -225,14 +235,16 @@ impl<'a> Checker<'a> {
             });
             let skipped: u64 = steps.map(|(_, step)| *step.max(&0) as u64).sum();
             let span = now - earlier.arrived_by_store + skipped;
-            let allowed = lives * allowance(rule, user, span) + self.books.leeway(&rule.key(user));
+            let allowed =
+                lives * self.allowance(rule, user, span) + self.books.leeway(&rule.key(user));
             require(total <= allowed, "never over", || {
                 format!("{total} in {span} ms of {rule:?}")
             })?;
             // Where nothing has come back, a debt that Redis had before this request takes room too.
             let debt =
-                self.books.extras_between(&rule.key(user), earlier.arrived, exchange.arrived);
-            let is_excused = rule.period != LONG || lives > 1 || !self.has_healthy_redis(exchange);
+                self.books.additions_between(&rule.key(user), earlier.arrived, exchange.arrived);
+            let is_short = rule.period != LONG || self.scenario.has_two_periods(rule);
+            let is_excused = is_short || lives > 1 || !self.has_healthy_redis(exchange);
             require(total + debt <= allowed || is_excused, "a debt is waited out", || {
                 format!("{total} and a debt of {debt} in {rule:?}")
             })?;
@@ -241,7 +253,7 @@ impl<'a> Checker<'a> {
     }
 
     fn never_over_by_passing(&self, rule: &Rule, exchange: &Exchange, is_healthy: bool) -> Checked {
-        let is_held = self.scenario.rules.iter().any(|it| it.algorithm == "leaky_bucket");
+        let is_held = self.scenario.rules().any(|it| it.algorithm == "leaky_bucket");
         if !rule.prefetches || rule.algorithm != "sliding_window" || is_held || !is_healthy {
             return Ok(());
         }
@@ -254,6 +266,10 @@ impl<'a> Checker<'a> {
         if !exchange.was("local_allowed") || rule.on_error != "local" || rule.period != LONG {
             return Ok(());
         }
+        // What Redis says of a short fixed window takes the long one's place.
+        if rule.algorithm == "fixed_window" && self.scenario.has_two_periods(rule) {
+            return Ok(());
+        }
         let (user, neighbours) = (exchange.request.user, self.neighbours(rule, exchange));
         let cost_of = |counts: &dyn Fn(&Exchange) -> bool| -> u64 {
             let own = neighbours.iter().filter(|it| it.process == exchange.process && counts(it));
@@ -263,7 +279,7 @@ impl<'a> Checker<'a> {
         let is_one_group = self.scenario.mode == Mode::Standalone;
         let locally = cost_of(&|it| is_one_group && it.was("local_allowed"));
         // A bucket refills a little even in a short timeline.
-        let allowed = self.lives(rule, exchange) * allowance(rule, user, LONG / 50)
+        let allowed = self.lives(rule, exchange) * self.allowance(rule, user, LONG / 500)
             + self.books.leeway(&rule.key(user));
         require(
             (seen + rule.cost(&exchange.request)).max(locally) <= allowed,
@@ -279,7 +295,12 @@ impl<'a> Checker<'a> {
         // The refusal may be a remembered one, and up to a second older.
         let since = refusal.arrived.saturating_sub(1000);
         let is_room_taken = self.rules_for(retry).any(|rule| {
-            rule.is_in_flight() || self.books.has_charge_since(&rule.key(retry.request.user), since)
+            // A bucket drains at the rate of its last request.
+            let may_slow =
+                rule.is_bucket() && (rule.is_by_model || self.scenario.has_two_periods(rule));
+            rule.is_in_flight()
+                || may_slow
+                || self.books.has_charge_since(&rule.key(retry.request.user), since)
         });
         // A ban that is repeated to a flood knows of no other rule's wait.
         let others =
@@ -287,16 +308,31 @@ impl<'a> Checker<'a> {
         let is_flood = others.count() > 8 && self.rules_for(retry).any(|rule| rule.ban.is_some());
         let is_excused = is_room_taken
             || is_flood
+            || retry.edition != refusal.edition
             || !is_healthy
             || self.has_redis_clock_gone_back
             || self.scenario.mode == Mode::Memory;
         require(!retry.was("refused") || is_excused, "Retry-After is true", || format!("{retry:?}"))
     }
 
+    /// For a request that has just been refused, with its `Retry-After`.
+    pub fn on_refusal(&self, index: usize, seconds: u64) -> Checked {
+        let exchange = &self.exchanges[index];
+        // A debt can last for many periods, and an outage can leave one.
+        let has_debt = self.scenario.rules().any(|it| it.is_bucket() && it.settles)
+            || !self.has_healthy_redis(exchange);
+        // A bucket can hold twice this request's limit, and a step of the clock can cost a period.
+        let longest = |rule: &Rule| 2 * rule.ban.unwrap_or(0) + 3 * rule.period.max(1000);
+        let longest = self.scenario.rules().map(longest).max().unwrap_or(0);
+        require(has_debt || 1000 * seconds <= longest, "no clock locks a client out", || {
+            format!("{seconds} s for {exchange:?}")
+        })
+    }
+
     /// For a request that is still paused.
     pub fn on_wait(&self, index: usize, wait: Wait) -> Checked {
-        let Scenario { timeout, rules, .. } = self.scenario;
-        let is_held = rules.iter().any(|rule| rule.algorithm == "leaky_bucket");
+        let timeout = self.scenario.timeout;
+        let is_held = self.scenario.rules().any(|rule| rule.algorithm == "leaky_bucket");
         // Each value, a script that is missing, a slot that moves and each further round take a call.
         let calls = if wait.has_heard { 10 } else { 1 };
         let patience = calls * (timeout + 10) + if is_held { 60_000 } else { 0 };
@@ -315,10 +351,5 @@ impl<'a> Checker<'a> {
             && held.accounts <= accounts
             && held.lookups <= lookups;
         require(holds, "the caps hold", || format!("{paused} are paused, with {held:?}"))
-    }
-
-    pub fn close(&self) -> Checked {
-        self.leases.close(&self.exchanges, &self.books)?;
-        self.books.close(self.scenario, &self.exchanges)
     }
 }

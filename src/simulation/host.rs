@@ -4,8 +4,11 @@ use std::collections::VecDeque;
 
 use serde_json::json;
 
+use super::network::UPSTREAM_FAILURE;
 use super::observed::{Checked, Exchange, require};
-use super::scenario::{QUOTA_PATH, Request};
+use super::request::Request;
+use super::scenario::QUOTA_PATH;
+use super::script_input::amounts;
 use super::server::{key_of, node_of};
 use super::worker::Worker;
 use super::world::{Envoy, Happening, OpenCall, Task, World};
@@ -32,6 +35,7 @@ impl World<'_> {
         let exchange = Exchange {
             request,
             process,
+            edition: self.workers[worker].edition,
             arrived,
             arrived_by_store,
             retry_of,
@@ -45,10 +49,11 @@ impl World<'_> {
     }
 
     fn open_stream(&mut self, worker: usize, exchange: usize) -> Checked {
-        let Request { user, cost, body_takes, hangs_up_after, is_inquiry, .. } =
+        let Request { user, is_large, cost, body_takes, hangs_up_after, is_inquiry, .. } =
             self.checker.exchanges[exchange].request;
         let mut request = request(&[("user", &[b'u', b'0' + user])]);
         request.add_header(":method", "GET");
+        request.add_header("model", if is_large { "large" } else { "small" });
         request.add_header(":path", if is_inquiry { QUOTA_PATH } else { "/" });
         request.peer = Some(format!("192.0.2.{}", user / 2).into());
         let (stream, now) = (StreamId(self.number() as u32), self.time_of(worker));
@@ -110,12 +115,17 @@ impl World<'_> {
                 return self.put_off(worker, task, next_turn);
             }
             Task::Reply { call, .. } => {
-                let OpenCall { id, sent, ref replies, .. } = self.calls[call];
-                // Envoy's own timer does not know that the worker was busy.
-                let body = match self.now > sent + self.network.op_timeout {
-                    true => "-upstream failure\r\n".repeat(replies.len()).into(),
-                    false => replies.iter().flatten().flatten().copied().collect(),
-                };
+                let OpenCall { id, process, sent, ref commands, ref replies } = self.calls[call];
+                let (failure, mut body) = (format!("-{UPSTREAM_FAILURE}\r\n").into_bytes(), vec![]);
+                for (words, reply) in commands.iter().zip(replies) {
+                    // Envoy's own timer does not know that the worker was busy.
+                    let is_cut = self.now > sent + self.network.op_timeout;
+                    let reply = reply.as_ref().filter(|_| !is_cut).unwrap_or(&failure);
+                    for (key, amount) in amounts(words).iter().filter(|_| *reply == failure) {
+                        self.checker.books.on_doubt(process, key, *amount);
+                    }
+                    body.extend(reply);
+                }
                 host.replies += 1;
                 engine.handle(Event::Reply(id, Ok(body)));
             }
@@ -191,6 +201,7 @@ impl World<'_> {
         if let (Some(engine), Some(index)) = (engine, streams.remove(&stream.0)) {
             self.checker.exchanges[index].has_ended = true;
             engine.handle(Event::End(stream));
+            self.busy_until = self.busy_until.max(self.now);
             self.wake_if_needed(worker);
         }
     }
@@ -230,6 +241,7 @@ impl World<'_> {
                         self.plan(self.now + 1000 * seconds, retry);
                     }
                     self.end(worker, stream);
+                    self.checker.on_refusal(index, seconds.unwrap_or(0))?;
                     if request.is_inquiry {
                         self.checker.on_inquiry(index, reply.status)?;
                     }
@@ -241,16 +253,13 @@ impl World<'_> {
                     self.plan(due, Happening::At(worker, Task::Timer(due)));
                 }
                 Effect::StopTimer => host.timer = None,
-                Effect::Count(Incident::UnsettledCharge, count) => {
-                    *self.checker.books.reported.entry(process).or_default() += count;
-                }
-                Effect::Count(Incident::LostExtraCharge, count) => {
-                    *self.checker.books.lost_extras.entry(process).or_default() += count;
+                Effect::Count(Incident::UnsettledCharge | Incident::LostExtraCharge, count) => {
+                    self.checker.books.doubts.entry(process).or_default()[1] += count;
                 }
                 Effect::CountVerdict(verdict) => {
-                    if summary(&verdict)
-                        .is_some_and(|(rule, it)| is_refusal(it) && !self.config.is_shadow(rule))
-                        && let Some(index) = annotated.pop_front()
+                    if summary(&verdict).is_some_and(|(rule, it)| {
+                        is_refusal(it) && !self.configs[0].is_shadow(rule)
+                    }) && let Some(index) = annotated.pop_front()
                     {
                         self.checker.on_counted(index, &verdict, self.now)?;
                     }
@@ -267,17 +276,18 @@ impl World<'_> {
 
     fn send(&mut self, worker: usize, sent: &Call) {
         let (call, mut replies, mut returns_at) = (self.calls.len(), Vec::new(), self.now);
-        for (index, words) in commands(&sent.body).into_iter().enumerate() {
-            let node = node_of(key_of(&words), self.scenario.nodes());
+        let commands = commands(&sent.body);
+        for (index, words) in commands.iter().enumerate() {
+            let node = node_of(key_of(words), self.scenario.nodes());
             let fate = self.network.send(worker, node, &mut self.rng, self.now);
             replies.push(fate.error.map(|error| format!("-{error}\r\n").into()));
             returns_at = returns_at.max(fate.returns_at);
             if let Some(time) = fate.runs_at {
-                self.plan(time, Happening::Run { call, index, node, words });
+                self.plan(time, Happening::Run { call, index, node });
             }
         }
         let process = self.workers[worker].process;
-        self.calls.push(OpenCall { id: sent.id, process, sent: self.now, replies });
+        self.calls.push(OpenCall { id: sent.id, process, sent: self.now, commands, replies });
         let turns = self.rng.u8(..=REPLY_TURNS);
         self.plan(returns_at, Happening::At(worker, Task::Reply { call, turns }));
     }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::scenario::{Scenario, Trouble, pick};
 
-const UPSTREAM_FAILURE: &str = "upstream failure";
+pub const UPSTREAM_FAILURE: &str = "upstream failure";
 
 /// What will become of one command.
 pub struct Fate {

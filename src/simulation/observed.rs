@@ -1,6 +1,6 @@
 //! What can be seen from outside an engine, and what the checker makes of it.
 
-use super::scenario::Request;
+use super::request::Request;
 
 /// A promise that did not hold.
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub fn require(holds: bool, promise: &'static str, detail: impl FnOnce() -> Stri
     if holds { Ok(()) } else { Err(Violation { promise, detail: detail() }) }
 }
 
-/// A charge that a script has made or has been asked to settle, as Redis's `MONITOR` shows it.
+/// A charge that a script has made or has been asked to refund, as Redis's `MONITOR` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub key: String,
@@ -28,8 +28,11 @@ pub struct Entries {
     pub charges: Vec<Entry>,
     /// Those among the charges that are leases.
     pub leases: Vec<Entry>,
-    /// Each with its final cost. That is 0 if its counter is cleared, or a renewal replaces it.
-    pub settlements: Vec<(Entry, u64)>,
+    /// Each with the amount as its cost. A renewal refunds the charge that it replaces.
+    pub refunds: Vec<Entry>,
+    /// The key and amount of each charge that needed no room.
+    pub additions: Vec<(String, u64)>,
+    pub clears: Vec<String>,
     /// The keys of the counters on which a ban has started.
     pub bans: Vec<String>,
 }
@@ -40,6 +43,8 @@ pub struct Exchange {
     pub request: Request,
     /// Which life of which Envoy has it.
     pub process: usize,
+    /// That of the policy which decides it.
+    pub edition: usize,
     pub arrived: u64,
     /// The same on the clock of whoever keeps the counters, without its steps backwards.
     pub arrived_by_store: u64,

@@ -3,13 +3,13 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::request::Request;
+use super::rule::{LONG, Rule};
 use crate::engine::Caps;
 
 pub const TIERS_KEY: &str = "tiers";
 pub const ACCOUNTS_KEY: &str = "accounts";
 pub const QUOTA_PATH: &str = "/quota";
-/// A period in which nothing comes back during a timeline.
-pub const LONG: u64 = 3_600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -17,51 +17,6 @@ pub enum Mode {
     Standalone,
     Cluster,
     Ring,
-}
-
-#[derive(Clone, Debug)]
-pub struct Rule {
-    pub name: String,
-    pub segment: &'static str,
-    pub algorithm: &'static str,
-    pub limit: u64,
-    /// Whether pros get twice the limit.
-    pub is_tiered: bool,
-    /// In flight, `expire_after`.
-    pub period: u64,
-    /// Whether a 500 refunds its charge, and whether a 204 clears its counter.
-    pub refunds: bool,
-    pub resets: bool,
-    /// Whether the response gives the final cost, and if so, whether nothing is reserved for it.
-    pub settles: bool,
-    pub is_free: bool,
-    /// The first ban's length. Later ones last twice as long.
-    pub ban: Option<u64>,
-    pub prefetches: bool,
-    // These are its policy's.
-    pub on_error: &'static str,
-    pub is_shadow: bool,
-    pub is_for_pros: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Request {
-    pub envoy: usize,
-    pub worker: usize,
-    pub user: u8,
-    pub cost: u64,
-    /// Set if the cost is in the body, and not in a header: how long that takes to arrive.
-    pub body_takes: Option<u64>,
-    /// What the response says that it has cost.
-    pub spent: Option<u64>,
-    pub hangs_up_after: Option<u64>,
-    pub upstream_takes: u64,
-    pub status: u16,
-    pub is_redirected: bool,
-    /// Whether the client comes back after `Retry-After`.
-    pub retries: bool,
-    /// Whether it only asks for its quotas.
-    pub is_inquiry: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,8 +28,10 @@ pub enum Fault {
         turn: u64,
         lasts: u64,
     },
-    Reload {
+    /// An Envoy gets this edition of the policy, which may be the one that it has.
+    Save {
         envoy: usize,
+        edition: usize,
     },
     Kill {
         envoy: usize,
@@ -128,93 +85,10 @@ pub struct Scenario {
     pub conflicts: u8,
     /// Whether a tier is found by way of the user's account.
     pub is_chained: bool,
-    pub rules: Vec<Rule>,
+    /// The rules with which each Envoy starts, and those of a later save.
+    pub editions: [Vec<Rule>; 2],
     pub requests: Vec<(u64, Request)>,
     pub faults: Vec<(u64, Fault)>,
-}
-
-pub fn is_pro(user: u8) -> bool {
-    user.is_multiple_of(2)
-}
-
-impl Rule {
-    pub fn applies_to(&self, user: u8) -> bool {
-        !self.is_for_pros || is_pro(user)
-    }
-
-    pub fn is_in_flight(&self) -> bool {
-        self.algorithm == "in_flight"
-    }
-
-    /// The most that a counter can hold for this user.
-    pub fn capacity(&self, user: u8) -> u64 {
-        let limit = if self.is_tiered && is_pro(user) { 2 * self.limit } else { self.limit };
-        limit + u64::from(self.algorithm == "leaky_bucket")
-    }
-
-    /// What a request is charged when it is admitted.
-    pub fn cost(&self, request: &Request) -> u64 {
-        match (self.settles, self.is_free) {
-            (true, true) => 0,
-            (true, false) => request.cost.min(self.capacity(request.user)),
-            (false, _) => request.cost,
-        }
-    }
-
-    /// What it costs if its response is seen, and neither refunds nor resets.
-    pub fn final_cost(&self, request: &Request) -> u64 {
-        request.spent.filter(|_| self.settles).unwrap_or(self.cost(request))
-    }
-
-    pub fn least_cost(&self, request: &Request) -> u64 {
-        self.cost(request).min(self.final_cost(request))
-    }
-
-    /// The hash tag of a user's counter. Two users share each address.
-    pub fn tag(&self, user: u8) -> String {
-        match self.segment {
-            "user" => format!("u{user}"),
-            "ip" => format!("192.0.2.{}", user / 2),
-            _ => "!".to_owned(),
-        }
-    }
-
-    pub fn key(&self, user: u8) -> String {
-        let suffix: String =
-            self.algorithm.split('_').flat_map(|word| word.chars().next()).collect();
-        format!("ratelimit:{{{}}}:v1:{}:{suffix}", self.tag(user), self.name)
-    }
-
-    /// Its policy's, and its own.
-    fn ids(&self) -> (&str, &str) {
-        self.name.split_once('.').unwrap()
-    }
-
-    fn json(&self) -> Value {
-        let tiers =
-            json!({ "by": "tier", "cases": { "pro": 2 * self.limit }, "default": self.limit });
-        let mut rule = json!({
-            "id": self.ids().1,
-            "segment": if self.segment.is_empty() { json!([]) } else { json!([self.segment]) },
-            "algorithm": self.algorithm,
-            "limit": if self.is_tiered { tiers } else { json!(self.limit) },
-            "cost": if self.settles && self.is_free { json!(0) } else { json!({ "from": "cost" }) },
-        });
-        let millis = |length: u64| json!(format!("{length}ms"));
-        rule[if self.is_in_flight() { "expire_after" } else { "period" }] = millis(self.period);
-        let optional = [
-            ("settle", self.settles.then(|| json!({ "from": "spent" }))),
-            ("refund_on", self.refunds.then(|| json!("5xx"))),
-            ("reset_on", self.resets.then(|| json!(204))),
-            ("prefetch", self.prefetches.then(|| json!(true))),
-            ("ban", self.ban.map(|first| json!([millis(first), millis(2 * first)]))),
-        ];
-        optional
-            .into_iter()
-            .filter_map(|(name, it)| Some((name, it?)))
-            .for_each(|(name, it)| rule[name] = it);
-        rule
-    }
 }
 
 impl Scenario {
@@ -233,6 +107,7 @@ impl Scenario {
         // With a cost of its own, each request can be told from the others in Redis. With equal
         // costs, refusals are repeated from the cache.
         let unit = pick(rng, [1, 1100]);
+        let rules = (0..rng.usize(1..=3)).flat_map(|id| policy(rng, id, mode, unit)).collect();
         let mut scenario = Self {
             mode,
             timeout,
@@ -242,7 +117,7 @@ impl Scenario {
             caps: pick(rng, [small, Caps::default(), Caps::default()]),
             conflicts: pick(rng, [0, 30]),
             is_chained: rng.u8(..3) == 0,
-            rules: (0..rng.usize(1..=3)).flat_map(|id| policy(rng, id, mode, unit)).collect(),
+            editions: [rules, Vec::new()],
             requests: Vec::new(),
             faults: Vec::new(),
         };
@@ -255,7 +130,39 @@ impl Scenario {
         scenario.faults = (0..rng.usize(..7))
             .map(|_| (rng.u64(..length), scenario.fault(rng, spares_redis)))
             .collect();
+        scenario.editions[1] = scenario.editions[0].clone();
+        if rng.u8(..3) == 0 {
+            scenario.add_change(rng, length);
+        }
         scenario
+    }
+
+    /// Those of both editions.
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.editions.iter().flatten()
+    }
+
+    /// Whether a save gives this rule's counters another period.
+    pub fn has_two_periods(&self, rule: &Rule) -> bool {
+        self.rules().any(|it| it.key(0) == rule.key(0) && it.period != rule.period)
+    }
+
+    /// A save changes one rule's period or algorithm on some Envoys, and may be rolled back.
+    fn add_change(&mut self, rng: &mut Rng, length: u64) {
+        let can_change = |it: &&mut Rule| !it.prefetches && !it.is_in_flight();
+        let Some(rule) = self.editions[1].iter_mut().find(can_change) else { return };
+        match rng.u8(..4) {
+            0 => rule.algorithm = pick(rng, ["sliding_window", "fixed_window", "token_bucket"]),
+            _ if rule.algorithm == "leaky_bucket" => rule.period *= 2,
+            _ if rule.period == LONG => rule.period = pick(rng, [200, 1500]),
+            _ => rule.period = LONG,
+        }
+        for envoy in 0..rng.usize(1..=self.envoys) {
+            let time = rng.u64(..length);
+            self.faults.push((time, Fault::Save { envoy, edition: 1 }));
+            let rollback = (time + rng.u64(1..length), Fault::Save { envoy, edition: 0 });
+            self.faults.extend(rng.bool().then_some(rollback));
+        }
     }
 
     pub fn nodes(&self) -> usize {
@@ -272,6 +179,7 @@ impl Scenario {
                     envoy: rng.usize(..self.envoys),
                     worker: rng.usize(..self.workers),
                     user: rng.u8(..users),
+                    is_large: rng.bool(),
                     cost,
                     body_takes: pick(rng, [None, None, None, None, Some(0), Some(150)]),
                     spent: pick(
@@ -295,13 +203,13 @@ impl Scenario {
     /// just as their permits do.
     fn add_prefetch(&mut self, rng: &mut Rng, length: u64, unit: u64) {
         let period = pick(rng, [400, 1500, 10_000, 10_000, LONG]);
-        for rule in &mut self.rules {
+        for rule in &mut self.editions[0] {
             rule.limit = rng.u64(30..100) * unit;
             if rng.u8(..12) > 0 {
                 rule.algorithm = pick(rng, ["sliding_window", "sliding_window", "fixed_window"]);
                 rule.period = pick(rng, [period, period, period, LONG]);
                 (rule.prefetches, rule.settles, rule.resets) = (true, false, false);
-                rule.ban = None;
+                (rule.ban, rule.is_by_model) = (None, false);
             }
         }
         self.latency = pick(rng, [0, 1, self.latency]);
@@ -321,26 +229,22 @@ impl Scenario {
         }
     }
 
-    /// The rule that has `prefetch` and this key.
-    pub fn prefetching(&self, key: &str) -> Option<&Rule> {
-        self.rules.iter().find(|rule| rule.prefetches && key.contains(&rule.name))
-    }
-
     fn fault(&self, rng: &mut Rng, spares_redis: bool) -> Fault {
         use Trouble::{Down, Frozen, Full, Lossy, Migrating, Slow};
         let (envoy, node) = (rng.usize(..self.envoys), rng.usize(..self.nodes()));
-        let (lasts, step) = (pick(rng, [30, 300, 1500, 5000, 12_000]), rng.i64(-3000..3000));
+        let lasts = pick(rng, [30, 300, 1500, 5000, 12_000]);
+        let step = rng.i64(-3000..3000) * pick(rng, [1, 1, 1200]);
         let worker = rng.usize(..self.workers);
         match rng.u8(..if spares_redis { 8 } else { 18 }) {
             0 | 1 => Fault::Busy { envoy, worker, turn: lasts, lasts },
             2 => Fault::Busy { envoy, worker, turn: pick(rng, [7, 60, 300]), lasts },
-            3 => Fault::Reload { envoy },
+            3 => Fault::Save { envoy, edition: 0 },
             4 => Fault::Kill { envoy },
             5 => Fault::EnvoyClock { envoy, step },
             6 => Fault::RedisClock { step },
             7 => Fault::ScriptFlush { node },
             8 | 9 => Fault::Failover { node, is_in_step: rng.bool() },
-            10 => Fault::Damage { rule: rng.usize(..self.rules.len()), user: rng.u8(..3) },
+            10 => Fault::Damage { rule: rng.usize(..self.editions[0].len()), user: rng.u8(..3) },
             _ => {
                 let last = if self.mode == Mode::Cluster { Migrating } else { Frozen };
                 Fault::Trouble {
@@ -352,7 +256,7 @@ impl Scenario {
         }
     }
 
-    pub fn document(&self) -> Value {
+    pub fn document(&self, edition: usize) -> Value {
         let is_one_policy = |one: &Rule, other: &Rule| one.ids().0 == other.ids().0;
         let policy = |rules: &[Rule]| {
             let conditions =
@@ -370,12 +274,13 @@ impl Scenario {
             "quota_path": QUOTA_PATH,
             "attributes": {
                 "user": { "header": "user" },
+                "model": { "header": "model" },
                 "cost": { "header": "cost", "body": "cost" },
                 "spent": { "response_body": "spent" },
                 "account": { "redis_hash": ACCOUNTS_KEY, "field_from": "user", "cache": "900ms" },
                 "tier": { "redis_hash": TIERS_KEY, "field_from": tier_from, "cache": "600ms" },
             },
-            "policies": self.rules.chunk_by(is_one_policy).map(policy).collect::<Value>(),
+            "policies": self.editions[edition].chunk_by(is_one_policy).map(policy).collect::<Value>(),
         });
         if self.mode != Mode::Memory {
             let mode = format!("{:?}", self.mode).to_lowercase();
@@ -397,12 +302,14 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
         );
         let is_windowed = algorithm != "in_flight";
         let segment = pick(rng, ["user", "user", "ip", ""]);
+        let is_tiered = has_tiers && segment == "user" && rng.bool();
         Rule {
             name: format!("p{id}.r{number}"),
             segment,
             algorithm,
             limit: rng.u64(1..=8) * unit * if segment.is_empty() { 3 } else { 1 },
-            is_tiered: has_tiers && segment == "user" && rng.bool(),
+            is_tiered,
+            is_by_model: !is_tiered && rng.u8(..4) == 0,
             period: match algorithm {
                 "in_flight" => pick(rng, [1000, 30_000]),
                 "leaky_bucket" => pick(rng, [200, 500, 1500]),

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use crate::algorithm::{Algorithm, Receipt};
+use crate::algorithm::{Algorithm, Receipt, Refund};
 use crate::policy::Check;
-use crate::store::{Change, Intent};
+use crate::store::{Delta, Intent};
 use crate::testing::check;
 use crate::time::{Millis, Timestamp};
 
@@ -15,7 +15,7 @@ pub const AMEND: u64 = 3;
 
 pub enum Work {
     Request(Intent, Vec<Check>),
-    Amendment(Check, Receipt, Change),
+    Amendment(Check, Delta),
 }
 
 /// A MessagePack array of integers.
@@ -26,12 +26,18 @@ pub fn unpack(mut packed: &[u8]) -> Vec<u64> {
 
 /// Each quota's numbers, and those of the work that follows them.
 pub fn split(input: &[u64]) -> (Vec<&[u64]>, &[u64]) {
-    let mut rest = &input[2..];
-    let quotas = (0..input[1]).map(|_| rest.split_off(..6 + rest[5] as usize).unwrap()).collect();
+    let mut rest = &input[3..];
+    let quotas = (0..input[2]).map(|_| rest.split_off(..6 + rest[5] as usize).unwrap()).collect();
     (quotas, rest)
 }
 
-pub fn read_work(words: &Words) -> Vec<Work> {
+/// Whether a command runs `lua/main.lua`.
+pub fn is_main_script(words: &Words) -> bool {
+    words[0] == b"EVALSHA" || words[1].starts_with(b"#!lua")
+}
+
+/// `now` dates the usage.
+pub fn read_work(words: &Words, now: Timestamp) -> Vec<Work> {
     let input = unpack(words.last().unwrap());
     let (quotas, mut numbers) = split(&input);
     let check_at = |numbers: &[u64]| {
@@ -51,9 +57,14 @@ pub fn read_work(words: &Words) -> Vec<Work> {
     };
     let receipt_at = |numbers: &[u64]| Receipt { at: Timestamp(numbers[0]), mark: numbers[1] };
     if input[0] == AMEND {
-        let change = |it: &[u64]| if it[5] == 1 { Change::To(it[6]) } else { Change::Clear };
-        let amendment =
-            |it: &[u64]| Work::Amendment(check_at(it), receipt_at(&it[3..]), change(it));
+        let delta = |it: &[u64]| match it[0] {
+            1 => {
+                Delta::Refund(Refund { amount: it[1], kept: it[2], receipt: receipt_at(&it[3..]) })
+            }
+            2 => Delta::Usage { amount: it[1], served: Some(now - Millis(it[2])) },
+            _ => Delta::Clear,
+        };
+        let amendment = |it: &[u64]| Work::Amendment(check_at(it), delta(&it[2..]));
         return numbers.chunks(7).map(amendment).collect();
     }
     let mut requests = Vec::new();
@@ -70,4 +81,22 @@ pub fn read_work(words: &Words) -> Vec<Work> {
         requests.push(Work::Request(intent, checks));
     }
     requests
+}
+
+/// The key of each charge and change in a command, and by how much it can move that counter.
+pub fn amounts(words: &Words) -> Vec<(String, u64)> {
+    let of = |check: &Check, amount| (check.key.as_str().to_owned(), amount);
+    let work = if is_main_script(words) { read_work(words, Timestamp::EPOCH) } else { Vec::new() };
+    let each = |work| match work {
+        Work::Request(intent, _) if !intent.charges() => Vec::new(),
+        Work::Request(_, checks) => checks.iter().map(|it| of(it, it.cost)).collect(),
+        Work::Amendment(
+            check,
+            Delta::Refund(Refund { amount, .. }) | Delta::Usage { amount, .. },
+        ) => {
+            vec![of(&check, amount)]
+        }
+        Work::Amendment(check, Delta::Clear) => vec![of(&check, 1)],
+    };
+    work.into_iter().flat_map(each).collect()
 }

@@ -4,12 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::observed::{Entries, Entry};
-use super::scenario::{ACCOUNTS_KEY, is_pro};
-use super::script_input::{Words, Work, read_work};
+use super::rule::{Rule, is_pro};
+use super::scenario::ACCOUNTS_KEY;
+use super::script_input::{Words, Work, is_main_script, read_work, unpack};
 use crate::algorithm::{Algorithm, Counter, Fit, Reading, Receipt};
 use crate::policy::Check;
 use crate::store::memory::{Counters, Update};
-use crate::store::{Change, Charge, Intent, Priority};
+use crate::store::{Delta, Intent, Priority};
+use crate::testing::check;
 use crate::time::Timestamp;
 
 const SLOTS: usize = 16384;
@@ -68,6 +70,8 @@ pub struct Node {
 pub struct Server {
     pub nodes: Vec<Node>,
     damaged: BTreeSet<String>,
+    /// When each last sent a heartbeat.
+    envoys: BTreeMap<Vec<u8>, u64>,
     /// Kept only if it is set, and only until a failover loses something.
     pub steps: Option<Vec<Step>>,
     is_recording: bool,
@@ -76,7 +80,8 @@ pub struct Server {
 impl Server {
     pub fn new(nodes: usize) -> Self {
         let nodes = (0..nodes).map(|_| Node::default()).collect();
-        Self { nodes, damaged: BTreeSet::new(), steps: None, is_recording: true }
+        let (damaged, envoys) = Default::default();
+        Self { nodes, damaged, envoys, steps: None, is_recording: true }
     }
 
     fn record(&mut self, step: impl FnOnce() -> Step) {
@@ -101,6 +106,20 @@ impl Server {
         node.failovers += 1;
     }
 
+    /// What a user's counter holds under a rule.
+    pub fn used(&mut self, rule: &Rule, user: u8, now: u64) -> u64 {
+        let algorithm = match rule.algorithm {
+            "sliding_window" => Algorithm::SlidingWindow,
+            "fixed_window" => Algorithm::FixedWindow,
+            _ => Algorithm::TokenBucket { burst: rule.limit },
+        };
+        let (key, nodes) = (rule.key(user), self.nodes.len());
+        let keys = &mut self.nodes[node_of(&key, nodes)].keys;
+        keys.0.retain(|_, (_, expires)| now < expires.0);
+        let check = check(&key, algorithm, rule.limit, rule.period, 1);
+        keys.decide(&[&check], Intent::Read, Priority::Normal, Timestamp(now))[0].0.used
+    }
+
     /// Returns the reply in RESP.
     pub fn execute(
         &mut self,
@@ -117,9 +136,17 @@ impl Server {
             b"HGET" if is_pro(words[2][1] - b'0') => b"$3\r\npro\r\n".into(),
             b"HGET" => b"$-1\r\n".into(),
             b"EVAL" if words.len() == 4 => self.slots().into(),
+            b"EVAL" if !is_main_script(words) => {
+                self.envoys.insert(words[4].clone(), now);
+                self.envoys.retain(|_, beat| beat.abs_diff(now) < 10_000);
+                format!(":{}\r\n", self.envoys.len()).into()
+            }
             b"EVALSHA" if !self.nodes[node].has_script => b"-NOSCRIPT\r\n".into(),
             _ => {
                 self.nodes[node].has_script = true;
+                if (1..now).contains(&unpack(words.last().unwrap())[1]) {
+                    return format!(":{now}\r\n").into();
+                }
                 let is_expired = |_: &String, (_, expires): &mut (_, Timestamp)| expires.0 <= now;
                 let expired: Vec<_> = self.nodes[node].keys.0.extract_if(.., is_expired).collect();
                 expired.into_iter().for_each(|(key, _)| self.record(|| Step::Expire(key)));
@@ -155,20 +182,23 @@ impl Server {
             |key: &Vec<u8>| node_of(str::from_utf8(key).unwrap(), self.nodes.len()) == node;
         assert!(words[3..words.len() - 1].iter().all(is_here), "a script's keys share a node");
         let (keys, mut output) = (&mut self.nodes[node].keys, Vec::new());
-        for work in read_work(words) {
+        for work in read_work(words, now) {
             let (intent, checks) = match work {
                 Work::Request(intent, checks) => (intent, checks),
-                Work::Amendment(check, receipt, change) => {
-                    let final_cost = if let Change::To(cost) = change { cost } else { 0 };
-                    entries.settlements.push((entry(&check, receipt), final_cost));
-                    match change {
-                        Change::To(_) if self.damaged.contains(check.key.as_str()) => {}
-                        Change::To(final_cost) => {
-                            let charge = Charge { check, receipt, priority: Priority::Normal };
-                            keys.settle(&charge, final_cost, now)
-                        }
-                        Change::Clear if self.damaged.remove(check.key.as_str()) => {}
-                        Change::Clear => _ = keys.0.remove(check.key.as_str()),
+                Work::Amendment(check, delta) => {
+                    let key = check.key.as_str().to_owned();
+                    match delta {
+                        Delta::Clear if self.damaged.remove(&key) => {}
+                        Delta::Clear => _ = keys.0.remove(&key),
+                        _ if self.damaged.contains(&key) => {}
+                        _ => keys.amend(&check, Priority::Normal, delta, now),
+                    }
+                    match delta {
+                        Delta::Refund(it) => entries
+                            .refunds
+                            .push(Entry { cost: it.amount, ..entry(&check, it.receipt) }),
+                        Delta::Usage { amount, .. } => entries.additions.push((key, amount)),
+                        Delta::Clear => entries.clears.push(key),
                     }
                     continue;
                 }
@@ -181,7 +211,7 @@ impl Server {
                 continue;
             }
             if let Intent::Renew(Some(held)) = intent {
-                entries.settlements.push((entry(&checks[0], held), 0));
+                entries.refunds.push(entry(&checks[0], held));
             }
             let results = keys.decide(&sound, intent, Priority::Normal, now);
             output.push(results[0].1.is_some().into());
@@ -200,12 +230,10 @@ impl Server {
                     if reading.is_banned() { read(check) } else { reading };
                 output.extend([used, reset.0]);
                 match (fit, receipt) {
-                    (Fit::Now { delay }, Some(Receipt { at, mark })) => match check.quota.algorithm
-                    {
-                        Algorithm::LeakyBucket { .. } => output.extend([at.0, delay.0, mark]),
-                        Algorithm::InFlight => output.extend([at.0, mark]),
-                        _ => output.push(at.0),
-                    },
+                    (Fit::Now { delay }, Some(Receipt { at, mark })) => {
+                        output.extend([at.0, mark]);
+                        output.extend(check.quota.holds_requests().then_some(delay.0));
+                    }
                     _ => {
                         output.push(fit.wait().map_or((fit == Fit::Never).into(), |wait| wait.0));
                         let bans =

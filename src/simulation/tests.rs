@@ -7,8 +7,9 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use super::observed::Checked;
+use super::rule::LONG;
 use super::scenario::Scenario;
-use super::script_input::{AMEND, split, unpack};
+use super::script_input::{AMEND, is_main_script, split, unpack};
 use super::server::Step;
 use super::world::{Sabotage, World};
 use crate::engine::Effect;
@@ -58,7 +59,9 @@ fn edit_scripts(effects: &mut [Effect], edit: fn(&mut Vec<u64>)) {
     for effect in effects {
         let Effect::Call(call) = effect else { continue };
         for mut words in commands(&std::mem::take(&mut call.body)) {
-            if let [_, _, _, _, .., packed] = &mut words[..] {
+            if is_main_script(&words)
+                && let Some(packed) = words.last_mut()
+            {
                 let mut numbers = unpack(packed);
                 edit(&mut numbers);
                 packed.clear();
@@ -75,11 +78,17 @@ fn refunds_at(numbers: &[u64]) -> Option<usize> {
     (numbers[0] == AMEND).then(|| numbers.len() - split(numbers).1.len())
 }
 
-/// A script's amendments that raise a charge.
-fn extras(numbers: &mut [u64]) -> impl Iterator<Item = &mut [u64]> {
+/// A script's amendments that charge usage.
+fn usages(numbers: &mut [u64]) -> impl Iterator<Item = &mut [u64]> {
     let start = refunds_at(numbers).unwrap_or(numbers.len());
-    numbers[start..].chunks_mut(7).filter(|it| it[6] > it[2])
+    numbers[start..].chunks_mut(7).filter(|it| it[2] == 2)
 }
+
+/// The positions of the first quota's numbers.
+const ALGORITHM: usize = 3;
+const PERIOD: usize = 5;
+const CAPACITY: usize = 6;
+const BANS: usize = 8;
 
 #[test]
 fn the_checker_catches_each_kind_of_fault() {
@@ -90,42 +99,42 @@ fn the_checker_catches_each_kind_of_fault() {
                 it.iter_mut().filter(|it| **it == 10_200).for_each(|it| *it = 10_000)
             })
         }),
-        ("a lease is settled to what it spent", |effects| {
+        ("every change is made", |effects| {
             edit_scripts(effects, |it| refunds_at(it).into_iter().for_each(|at| it.truncate(at)))
         }),
-        ("a final cost is the response's, and is charged once", |effects| {
-            edit_scripts(effects, |it| extras(it).for_each(|extra| extra[6] += 1))
+        ("every change is made", |effects| {
+            edit_scripts(effects, |it| usages(it).for_each(|usage| usage[3] += 1))
         }),
-        ("every extra charge is made or counted as lost", |effects| {
-            edit_scripts(effects, |it| extras(it).for_each(|extra| extra[6] = 0))
+        // Usage is sent, but as if it were long past.
+        ("each counter holds what was served", |effects| {
+            edit_scripts(effects, |it| usages(it).for_each(|usage| usage[4] = LONG))
         }),
-        ("every extra charge is made or counted as lost", |effects| {
+        ("exactly what is in doubt is counted", |effects| {
             effects.retain(|it| !matches!(it, Effect::Count(Incident::LostExtraCharge, _)))
         }),
-        // It runs under a period in which it is soon forgotten.
-        ("a debt is waited out", |effects| {
-            edit_scripts(effects, |it| it[4] = if extras(it).next().is_some() { 1 } else { it[4] })
+        ("exactly what is in doubt is counted", |effects| {
+            effects.retain(|it| !matches!(it, Effect::Count(Incident::UnsettledCharge, _)))
         }),
-        ("a charge is settled at most once", |effects| {
+        ("a debt is waited out", |effects| {
+            edit_scripts(effects, |it| usages(it).for_each(|usage| usage[4] = LONG))
+        }),
+        ("a charge is refunded at most once", |effects| {
             edit_scripts(effects, |it| {
                 refunds_at(it).into_iter().for_each(|at| it.extend_from_within(at..))
             })
         }),
-        ("every grant is settled or counted as lost", |effects| {
-            edit_scripts(effects, |it| refunds_at(it).into_iter().for_each(|at| it.truncate(at)))
+        ("never over", |effects| {
+            edit_scripts(effects, |it| it[CAPACITY] += it[CAPACITY].div_ceil(8))
         }),
-        ("every grant is settled or counted as lost", |effects| {
-            effects.retain(|it| !matches!(it, Effect::Count(Incident::UnsettledCharge, _)))
-        }),
-        // The first quota's capacity.
-        ("never over", |effects| edit_scripts(effects, |it| it[5] += it[5].div_ceil(8))),
-        // The first quota's slots lapse before they are renewed.
+        // Slots lapse before they are renewed.
         ("never more open", |effects| {
-            edit_scripts(effects, |it| it[4] = if it[2] == 5 { 8 } else { it[4] })
+            edit_scripts(effects, |it| it[PERIOD] = if it[ALGORITHM] == 5 { 8 } else { it[PERIOD] })
         }),
-        // The first quota's first ban.
         ("a ban holds everywhere", |effects| {
-            edit_scripts(effects, |it| it[8] = if it[7] > 0 { 1 } else { it[8] })
+            edit_scripts(effects, |it| it[BANS + 1] = if it[BANS] > 0 { 1 } else { it[BANS + 1] })
+        }),
+        ("no clock locks a client out", |effects| {
+            edit_scripts(effects, |it| it[PERIOD] += 3_600_000)
         }),
         ("a quota can be read", |effects| {
             for effect in effects {
@@ -190,7 +199,7 @@ fn real_redis_answers_as_the_model_does() {
                     assert_eq!(unpack(&redis.run_script(&words, now)), reply, "seed {seed}");
                     scripts += 1;
                 }
-                Step::Expire(key) => redis.command(&["DEL", &key]),
+                Step::Expire(key) => redis.command(&["DEL", &key, &format!("{key}:inner")]),
                 Step::Damage(key) => redis.command(&["SET", &key, "0"]),
             }
         }

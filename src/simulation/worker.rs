@@ -59,6 +59,7 @@ pub struct Worker {
     pub engine: Option<Engine>,
     pub envoy: usize,
     pub process: usize,
+    pub edition: usize,
     pub paused: Paused,
     /// The exchange of each stream that has not ended.
     pub streams: BTreeMap<u32, usize>,

@@ -8,10 +8,12 @@ use fastrand::Rng;
 use super::checker::Checker;
 use super::network::Network;
 use super::observed::{Checked, Entries, require};
-use super::scenario::{Fault, Mode, Request, Scenario};
+use super::request::Request;
+use super::scenario::{Fault, Mode, Scenario};
 use super::script_input::Words;
 use super::server::Server;
 use super::worker::{Contended, Worker};
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::engine::{Effect, Engine};
 use crate::id::{CallId, StreamId};
@@ -21,6 +23,8 @@ use crate::time::{Instant, Now, Timestamp};
 
 /// By then every fault is long over, and every retry has been made.
 const END: u64 = 200_000;
+/// How long after the last request and the last fault everything must be settled.
+const CALM: u64 = 6000;
 
 /// Changes a run's effects on their way to the host, to show that the checker notices.
 pub type Sabotage = fn(&mut Vec<Effect>);
@@ -32,7 +36,6 @@ pub enum Happening {
         call: usize,
         index: usize,
         node: usize,
-        words: Words,
     },
     /// These wait for the worker's next turn.
     At(usize, Task),
@@ -51,6 +54,7 @@ pub struct OpenCall {
     pub id: CallId,
     pub process: usize,
     pub sent: u64,
+    pub commands: Vec<Words>,
     pub replies: Vec<Option<Vec<u8>>>,
 }
 
@@ -79,9 +83,11 @@ pub struct Envoy {
 
 pub struct World<'a> {
     pub scenario: &'a Scenario,
-    pub config: Rc<Config>,
+    pub configs: [Rc<Config>; 2],
     pub rng: Rng,
     pub now: u64,
+    /// Until when requests, their answers and faults are planned.
+    pub busy_until: u64,
     /// By time. At one time, timers come last, as in Envoy.
     agenda: BTreeMap<(u64, bool, u64), Happening>,
     /// Numbers happenings, streams and processes.
@@ -98,13 +104,14 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(scenario: &'a Scenario, rng: Rng) -> Self {
-        let config = Rc::new(Config::from_tree(&scenario.document()).unwrap());
-        let op_timeout = config.redis.as_ref().map_or(0, |redis| redis.transport_timeout().0);
+        let configs = [0, 1].map(|it| Rc::new(Config::from_tree(&scenario.document(it)).unwrap()));
+        let op_timeout = configs[0].redis.as_ref().map_or(0, |redis| redis.transport_timeout().0);
         let mut world = Self {
             scenario,
-            config,
+            configs,
             rng,
             now: 0,
+            busy_until: 0,
             agenda: BTreeMap::new(),
             counter: 0,
             envoys: (0..scenario.envoys).map(|_| Envoy::default()).collect(),
@@ -126,24 +133,30 @@ impl<'a> World<'a> {
 
     pub fn play(&mut self) -> Checked {
         while let Some(((time, ..), happening)) = self.agenda.pop_first() {
+            // Heartbeats never end.
+            let is_open = |it: &Worker| it.engine.is_some() && !it.streams.is_empty();
+            if time > self.busy_until + CALM && !self.workers.iter().any(is_open) {
+                break;
+            }
             self.now = time;
             require(time < END, "everything goes idle", || "the agenda never ends".to_owned())?;
             match happening {
                 Happening::Arrive(request, retry_of) => self.arrive(request, retry_of)?,
                 Happening::Fault(fault) => self.inflict(fault)?,
-                Happening::Run { call, index, node, words } => {
+                Happening::Run { call, index, node } => {
                     let (mut entries, now) = (Entries::default(), self.redis_time());
-                    let reply = self.server.execute(node, &words, now, &mut entries);
+                    let words = &self.calls[call].commands[index];
+                    let reply = self.server.execute(node, words, now, &mut entries);
                     self.calls[call].replies[index].get_or_insert(reply);
                     self.checker.on_script(self.calls[call].process, node, entries, time)?;
                 }
                 Happening::At(worker, task) => self.perform(worker, task)?,
             }
         }
-        self.now = END;
+        self.now = self.now.max(self.busy_until + CALM);
         for index in 0..self.workers.len() {
             let (worker, now) = (&self.workers[index], self.time_of(index));
-            let Some((exchange, wait)) = worker.longest_wait(END) else {
+            let Some((exchange, wait)) = worker.longest_wait(self.now + END) else {
                 let is_degraded = worker.is_degraded && worker.engine.is_some();
                 let is_dead = self.checker.books.dead.contains(&worker.process);
                 require(worker.slots == 0 || is_dead, "everything goes idle", || "a gauge".into())?;
@@ -155,7 +168,9 @@ impl<'a> World<'a> {
             };
             self.checker.on_wait(exchange, wait)?;
         }
-        self.checker.close()
+        self.checker.span = self.now + self.redis_clock.1;
+        let now = self.redis_time();
+        self.checker.close(&mut |rule, user| self.server.used(rule, user, now))
     }
 
     pub fn number(&mut self) -> u64 {
@@ -166,6 +181,12 @@ impl<'a> World<'a> {
     pub fn plan(&mut self, time: u64, happening: Happening) {
         let (is_timer, number) =
             (matches!(happening, Happening::At(_, Task::Timer(_))), self.number());
+        if let Happening::Arrive(..)
+        | Happening::Fault(_)
+        | Happening::At(_, Task::Upload(_) | Task::Respond(_) | Task::End(_)) = happening
+        {
+            self.busy_until = self.busy_until.max(time);
+        }
         self.agenda.insert((time, is_timer, number), happening);
     }
 
@@ -185,39 +206,49 @@ impl<'a> World<'a> {
 
     fn start_envoy(&mut self, envoy: usize) {
         self.envoys[envoy] = Envoy { process: self.number() as usize, ..Envoy::default() };
-        self.start_workers(envoy);
+        self.start_workers(envoy, 0);
     }
 
-    fn start_workers(&mut self, envoy: usize) {
+    fn start_workers(&mut self, envoy: usize, edition: usize) {
         self.envoys[envoy].workers.clear();
         for _ in 0..self.scenario.workers {
             let Envoy { process, buckets, workers, .. } = &mut self.envoys[envoy];
             let (buckets, conflicts) = (buckets.clone(), self.scenario.conflicts);
             let data = Contended { buckets, conflicts, rng: self.rng.fork().into() };
-            let counters = Box::new(SharedBuckets::counters(data));
-            let engine = Engine::new(self.config.clone(), counters, self.scenario.caps, 0);
+            let counters = Box::new(SharedBuckets::counters_of(data, envoy as u8));
+            let engine = Engine::new(
+                self.configs[edition].clone(),
+                counters,
+                self.scenario.caps,
+                Budget::default(),
+                0,
+            );
             workers.push(self.workers.len());
             let worker = self.workers.push_mut(Worker::default());
             (worker.engine, worker.envoy, worker.process) = (Some(engine), envoy, *process);
+            worker.edition = edition;
         }
     }
 
     fn inflict(&mut self, fault: Fault) -> Checked {
-        self.checker.may_slots_lapse |= matches!(
+        self.checker.has_lost_time |= matches!(
             fault,
             Fault::Busy { turn: 8.., .. } | Fault::EnvoyClock { .. } | Fault::RedisClock { .. }
         );
+        if let Fault::Busy { lasts, .. } | Fault::Trouble { lasts, .. } = fault {
+            self.busy_until = self.busy_until.max(self.now + lasts);
+        }
         match fault {
             Fault::Busy { envoy, worker, turn, lasts } => {
                 self.workers[self.envoys[envoy].workers[worker]].make_busy(turn, lasts, self.now)
             }
-            Fault::Reload { envoy } => {
+            Fault::Save { envoy, edition } => {
                 for worker in self.envoys[envoy].workers.clone() {
                     let now = self.time_of(worker);
                     let effects = self.workers[worker].engine.as_mut().unwrap().retire(now);
                     self.apply(worker, effects)?;
                 }
-                self.start_workers(envoy);
+                self.start_workers(envoy, edition);
             }
             Fault::Kill { envoy } => {
                 self.checker.books.dead.insert(self.envoys[envoy].process);
@@ -242,8 +273,8 @@ impl<'a> World<'a> {
                 self.checker.troubled.insert(node);
             }
             Fault::Damage { rule, user } => {
-                self.server.damage(self.scenario.rules[rule].key(user));
-                self.checker.damaged.insert(self.scenario.rules[rule].key(user));
+                self.server.damage(self.scenario.editions[0][rule].key(user));
+                self.checker.damaged.insert(self.scenario.editions[0][rule].key(user));
             }
         }
         Ok(())

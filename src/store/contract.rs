@@ -21,11 +21,9 @@ use crate::time::{Instant, Now, Timestamp};
 /// 3. **One result for each query**: at once, or later from [`Store::take_result`]. A store that has
 ///    had its time says [`StoreError::Late`] first. The result still follows, and the grants in it
 ///    must be settled.
-/// 4. **At most once.** What may have run is never run again. After [`StoreError::Lost`] a
-///    query may thus have been charged with no grant to show for it. A store that is failing or
-///    overloaded may also lose a refund. Both leave a counter too full, never too empty, and
-///    are counted. An extra charge that did not run is sent again. One that is lost leaves a counter
-///    too empty, and is counted apart.
+/// 4. **Once.** An amendment that is known not to have run is sent again until it has. What may have
+///    run is never run again, and is counted. After [`StoreError::Lost`] a query may thus have been
+///    charged with no grant to show for it.
 /// 5. **Refunds go first.** A query finds the room of the refunds that were made before it, unless
 ///    they are still on their way. A refund gives back only what cannot lead to admitting too much.
 /// 6. **The store's own clock** dates the charges. Readings hold lengths of time, so the caller's

@@ -1,10 +1,10 @@
 //! A charge as a value that somebody owns.
 
-use crate::algorithm::{Reading, Receipt};
+use crate::algorithm::{Reading, Receipt, Refund};
 use crate::config::{Enforcement, RuleId};
 use crate::invariant;
 use crate::policy::Check;
-use crate::time::Instant;
+use crate::time::Timestamp;
 
 /// What a store gives up first when it is short of time or room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,10 +25,10 @@ impl From<Enforcement> for Priority {
 
 /// All that a store needs to undo a charge.
 #[derive(Clone, Debug)]
-pub struct Charge {
-    pub check: Check,
-    pub receipt: Receipt,
-    pub priority: Priority,
+struct Charge {
+    check: Check,
+    receipt: Receipt,
+    priority: Priority,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,19 +57,39 @@ impl Change {
     pub const REFUND: Self = Self::To(0);
 }
 
-#[derive(Clone, Debug)]
-pub struct Amendment {
-    pub charge: Charge,
-    pub change: Change,
-    /// For an extra charge that has failed: when it is no longer sent again.
-    pub gives_up: Option<Instant>,
+/// What happens to a counter after its request was decided.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delta {
+    Refund(Refund),
+    /// A cost beyond the reservation, or what the fallback has admitted. Without a time it is just served.
+    Usage {
+        amount: u64,
+        served: Option<Timestamp>,
+    },
+    Clear,
 }
 
-impl Amendment {
-    /// Whether it raises the charge. Losing any other leaves a counter too full, which is safe.
-    pub fn is_extra(&self) -> bool {
-        matches!(self.change, Change::To(final_cost) if final_cost > self.charge.check.cost)
+impl Delta {
+    /// Nothing if the charge stays as it is.
+    pub fn of(change: Change, cost: u64, receipt: Receipt) -> Option<Self> {
+        match change {
+            Change::Clear => Some(Self::Clear),
+            Change::To(kept) if kept < cost => {
+                Some(Self::Refund(Refund { amount: cost - kept, kept, receipt }))
+            }
+            Change::To(total) => {
+                (total > cost).then_some(Self::Usage { amount: total - cost, served: None })
+            }
+        }
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct Amendment {
+    /// Names the counter. Its cost means nothing here.
+    pub check: Check,
+    pub priority: Priority,
+    pub delta: Delta,
 }
 
 /// A charge that a store has made, and that is not yet final.
@@ -131,9 +151,44 @@ impl Grant {
     /// Gives what its store must change, if anything.
     pub(super) fn close(mut self, settlement: Settlement) -> Option<Amendment> {
         self.is_settled = true;
+        self.delta(settlement).map(|delta| self.amendment(delta))
+    }
+
+    fn delta(&self, settlement: Settlement) -> Option<Delta> {
         let Settlement::Amend(change) = settlement else { return None };
-        let amendment = || Amendment { charge: self.charge.clone(), change, gives_up: None };
-        (change != Change::To(self.charge.check.cost)).then(amendment)
+        Delta::of(change, self.charge.check.cost, self.charge.receipt)
+    }
+
+    fn amendment(&self, delta: Delta) -> Amendment {
+        Amendment { check: self.charge.check.clone(), priority: self.charge.priority, delta }
+    }
+
+    /// Whether the fallback's charges of this kind go to Redis. A stream takes its slots there by
+    /// renewing them, and a shadow policy's counts are not worth the room.
+    fn is_carried_over(&self) -> bool {
+        self.charge.priority == Priority::Normal && !self.charge.check.quota.is_in_flight()
+    }
+
+    /// Whether it is Redis's, and a charge by the fallback would take its place.
+    pub fn is_replaceable(&self) -> bool {
+        self.issuer == Issuer::Redis && self.is_carried_over()
+    }
+
+    /// What Redis must be told of a charge that the fallback made in its place. The receipt dates it, so
+    /// it counts in the window that admitted it.
+    pub(super) fn owed_to_redis(&self, settlement: Settlement) -> impl Iterator<Item = Amendment> {
+        let Charge { check, receipt, .. } = &self.charge;
+        let usage =
+            |amount| (amount > 0).then_some(Delta::Usage { amount, served: Some(receipt.at) });
+        let deltas = match self.issuer {
+            Issuer::Memory if self.is_carried_over() => match self.delta(settlement) {
+                Some(Delta::Refund(refund)) => [usage(refund.kept), None],
+                Some(Delta::Clear) => [None, Some(Delta::Clear)],
+                extra => [usage(check.cost), extra],
+            },
+            _ => [None, None],
+        };
+        deltas.into_iter().flatten().map(|delta| self.amendment(delta))
     }
 }
 

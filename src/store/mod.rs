@@ -2,6 +2,7 @@
 
 mod contract;
 mod grant;
+mod heartbeat;
 pub mod memory;
 pub mod redis;
 mod stores;
@@ -12,6 +13,7 @@ pub use contract::{
     Grouping, Intent, Owner, Query, QueryResult, ROOM_PER_LEASE, Readings, StoreError,
 };
 #[cfg(test)]
-pub use grant::Charge;
+pub use grant::Delta;
 pub use grant::{Change, Grant, Issuer, Priority, Settlement};
+pub use heartbeat::Heartbeat;
 pub use stores::Stores;

@@ -2,16 +2,19 @@
 
 use super::contract::{Query, Store};
 use super::grant::{Grant, Issuer, Settlement};
+use super::heartbeat::Heartbeat;
 use super::memory::MemoryStore;
 use super::redis::RedisClient;
 use crate::algorithm::Reading;
 use crate::config::Config;
 use crate::invariant::Required;
+use crate::time::{Instant, Now};
 
 pub struct Stores {
     pub redis: Option<RedisClient>,
     /// The only store without Redis, and the fallback with it.
     pub memory: MemoryStore,
+    pub heartbeat: Heartbeat,
 }
 
 impl Stores {
@@ -30,8 +33,11 @@ impl Stores {
         }
     }
 
-    /// An amendment goes to the store that made the charge.
+    /// An amendment goes to the store that made the charge. Redis also gets what the fallback served.
     pub fn settle(&mut self, grant: Grant, settlement: Settlement) {
+        if let Some(redis) = &mut self.redis {
+            grant.owed_to_redis(settlement).for_each(|owed| redis.owe(owed));
+        }
         let issuer = grant.issuer();
         if let Some(amendment) = grant.close(settlement)
             && let Some(store) = self.get(issuer).required("a grant's store exists")
@@ -46,6 +52,14 @@ impl Stores {
         for (check, reading) in readings.filter(|(check, _)| config.has_fallback(check.rule)) {
             self.memory.follow(check, *reading, query.made);
         }
+    }
+
+    pub fn beat(&mut self, now: Now) {
+        self.redis.iter_mut().for_each(|redis| self.heartbeat.run(redis, &mut self.memory, now));
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.redis.as_ref()?.next_timer().into_iter().chain(self.heartbeat.next_timer()).min()
     }
 
     /// Whether there is something to do that waits for no event.

@@ -6,7 +6,7 @@ pub enum Incident {
     Abandoned,
     /// A charge may stay in Redis for a request that should have none.
     UnsettledCharge,
-    /// What a request cost beyond its reservation may be missing in Redis.
+    /// A cost beyond a reservation, or what the fallback admitted, may be missing in Redis.
     LostExtraCharge,
     /// A response did not report all of its usage.
     EstimatedUsage,

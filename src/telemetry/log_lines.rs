@@ -16,14 +16,23 @@ pub fn describe_client(attributes: &Attributes, rules: &[RuleId]) -> String {
             || rules().any(|it| it.segment.contains(id))
     });
     let mut fields = Vec::new();
-    for (id, attribute) in shown {
+    for (id, _) in shown {
         // Of values that cannot all be known, it shows the first.
-        let _ = attributes.each_reading(&mut || {
-            let value = attributes.public_value(id).unwrap_or_default();
-            let value = value.get(..MAX_VALUE_BYTES).unwrap_or(value);
-            fields.push(format!("{}=\"{}\"", attribute.name, value.escape_ascii()));
-        });
+        let _ = attributes.each_reading(&mut || fields.push(field(attributes, id)));
     }
     fields.dedup();
     fields.join(" ")
+}
+
+/// The key that an attribute is read from, and the client's value that names the field in it.
+pub fn describe_lookup(attributes: &Attributes, id: AttributeId) -> String {
+    let Some(source) = attributes.config.attributes.redis_value(id) else { return String::new() };
+    let key = format!("key=\"{}\"", source.key.as_bytes().escape_ascii());
+    source.field_from.into_iter().fold(key, |key, from| key + " " + &field(attributes, from))
+}
+
+fn field(attributes: &Attributes, id: AttributeId) -> String {
+    let value = attributes.public_value(id).unwrap_or_default();
+    let value = value.get(..MAX_VALUE_BYTES).unwrap_or(value);
+    format!("{}=\"{}\"", attributes.config.attributes.name(id), value.escape_ascii())
 }

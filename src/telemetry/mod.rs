@@ -8,6 +8,6 @@ mod throttle;
 
 pub use annotation::Annotation;
 pub use incident::Incident;
-pub use log_lines::describe_client;
+pub use log_lines::{describe_client, describe_lookup};
 pub use outcome::{Outcome, rule_outcomes, summary};
 pub use throttle::Throttle;

@@ -41,7 +41,12 @@ type Bucket = (Vec<u8>, Version);
 impl SharedBuckets {
     /// One worker's access to 64 KiB of counters.
     pub fn counters<D: SharedData>(data: D) -> SharedCounters<D> {
-        let counters = SharedCounters::new(data, 64 << 10, [7; 16]);
+        Self::counters_of(data, 7)
+    }
+
+    /// The same in one of several Envoys.
+    pub fn counters_of<D: SharedData>(data: D, envoy: u8) -> SharedCounters<D> {
+        let counters = SharedCounters::new(data, 64 << 10, [envoy; 16]);
         counters.create_buckets();
         counters
     }

@@ -116,7 +116,7 @@ fn bad_policies() {
         ("rules: []", "[0].rules: expected at least one rule"),
         (
             "rules: [RULE, RULE]",
-            "[0].rules[1]: an earlier rule is also called `api.ip`; give each an `id`",
+            "[0].rules[1]: an earlier rule is also called `api.ip`; give an `id` only to the one that you are adding",
         ),
         (
             "rules: [RULE] }, { id: api, rules: [RULE]",

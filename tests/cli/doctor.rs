@@ -213,8 +213,11 @@ fn what_it_cannot_examine_is_not_taken_for_all_being_well() {
     let new = listener("new", json!({ "http_filters": [plugin(POLICY)] }));
     let warming = json!({ "warming_state": { "listener": new } });
     let with_redis = POLICY.replacen('{', r#"{"redis":{},"#, 1);
+    let mut fails_open = plugin(POLICY);
+    fails_open["typed_config"]["config"]["failure_policy"] = "FAIL_OPEN".into();
     for (listeners, expected) in [
         (vec![], "no HTTP listener"),
+        (vec![serving("web", json!([fails_open]))], "the limiter fails open"),
         (vec![serving("web", json!([{ "typed_config": matched }]))], "a matcher may skip"),
         (vec![active(listener("web", scoped))], "a scoped route may switch the limiter off"),
         (vec![serving("web", json!([plugin(POLICY)])), warming], "\"new\" is still warming"),

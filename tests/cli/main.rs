@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod against;
 mod bad_policies;
 mod bodies;
 mod check;

@@ -43,6 +43,29 @@ fn counters_of_every_algorithm_go_on_from_where_the_release_left_them() {
 }
 
 #[test]
+fn the_release_finds_its_counts_after_today_has_met_them_with_other_periods_and_refilled_a_bucket()
+{
+    let redis = Redis::start();
+    let policy = |fixed: &str, bucket: &str| {
+        let rules = [
+            ("fixed", format!("algorithm: fixed_window, limit: 10, period: {fixed}")),
+            ("token", format!("algorithm: token_bucket, burst: 10, limit: 1, period: {bucket}")),
+        ];
+        let rules = rules.map(|(name, rule)| (name, rule + ", cost: { from: cost }"));
+        redis.section(EXACT) + &policies(rules)
+    };
+    let old = envoy_of(Build::Release, &policy("30d", "1d"));
+    let new = envoy_of(Build::Current, &policy("1ms", "1s"));
+    assert_eq!(["fixed", "token"].map(|rule| spend(&old, rule, 7).remaining()), [3, 3]);
+    sleep(5);
+    assert_eq!(spend(&new, "fixed", 2).remaining(), 8);
+    assert_eq!(spend(&old, "fixed", 1).remaining(), 0);
+    eventually("a token has refilled", || spend(&new, "token", 4).status == 200);
+    let refused = spend(&old, "token", 10);
+    assert!(refused.status == 429 && refused.remaining() < 10, "{refused:?}");
+}
+
+#[test]
 fn a_window_of_merged_entries_is_read_whole() {
     let redis = Redis::start();
     let policy = redis.section(EXACT) + &per_user(1000);

@@ -6,6 +6,7 @@ mod support;
 mod commands;
 mod counters;
 mod envoys;
+mod failed_vm;
 mod istio;
 mod library;
 mod migration;

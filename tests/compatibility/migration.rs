@@ -39,14 +39,28 @@ fn assert_banned(envoy: &Envoy, client: usize) {
 
 #[track_caller]
 fn assert_only_digests(keys: &[String]) {
-    let pattern = regex::Regex::new(r"^ratelimit:\{#[0-9a-f]{32}\}:v1:[a-z.]+:[a-z]+$").unwrap();
-    assert_eq!(keys.iter().find(|key| !pattern.is_match(key)), None);
+    let pattern =
+        regex::Regex::new(r"^(new-)?ratelimit:\{#[0-9a-f]{32}\}:v1:[a-z.]+:[a-z]+$").unwrap();
+    let is_stray = |key: &&String| !pattern.is_match(key);
+    assert_eq!(keys.iter().find(is_stray), None);
 }
 
+/// Today's policy, from the release's.
+type Change = fn(&str) -> String;
+
+/// None but that of the defaults; and a new prefix, new names and a new algorithm with it.
+const CHANGES: [Change; 2] = [str::to_owned, |policy| {
+    (policy
+        .replace("redis: {", "redis: { key_prefix: 'new-ratelimit:',")
+        .replace("{ id: ", "{ id: new."))
+    .replace("calendar: month", "period: 31d")
+}];
+
 /// The release's Envoy, and today's.
-fn start(store: &Store, policy: &str) -> [Envoy; 2] {
+fn start(store: &Store, policy: &str, change: Change) -> [Envoy; 2] {
     let policy = store.section.clone() + policy;
-    [Build::Release, Build::Current].map(|build| match envoy_of(build, &policy) {
+    let builds = [(Build::Release, policy.clone()), (Build::Current, change(&policy))];
+    builds.map(|(build, policy)| match envoy_of(build, &policy) {
         envoy if store.section.contains("failover") => envoy.await_primaries(1),
         envoy => envoy.await_redis(),
     })
@@ -57,7 +71,8 @@ fn every_algorithm_and_a_ban_are_added_to_the_new_keys_in_every_mode() {
     const CLIENTS: usize = 12;
     let slots = ("slots", "algorithm: in_flight, limit: 10");
     for store in [Store::standalone, Store::cluster, Store::ring, Store::failover].map(|it| it()) {
-        let [old, new] = start(&store, &by_key(RULES.into_iter().chain([BANNING, slots])));
+        let [old, new] =
+            start(&store, &by_key(RULES.into_iter().chain([BANNING, slots])), str::to_owned);
         let mut open = Vec::new();
         for client in 0..CLIENTS {
             // Every other client has gone on under its new key.
@@ -85,7 +100,7 @@ fn every_algorithm_and_a_ban_are_added_to_the_new_keys_in_every_mode() {
         for dry_run in [true, false] {
             assert_eq!(store.keys(), before);
             let words = if dry_run { "migrate --json --dry-run" } else { "migrate --json" };
-            let expected = json!({ "counters": 6 * CLIENTS, "bans": CLIENTS, "dry_run": dry_run, "notes": [] });
+            let expected = json!({ "counters": 6 * CLIENTS, "bans": CLIENTS, "renamed": [], "dry_run": dry_run, "notes": [] });
             assert_eq!(new.policy.run(words).json(), expected, "{}", store.section);
         }
         assert_eq!(new.policy.run("migrate").ok(), "moved 0 counters and 0 bans\n");
@@ -114,8 +129,11 @@ fn every_algorithm_and_a_ban_are_added_to_the_new_keys_in_every_mode() {
 #[test]
 fn no_count_is_lost_or_doubled_under_traffic_by_runs_that_are_killed_and_overlap() {
     const CLIENTS: usize = 400;
-    for store in [Store::standalone, Store::cluster, Store::ring].map(|it| it()) {
-        let envoys = start(&store, &by_key([MONTH, BANNING]));
+    let stores = [Store::standalone, Store::cluster, Store::ring];
+    for (store, change) in stores.into_iter().flat_map(|it| CHANGES.map(|change| (it, change))) {
+        let store = store();
+        let envoys = start(&store, &by_key([MONTH, BANNING]), change);
+        let migrate = format!("migrate --from {}", envoys[0].policy.path());
         let ([old, new], has_ended) = (&envoys, AtomicBool::new(false));
         let round = |envoy, cost| {
             let tally = flood_each(&[envoy], 8, CLIENTS, |client| headers(client, "month", cost));
@@ -132,13 +150,13 @@ fn no_count_is_lost_or_doubled_under_traffic_by_runs_that_are_killed_and_overlap
             });
             let mut rng = fastrand::Rng::with_seed(1);
             for _ in 0..12 {
-                let _runs = [(); 2].map(|()| Process::start(&mut new.policy.command("migrate")));
+                let _runs = [(); 2].map(|()| Process::start(&mut new.policy.command(&migrate)));
                 sleep(rng.u64(30..400));
             }
             has_ended.store(true, Ordering::Relaxed);
             traffic.join().unwrap()
         });
-        new.policy.run("migrate").ok();
+        new.policy.run(&migrate).ok();
         assert_only_digests(&store.keys());
         for client in 0..CLIENTS {
             let used = 100_000 - spend(new, client, "month", 1).remaining();
@@ -178,18 +196,25 @@ fn cut_after(commands: usize, redis_port: u16) -> u16 {
 
 #[test]
 fn a_run_that_ends_after_any_command_is_finished_by_the_next() {
+    CHANGES.into_iter().for_each(end_a_run_after_each_command);
+}
+
+fn end_a_run_after_each_command(change: Change) {
     let (store, policy) = (Store::standalone(), by_key([MONTH, BANNING]));
-    let [old, new] = start(&store, &policy);
+    let [old, new] = start(&store, &policy, change);
+    let migrate = format!("migrate --from {}", old.policy.path());
     for commands in 0.. {
         spend(&old, commands, "month", 70);
         spend(&new, commands, "month", 5);
         ban(&old, commands);
         let cut = section([cut_after(commands, store.nodes[0].port)], EXACT);
-        let first = PolicyFile::new(cut + &policy).run("migrate");
+        let first = PolicyFile::new(change(&(cut + &policy))).run(&migrate);
         assert!(!first.stderr.contains("s3cret"), "{}", first.stderr);
         spend(&new, commands, "month", 2);
 
+        // One that does not know of the old names must not clear away what the first has left.
         new.policy.run("migrate").ok();
+        new.policy.run(&migrate).ok();
         assert_only_digests(&store.keys());
         assert_eq!(spend(&new, commands, "month", 1).remaining(), 100_000 - 78, "after {commands}");
         assert_banned(&new, commands);

@@ -16,7 +16,7 @@ fn the_primary_decides_wherever_it_is_in_the_list() {
     for policy in [policy.clone(), policy.replace("127.0.0.1", "redis://localhost")] {
         let envoy = Envoy::start(&policy).await_primaries(1);
         assert_eq!(envoy.statuses("alice"), [200, 200, 429]);
-        assert_eq!(envoy.policy.run("reset user=alice").ok(), "cleared api.user\n");
+        assert_eq!(envoy.policy.run("reset user=alice").ok(), "cleared api.user: 2 used\n");
         assert_eq!(envoy.metric(&["slidegate_redis_errors_total"]), 0);
     }
 }

@@ -37,6 +37,7 @@ fn a_live_window_changes_and_a_bad_value_gives_the_default_and_a_warning() {
     assert_eq!(window_after("SET rate_limit:window 5m", "bob"), 300);
     assert_eq!(window_after("SET rate_limit:window soon", "carol"), 3600);
     envoy.await_log("`window` has a bad value in Redis, so the default applies");
+    envoy.await_log(r#"key="rate_limit:window""#);
     assert_eq!(window_after("SET user:tier not-a-hash", "dave"), 3600);
     envoy.await_log("(wrong_type)");
 }

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use crate::per_user;
 use crate::support::*;
+use crate::{per_user, rules};
 
 const BY_BODY: &str = "body: { max_size: 1MiB }\nattributes: { user: { body: user } }
 policies: [{ id: api, match: { path: / }, rules: [{ segment: [user], limit: 2, period: 1h }] }]\n";
@@ -45,18 +45,20 @@ fn a_change_that_needs_a_restart_says_so_and_changes_nothing() {
 
 #[test]
 fn the_reader_and_the_memory_stores_counts_outlast_a_save() {
-    let envoy = EnvoyBuilder::new(BY_BODY).workers(2).run("--watch");
+    // A save that reads `user` in another way would be held if its counters lasted an hour.
+    let by_body = BY_BODY.replace("1h", "50m");
+    let envoy = EnvoyBuilder::new(&by_body).workers(2).run("--watch");
     let save = |text: &str, limit| {
         fs::write(envoy.policy.path(), text).unwrap();
         eventually("the save applies", || (0..8).all(|_| post(&envoy, "other").limit() == limit));
     };
     assert_eq!([(); 3].map(|()| post(&envoy, "alice").status), [200, 200, 429]);
-    save(&per_user(9, "1h"), 9);
-    save(&BY_BODY.replace("limit: 2", "limit: 3"), 3);
+    save(&per_user(9, "50m"), 9);
+    save(&by_body.replace("limit: 2", "limit: 3"), 3);
     assert_eq!([(); 2].map(|()| post(&envoy, "alice").status), [200, 429]);
     assert_eq!(envoy.metric(&["slidegate_missing_reader_total"]), 0);
 
-    fs::write(envoy.policy.path(), BY_BODY.replace("1MiB", "2MiB")).unwrap();
+    fs::write(envoy.policy.path(), by_body.replace("1MiB", "2MiB")).unwrap();
     envoy.await_log("this change needs a restart: body.max_size has grown");
 }
 
@@ -133,4 +135,73 @@ fn envoy_reloads_what_render_prints_for_ecds_and_its_parts_point_there() {
     for changed in [slower.clone(), slower + "memory: { size: 1MiB }"] {
         assert_contains(&render(changed).stderr, "this change needs a restart");
     }
+}
+
+#[test]
+fn a_save_that_would_lose_a_month_is_held_and_each_way_out_works() {
+    const MONTH: &str = "segment: [user], limit: 5, calendar: year";
+    const OTHER: &str = "segment: [user], limit: 99, period: 1m";
+    let redis = Redis::start();
+    let policy = |listed: &str| redis.section(EXACT) + &rules(listed);
+    let envoy = EnvoyBuilder::new(&policy(&format!("{{ {MONTH} }}"))).run("--watch");
+    // Returns what is logged from then on, once that has `part`.
+    let after = |action: &dyn Fn(), part: &str| {
+        let start = envoy.process.log().len();
+        action();
+        eventually(part, || envoy.process.log()[start..].contains(part));
+        envoy.process.log().split_off(start)
+    };
+    let save = |first: &str, second: &str, part: &str| {
+        let text = policy(&format!("{{ {first} {MONTH} }}, {{ {second} {OTHER} }}"));
+        after(&|| fs::write(envoy.policy.path(), &text).unwrap(), part)
+    };
+    assert_eq!(envoy.user("alice").remaining(), 4);
+
+    save("", "", "give an `id` only to the one that you are adding");
+    save("", "id: minute,", "slidegate: applied");
+    assert_eq!(envoy.user("alice").remaining(), 3);
+    let held = save("id: long,", "id: minute,", "this save is held");
+    assert_contains(&held, "give api.long `id: user`");
+    assert_eq!(envoy.user("alice").remaining(), 2);
+    save("id: user,", "id: minute,", "slidegate: applied");
+    assert_eq!(envoy.user("alice").remaining(), 1);
+    let old_file =
+        |log: &str| log.split(" --from ").nth(1).unwrap().split(' ').next().unwrap().to_owned();
+    assert!(!fs::exists(old_file(&held)).unwrap());
+
+    // A short counter is no reason to hold, and the next save is compared with this one.
+    save("id: user,", "id: short,", "slidegate: applied");
+    let held = save("id: long,", "id: short,", "this save is held");
+    assert!(!held.contains("api.minute"), "{held}");
+    let touch = held.lines().find(|line| line.starts_with("  touch ")).unwrap();
+    let go_ahead = || _ = Output::of(std::process::Command::new("sh").args(["-c", touch])).ok();
+    let applied = after(&go_ahead, "slidegate: applied");
+    assert_eq!(envoy.user("alice").remaining(), 4);
+    assert_contains(&applied, " --rule api.user=api.long\n");
+    let compared = envoy.policy.run(&format!("check --against {}", old_file(&applied)));
+    assert_contains(&compared.stdout, "api.user would start afresh");
+    fs::remove_file(old_file(&applied)).unwrap();
+}
+
+/// Without `--admin`, the watcher asks on a socket.
+#[test]
+fn a_save_that_envoy_rejects_is_not_called_applied() {
+    let (policy, module) = (PolicyFile::new(per_user(1, "1h")), PolicyFile::new(""));
+    let (port, upstream) = (free_port(), Upstream::start());
+    fs::copy(Build::Current.module(), module.path()).unwrap();
+    let mut command = policy.command(&format!(
+        "run --watch --listen 127.0.0.1:{port} --upstream 127.0.0.1:{} --wasm {} -- --concurrency 1",
+        upstream.port,
+        module.path()
+    ));
+    let run = Process::listening(command.env("PATH", search_path()), port);
+    let save = |limit, part: &str| {
+        fs::write(policy.path(), per_user(limit, "1h")).unwrap();
+        eventually(part, || run.log().contains(part));
+        Client::new(port).user("alice").limit()
+    };
+    assert_eq!(save(2, "slidegate: applied"), 2);
+    fs::write(module.path(), "no module").unwrap();
+    assert_eq!(save(3, "Envoy has rejected this save, and its log says why; the last good"), 2);
+    assert_eq!(run.log().matches("slidegate: applied").count(), 1);
 }

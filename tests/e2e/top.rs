@@ -104,10 +104,11 @@ fn every_algorithm_is_read_and_what_is_no_counter_is_noted() {
 fn a_client_stays_text_and_its_words_pick_the_same_counter_in_a_shell() {
     let (_redis, envoy) = start(
         "client_ip: { ipv4_prefix: 24 }
-attributes: { user: { query: user }, key: { query: key, secret: true }, roles: { query: roles, split: ',' } }
+attributes: { user: { query: user, strip_prefix: id- }, key: { query: key, secret: true }, roles: { query: roles, split: ',' } }
 policies:
   - { id: a, match: { path: /a }, rules: [{ segment: [user], limit: 9, period: 1h }] }
-  - { id: b, match: { path: /b }, rules: [{ segment: [key, roles, ip], limit: 9, period: 1h, on_missing: shared }] }",
+  - { id: b, match: { path: /b }, rules: [{ segment: [key, roles, ip], limit: 9, period: 1h, on_missing: shared }] }
+  - { id: c, match: { path: /c/* }, rules: [{ segment: [path], limit: 9, period: 1h }] }",
     );
     let long = "x".repeat(65);
     let users = [
@@ -118,19 +119,25 @@ policies:
         "%FF'%22%5C",
         "%24(id)+%60id%60",
         &long,
+        // Each of these is close to being read as the one before it.
+        &format!("sha256:{}", &hex::encode(<sha2::Sha256 as sha2::Digest>::digest(&long))[..32]),
+        "a",
+        "a%00b",
+        "id-id-a",
         "",
     ];
     users.iter().for_each(|user| _ = envoy.get(&format!("/a?user={user}")));
-    ["key=s3cret&roles=b,a%2B", "key=s3cret"]
-        .iter()
-        .for_each(|it| _ = envoy.get(&format!("/b?{it}")));
+    let lists = ["b,a%2B".to_owned(), String::new(), format!("{long},y"), format!("{long}%2By")];
+    lists.iter().for_each(|roles| _ = envoy.get(&format!("/b?key=s3cret&roles={roles}")));
+    let paths = ["/c/a", "/c/%2561"];
+    paths.iter().for_each(|path| _ = envoy.get(path));
 
     let report = envoy.policy.run("top --json").json();
     let counters = report["counters"].as_array().unwrap();
-    assert_eq!(counters.len(), users.len() + 2);
+    assert_eq!(counters.len(), users.len() + lists.len() + paths.len());
     for counter in counters {
         let line = format!("\"$0\" status \"$1\" --json {}", counter["client"].as_str().unwrap());
-        let mut shell = Command::new("bash");
+        let mut shell = Command::new("sh");
         let status = Output::of(shell.args([
             "-c",
             &line,

@@ -44,5 +44,7 @@ fn a_connection_that_is_silently_dropped_gives_nobody_a_new_limit_and_is_replace
     assert_eq!(["spent", "half"].map(|it| admitted(&envoy, it, 30)), [0, 8]);
     assert_eq!(envoy.decisions("local_allowed"), 8);
     assert_recovers(&envoy, "strict");
-    assert_eq!(["spent", "half"].map(|it| used(&envoy, it)), [LIMIT, 12]);
+    eventually("Redis has the fallback's 8 too", || {
+        ["spent", "half"].map(|it| used(&envoy, it)) == [LIMIT; 2]
+    });
 }

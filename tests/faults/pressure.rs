@@ -5,8 +5,8 @@ use crate::support::*;
 use crate::used;
 
 #[test]
-fn a_million_clients_and_then_more_leave_envoys_memory_flat() {
-    // Each client adds a cached lookup, and a counter in the memory store or a remembered refusal.
+fn more_clients_than_any_cap_allows_leave_envoys_memory_flat() {
+    // Each client adds a cached lookup, and a counter in the memory store and the backlog, or a refusal.
     let redis = Redis::with("--maxmemory 1");
     let policy = redis.section("timeout: 5s")
         + "memory: { size: 8MiB }
@@ -30,12 +30,13 @@ policies:
         assert_eq!(tally, [(200, clients / 4 * 3), (429, clients / 4)].into());
         envoy.process.resident_kib()
     };
-    let (million, more) = (resident_after(1, 1_000_000), resident_after(2, 300_000));
-    println!(
-        "Envoy's resident memory: {million} KiB after a million clients, {more} KiB after 300,000 more"
-    );
-    assert!(more < million + 2048, "from {million} KiB to {more} KiB");
-    assert_eq!([redis.keys().len() as u64, envoy.decisions("local_allowed")], [0, 975_000]);
+    let (full, more) = (resident_after(1, 560_000), resident_after(2, 200_000));
+    println!("Envoy's resident memory: {full} KiB with every cap reached, and then {more} KiB");
+    assert!(more < full + 2048, "from {full} KiB to {more} KiB");
+    assert_eq!([redis.keys().len() as u64, envoy.decisions("local_allowed")], [0, 570_000]);
+    // The backlog has 400,000, and a portion more while that is being tried.
+    let lost = envoy.metric(&["slidegate_lost_extra_charges_total"]);
+    assert!((169_800..=170_000).contains(&lost), "{lost}");
 }
 
 #[test]

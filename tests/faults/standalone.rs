@@ -153,9 +153,7 @@ fn envoy_starts_and_serves_while_redis_is_down_in_every_mode() {
         eventually("Redis is usable", || nodes.iter().all(is_usable));
         assert_recovers(&envoy, "strict");
         let envoy = envoy.await_redis();
-        assert_eq!(
-            [admitted(&envoy, "bob", 30), used(&envoy, "bob"), used(&envoy, "alice")],
-            [LIMIT, LIMIT, 0]
-        );
+        assert_eq!([admitted(&envoy, "bob", 30), used(&envoy, "bob")], [LIMIT; 2]);
+        eventually("Redis has what the fallback admitted", || used(&envoy, "alice") == LIMIT);
     }
 }

@@ -111,19 +111,24 @@ impl Load {
         assert!(unsettled <= allowed.lost_replies, "{unsettled} charges are unsettled");
 
         let mut totals = Default::default();
-        eventually("the refunds are in", || {
+        eventually("Redis holds what was served", || {
             let usage = usage(nodes.clone());
             totals = KINDS.map(|kind| Totals::of(kind, &tallies, &usage));
+            let missing = totals.iter().map(|it| it.uncharged).sum::<u64>();
+            // Each that is counted can be all that one client was served.
+            let in_doubt = LIMIT * envoy.metric(&["slidegate_lost_extra_charges_total"]);
             totals.iter().map(|it| it.overcharged).sum::<u64>() <= unsettled
+                && missing <= in_doubt + allowed.lost_counts
         });
         println!("{totals:?}, and {unsettled} unsettled");
         let locally = envoy.decisions("local_allowed");
-        // What the fallback admits is not copied to Redis, which can admit as much again.
+        // Until Redis has what the fallback admitted, it can admit as much again.
         for (totals, uncounted) in totals.iter().zip([0, locally]) {
             assert!(totals.used_up > 0, "the load must exceed the limit");
             assert!(totals.refused_early <= unsettled);
-            assert!(totals.uncharged.max(totals.over_limit) <= uncounted + allowed.lost_counts);
+            assert!(totals.over_limit <= uncounted + allowed.lost_counts);
         }
+        assert!(totals[0].uncharged <= allowed.lost_counts);
         assert_eq!(totals[1].unavailable, 0);
         assert!(allowed.on_error || (locally, totals[0].unavailable) == (0, 0));
     }

@@ -135,8 +135,15 @@ impl EnvoyBuilder {
     pub fn await_start(self, mut process: Process) -> Envoy {
         process.await_port(self.admin_port);
         let Self { port, admin_port, upstream, policy, .. } = self;
-        let envoy =
-            Envoy { port, admin_port, upstream, policy, process, expects_rejections: false };
+        let envoy = Envoy {
+            port,
+            admin_port,
+            upstream,
+            policy,
+            process,
+            expects_rejections: false,
+            expects_traps: false,
+        };
         eventually("Envoy's workers run", || {
             envoy.admin("/stats?filter=workers_started").ends_with(": 1\n")
         });
@@ -151,6 +158,7 @@ pub struct Envoy {
     pub policy: PolicyFile,
     pub process: Process,
     expects_rejections: bool,
+    expects_traps: bool,
 }
 
 impl Envoy {
@@ -193,6 +201,11 @@ impl Envoy {
     /// Envoy logs a wasm filter's rejected configuration as critical, which would fail the test.
     pub fn expecting_rejections(mut self) -> Self {
         self.expects_rejections = true;
+        self
+    }
+
+    pub fn expecting_traps(mut self) -> Self {
+        self.expects_traps = true;
         self
     }
 
@@ -285,8 +298,9 @@ impl Drop for Envoy {
                     .iter()
                     .any(|it| line.contains(it))
             };
-            let is_expected =
-                |line: &str| self.expects_rejections && line.contains("failed to load");
+            let is_expected = |line: &str| {
+                self.expects_traps || (self.expects_rejections && line.contains("failed to load"))
+            };
             assert_eq!(log.lines().filter(|line| !is_expected(line)).find(is_fatal), None);
         }
     }

@@ -1,10 +1,11 @@
 //! A server process that ends with the test.
 
 use std::fs::File;
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use socket2::{Domain, Socket, Type};
 use tempfile::NamedTempFile;
 
 use super::eventually;
@@ -15,7 +16,11 @@ pub fn free_port() -> u16 {
     loop {
         let port = 20_000
             + ((std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 12_000) as u16;
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+        // It must not listen. A program that another thread is starting has a copy of every socket for
+        // a moment, which would pass for the server that is to come, or keep that from the port.
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        if socket.bind(&SocketAddr::from(([127, 0, 0, 1], port)).into()).is_ok() {
             return port;
         }
     }

@@ -93,8 +93,10 @@ impl Redis {
         self.get::<::redis::Value>(command);
     }
 
+    /// All but that of the heartbeats.
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.get("KEYS *");
+        keys.retain(|key| !key.ends_with(":envoys"));
         keys.sort();
         keys
     }

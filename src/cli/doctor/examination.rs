@@ -6,7 +6,9 @@ use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use super::chain::Surroundings;
-use super::dump::{Dump, Fallback, HttpFilter, HttpKind, Limiter, Listener, Proxy, Resolved, Role};
+use super::dump::{
+    Dump, Fallback, HttpFilter, HttpKind, Limiter, Listener, NetworkKind, Proxy, Resolved, Role,
+};
 use super::finding::{Code, Finding};
 use super::health::Stats;
 use super::ways::{Way, is_outgoing, needs_no_limiter, only_ends_tunnels, ways};
@@ -85,7 +87,27 @@ impl<'a> Examination<'a> {
                 self.limited.iter().filter_map(|(place, it)| stats.absence(place, &it.config));
             self.findings.extend(absent);
         }
+        let rejected_offers = || self.dump.offers.iter().filter(|it| stats.unloaded(it).is_some());
+        // A filter that has never loaded has no VM, and a finding of its own.
+        let is_missing = |it: &Finding| it.code == Code::NoLimiter;
+        let have_loaded = stats.has_limiter()
+            && self.dump.warming.is_empty()
+            && rejected_offers().all(|offer| offer.is_limiter)
+            && !self.findings.iter().chain(&unloaded).any(is_missing);
+        if have_loaded {
+            self.findings.extend(stats.failure(self.distinct_vms()));
+        }
         self.findings.extend(unloaded);
+    }
+
+    fn distinct_vms(&self) -> usize {
+        let kinds = self.dump.listeners.iter().flat_map(|listener| self.dump.kinds(listener));
+        let bridges = kinds.filter_map(|kind| match kind {
+            NetworkKind::Slidegate(Role::Bridge(vm)) => Some(&vm.id),
+            _ => None,
+        });
+        let limiters = self.limited.iter().map(|(_, limiter)| &limiter.vm.id);
+        limiters.chain(bridges).collect::<HashSet<_>>().len()
     }
 
     fn add(&mut self, code: Code, place: &str, message: impl Into<String>) {
@@ -188,6 +210,12 @@ impl<'a> Examination<'a> {
                     self.limited.push((listener.name(), limiter));
                     if limiter.has_matcher {
                         self.doubt(format!("on {place:?}, a matcher may skip the limiter"));
+                    }
+                    if limiter.fails_open {
+                        self.doubt(format!(
+                            "on {place:?}, the limiter fails open, so after a trap it stays off \
+                             without a sign; set its failure_policy to FAIL_RELOAD"
+                        ));
                     }
                     if manager.scoped_routes.is_some() {
                         self.doubt(format!(

@@ -11,6 +11,7 @@ use http::Uri;
 
 use super::health::{self, Stats};
 use crate::cli::document::decoded;
+use crate::cli::stats::Sample;
 use crate::config::Endpoint;
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -105,7 +106,7 @@ impl Admin {
         let earlier = self.sample();
         let dump = self.get("/config_dump", "")?;
         let stats = earlier.and_then(|earlier| {
-            if earlier.is_degraded() {
+            if health::is_degraded(&earlier) || health::failed_reloads(&earlier) > 0 {
                 thread::sleep(BETWEEN_SAMPLES);
             }
             Ok(Stats { earlier, later: self.sample()? })
@@ -113,9 +114,9 @@ impl Admin {
         Ok(Input { dump, stats: Some(stats) })
     }
 
-    fn sample(&self) -> Result<health::Sample> {
+    fn sample(&self) -> Result<Sample> {
         let text = self.get("/stats", health::QUERY)?;
-        Ok(health::Sample::parse(&String::from_utf8_lossy(&text)))
+        Ok(Sample::parse(&String::from_utf8_lossy(&text)))
     }
 
     fn get(&self, path: &str, query: &str) -> Result<Vec<u8>> {

@@ -4,36 +4,40 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 
+use crate::algorithm::{Algorithm, Quota};
 use crate::cli::redis::{Request, Servers, command};
 use crate::config::Endpoint;
+use crate::policy::StoredKey;
 use crate::store::redis::resp::{self, Reply};
 use crate::store::redis::{Failure, Script};
-
-/// Ends the key that holds a counter while it is on its way.
-pub const PARCEL: &str = "moving";
-/// Stands between a new key and a parcel's id, in the key that says whether that has arrived.
-pub const RECEIPT: &str = "moved:";
 
 pub struct Move {
     pub old: String,
     pub new: String,
-    /// The algorithm's two letters, or `ban`.
-    pub kind: String,
+    /// The new key's, by which a counter of another algorithm or period is stored there.
+    pub quota: Quota,
+    /// Whether the old key's name holds a secret in clear.
+    pub hides_secret: bool,
     pub from: Endpoint,
     /// A Cluster may redirect from there.
     pub to: Endpoint,
 }
 
-/// As the script's `add` numbers them.
+/// As the script numbers them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Delivery {
-    Added = 1,
+    Gone,
+    Added,
     AddedEarlier,
     TakenOver,
     Blocked,
+    /// The old key holds something else, and stays.
+    NoCounter,
 }
 
 struct Parcel<'a> {
+    /// Among the moves.
+    place: usize,
     of: &'a Move,
     key: String,
     id: String,
@@ -46,6 +50,15 @@ pub struct Mover {
     run: String,
 }
 
+/// The algorithm's two letters, or `ban`.
+fn kind(key: &str) -> &[u8] {
+    key.rsplit(':').next().unwrap_or_default().as_bytes()
+}
+
+fn inner(key: &str) -> String {
+    format!("{key}:{}", StoredKey::INNER)
+}
+
 fn random_id() -> String {
     format!("{:016x}", fastrand::u64(..))
 }
@@ -55,13 +68,9 @@ impl Mover {
         Self { script: Script::of_migration(), run: random_id() }
     }
 
-    /// Leaves out the keys that held no counter, or are gone.
-    pub fn deliver<'a>(
-        &self,
-        moves: &'a [Move],
-        servers: &mut Servers,
-    ) -> Result<Vec<(&'a Move, Delivery)>> {
-        let parcels = self.pack(moves, servers)?;
+    /// What became of each.
+    pub fn deliver(&self, moves: &[Move], servers: &mut Servers) -> Result<Vec<Delivery>> {
+        let (parcels, mut results) = self.pack(moves, servers)?;
         let claim = |it: &Parcel| self.step("claim", &[&it.receipt], &[self.run.as_bytes()]);
         ask(servers, parcels.iter().map(|it| (&it.of.to, claim(it))))?;
 
@@ -71,8 +80,12 @@ impl Mover {
         let (present, gone): (Vec<_>, Vec<_>) = (parcels.iter().zip(contents))
             .partition(|(parcel, content)| content.starts_with(parcel.id.as_bytes()));
         let additions = present.iter().map(|(Parcel { of, receipt, .. }, content)| {
-            let arguments = [of.kind.as_bytes(), self.run.as_bytes(), content];
-            (&of.to, self.step("add", &[&of.new, receipt], &arguments))
+            let Quota { algorithm, limit, period } = of.quota;
+            let calendar = if let Algorithm::Calendar(unit) = algorithm { unit as u64 } else { 0 };
+            let quota = [limit, period.0, calendar].map(|number| number.to_string());
+            let head = [kind(&of.old), kind(&of.new), self.run.as_bytes(), content].into_iter();
+            let arguments = Vec::from_iter(head.chain(quota.iter().map(String::as_bytes)));
+            (&of.to, self.step("add", &[&of.new, receipt, &inner(&of.new)], &arguments))
         });
         let deliveries = ask(servers, additions)?.into_iter().map(|code| {
             use Delivery::{Added, AddedEarlier, Blocked, TakenOver};
@@ -80,32 +93,45 @@ impl Mover {
             all.find(|it| code == [*it as u8]).ok_or_else(Failure::unexpected_reply)
         });
         let deliveries: Vec<_> = deliveries.collect::<Result<_, _>>()?;
-        let results = || present.iter().map(|it| it.0).zip(deliveries.iter().copied());
+        let outcomes = || present.iter().map(|it| it.0).zip(deliveries.iter().copied());
 
         let has_arrived = |delivery| matches!(delivery, Delivery::Added | Delivery::AddedEarlier);
-        let arrived = || results().filter(|it| has_arrived(it.1)).map(|it| it.0);
+        let arrived = || outcomes().filter(|it| has_arrived(it.1)).map(|it| it.0);
         let drop = |it: &Parcel| self.step("drop", &[&it.key], &[it.id.as_bytes()]);
         ask(servers, arrived().map(|it| (&it.of.from, drop(it))))?;
         let done = arrived().chain(gone.iter().map(|it| it.0));
         ask(servers, done.map(|it| (&it.of.to, command(&[b"DEL", it.receipt.as_bytes()]))))?;
-        Ok(results().map(|(parcel, delivery)| (parcel.of, delivery)).collect())
+        for (parcel, delivery) in outcomes() {
+            *results.get_mut(parcel.place).context("a parcel has a move")? = delivery;
+        }
+        Ok(results)
     }
 
-    fn pack<'a>(&self, moves: &'a [Move], servers: &mut Servers) -> Result<Vec<Parcel<'a>>> {
-        let key_of = |of: &Move| format!("{}:{PARCEL}", of.old);
+    /// With what became of each move, were it to end here.
+    fn pack<'a>(
+        &self,
+        moves: &'a [Move],
+        servers: &mut Servers,
+    ) -> Result<(Vec<Parcel<'a>>, Vec<Delivery>)> {
+        let key_of = |of: &Move| format!("{}:{}", of.old, StoredKey::PARCEL);
         let pack = |of: &Move| {
-            self.step(
-                "pack",
-                &[&of.old, &key_of(of)],
-                &[of.kind.as_bytes(), random_id().as_bytes()],
-            )
+            let (id, hides_secret) = (random_id(), if of.hides_secret { "1" } else { "0" });
+            let arguments = [kind(&of.old), id.as_bytes(), hides_secret.as_bytes()];
+            self.step("pack", &[&of.old, &key_of(of), &inner(&of.old)], &arguments)
         };
-        let ids = ask(servers, moves.iter().map(|of| (&of.from, pack(of))))?;
-        let parcel = |(of, id): (&'a Move, Vec<u8>)| {
-            let id = String::from_utf8(id).ok().filter(|id| !id.is_empty())?;
-            Some(Parcel { of, key: key_of(of), receipt: format!("{}:{RECEIPT}{id}", of.new), id })
-        };
-        Ok(moves.iter().zip(ids).filter_map(parcel).collect())
+        let replies = ask(servers, moves.iter().map(|of| (&of.from, pack(of))))?;
+        let (mut parcels, mut results) = (Vec::new(), Vec::new());
+        for (place, (of, reply)) in moves.iter().zip(replies).enumerate() {
+            let is_refused = reply == [Delivery::NoCounter as u8];
+            results.push(if is_refused { Delivery::NoCounter } else { Delivery::Gone });
+            if let Some(id) =
+                String::from_utf8(reply).ok().filter(|id| !is_refused && !id.is_empty())
+            {
+                let receipt = format!("{}:{}{id}", of.new, StoredKey::RECEIPT);
+                parcels.push(Parcel { place, of, key: key_of(of), id, receipt });
+            }
+        }
+        Ok((parcels, results))
     }
 
     fn step(&self, name: &str, keys: &[&str], arguments: &[&[u8]]) -> Vec<u8> {

@@ -13,7 +13,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use crate::config::{Endpoint, Password, Redis, Tls};
+use crate::cli::password;
+use crate::config::{Endpoint, Redis, Tls};
 use crate::store::redis::Failure;
 use crate::store::redis::resp::{self, ParseError, Reply};
 
@@ -31,24 +32,26 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(redis: &Redis, server: &Endpoint) -> Result<Self> {
-        let (mut connection, settings) =
-            (Self::without_login(redis, server, TIMEOUT)?, &redis.connection);
-        if settings.has_credentials() {
-            let password = match &settings.password {
-                Some(Password::Env(name)) => (std::env::var(name).ok().map(String::into_bytes))
-                    .with_context(|| format!("set {name}, which redis.password names"))?,
-                Some(Password::File(path)) => {
-                    std::fs::read(path).with_context(|| format!("redis.password: {path}"))?
-                }
-                None => Vec::new(),
-            };
-            let user = settings.username.as_deref().unwrap_or("default");
-            let replies = connection.send(&[command(&[b"AUTH", user.as_bytes(), &password])])?;
+        let mut connection = Self::without_login(redis, server, TIMEOUT)?;
+        connection.log_in(redis).map(|_| connection)
+    }
+
+    /// Returns the password that Redis has accepted, if the policy has credentials.
+    pub fn log_in(&mut self, redis: &Redis) -> Result<Option<Vec<u8>>> {
+        let settings = &redis.connection;
+        let candidates = match &settings.password {
+            Some(password) => password::candidates(password)?,
+            None if settings.has_credentials() => vec![Vec::new()],
+            None => return Ok(None),
+        };
+        let user = settings.username.as_deref().unwrap_or("default");
+        first_success(candidates.into_iter().map(|password| {
+            let replies = self.send(&[command(&[b"AUTH", user.as_bytes(), &password])])?;
             if let (Reply::Error(text), _) = resp::parse(&replies.concat())? {
                 bail!(Failure::of_error(text, redis.mode));
             }
-        }
-        Ok(connection)
+            Ok(Some(password))
+        }))
     }
 
     pub fn without_login(redis: &Redis, server: &Endpoint, timeout: Duration) -> Result<Self> {

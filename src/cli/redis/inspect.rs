@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use super::servers::{Request, Servers};
 use crate::algorithm::{Algorithm, MAX_COUNT, Quota, Reading};
-use crate::config::{Endpoint, Rule};
-use crate::policy::{Check, CounterKey};
+use crate::config::{Endpoint, Rule, RuleId};
+use crate::policy::{Check, CounterKey, Trace, quota_with_limit, resolve_quota};
+use crate::request::Attributes;
 use crate::store::redis::resp;
 use crate::store::redis::{Decided, Failure, Nodes, Operation, ScriptCall, ScriptReply};
 use crate::store::{Grouping, Intent};
@@ -18,13 +19,28 @@ pub enum Inspected {
 }
 
 /// The quota with room for anything. A counter is read by it when its own limit is 0, or none.
-pub fn unbounded(quota: Quota) -> Quota {
+fn unbounded(quota: Quota) -> Quota {
     let algorithm = match quota.algorithm {
         Algorithm::TokenBucket { .. } => Algorithm::TokenBucket { burst: MAX_COUNT },
         Algorithm::LeakyBucket { .. } => Algorithm::LeakyBucket { queue: MAX_COUNT },
         other => other,
     };
     Quota { algorithm, limit: MAX_COUNT, ..quota }
+}
+
+/// The client's quota unless it is unlimited, and the check that reads what its counter holds.
+pub fn counter_check(
+    (id, rule): (RuleId, &Rule),
+    key: CounterKey,
+    attributes: &Attributes,
+) -> Option<(Option<Quota>, Check)> {
+    let trace = &mut Trace::default();
+    let quota = resolve_quota(rule, attributes, trace);
+    let read_by = match quota.filter(|it| it.limit > 0) {
+        Some(quota) => quota,
+        None => unbounded(quota_with_limit(rule, MAX_COUNT, attributes, trace)?),
+    };
+    Some((quota, Check::new(id, key, read_by, 1).with_prefetch(rule.prefetch)))
 }
 
 /// Its reading is banned while the counter's ban runs, and `reset` is then the ban's time alone,

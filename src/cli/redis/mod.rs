@@ -8,8 +8,8 @@ mod ring;
 mod scan;
 mod servers;
 
-pub use connection::command;
-pub use inspect::{Inspected, ban_check, inspect, unbounded};
+pub use connection::{Connection, command};
+pub use inspect::{Inspected, ban_check, counter_check, inspect};
 pub use ring::Ring;
 pub use scan::{Pace, scan};
 pub use servers::{Request, Servers};

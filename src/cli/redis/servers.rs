@@ -15,6 +15,7 @@ const MAX_ATTEMPTS: usize = 6;
 
 pub enum Request<'a> {
     Plain(Vec<u8>),
+    /// One that only reads.
     Script(ScriptCall<'a>),
 }
 
@@ -44,7 +45,7 @@ impl<'a> Servers<'a> {
             "the policy has no `redis` section, so its counters are inside Envoy and out of reach",
         )?;
         let (open, entrances) = Default::default();
-        let mut servers = Self { redis, script: Script::default(), open, entrances };
+        let mut servers = Self { redis, script: Script::read_only(), open, entrances };
         let mut reach = |server: &Endpoint| servers.connect(server).map(|_| server.clone());
         let listed = redis.required_servers()?.iter();
         servers.entrances = match redis.mode {
@@ -109,10 +110,6 @@ impl<'a> Servers<'a> {
                         {
                             due.entry(to).or_default().push(next);
                             continue;
-                        }
-                        // As in the filter, a key of another type has no value.
-                        Reply::Error(text) if text.starts_with(b"WRONGTYPE") => {
-                            Ok(b"$-1\r\n".into())
                         }
                         Reply::Error(text) => Err(Failure::of_error(text, self.redis.mode)),
                         _ => Ok(bytes),

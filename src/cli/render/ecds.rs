@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::resources::{merge, type_url};
-use super::yaml::note;
+use super::yaml::{note, without_notes};
 
 pub const USUAL_PATH: &str = "/etc/envoy/slidegate/limiter.yaml";
 
@@ -24,6 +24,27 @@ pub fn discovery_response(filter: Value) -> Value {
                    one that is edited there. It reads only this first document.",
         "resources": [typed],
     })
+}
+
+/// Tells one offer of a wasm filter from the one before it.
+#[derive(Clone, Copy, Default)]
+pub struct Revision {
+    /// Envoy skips an update that equals the last one, so this alternates.
+    pub is_odd: bool,
+    /// Filters with different numbers run in different VMs, which still share the memory store.
+    pub vm: u32,
+}
+
+/// A file for `run --watch`.
+pub fn revised_file(mut filter: Value, Revision { is_odd, vm }: Revision) -> Value {
+    if let Some(vm_config) = filter.pointer_mut("/typed_config/config/vm_config") {
+        let number =
+            json!({ "@type": type_url("google.protobuf.StringValue"), "value": vm.to_string() });
+        // The flag is only for remote code. Envoy tells neither VMs nor plugins apart by it, so
+        // changing it alone makes no worker load the policy again.
+        merge(vm_config, json!({ "configuration": number, "nack_on_code_cache_miss": is_odd }));
+    }
+    without_notes(discovery_response(filter))
 }
 
 pub fn from_file(path: &Path) -> Value {

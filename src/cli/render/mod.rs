@@ -21,6 +21,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 pub use bootstrap::bootstrap;
+pub use ecds::{Revision, revised_file};
 pub use filter::Code;
 use kubernetes::Mesh;
 pub use parts::Parts;
@@ -30,6 +31,7 @@ pub use yaml::without_notes;
 
 use super::load::{PolicyFile, load};
 use super::module::{Module, path_for_envoy};
+use super::password::newline_warning;
 
 const BETWEEN_DOCUMENTS: &str = "---\n";
 
@@ -80,6 +82,7 @@ pub fn execute(args: &Args, module: Module) -> Result<String> {
     args.refuse_unused_flags()?;
     let file = load(&args.file)?;
     file.print_warnings();
+    newline_warning(&file.config).iter().for_each(|warning| eprintln!("warning: {warning}"));
     let manifests =
         |mesh| kubernetes::manifests(mesh, &file, &args.kubernetes, args.wasm.as_deref(), module);
     let documents = match args.kind {

@@ -22,6 +22,8 @@ pub struct Parts {
     pub policy: Value,
     /// Set if Envoy takes the limiter from this file, which holds [`Parts::ecds_file`].
     pub ecds_path: Option<PathBuf>,
+    /// The same for the reader, so that it can follow the limiter into a new VM.
+    pub reader_path: Option<PathBuf>,
     /// Set if the policy needs the reader: the largest body that it reads.
     pub max_body: Option<u64>,
     /// Whether a part of the path is a secret, which no log may show.
@@ -51,6 +53,7 @@ impl Parts {
             policy: filter_policy(file, &names),
             names,
             ecds_path: None,
+            reader_path: None,
             max_body,
             has_secret_paths: file.config.attributes.is_secret(AttributeId::PATH),
             may_use_ip: needs::may_use_ip(&file.config),
@@ -68,11 +71,12 @@ impl Parts {
     }
 
     pub fn http_filters(&self) -> Vec<Value> {
-        let limiter = match &self.ecds_path {
-            Some(path) => ecds::subscription(&self.limiter(), ecds::from_file(path), None),
-            None => self.limiter(),
+        let placed = |filter, path: &Option<PathBuf>| match path {
+            Some(path) => ecds::subscription(&filter, ecds::from_file(path), None),
+            None => filter,
         };
-        self.reader().into_iter().chain([limiter]).collect()
+        let reader = self.reader().map(|reader| placed(reader, &self.reader_path));
+        reader.into_iter().chain([placed(self.limiter(), &self.ecds_path)]).collect()
     }
 
     pub fn ecds_file(&self) -> Value {

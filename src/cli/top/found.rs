@@ -1,12 +1,12 @@
 //! A key that belongs to one of the policy's rules.
 
-use super::owner;
 use super::report::Holder;
-use crate::algorithm::{MAX_COUNT, Quota};
+use crate::algorithm::Quota;
 use crate::cli::client::{Client, Known};
-use crate::cli::redis::{ban_check, unbounded};
+use crate::cli::given_values::arguments;
+use crate::cli::redis::{ban_check, counter_check};
 use crate::config::{AttributeId, Config, Limit, Rule, RuleId};
-use crate::policy::{Check, CounterKey, Trace, quota_with_limit, resolve_quota};
+use crate::policy::{Check, CounterKey, Trace, quota_with_limit};
 
 pub struct Found<'a> {
     pub id: RuleId,
@@ -43,14 +43,8 @@ impl RuleFacts {
 impl Found<'_> {
     /// The client's quota unless it is unlimited, and the check that reads the key.
     pub fn check(&self) -> Option<(Option<Quota>, Check)> {
-        let (attributes, trace) = (&self.client.attributes, &mut Trace::default());
-        let quota = resolve_quota(self.rule, attributes, trace);
-        let read_by = match quota.filter(|it| it.limit > 0) {
-            Some(quota) => quota,
-            None => unbounded(quota_with_limit(self.rule, MAX_COUNT, attributes, trace)?),
-        };
-        let check =
-            Check::new(self.id, self.counter.clone(), read_by, 1).with_prefetch(self.rule.prefetch);
+        let (quota, check) =
+            counter_check((self.id, self.rule), self.counter.clone(), &self.client.attributes)?;
         Some((quota, if self.is_ban { ban_check(&check, self.rule) } else { check }))
     }
 
@@ -66,12 +60,22 @@ impl Found<'_> {
         with(*limits.get(too_low)?)
     }
 
+    /// As the arguments of `status` and `reset`.
+    fn describe(&self, config: &Config) -> String {
+        let tag = self.counter.tag();
+        if self.values.is_empty() {
+            return if tag.starts_with("##") { tag } else { "everybody" }.to_owned();
+        }
+        let words = self.values.iter().flat_map(|(id, known)| arguments(*id, known, config));
+        words.collect::<Vec<_>>().join(" ")
+    }
+
     pub fn holder(&self) -> Holder {
         let config = self.client.attributes.config;
         Holder {
             rule: self.rule.name.clone(),
             shadow: config.is_shadow(self.id),
-            client: owner::describe(self.counter.tag(), &self.values, config),
+            client: self.describe(config),
             key: self.counter.as_str().to_owned(),
         }
     }

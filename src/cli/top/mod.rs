@@ -1,7 +1,6 @@
 //! `slidegate top`.
 
 mod found;
-mod owner;
 mod ranking;
 mod report;
 mod scanner;

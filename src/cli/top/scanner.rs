@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Result, bail};
 
 use super::found::{Found, RuleFacts};
-use super::owner;
 use super::report::Report;
 use super::totals::Totals;
-use crate::cli::client::{Client, look_up};
+use crate::cli::client::{Client, look_up, values_in_tag};
 use crate::cli::redis::{Inspected, Pace, Servers, inspect, scan};
 use crate::config::{Config, Endpoint, Rule, RuleId};
 use crate::policy::{CounterKey, StoredKey};
@@ -44,20 +43,18 @@ impl<'a> Scanner<'a> {
     }
 
     /// Nothing if it is not the key of a rule as that is now, or of its ban.
-    fn identify(&self, stored: &[u8], totals: &mut Totals) -> Option<Found<'_>> {
-        let prefix = self.config.key_prefix();
-        let key = StoredKey::parse(stored, prefix)?;
-        let (id, rule, facts) = self.rules.get(key.rule)?;
-        if key.hidden_tag(rule, self.config).is_some() {
-            totals.in_clear += 1;
+    fn identify(&self, key: &StoredKey, totals: &mut Totals) -> Option<Found<'_>> {
+        let (id, rule, facts) =
+            self.rules.get(key.rule).filter(|_| !key.is_parcel() && !key.is_receipt())?;
+        let values = values_in_tag(key.tag, rule)?;
+        let (counter, is_ban) = (CounterKey::with_tag(key.prefix, key.tag, rule), key.is_ban());
+        let current = key.successor(rule, self.config)?;
+        if current.as_str() != key.counter() {
+            totals.outdated += 1;
+            return None;
+        } else if is_ban && rule.ban.is_none() {
             return None;
         }
-        let (counter, is_ban) = (CounterKey::with_tag(prefix, key.tag, rule), key.kind == "ban");
-        let is_current = match is_ban {
-            true => rule.ban.is_some() && key.suffix.is_none(),
-            false => counter.as_str().as_bytes() == stored,
-        };
-        let values = owner::values(key.tag, rule).filter(|_| is_current)?;
         let client = Client::new(self.config, &values);
         Some(Found { id: *id, rule, counter, is_ban, values, client, facts })
     }
@@ -69,7 +66,11 @@ impl<'a> Scanner<'a> {
         server: &Endpoint,
         totals: &mut Totals,
     ) -> Result<()> {
-        let mut found: Vec<_> = keys.iter().filter_map(|key| self.identify(key, totals)).collect();
+        // An inner window is read with its counter.
+        let mut keys: Vec<_> = keys.iter().map(|key| StoredKey::parse(key)).collect();
+        keys.retain(|key| key.as_ref().is_none_or(|key| !key.is_inner()));
+        let ours = keys.iter().flatten().filter(|key| key.prefix == self.config.key_prefix());
+        let mut found: Vec<_> = ours.filter_map(|key| self.identify(key, totals)).collect();
         totals.foreign += keys.len() - found.len();
         look_up(
             &mut Vec::from_iter(found.iter_mut().map(|it| (&mut it.client, &*it.facts.wanted))),

@@ -14,8 +14,8 @@ pub struct Totals {
     counters: Ranking<CounterRow>,
     bans: Ranking<BanRow>,
     pub foreign: usize,
-    /// Those of the foreign keys that hold a secret in clear.
-    pub in_clear: usize,
+    /// Those of the foreign keys that hold a secret in clear, or are of an earlier algorithm.
+    pub outdated: usize,
     pub moving: usize,
     pub damaged: usize,
     pub first_damaged: Option<CounterKey>,
@@ -24,7 +24,7 @@ pub struct Totals {
 impl Totals {
     pub fn new(rows: usize) -> Self {
         let (counters, bans) = (Ranking::new(rows), Ranking::new(rows));
-        Self { counters, bans, foreign: 0, in_clear: 0, moving: 0, damaged: 0, first_damaged: None }
+        Self { counters, bans, foreign: 0, outdated: 0, moving: 0, damaged: 0, first_damaged: None }
     }
 
     pub fn add(&mut self, found: &Found, quota: Option<Quota>, reading: Reading) {
@@ -63,11 +63,13 @@ impl Totals {
             let (keys, first) = (keys(self.damaged), first.as_str());
             format!("found no counter in {keys}, such as {first:?}; `slidegate reset` deletes one")
         });
-        let in_clear =
-            format!("`slidegate migrate` moves {} with a secret in clear", keys(self.in_clear));
+        let outdated = format!(
+            "`slidegate migrate` moves {} with a secret in clear or an earlier algorithm",
+            keys(self.outdated)
+        );
         let notes = [
             (self.foreign > 0).then_some(foreign),
-            (self.in_clear > 0).then_some(in_clear),
+            (self.outdated > 0).then_some(outdated),
             (self.moving > 0).then_some(moving),
             damaged,
         ];

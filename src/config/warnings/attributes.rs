@@ -1,9 +1,9 @@
 //! Warnings about a declared attribute.
 
-use super::patterns::{all_pass, problem};
+use super::patterns::{problem, samples, seek_all};
 use crate::config::amounts::digits;
 use crate::config::attribute::{Attribute, AttributeId, Origin, Source};
-use crate::config::paths::PathTemplate;
+use crate::config::paths::PathTemplates;
 use crate::config::validated::Config;
 
 /// The first parts of Envoy's attributes. The last two have no values before the response.
@@ -92,25 +92,26 @@ fn of_source(config: &Config, id: AttributeId, source: &Source) -> Vec<String> {
     })
 }
 
-fn of_templates(config: &Config, name: &str, templates: &[PathTemplate]) -> Vec<String> {
-    let of_template = |(index, template): (usize, &PathTemplate)| {
-        let written = &template.written;
-        let hiding = templates.iter().take(index).find(|earlier| {
-            all_pass(written, AttributeId::PATH, &config.attributes, |it| {
-                earlier.fit(it, name).is_some()
-            })
-        });
+fn of_templates(config: &Config, name: &str, templates: &PathTemplates) -> Vec<String> {
+    let (table, first) = (&config.attributes, templates.first);
+    let of_template = |index: usize| {
+        let written = templates.written(index);
+        let hiding = samples(written, AttributeId::PATH, table)
+            .and_then(|samples| seek_all(table.listed(AttributeId::PATH), &samples, first))
+            .map(|entry| entry.offset_from(first))
+            .filter(|earlier| *earlier < index);
         let is_constant =
-            templates.len() == 1 && written.contains('{') && template.count_of(name) == 0;
+            templates.len() == 1 && written.contains('{') && templates.is_endpoint(index);
         match hiding {
-            Some(earlier) => {
-                Some(format!("`{written}` never wins, since `{}` fits first", earlier.written))
-            }
+            Some(earlier) => Some(format!(
+                "`{written}` never wins, since `{}` fits first",
+                templates.written(earlier)
+            )),
             None if is_constant => {
                 Some(format!("`{written}` has no `{{{name}}}`, so all its paths give one value"))
             }
             None => problem(config, AttributeId::PATH, written),
         }
     };
-    templates.iter().enumerate().filter_map(of_template).collect()
+    (0..templates.len()).filter_map(of_template).collect()
 }

@@ -1,12 +1,15 @@
 //! What is valid, but can never match or take effect, or is otherwise probably not what was meant.
 
 mod attributes;
+mod overlap;
 mod patterns;
 mod policies;
 mod rules;
+mod scope;
 
 use serde_json::Value;
 
+use self::scope::{Scope, Shared};
 use super::client_ip::Trust;
 use super::validated::Config;
 
@@ -26,11 +29,16 @@ pub fn warnings(config: &Config, written: &Value) -> Vec<String> {
     }
     add("secrets", patterns::of_secrets(config, written));
     add("except", patterns::of_matcher(config, &config.except));
-    for policy in &config.policies {
-        add(&format!("policy {}", policy.id), policies::warnings(config, policy));
+    let shared = Shared::new(config);
+    let scopes: Vec<_> = config.policies.iter().map(|it| (it, Scope::new(&shared, it))).collect();
+    for (policy, scope) in &scopes {
+        add(&format!("policy {}", policy.id), policies::warnings(config, policy, scope));
     }
-    for rule in &config.rules {
-        add(&format!("rule {}", rule.name), rules::warnings(config, rule));
+    for (policy, scope) in &scopes {
+        let unprefetched = rules::first_unprefetched(config, policy);
+        for (_, rule) in config.rules_of(policy) {
+            add(&format!("rule {}", rule.name), rules::warnings(config, rule, scope, unprefetched));
+        }
     }
     found
 }
@@ -55,7 +63,7 @@ fn client_ip(config: &Config) -> Option<&'static str> {
         Trust::Nobody if !config.client_ip.has_usual_header() => {
             Some("`header` is not read without trusted_proxies or trusted_hops")
         }
-        Trust::Proxies(networks) if networks.iter().any(|network| network.prefix_len() == 0) => {
+        Trust::Proxies(networks) if networks.has_every_address() => {
             Some("trusted_proxies covers every address, so any client can choose its own IP")
         }
         _ => None,

@@ -3,21 +3,21 @@
 use serde_json::Value;
 
 use crate::config::attribute::{AttributeId, AttributeTable, Credential, Source};
-use crate::config::matcher::{Condition, Matcher, Test};
-use crate::config::paths::{PathTemplate, has_stray_braces, path_pattern};
+use crate::config::ids::EntryId;
+use crate::config::lookup::Listed;
+use crate::config::matcher::Matcher;
+use crate::config::paths::{PathTemplates, has_stray_braces, path_pattern};
 use crate::config::patterns::spelled;
 use crate::config::secrets::replace_listed;
 use crate::config::subject::{DIGEST_MARK, Subject};
-use crate::config::template::parameter;
 use crate::config::validated::Config;
 
 pub fn of_matcher(config: &Config, matcher: &Matcher) -> Vec<String> {
     let mut found = Vec::new();
-    for condition in matcher.alternatives.iter().flatten() {
-        if let Test::Text(patterns) = &condition.test {
-            found.extend(
-                patterns.written.iter().filter_map(|it| problem(config, condition.attribute, it)),
-            );
+    for alternative in matcher.alternatives() {
+        for &id in alternative.attributes.iter().filter(|id| **id != AttributeId::IP) {
+            let written = config.attributes.listed(id).written(alternative.id);
+            found.extend(written.iter().filter_map(|it| problem(config, id, it)));
         }
     }
     found
@@ -51,13 +51,18 @@ fn cause(config: &Config, id: AttributeId, written: &str) -> Option<&'static str
             is_whole && start.eq_ignore_ascii_case(prefix)
         })
     };
-    let is_no_endpoint = |templates: &[PathTemplate]| {
-        let mut endpoints = templates.iter().filter(|it| it.count_of(&attribute.name) == 0);
-        let is_listed = |it: &PathTemplate| {
-            it.written == written
-                || (attribute.lowercase && it.written.eq_ignore_ascii_case(written))
+    let is_no_endpoint = |templates: &PathTemplates| {
+        let is_same = |index: usize| {
+            let template = templates.written(index);
+            templates.is_endpoint(index)
+                && (template == written
+                    || (attribute.lowercase && template.eq_ignore_ascii_case(written)))
         };
-        written.starts_with('/') && !written.contains('*') && !endpoints.any(is_listed)
+        // A template fits its own text.
+        let is_listed = |path| templates.fitting(&Subject::new(path)).any(is_same);
+        written.starts_with('/')
+            && !written.contains('*')
+            && !path_pattern(written).is_ok_and(is_listed)
     };
     let is_method = |byte: u8| byte.is_ascii_alphabetic() || b"-_*".contains(&byte);
     Some(match id {
@@ -120,54 +125,35 @@ fn path_cause(written: &str) -> Option<&'static str> {
     })
 }
 
-/// Whether all values that fit `written` pass a test that was made from other patterns. It tries
-/// nothing, one segment and many for the `*`s, in letters that no pattern has.
-pub fn all_pass(
-    written: &str,
-    id: AttributeId,
-    table: &AttributeTable,
-    test: impl Fn(&Subject) -> bool,
-) -> bool {
-    let Ok(pattern) = spelled(written, id, table) else { return false };
+/// Values that fit `written`, such that a pattern which fits them all fits whatever `written` does. They
+/// have nothing, one segment and many for the `*`s, in letters that no pattern has.
+pub fn samples(written: &str, id: AttributeId, table: &AttributeTable) -> Option<Vec<Subject>> {
+    if let Some(digest) = written.strip_prefix(DIGEST_MARK)
+        && table.lists_digests(id)
+        && !written.contains('*')
+    {
+        return Some(vec![Subject::hidden(&digest.to_ascii_lowercase())]);
+    }
+    let pattern = spelled(written, id, table).ok()?;
+    if !pattern.contains(&b'*') {
+        return Some(vec![Subject::new(pattern)]);
+    }
     let fillings = [String::new(), "\x01".to_owned(), ["\x01"; 32].join("/")];
     let parent = pattern.strip_suffix(b"/*").filter(|it| id == AttributeId::PATH && !it.is_empty());
-    [Some(&*pattern), parent].into_iter().flatten().all(|pattern| {
+    let mut samples = Vec::new();
+    for pattern in [Some(&*pattern), parent].into_iter().flatten() {
         let pieces: Vec<&[u8]> = pattern.split(|byte| *byte == b'*').collect();
-        fillings.iter().all(|filling| test(&Subject::new(pieces.join(filling.as_bytes()))))
-    })
+        samples.extend(fillings.iter().map(|it| Subject::new(pieces.join(it.as_bytes()))));
+    }
+    Some(samples)
 }
 
-/// Whether conditions rule out every path that fits one of `patterns`.
-pub fn exclude(conditions: &[Condition], patterns: &[&str]) -> bool {
-    let is_outside = |path: &String| patterns.iter().all(|pattern| are_disjoint(pattern, path));
-    conditions.iter().any(|Condition { attribute, test }| {
-        matches!(test, Test::Text(it) if *attribute == AttributeId::PATH && it.written.iter().all(is_outside))
-    })
-}
-
-/// Whether an attribute comes from templates alone, and conditions rule out all that those fit.
-pub fn exclude_attribute(
-    conditions: &[Condition],
-    id: AttributeId,
-    table: &AttributeTable,
-) -> bool {
-    let Some([Source::Path(templates)]) = table.get(id).map(|it| it.sources()) else {
-        return false;
-    };
-    exclude(conditions, &templates.iter().map(|it| it.written.as_str()).collect::<Vec<_>>())
-}
-
-/// Whether no path can fit both, as far as their segments before the first `*` show.
-fn are_disjoint(one: &str, other: &str) -> bool {
-    let (Ok(one), Ok(other)) = (path_pattern(one), path_pattern(other)) else { return false };
-    let [mut one, mut other] = [&one, &other].map(|it| it.split(|byte| *byte == b'/'));
+/// The first entry, from this one on, that all of the `samples` fit.
+pub fn seek_all(listed: &Listed, samples: &[Subject], mut from: EntryId) -> Option<EntryId> {
     loop {
-        match [one.next(), other.next()] {
-            [None, None] => return false,
-            pair if pair.iter().flatten().any(|segment| segment.contains(&b'*')) => return false,
-            [Some(one), Some(other)]
-                if one == other || parameter(one).or(parameter(other)).is_some() => {}
-            _ => return true,
+        let next = samples.iter().try_fold(from, |from, sample| listed.seek(sample, from))?;
+        if std::mem::replace(&mut from, next) == next {
+            return Some(next);
         }
     }
 }

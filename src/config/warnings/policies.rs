@@ -1,24 +1,29 @@
 //! Warnings about a policy.
 
-use super::patterns::{all_pass, exclude_attribute, of_matcher};
+use super::patterns::{of_matcher, samples, seek_all};
+use super::scope::{Scope, paths};
 use crate::canonical::path;
 use crate::config::attribute::AttributeId;
-use crate::config::matcher::{Condition, Test};
+use crate::config::client_ip::network;
+use crate::config::ids::EntryId;
+use crate::config::matcher::Alternative;
 use crate::config::policy::Policy;
 use crate::config::validated::Config;
 
-pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
-    let exceptions = || policy.except.alternatives.iter().chain(&config.except.alternatives);
-    let is_excepted = |matched: &Vec<Condition>| {
-        exceptions().any(|except| except.iter().all(|it| covers(config, it, matched)))
+pub fn warnings(config: &Config, policy: &Policy, scope: &Scope) -> Vec<String> {
+    let is_excepted = |matched: Alternative| {
+        let seek = |id, from| seek_cover(config, id, from, Some(matched));
+        [&policy.except, &config.except].iter().any(|except| except.find(&seek).is_some())
     };
+    let contradicts_itself =
+        |it: Alternative| it.attributes.iter().any(|id| scope.shared.excludes(it, *id));
     let body = policy.response.body.as_ref().filter(|_| !policy.is_shadow());
-    let alternatives = || policy.matches.alternatives.iter();
+    let alternatives = || scope.alternatives.iter().copied();
     let found = [
         alternatives()
             .all(is_excepted)
             .then(|| "never applies, since an `except` holds for all that it matches".to_owned()),
-        alternatives().all(|it| contradicts_itself(config, it)).then(|| {
+        alternatives().all(contradicts_itself).then(|| {
             "never applies, since `match` has a path that its attribute's templates do not fit"
                 .to_owned()
         }),
@@ -41,41 +46,39 @@ pub fn warnings(config: &Config, policy: &Policy) -> Vec<String> {
     found.into_iter().flatten().chain(of_patterns.into_iter().flatten()).collect()
 }
 
-/// Whether these conditions can be decided only once the body is read, whatever the endpoint.
-fn takes_every_request(config: &Config, conditions: &[Condition]) -> bool {
+/// Whether its conditions can be decided only once the body is read, whatever the endpoint.
+fn takes_every_request(config: &Config, alternative: Alternative) -> bool {
     // Only a few methods have a body, so a method narrows nothing.
-    conditions.iter().all(|it| {
-        it.attribute == AttributeId::METHOD
-            || config.attributes.is_of_body(it.attribute)
-            || covers(config, it, &[])
+    alternative.attributes.iter().all(|&id| {
+        id == AttributeId::METHOD
+            || config.attributes.is_of_body(id)
+            || seek_cover(config, id, alternative.id, None) == Some(alternative.id)
     })
 }
 
-fn contradicts_itself(config: &Config, conditions: &[Condition]) -> bool {
-    conditions.iter().any(|it| exclude_attribute(conditions, it.attribute, &config.attributes))
-}
-
-fn is_only_quota_path(config: &Config, conditions: &[Condition]) -> bool {
+fn is_only_quota_path(config: &Config, alternative: Alternative) -> bool {
     let is_quota_path = |written: &String| Some(path(written.as_bytes())) == config.quota_path;
-    matches!(conditions, [Condition { attribute: AttributeId::PATH, test: Test::Text(it) }]
-        if it.written.iter().all(is_quota_path))
+    alternative.attributes == [AttributeId::PATH]
+        && paths(config, alternative).iter().all(is_quota_path)
 }
 
-/// Whether a condition of an `except` holds whenever all of `matched` do.
-fn covers(config: &Config, except: &Condition, matched: &[Condition]) -> bool {
-    let (id, table) = (except.attribute, &config.attributes);
-    match (&except.test, matched.iter().find(|it| it.attribute == id).map(|it| &it.test)) {
-        (Test::Networks(wide), Some(Test::Networks(narrow))) => {
-            narrow.iter().all(|narrow| wide.iter().any(|wide| wide.contains(narrow)))
-        }
-        (Test::Text(wide), Some(Test::Text(narrow))) => narrow.written.iter().all(|written| {
-            wide.written.contains(written) || all_pass(written, id, table, |it| wide.matches(it))
-        }),
+/// A `Seek` for the conditions that hold whenever `matched` does, or without that, for every request.
+fn seek_cover(
+    config: &Config,
+    id: AttributeId,
+    from: EntryId,
+    matched: Option<Alternative>,
+) -> Option<EntryId> {
+    let listed = config.attributes.listed(id);
+    let narrow = match matched.filter(|it| it.attributes.contains(&id)) {
+        Some(matched) => listed.written(matched.id),
         // Every request has these two.
-        (Test::Text(wide), None) if id == AttributeId::PATH || id == AttributeId::METHOD => {
-            let any = if id == AttributeId::PATH { "/*" } else { "*" };
-            all_pass(any, id, table, |it| wide.matches(it))
-        }
-        _ => false,
-    }
+        None if id == AttributeId::PATH => vec!["/*".to_owned()],
+        None if id == AttributeId::METHOD => vec!["*".to_owned()],
+        None => return None,
+    };
+    narrow.iter().try_fold(from, |from, written| match id {
+        AttributeId::IP => listed.seek_network(network(written).ok()?, from),
+        _ => seek_all(listed, &samples(written, id, &config.attributes)?, from),
+    })
 }

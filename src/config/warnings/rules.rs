@@ -1,12 +1,13 @@
 //! Warnings about a rule.
 
-use super::patterns::{exclude, exclude_attribute, problem};
+use super::patterns::problem;
+use super::scope::Scope;
 use crate::algorithm::MAX_DELAY;
 use crate::config::amounts::{Amount, Cost, Limit, Period};
 use crate::config::attribute::{AttributeId, Source};
 use crate::config::cases::Cases;
 use crate::config::dynamic::Dynamic;
-use crate::config::matcher::{Condition, Test};
+use crate::config::policy::Policy;
 use crate::config::redis::OnError;
 use crate::config::response::HeaderSet;
 use crate::config::rule::{OnMissing, Rule, Shape};
@@ -16,16 +17,22 @@ use crate::time::Millis;
 /// Above this period, counting apart in each Envoy gives away a noticeable amount.
 const LONG_PERIOD: Millis = Millis::seconds(3600);
 
-pub fn warnings(config: &Config, rule: &Rule) -> Vec<String> {
+/// `unprefetched` is the [`first_unprefetched`] rule of its policy.
+pub fn warnings(
+    config: &Config,
+    rule: &Rule,
+    scope: &Scope,
+    unprefetched: Option<&Rule>,
+) -> Vec<String> {
     let found = [
         long_quota(config, rule),
         chosen_by_client(config, rule),
         unusable(rule),
         idle_field(config, rule).map(String::from),
         never_a_number(config, rule),
-        path_outside_match(config, rule),
-        skips_all(config, rule),
-        prefetch_beside_others(config, rule),
+        path_outside_match(config, rule, scope),
+        skips_all(config, rule, scope),
+        prefetch_beside_others(rule, unprefetched),
         prefetch_in_short_period(rule),
     ];
     let of_cases = rule.cases().into_iter().flat_map(|cases| of_cases(config, cases));
@@ -40,14 +47,18 @@ fn of_cases(config: &Config, cases: &Cases) -> Vec<String> {
     keys.filter_map(|key| problem(config, cases.attribute, &key)).collect()
 }
 
-fn prefetch_beside_others(config: &Config, rule: &Rule) -> Option<String> {
-    let policy = config.policy(rule.policy).filter(|_| rule.prefetch)?;
+/// The first rule for which every request of the policy waits for Redis.
+pub fn first_unprefetched<'a>(config: &'a Config, policy: &'a Policy) -> Option<&'a Rule> {
     let always_counts = |other: &Rule| {
         other.on_missing != OnMissing::Skip
             && matches!(other.limit.constant(), Some(Limit::Of(_)))
             && other.cost.constant().is_some_and(|Cost(cost)| cost > 0)
     };
-    let (_, other) = config.rules_of(policy).find(|(_, it)| !it.prefetch && always_counts(it))?;
+    config.rules_of(policy).map(|(_, rule)| rule).find(|it| !it.prefetch && always_counts(it))
+}
+
+fn prefetch_beside_others(rule: &Rule, unprefetched: Option<&Rule>) -> Option<String> {
+    let other = unprefetched.filter(|_| rule.prefetch)?;
     Some(format!(
         "`prefetch` does nothing, since each request waits for Redis in {} all the same",
         other.name
@@ -100,44 +111,36 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
 
 fn never_a_number(config: &Config, rule: &Rule) -> Option<String> {
     let built_in = [AttributeId::IP, AttributeId::METHOD, AttributeId::HOST, AttributeId::PATH];
-    let mut read =
-        [rule.quota_attributes(), rule.cost.attributes(), rule.settle_attributes.clone()].concat();
-    // What is left is read by `from`.
-    for cases in rule.cases() {
-        read.extract_if(.., |id| *id == cases.attribute).next();
-    }
-    let name = config.attributes.name(read.into_iter().find(|id| built_in.contains(id))?);
+    let of_settle = rule.settle.as_ref().map(Dynamic::attributes).unwrap_or_default();
+    let read = [rule.quota_attributes(), rule.cost.attributes(), of_settle].concat();
+    // An attribute that is read more often than `by` accounts for is read by `from`.
+    let cases = rule.cases();
+    let mut by = built_in.map(|id| (id, cases.iter().filter(|it| it.attribute == id).count()));
+    let is_from = |id: &AttributeId| {
+        let uses = by.iter_mut().find(|(built_in, _)| built_in == id);
+        uses.is_some_and(|(_, uses)| std::mem::replace(uses, uses.saturating_sub(1)) == 0)
+    };
+    let name = config.attributes.name(read.into_iter().find(is_from)?);
     Some(format!("`from: {name}` never gives a number; use `by` with `cases`"))
 }
 
 /// An attribute's templates, or a case, that fit no path that the policy matches.
-fn path_outside_match(config: &Config, rule: &Rule) -> Option<String> {
-    let (table, alternatives) =
-        (&config.attributes, &config.policy(rule.policy)?.matches.alternatives);
-    let is_absent =
-        |id: &AttributeId| alternatives.iter().all(|it| exclude_attribute(it, *id, table));
-    if let Some(name) = rule.attributes().into_iter().find(is_absent).map(|id| table.name(id)) {
+fn path_outside_match(config: &Config, rule: &Rule, scope: &Scope) -> Option<String> {
+    let absent = rule.attributes().into_iter().find(|id| scope.excludes(*id));
+    if let Some(name) = absent.map(|id| config.attributes.name(id)) {
         return Some(format!(
             "`{name}` never has a value, since its `path` fits nothing that the policy matches"
         ));
     }
     let by_path = rule.cases().into_iter().filter(|cases| cases.attribute == AttributeId::PATH);
     let mut keys = by_path.flat_map(|cases| &cases.keys).map(|key| String::from_utf8_lossy(key));
-    let key = keys.find(|key| alternatives.iter().all(|conditions| exclude(conditions, &[key])))?;
+    let key = keys.find(|key| scope.excludes_path(key))?;
     Some(format!("the case `{key}` fits nothing that the policy matches"))
 }
 
 /// A rule that skips requests without an attribute, in a policy that excepts those with it.
-fn skips_all(config: &Config, rule: &Rule) -> Option<String> {
-    let excepts = [&config.policy(rule.policy)?.except, &config.except];
-    let has_any_value = |conditions: &[Condition]| match conditions {
-        [Condition { attribute, test: Test::Text(it) }] if it.written.contains(&"*".into()) => {
-            Some(*attribute)
-        }
-        _ => None,
-    };
-    let alternatives = excepts.iter().flat_map(|except| &except.alternatives);
-    let mut excepted = alternatives.filter_map(|conditions| has_any_value(conditions));
+fn skips_all(config: &Config, rule: &Rule, scope: &Scope) -> Option<String> {
+    let mut excepted = scope.excepted_if_present.iter().copied();
     let id = excepted.find(|id| rule.on_missing == OnMissing::Skip && rule.segment.contains(id))?;
     let name = config.attributes.name(id);
     Some(format!(

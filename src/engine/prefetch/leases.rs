@@ -190,6 +190,11 @@ impl Leases {
         }
     }
 
+    /// Whether no lease is held or asked for.
+    pub fn is_idle(&self) -> bool {
+        self.asking == 0 && self.wanted.is_empty() && self.returns.len() == 0
+    }
+
     pub fn next_timer(&self) -> Option<Instant> {
         self.returns.next_due()
     }

@@ -16,6 +16,7 @@ impl Streams {
     pub(super) fn let_through(&mut self, id: StreamId, now: Now) {
         let Some(stream) = self.streams.get_mut(&id).required(IS_KNOWN) else { return };
         stream.phase = Phase::Upstream { since: now.steady, status: None };
+        stream.buffer = None;
         let (demands, has_postponed) =
             (std::mem::take(&mut stream.shadow_demands), stream.postponed.is_some());
         self.admit_shadows(id, demands, now);
@@ -105,6 +106,7 @@ impl Streams {
         stream.settle(only, &self.config, &mut self.admitter.stores);
         let has_ended = matches!(stream.phase, Phase::Settled(_));
         if has_ended {
+            stream.buffer = None;
             if let Body::Arriving = stream.body {
                 self.planner.bodies.forget(id);
             }

@@ -1,6 +1,7 @@
 //! Moves each stream from phase to phase. Here are the streams, and what wakes them.
 
 mod forwarded;
+mod outliving;
 mod paused;
 
 use std::collections::VecDeque;
@@ -17,6 +18,7 @@ use super::planner::Planner;
 use super::replies::Replies;
 use super::reporter::Reporter;
 use super::stream::Stream;
+use crate::budget::Budget;
 use crate::config::{Config, RuleId};
 use crate::id::StreamId;
 use crate::invariant;
@@ -29,6 +31,7 @@ const IS_KNOWN: &str = "a stream is kept until nothing more can happen to it";
 pub struct Streams {
     config: Rc<Config>,
     caps: Caps,
+    budget: Budget,
     planner: Planner,
     admitter: Admitter,
     pub reporter: Reporter,
@@ -45,10 +48,11 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn new(config: Rc<Config>, stores: Stores, caps: Caps, seed: u64) -> Self {
+    pub fn new(config: Rc<Config>, stores: Stores, caps: Caps, budget: Budget, seed: u64) -> Self {
         Self {
             caps,
-            planner: Planner::new(config.clone(), caps),
+            planner: Planner::new(config.clone(), caps, budget.clone()),
+            budget,
             admitter: Admitter::new(config.clone(), stores, caps, seed),
             reporter: Reporter::new(config.clone()),
             replies: Replies::new(config.clone(), seed),
@@ -118,11 +122,12 @@ impl Streams {
 
     /// Hands out the bodies that have been read.
     pub fn collect_bodies(&mut self, now: Now) {
-        while let Some(Finished { stream: id, values, is_awaited }) =
+        while let Some(Finished { stream: id, values, is_awaited, buffer }) =
             self.planner.bodies.finished.pop_front()
         {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
             stream.body = Body::Read(values.into());
+            stream.buffer = stream.phase.is_paused().then_some(buffer);
             self.ready.extend(is_awaited.then_some(id));
             self.admit_postponed(id, now);
         }
@@ -159,7 +164,7 @@ impl Streams {
         }
         redis.take_failures().iter().for_each(|it| self.reporter.failure(it, now.steady));
         self.reporter.count(Incident::UnsettledCharge, redis.take_unsettled());
-        self.reporter.count(Incident::LostExtraCharge, redis.take_lost_extras());
+        self.reporter.count(Incident::LostExtraCharge, redis.take_lost_usage());
     }
 
     pub fn wants_leases(&self) -> bool {
@@ -186,10 +191,8 @@ impl Streams {
     /// How much is held of what each cap is for.
     #[cfg(test)]
     pub fn held(&self) -> Caps {
-        let (bodies, body_bytes) = self.bodies().held();
         Caps {
-            bodies,
-            body_bytes,
+            bodies: self.bodies().len(),
             waiting: self.planner.gatherer.waiting() + self.admitter.waiting(),
             delayed: self.turns.len(),
             refusals: self.admitter.flood_guard.len(),

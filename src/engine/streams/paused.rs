@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::{IS_KNOWN, Streams};
 use crate::body::BodyProblem;
+use crate::budget::{Buffer, Claim};
 use crate::config::{Enforcement, Format};
 use crate::engine::admission::{Admission, Barrier, Purpose};
 use crate::engine::admitter::Admitter;
@@ -73,8 +74,12 @@ impl Streams {
         barrier: Option<Barrier>,
         now: Now,
     ) {
-        let cap = self.caps.waiting / if purpose == Purpose::Shadow { 4 } else { 1 };
-        let is_full = self.admitter.stores.redis.is_some() && self.waiting() >= cap;
+        let (cap, claim) = match purpose {
+            Purpose::Shadow => (self.caps.waiting / 4, Claim::Shadow),
+            _ => (self.caps.waiting, Claim::Request),
+        };
+        let is_full = (self.admitter.stores.redis.is_some() && self.waiting() >= cap)
+            || !self.budget.allows(claim);
         let Some(Stream { admissions, .. }) = self.streams.get_mut(&stream).required(IS_KNOWN)
         else {
             return;
@@ -136,13 +141,19 @@ impl Streams {
             Rc::make_mut(verdict).waived = std::mem::take(&mut stream.waived);
         }
         let delay = verdict.delay();
-        if delay > Millis::ZERO && self.turns.len() < self.caps.delayed {
+        if delay > Millis::ZERO && stream.unread_bytes > 0 {
+            stream.buffer = Some(self.budget.buffer(stream.unread_bytes));
+        }
+        let has_room =
+            || self.turns.len() < self.caps.delayed && stream.buffer.iter().all(Buffer::fits);
+        if delay > Millis::ZERO && has_room() {
             Rc::make_mut(verdict).age(delay);
             stream.phase = Phase::Delayed(self.turns.insert(now.steady + delay, id.stream));
             return;
         }
         if delay > Millis::ZERO {
             // The request cannot be held, and may not jump the queue.
+            stream.buffer = None;
             self.reporter.overload(now.steady);
             Rc::make_mut(verdict).decision = Decision::Unavailable;
         }

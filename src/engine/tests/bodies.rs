@@ -1,8 +1,10 @@
 //! Requests that wait for their bodies, and the bounds on that.
 
 use super::host::{Host, PASSED, PAUSED};
+use crate::budget::Budget;
 use crate::engine::{Caps, Event};
 use crate::id::StreamId;
+use crate::testing::request;
 
 const BOB: &str = r#"{"account":"bob"}"#;
 const BY_ACCOUNT: &str = "rules: [{ segment: [account], limit: 1, period: 1h }]";
@@ -106,9 +108,9 @@ fn a_shadow_policy_leaves_100_continue_to_the_upstream() {
 
 #[test]
 fn idle_and_large_bodies_are_shed_and_keep_no_small_one_out() {
-    let caps = Caps { bodies: 3, body_bytes: 0, ..Caps::default() };
-    let mut host =
-        Host::with_caps(&format!("body: {{ max_size: 100KB }}\n{}", document(BY_ACCOUNT)), caps);
+    let document = format!("body: {{ max_size: 100KB }}\n{}", document(BY_ACCOUNT));
+    let caps = Caps { bodies: 3, ..Caps::default() };
+    let mut host = Host::with_limits(&document, caps, Budget::new(96_000, || 0));
     let ids @ [_, full, excess, login] = ["a", "b", "c", "d"].map(|user| host.post(user, true));
     send(&mut host, full, 100_000);
     send(&mut host, excess, 40_000);
@@ -146,4 +148,34 @@ fn a_shadow_policy_reads_a_body_on_its_way_and_only_reports() {
     }
     let counts = ["shadow_allowed", "shadow_refused", "shadow_bad_body"].map(|it| host.count(it));
     assert_eq!((counts, host.used("alice,bob"), host.used("plain")), ([4, 1, 1], 1, 3));
+}
+
+#[test]
+fn a_body_counts_for_as_long_as_its_request_waits_in_a_leaky_bucket() {
+    let leaky = "{ id: l, segment: [], algorithm: leaky_bucket, limit: 1, period: 9s, queue: 9 }";
+    let document = document(BY_ACCOUNT).replace("rules: [", &format!("rules: [{leaky}, "));
+    let document = format!("body: {{ max_size: 100KB }}\n{document}");
+    let mut host = Host::with_limits(&document, Caps::default(), Budget::new(256_000, || 0));
+    let upload = |host: &mut Host, account: u8| {
+        let id = host.post("a", true);
+        host.upload(id, &format!(r#"{{"account":"{account}"}}{}"#, " ".repeat(90_000)));
+        host.answer(id)
+    };
+    assert_eq!([1, 2, 3, 4].map(|it| upload(&mut host, it)), [PASSED, PAUSED, PAUSED, Some(503)]);
+    host.pass(9000);
+    assert_eq!(upload(&mut host, 5), PAUSED);
+}
+
+#[test]
+fn so_does_a_body_that_no_rule_reads() {
+    let leaky = "{ segment: [], algorithm: leaky_bucket, limit: 1, period: 9s, queue: 9 }";
+    let document = format!("body: {{ max_size: 100KB }}\n{}", super::host::document("", leaky));
+    let mut host = Host::with_limits(&document, Caps::default(), Budget::new(256_000, || 0));
+    let answers = ["90000", "90000", "90000", "90000", "0"].map(|length| {
+        let id = host.arrive_with(request(&[("content-length", length.as_bytes())]));
+        host.run();
+        host.serve();
+        host.answer(id)
+    });
+    assert_eq!(answers, [PASSED, PAUSED, PAUSED, Some(503), PAUSED]);
 }

@@ -88,7 +88,7 @@ fn a_shadows_failures_open_no_breaker() {
 
 #[test]
 fn one_late_call_opens_the_breaker_and_only_a_probe_that_is_in_time_closes_it() {
-    let mut host = Host::new(&document("", RULE));
+    let mut host = Host::new(&document("on_error: allow", RULE));
     host.request("a");
     host.pass(100);
     assert!(!is_sent(&mut host, "b"));
@@ -113,22 +113,6 @@ fn a_redis_that_is_always_late_still_gets_its_refunds() {
     let refund = host.call();
     host.complete(refund);
     assert_eq!((host.used("{a}"), is_sent(&mut host, "b")), (0, false));
-}
-
-#[test]
-fn a_refund_waits_ten_seconds_for_the_breaker_to_close_and_is_then_counted_as_lost() {
-    for (outage, used, lost) in [(9000, 0, 0), (11_000, 1, 1)] {
-        let mut host = Host::new(&document("", &RULE.replace("1h", "1h, refund_on: 5xx")));
-        let stream = host.served("a");
-        fail(&mut host, "b", 3, DEAD);
-        let lost_replies = host.count("UnsettledCharge");
-        host.respond(stream, 503);
-        host.pass(outage);
-        host.serve();
-        host.pass(250);
-        host.serve();
-        assert_eq!((host.used("{a}"), host.count("UnsettledCharge") - lost_replies), (used, lost));
-    }
 }
 
 #[test]

@@ -123,14 +123,15 @@ fn a_late_charge_is_refunded_unless_the_request_passed() {
 }
 
 #[test]
-fn each_store_gets_its_own_refund_when_both_charged_a_request() {
+fn a_request_that_both_stores_have_charged_counts_once_in_each() {
     for (status, used) in [(200, 1), (503, 0)] {
         let mut host = Host::new(&document("", REFUNDABLE));
         let stream = host.request("a");
         host.pass(100);
         assert_eq!((host.answer(stream), host.used_locally("a")), (PASSED, 1));
         host.respond(stream, status);
-        host.serve();
+        host.end(stream);
+        host.recover();
         assert_eq!([host.used_locally("a"), host.used("{a}")], [used; 2]);
     }
 }

@@ -52,7 +52,7 @@ fn refunds_and_resets_are_followed_too() {
     streams[..3].iter().for_each(|stream| host.respond(*stream, 200));
     (0..10).for_each(|_| _ = host.status("b"));
     host.redis.run("DEL ratelimit:{b}:v1:p.user:sw");
-    host.pass(Timestamp::MAX_LAG.0);
+    host.pass(Timestamp::PRECISION.0);
     host.status("b");
     assert_eq!(["a", "b"].map(|user| admitted_in_outage(&mut host, user)), [3, 9]);
 }
@@ -109,6 +109,18 @@ fn of_the_readings_in_one_run_the_highest_is_kept() {
         host.handle_in_one_turn(calls.into_iter().rev());
         assert_eq!(admitted_in_outage(&mut host, "a"), 6, "{rule}");
     }
+}
+
+#[test]
+fn a_refund_in_redis_does_not_take_back_what_the_fallback_has_admitted() {
+    let rule = "{ segment: [user], limit: 1, period: 1h, refund_on: 5xx }";
+    let mut host = Host::new(&document("", rule));
+    assert_eq!(host.status_in_outage("a"), 200);
+    let refunded = host.served("a");
+    host.pass(5);
+    host.respond(refunded, 500);
+    host.serve();
+    assert_eq!(host.status_in_outage("a"), 429);
 }
 
 #[test]

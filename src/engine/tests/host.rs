@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
 
+use super::alone::Alone;
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::engine::stream::Phase;
 use crate::engine::{Caps, Effect, Engine, Event, Flow, PausedRequests};
@@ -14,7 +16,7 @@ use crate::store::memory::Counters;
 use crate::store::redis::{Call, Cause, Failure, Script};
 use crate::store::{Intent, Priority};
 use crate::telemetry::{Incident, rule_outcomes};
-use crate::testing::{Redis, SharedBuckets, config, request, send};
+use crate::testing::{Redis, START, SharedBuckets, config, request, send};
 use crate::time::{Instant, Millis, Now, Timestamp};
 
 pub const ONE_EACH: &str = "{ segment: [user], limit: 1, period: 1h }";
@@ -72,6 +74,10 @@ impl Host {
     }
 
     pub fn with_caps(document: &str, caps: Caps) -> Self {
+        Self::with_limits(document, caps, Budget::default())
+    }
+
+    pub fn with_limits(document: &str, caps: Caps, budget: Budget) -> Self {
         let (config, redis, buckets) = (config(document), Redis::start(), SharedBuckets::default());
         ::redis::cmd("SCRIPT")
             .arg("LOAD")
@@ -79,16 +85,11 @@ impl Host {
             .exec(&mut redis.connect())
             .unwrap();
         Self {
-            engine: Engine::new(
-                config.clone(),
-                Box::new(SharedBuckets::counters(buckets.clone())),
-                caps,
-                0,
-            ),
+            engine: Engine::new(config.clone(), Alone::boxed(&buckets), caps, budget, 0),
             config,
             redis,
             buckets,
-            now: Now { steady: Instant(0), wall: Timestamp(1_000_000) },
+            now: Now { steady: Instant(0), wall: Timestamp(START) + Millis::DAY * 200 },
             timer: None,
             streams: 0,
             paused: Paused::default(),
@@ -145,7 +146,7 @@ impl Host {
         self.engine.wants_request_body(id)
     }
 
-    fn arrive_with(&mut self, request: GivenRequest) -> StreamId {
+    pub fn arrive_with(&mut self, request: GivenRequest) -> StreamId {
         self.streams += 1;
         let id = StreamId(self.streams);
         match self.engine.on_request(id, &request, || self.now) {
@@ -264,6 +265,21 @@ impl Host {
         }
     }
 
+    /// Redis answers all that it is asked for a second.
+    pub fn recover(&mut self) {
+        for _ in 0..200 {
+            self.serve();
+            self.pass(5);
+        }
+    }
+
+    /// The bridge answers every call with this error, until no more are made.
+    pub fn refuse_all(&mut self, error: &str) {
+        while let Some(call) = self.calls.pop_front() {
+            self.refuse(call, error);
+        }
+    }
+
     /// Redis answers the calls that are out, and the engine gets one run for all of them.
     pub fn serve_for_one_run(&mut self) {
         for call in std::mem::take(&mut self.calls) {
@@ -308,17 +324,26 @@ impl Host {
         (1..=self.streams).for_each(|id| self.end_in_turn(StreamId(id)));
         self.run();
         self.serve();
-        let counters = Box::new(SharedBuckets::counters(self.buckets.clone()));
+        let (counters, (caps, budget)) = (Alone::boxed(&self.buckets), Default::default());
         (self.engine, self.timer) =
-            (Engine::new(self.config.clone(), counters, Caps::default(), 0), None);
+            (Engine::new(self.config.clone(), counters, caps, budget, 0), None);
+    }
+
+    /// From now on it sends heartbeats, and so do this many other Envoys.
+    pub fn join_fleet(&mut self, others: usize) {
+        let (counters, (caps, budget)) =
+            (SharedBuckets::counters(self.buckets.clone()), Default::default());
+        self.engine = Engine::new(self.config.clone(), Box::new(counters), caps, budget, 0);
+        let now = self.redis.get::<Vec<u64>>("TIME")[0];
+        // They stay alive for as long as can be.
+        (0..others)
+            .for_each(|id| self.redis.run(&format!("ZADD ratelimit:envoys {} {id}", now + 9)));
     }
 
     /// A request arrives, and Redis cannot be reached.
     pub fn request_in_outage(&mut self, user: &str) -> StreamId {
         let id = self.request(user);
-        while let Some(call) = self.calls.pop_front() {
-            self.refuse(call, "LOADING");
-        }
+        self.refuse_all("LOADING");
         id
     }
 
@@ -406,10 +431,7 @@ impl Drop for Host {
             (1..=self.streams).for_each(|id| self.end_in_turn(StreamId(id)));
             self.retire();
             self.run();
-            for _ in 0..3 {
-                self.serve();
-                self.pass(250);
-            }
+            self.recover();
             assert!(self.is_retired && self.timer.is_none(), "the engine did not become idle");
         }
     }

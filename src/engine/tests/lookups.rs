@@ -214,3 +214,16 @@ fn the_log_names_a_refused_client_by_its_values_from_redis() {
     assert_eq!([host.status("a"), host.status("a")], [200, 429]);
     assert_contains(&host.log, r#"refused rule=p.tier ip="192.0.2.1" user="a" tier="pro""#);
 }
+
+#[test]
+fn the_log_names_the_client_whose_value_is_bad() {
+    let document = super::host::document(
+        "",
+        "{ segment: [user], limit: { from: own, default: 1 }, period: 1h }",
+    )
+    .replace("user:", "own: { redis_hash: own, field_from: user }, user:");
+    let mut host = Host::new(&document);
+    host.redis.run("HSET own bob 10,000");
+    assert_eq!([(); 2].map(|()| host.status("bob")), [200, 429]);
+    crate::testing::assert_contains(&host.log, r#" key="own" user="bob""#);
+}

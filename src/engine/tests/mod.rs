@@ -1,5 +1,7 @@
 //! The engine on a made-up clock, in orders of events that a real network gives only by chance.
 
+mod alone;
+mod backlog;
 mod bans;
 mod batching;
 mod bodies;

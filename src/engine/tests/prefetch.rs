@@ -94,7 +94,7 @@ fn a_lease_that_ends_with_its_window_before_it_is_in_is_followed_by_the_next() {
     (0..20).for_each(|_| _ = host.arrive("a"));
     host.run();
     // Twenty requests and a lease, each charged with `used`, a `reset` of 1 ms and a receipt.
-    let reply = [b"$87\r\n\xdc\0\x54".as_slice(), &[1, 30, 1, 9].repeat(21), b"\r\n"].concat();
+    let reply = [b"$108\r\n\xdc\0\x69".as_slice(), &[1, 30, 1, 9, 0].repeat(21), b"\r\n"].concat();
     let call = host.call();
     host.handle(Event::Reply(call.id, Ok(reply)));
     assert!(!is_admitted_at_once(&mut host, "a"));

@@ -23,7 +23,13 @@ impl Worker {
         invariant::survive();
         let (config, buckets) = (config(document), SharedBuckets::default());
         let engine = EngineCell::new(move |caps| {
-            Engine::new(config.clone(), Box::new(SharedBuckets::counters(buckets.clone())), caps, 0)
+            Engine::new(
+                config.clone(),
+                Box::new(SharedBuckets::counters(buckets.clone())),
+                caps,
+                Default::default(),
+                0,
+            )
         });
         Self { engine, streams: Cell::new(0) }
     }

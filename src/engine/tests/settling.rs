@@ -17,19 +17,6 @@ fn in_debt(settings: &str) -> Host {
 }
 
 #[test]
-fn an_extra_charge_that_did_not_run_is_sent_again_until_it_does() {
-    let mut host = in_debt("");
-    for error in ["LOADING", "OOM", "no upstream host", "READONLY"] {
-        let call = host.call();
-        host.refuse(call, error);
-        host.pass(250);
-    }
-    host.serve();
-    host.pass(1000);
-    assert_eq!((host.used("alice"), host.calls.len(), host.count("LostExtraCharge")), (150, 0, 0));
-}
-
-#[test]
 fn an_extra_charge_that_may_have_run_is_counted_and_never_sent_again() {
     let mut host = in_debt("");
     let call = host.call();
@@ -43,20 +30,6 @@ fn an_extra_charge_that_may_have_run_is_counted_and_never_sent_again() {
 }
 
 #[test]
-fn a_retiring_engine_keeps_trying_for_a_minute_and_then_counts_the_loss() {
-    let mut host = in_debt("");
-    host.retire();
-    let mut tries = 0;
-    while let Some(call) = host.calls.pop_front() {
-        assert!(!host.is_retired);
-        host.refuse(call, "LOADING");
-        host.pass(250);
-        tries += 1;
-    }
-    assert_eq!((tries, host.count("LostExtraCharge"), host.is_retired), (241, 1, true));
-}
-
-#[test]
 fn the_fallback_knows_of_a_debt_that_redis_has_not_got() {
     let mut host = in_debt("on_error: local");
     assert_eq!((host.status_in_outage("alice"), host.used_locally("alice")), (429, 150));
@@ -66,11 +39,12 @@ fn the_fallback_knows_of_a_debt_that_redis_has_not_got() {
 }
 
 #[test]
-fn a_request_that_the_fallback_admits_is_settled_there() {
+fn a_request_that_the_fallback_admits_is_settled_there_and_then_in_redis() {
     let mut host = host("on_error: local", "settle: { from: spent }");
     let id = host.request_in_outage("alice");
     host.finish(id, r#"{"spent":3}"#);
-    assert_eq!((host.used_locally("alice"), host.calls.len(), host.settled_cost), (3, 0, 3));
+    host.recover();
+    assert_eq!((host.used_locally("alice"), host.used("alice"), host.settled_cost), (3, 3, 3));
 }
 
 #[test]
@@ -82,7 +56,7 @@ fn a_charge_that_redis_reports_after_the_response_is_settled_too_and_counted_onc
     assert_eq!(host.answer(id), PASSED);
     host.finish(id, r#"{"spent":40}"#);
     host.complete(late);
-    host.serve();
+    host.recover();
     assert_eq!((host.used("alice"), host.settled_cost), (40, 40));
 }
 

@@ -1,9 +1,10 @@
 //! All-or-nothing decisions, over any place that can update one counter atomically.
 
+use super::fleet::Fleet;
 use crate::algorithm::{Counter, Fit, Reading, Receipt};
 use crate::policy::Check;
 use crate::store::contract::{Intent, ROOM_PER_LEASE};
-use crate::store::grant::{Charge, Priority};
+use crate::store::grant::{Change, Delta, Priority};
 use crate::time::{Millis, Timestamp};
 
 /// It may be applied more than once, each time to a fresh copy of the counter.
@@ -18,6 +19,12 @@ pub trait Counters {
         now: Timestamp,
         update: Update,
     ) -> (Reading, Option<Receipt>);
+
+    /// Applies `update`, maybe more than once, and returns this Envoy's id with the result. Nothing if
+    /// the counters are not an Envoy's.
+    fn update_fleet(&mut self, _update: &mut dyn FnMut(&mut Fleet)) -> Option<(u64, Fleet)> {
+        None
+    }
 
     fn decide(
         &mut self,
@@ -42,8 +49,8 @@ pub trait Counters {
             return self.charge_all(checks, intent.charges(), priority, now);
         }
         let ban_left = |check: &&Check| {
-            let record = &check.ban.as_ref()?.record;
-            self.update(record, priority, now, &|it| it.decide(&record.quota, 1, false, now))
+            let ban = check.ban.as_ref()?;
+            self.update(&ban.record, priority, now, &|it| it.read_ban(&ban.lengths, now))
                 .0
                 .fit
                 .wait()
@@ -101,7 +108,8 @@ pub trait Counters {
         if any_refuses(&results) {
             for (check, (reading, receipt)) in checks.iter().zip(&mut results) {
                 if let Some(receipt) = receipt.take() {
-                    self.settle(&Charge { check: Check::clone(check), receipt, priority }, 0, now);
+                    let refund = Delta::of(Change::REFUND, check.cost, receipt);
+                    refund.into_iter().for_each(|it| self.amend(check, priority, it, now));
                     *reading = reading.refunded(check.cost);
                 }
             }
@@ -109,18 +117,18 @@ pub trait Counters {
         results
     }
 
-    fn clear(&mut self, check: &Check, priority: Priority, now: Timestamp) {
+    fn amend(&mut self, check: &Check, priority: Priority, delta: Delta, now: Timestamp) {
+        let quota = &check.quota;
         self.update(check, priority, now, &|counter| {
-            *counter = Counter::new(&check.quota, now);
-            counter.decide(&check.quota, check.cost, false, now)
-        });
-    }
-
-    fn settle(&mut self, charge: &Charge, final_cost: u64, now: Timestamp) {
-        let Charge { check, receipt, priority } = charge;
-        self.update(check, *priority, now, &|counter| {
-            counter.settle(&check.quota, (check.cost, *receipt), final_cost, now);
-            counter.decide(&check.quota, check.cost, false, now)
+            match delta {
+                Delta::Refund(refund) => counter.refund(quota, refund, now),
+                Delta::Usage { amount, served } => {
+                    counter.add_usage(quota, amount, quota.age_of_usage(served, now), now)
+                }
+                Delta::Clear => *counter = Counter::new(quota, now),
+            }
+            // Deciding would have the counter take on the quota, which may be out of date.
+            (Reading { used: counter.used(quota, now), ..Reading::EMPTY }, None)
         });
     }
 }

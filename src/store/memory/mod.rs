@@ -2,6 +2,7 @@
 
 mod bucket;
 mod counters;
+mod fleet;
 mod shared;
 mod store;
 #[cfg(not(target_arch = "wasm32"))]

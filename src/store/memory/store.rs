@@ -1,16 +1,21 @@
 //! The store that answers at once, and never fails.
 
+use std::cell::Cell;
 use std::task::Poll;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::counters::Counters;
+use super::fleet::Fleet;
 use crate::algorithm::{Counter, Fit, Reading};
 use crate::policy::{Check, CounterKey};
 use crate::store::contract::{Grouping, Intent, Query, QueryResult, Readings, Store};
-use crate::store::grant::{Amendment, Change, Grant, Issuer, Priority};
-use crate::time::{Now, Timestamp};
+use crate::store::grant::{Amendment, Change, Delta, Grant, Issuer, Priority};
+use crate::time::{Millis, Now, Timestamp};
+
+/// The wait of a client that has spent this Envoy's share. It has more as soon as Redis is back.
+const SHARE_WAIT: Millis = Millis::seconds(10);
 
 /// What has happened to a counter in Redis since the last run.
 struct News {
@@ -45,8 +50,7 @@ impl MemoryStore {
         Self { counters, amendments: Vec::new(), news: IndexMap::default() }
     }
 
-    /// [`Store::decide`] for a caller that cannot wait, such as the fallback.
-    pub fn decide_now(
+    fn decide_now(
         &mut self,
         checks: &[&Check],
         intent: Intent,
@@ -56,6 +60,48 @@ impl MemoryStore {
         self.catch_up(now);
         let results = self.counters.decide(checks, intent, priority, now);
         Grant::issue(checks.iter().copied(), results, priority, Issuer::Memory)
+    }
+
+    /// The same in Redis's place. Each Envoy then admits only its share of what is left of a long quota.
+    pub fn fall_back(
+        &mut self,
+        checks: &[&Check],
+        intent: Intent,
+        priority: Priority,
+        now: Timestamp,
+    ) -> Readings {
+        self.catch_up(now);
+        let may_share = intent.charges() && checks.iter().any(|check| check.quota.is_long());
+        let fleet = may_share.then(|| self.update_fleet(&mut |_| {})).flatten();
+        let envoys = fleet.map_or(1, |(_, fleet)| fleet.size);
+        let mut has_spent_share = |check: &Check| {
+            let Check { quota, .. } = check;
+            let is_spent = Cell::new(false);
+            self.counters.update(check, priority, now, &|counter| {
+                let reading = counter.decide(quota, check.cost, false, now);
+                is_spent.set(!reading.0.refuses() && counter.has_spent_share(quota, envoys, now));
+                reading
+            });
+            is_spent.get()
+        };
+        let spent: Vec<_> = checks
+            .iter()
+            .map(|it| envoys > 1 && it.quota.is_long() && has_spent_share(it))
+            .collect();
+        // A share is no limit of the client's, so being over it starts no ban.
+        let intent = if spent.contains(&true) { Intent::Read } else { intent };
+        let mut readings = self.decide_now(checks, intent, priority, now);
+        for ((check, is_spent), (reading, _)) in checks.iter().zip(spent).zip(&mut readings) {
+            if is_spent && !reading.refuses() {
+                let used = check.quota.capacity();
+                *reading = Reading { fit: Fit::After(SHARE_WAIT), used, reset: SHARE_WAIT };
+            }
+        }
+        readings
+    }
+
+    pub fn update_fleet(&mut self, update: &mut dyn FnMut(&mut Fleet)) -> Option<(u64, Fleet)> {
+        self.counters.update_fleet(update)
     }
 
     /// Keeps what Redis said, so that the fallback can go on from there.
@@ -107,15 +153,12 @@ impl MemoryStore {
     }
 
     pub fn catch_up(&mut self, now: Timestamp) {
-        for Amendment { charge, change, .. } in self.amendments.drain(..) {
-            match change {
-                Change::To(final_cost) => self.counters.settle(&charge, final_cost, now),
-                Change::Clear => self.counters.clear(&charge.check, charge.priority, now),
-            }
+        for Amendment { check, priority, delta } in self.amendments.drain(..) {
+            self.counters.amend(&check, priority, delta, now);
         }
         for (_, News { check, reading, refunded, extra, is_cleared }) in self.news.drain(..) {
             if is_cleared {
-                self.counters.clear(&check, Priority::Normal, now);
+                self.counters.amend(&check, Priority::Normal, Delta::Clear, now);
             }
             let Check { quota, cost, .. } = &check;
             self.counters.update(&check, Priority::Normal, now, &|counter: &mut Counter| {
@@ -124,7 +167,7 @@ impl MemoryStore {
                     .for_each(|(it, asked)| counter.follow(quota, *cost, it, *asked, now));
                 counter.follow_refund(quota, refunded, now);
                 counter.follow_extra(quota, extra, now);
-                counter.decide(quota, *cost, false, now)
+                (Reading { used: counter.used(quota, now), ..Reading::EMPTY }, None)
             });
         }
     }

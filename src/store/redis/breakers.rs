@@ -16,7 +16,7 @@ struct Breaker {
     failures: u32,
     /// A key that failed. Probes use it to reach the same node.
     key: String,
-    open_since: Option<Instant>,
+    is_open: bool,
     /// Whether the node's last word was an answer, however late.
     is_answering: bool,
     /// Unset while the breaker is closed, and while a probe is out and not late.
@@ -43,21 +43,17 @@ impl Breakers {
         self.failing.retain(|breaker| nodes.of(&breaker.key) == breaker.node);
     }
 
-    pub fn open_since(&self, node: &Node) -> Option<Instant> {
-        self.get(node)?.open_since
-    }
-
     pub fn is_open(&self, node: &Node) -> bool {
-        self.open_since(node).is_some()
+        self.get(node).is_some_and(|it| it.is_open)
     }
 
     /// Whether even work that nobody waits for should be held back.
     pub fn is_silent(&self, node: &Node) -> bool {
-        self.get(node).is_some_and(|it| it.open_since.is_some() && !it.is_answering)
+        self.get(node).is_some_and(|it| it.is_open && !it.is_answering)
     }
 
     pub fn is_any_open(&self) -> bool {
-        self.failing.iter().any(|breaker| breaker.open_since.is_some())
+        self.failing.iter().any(|breaker| breaker.is_open)
     }
 
     /// The node has answered a call or a probe in time.
@@ -81,7 +77,7 @@ impl Breakers {
             node: node.clone(),
             failures: 0,
             key: key.to_owned(),
-            open_since: None,
+            is_open: false,
             is_answering: false,
             probe_at: None,
         };
@@ -90,14 +86,14 @@ impl Breakers {
             None => self.failing.push_mut(first()),
         };
         (breaker.failures, breaker.is_answering) = (breaker.failures.saturating_add(count), false);
-        if breaker.failures >= FAILURES_TO_OPEN && breaker.open_since.is_none() {
-            (breaker.open_since, breaker.probe_at) = (Some(now), Some(now));
+        if breaker.failures >= FAILURES_TO_OPEN && !breaker.is_open {
+            (breaker.is_open, breaker.probe_at) = (true, Some(now));
         }
     }
 
     /// A probe has failed, or is late.
     pub fn on_failed_probe(&mut self, node: &Node, now: Instant) {
-        if let Some(breaker) = self.get_mut(node).filter(|it| it.open_since.is_some()) {
+        if let Some(breaker) = self.get_mut(node).filter(|it| it.is_open) {
             (breaker.probe_at, breaker.is_answering) = (Some(now + PROBE_INTERVAL), false);
         }
     }

@@ -118,9 +118,11 @@ impl Cause {
                 "add the bridge's cluster and listener from `slidegate render --for snippets`, and \
                  check that redis.bridge_cluster names that cluster",
             ),
-            Self::Auth => {
-                ("auth", "check redis.username and redis.password; a file's final newline counts")
-            }
+            Self::Auth => (
+                "auth",
+                "check redis.username and redis.password; unless `slidegate run` started Envoy, a \
+                 file's final newline counts",
+            ),
             Self::Permission => (
                 "permission",
                 "a command or a key is forbidden; grant the ACL user those in docs/redis.md, or if \

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use super::command::Command;
+use super::nodes::Node;
 use crate::order::sort_by;
 use crate::policy::Lookup;
 use crate::store::contract::{Grouping, Query};
-use crate::store::grant::{Amendment, Priority};
-use crate::time::Millis;
+use crate::store::grant::{Amendment, Delta, Priority};
+use crate::time::{Instant, Millis};
 
 /// In checks, as all work is. Bounds the time for which one script call holds Redis.
 const MAX_BATCH: usize = 256;
@@ -21,6 +22,8 @@ const MAX_CALLS_IN_TROUBLE: usize = 256;
 /// For each millisecond of the timeout. With the last batch that makes three checks, which take Redis
 /// about a twentieth of it.
 const WORK_PER_MILLISECOND: u64 = 2;
+/// For this long after an answer, the node is taken to be there.
+const TRUST: Millis = Millis(25);
 
 pub enum Work {
     Query(Query),
@@ -33,7 +36,7 @@ impl Work {
     pub fn key(&self) -> &str {
         match self {
             Self::Query(query) => query.key(),
-            Self::Amendment(it) => it.charge.check.key.as_str(),
+            Self::Amendment(it) => it.check.key.as_str(),
             Self::Lookup(lookup) => &lookup.key,
         }
     }
@@ -63,6 +66,17 @@ impl Limits {
     }
 }
 
+/// What is known of the node.
+///
+/// Envoy reports a server that is gone as it does a reply that is lost, so an amendment that is sent to
+/// one can never be sent again. Amendments therefore wait for a sign that the node is there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contact {
+    Answered(Instant),
+    /// Its last call was late, or got no answer.
+    Failed,
+}
+
 pub struct Lane {
     limits: Limits,
     queries: VecDeque<Query>,
@@ -71,6 +85,9 @@ pub struct Lane {
     timely_calls: usize,
     timely_work: usize,
     late_calls: usize,
+    contact: Contact,
+    /// Whether the amendments wait for the reply to a call that is out.
+    is_probing: bool,
 }
 
 impl Lane {
@@ -84,6 +101,8 @@ impl Lane {
             timely_calls: 0,
             timely_work: 0,
             late_calls: 0,
+            contact: Contact::Answered(Instant::default()),
+            is_probing: false,
         }
     }
 
@@ -115,8 +134,21 @@ impl Lane {
         self.amendments.drain(..).map(Work::Amendment)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queries.is_empty() && self.amendments.is_empty() && self.lookups.is_empty()
+    }
+
     pub fn has_work(&self) -> bool {
-        !self.queries.is_empty() || !self.amendments.is_empty() || !self.lookups.is_empty()
+        let has_amendments = !self.amendments.is_empty() && !self.is_probing;
+        !self.queries.is_empty() || has_amendments || !self.lookups.is_empty()
+    }
+
+    pub fn amendments(&self) -> usize {
+        self.amendments.len()
+    }
+
+    pub fn on_contact(&mut self, contact: Contact) {
+        (self.contact, self.is_probing) = (contact, false);
     }
 
     pub fn queries(&self) -> usize {
@@ -167,16 +199,33 @@ impl Lane {
     }
 
     /// With `is_apart`, the batch has only what is sure to go to one node.
-    pub fn take_batch(&mut self, grouping: Grouping, is_apart: bool) -> Vec<Command> {
+    pub fn take_batch(
+        &mut self,
+        node: &Node,
+        grouping: Grouping,
+        is_apart: bool,
+        now: Instant,
+    ) -> Vec<Command> {
         if !self.lookups.is_empty() {
             let together = |one: &Lookup, other: &Lookup| !is_apart || one.key == other.key;
             let lookups = take(&mut self.lookups, self.limits.batch(), |_| 1, together);
             return lookups.into_iter().map(Command::Lookup).collect();
         }
-        // Amendments go first, so that the queries behind them find the room.
-        let mut commands = self.take_amend_commands(grouping, is_apart);
-        if (is_apart && !commands.is_empty()) || !self.amendments.is_empty() {
-            return commands;
+        // Amendments go first, so that the queries behind them find the room. No query waits for a probe.
+        let may_amend = match self.contact {
+            Contact::Answered(time) => now <= time + TRUST || !self.queries.is_empty(),
+            Contact::Failed => false,
+        };
+        let mut commands = Vec::new();
+        if may_amend {
+            commands = self.take_amend_commands(grouping, is_apart);
+            if (is_apart && !commands.is_empty()) || !self.amendments.is_empty() {
+                return commands;
+            }
+        } else if let Some(first) = self.amendments.front().filter(|_| !self.is_probing) {
+            self.is_probing = true;
+            let key = first.check.key.as_str().to_owned();
+            return vec![Command::Probe { node: node.clone(), key }];
         }
         let order = |one: &Query, other: &Query| {
             let [one, other] =
@@ -197,8 +246,7 @@ impl Lane {
     }
 
     fn take_amend_commands(&mut self, grouping: Grouping, is_apart: bool) -> Vec<Command> {
-        let is_one_key =
-            |one: &Amendment, other: &Amendment| one.charge.check.key == other.charge.check.key;
+        let is_one_key = |one: &Amendment, other: &Amendment| one.check.key == other.check.key;
         let mut amendments = take(
             &mut self.amendments,
             self.limits.batch(),
@@ -206,13 +254,15 @@ impl Lane {
             |one, other| !is_apart || is_one_key(one, other),
         );
         // A leaky bucket takes back only its last charge, so the latest goes first.
+        let receipt = |it: &Amendment| match it.delta {
+            Delta::Refund(refund) if it.check.quota.holds_requests() => Some(refund.receipt),
+            _ => None,
+        };
         sort_by(&mut amendments, |one, other| {
-            let [one, other] =
-                [&one.charge, &other.charge].map(|it| (it.check.key.as_str(), Reverse(it.receipt)));
+            let [one, other] = [one, other].map(|it| (it.check.key.as_str(), Reverse(receipt(it))));
             one.cmp(&other)
         });
-        // While a hash slot moves, a script on one key is redirected, but one on several gets
-        // TRYAGAIN. A refund is not retried, so each key gets a script of its own.
+        // While a hash slot moves, a script on one key is redirected, but one on several gets TRYAGAIN.
         runs(amendments, |one, other| grouping == Grouping::All || is_one_key(one, other))
             .map(Command::Amend)
             .collect()

@@ -1,15 +1,16 @@
 //! Redis as a store: what is said to it and when, and what its replies mean. No I/O.
 
+mod backlog;
 mod breakers;
 mod client;
 mod command;
-mod debts;
 mod failure;
 mod lane;
 mod listening;
 mod nodes;
 mod open_calls;
 mod outbox;
+mod owed;
 mod pacer;
 pub mod resp;
 mod results;
@@ -23,6 +24,7 @@ pub use failure::{Cause, Failure};
 pub use results::Fetched;
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
+    client::HEARTBEAT_KEY,
     nodes::Nodes,
     script::Script,
     slots::SlotMap,

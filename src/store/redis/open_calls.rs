@@ -20,16 +20,18 @@ pub struct LaneId {
 
 /// The commands of one call.
 pub struct Batch {
-    /// Unset for a probe, the slot map or a reconnection.
+    /// Unset for a breaker's probe, the slot map, a heartbeat or a reconnection.
     pub lane: Option<LaneId>,
     pub commands: Vec<Command>,
     /// Whether the script goes as its text, and not as its SHA-1.
     pub with_source: bool,
+    /// Unset once the script has found it past its deadline.
+    pub has_deadline: bool,
 }
 
 impl Batch {
     pub fn new(lane: Option<LaneId>, commands: Vec<Command>) -> Self {
-        Self { lane, commands, with_source: false }
+        Self { lane, commands, with_source: false, has_deadline: true }
     }
 
     pub fn priority(&self) -> Priority {

@@ -4,7 +4,8 @@
 //! one lane only, and a frozen node or a shadow policy holds up nothing else.
 
 use super::breakers::Breakers;
-use super::lane::{Lane, Limits, Work};
+use super::command::Command;
+use super::lane::{Contact, Lane, Limits, Work};
 use super::nodes::{Node, Nodes};
 use super::open_calls::{Batch, LaneId};
 use super::results::Results;
@@ -14,9 +15,6 @@ use crate::invariant::Required;
 use crate::store::contract::{Query, StoreError};
 use crate::store::grant::Priority;
 use crate::time::{Instant, Millis};
-
-/// Refunds wait this long for a node that does not answer.
-const REFUND_PATIENCE: Millis = Millis::seconds(10);
 
 pub struct Outbox {
     pub nodes: Nodes,
@@ -82,6 +80,26 @@ impl Outbox {
         self.lane_of(batch).into_iter().for_each(|lane| lane.on_reply(batch.work(), is_late));
     }
 
+    /// If the node has failed, the amendments that waited go to the backlog.
+    pub fn on_contact(&mut self, batch: &Batch, contact: Contact, results: &mut Results) {
+        let is_told = |id: &LaneId| match (&batch.lane, batch.commands.first()) {
+            (Some(lane), _) => lane == id,
+            (None, Some(Command::Probe { node, .. })) => *node == id.node,
+            (None, _) => false,
+        };
+        for (id, lane) in self.lanes.iter_mut().filter(|(id, _)| is_told(id)) {
+            lane.on_contact(contact);
+            if contact == Contact::Failed {
+                let fail = |work| results.fail(work, id.priority, StoreError::Unavailable);
+                lane.take_amendments().for_each(fail);
+            }
+        }
+    }
+
+    pub fn amendments(&self) -> usize {
+        self.lanes.iter().map(|(_, lane)| lane.amendments()).sum()
+    }
+
     pub fn is_crowded(&mut self, batch: &Batch) -> bool {
         self.lane_of(batch).is_some_and(|lane| lane.is_crowded())
     }
@@ -91,7 +109,7 @@ impl Outbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.lanes.iter().any(|(_, lane)| lane.has_work())
+        self.lanes.iter().all(|(_, lane)| lane.is_empty())
     }
 
     pub fn normal_queries(&self) -> usize {
@@ -103,13 +121,16 @@ impl Outbox {
         self.lanes.iter().any(|(id, lane)| can_send(id, lane, breakers))
     }
 
-    pub fn take_batch(&mut self, breakers: &Breakers) -> Option<Batch> {
+    pub fn take_batch(&mut self, breakers: &Breakers, now: Instant) -> Option<Batch> {
         let (id, lane) = self.lanes.iter_mut().find(|(id, lane)| can_send(id, lane, breakers))?;
         // Where the node is not known, each group gets a call of its own: on a Cluster, because
         // that lasts only until the slot map is in, and on a ring once a node seems frozen.
         let is_apart =
             id.node == Node::Unknown && (self.nodes.mode == Mode::Cluster || lane.has_late_calls());
-        Some(Batch::new(Some(id.clone()), lane.take_batch(self.nodes.grouping(), is_apart)))
+        Some(Batch::new(
+            Some(id.clone()),
+            lane.take_batch(&id.node, self.nodes.grouping(), is_apart, now),
+        ))
     }
 
     /// Whether work for this key would only fail.
@@ -122,24 +143,30 @@ impl Outbox {
         }
     }
 
+    /// Whether [`Outbox::fail_blocked`] has amendments to move to the backlog.
+    pub fn has_stranded(&self, breakers: &Breakers) -> bool {
+        self.lanes.iter().any(|(id, lane)| lane.amendments() > 0 && is_cut_off(id, lane, breakers))
+    }
+
     /// Fails what waits in a lane that has since become blocked.
-    pub fn fail_blocked(&mut self, breakers: &Breakers, results: &mut Results, now: Instant) {
+    pub fn fail_blocked(&mut self, breakers: &Breakers, results: &mut Results) {
         for (id, lane) in &mut self.lanes {
-            let open_since = breakers.open_since(&id.node);
             let mut fail = |work| results.fail(work, id.priority, StoreError::Unavailable);
-            if open_since.is_some() || lane.is_clogged() {
+            if breakers.is_open(&id.node) || lane.is_clogged() {
                 lane.take_awaited().for_each(&mut fail);
             }
-            if breakers.is_silent(&id.node)
-                && open_since.is_some_and(|it| now >= it + REFUND_PATIENCE)
-            {
+            if is_cut_off(id, lane, breakers) {
                 lane.take_amendments().for_each(fail);
             }
         }
     }
 }
 
-/// Behind an open breaker only refunds wait, and those can go to a node that is merely slow.
+/// Behind an open breaker only amendments wait, and those can go to a node that is merely slow.
+fn is_cut_off(id: &LaneId, lane: &Lane, breakers: &Breakers) -> bool {
+    lane.is_clogged() || breakers.is_silent(&id.node)
+}
+
 fn can_send(id: &LaneId, lane: &Lane, breakers: &Breakers) -> bool {
-    lane.has_work() && lane.has_room() && !lane.is_clogged() && !breakers.is_silent(&id.node)
+    lane.has_work() && lane.has_room() && !is_cut_off(id, lane, breakers)
 }

@@ -3,14 +3,13 @@
 use std::collections::VecDeque;
 
 use super::command::Command;
-use super::debts::Debts;
 use super::failure::{Cause, Failure};
 use super::lane::Work;
 use super::resp::Reply;
 use super::wire::{Decided, ScriptReply};
 use crate::policy::Lookup;
 use crate::store::contract::{Query, QueryResult, StoreError};
-use crate::store::grant::{Amendment, Grant, Issuer, Priority};
+use crate::store::grant::{Amendment, Delta, Grant, Issuer, Priority};
 
 /// What became of a lookup. A value is empty if the key or field has none.
 pub struct Fetched {
@@ -34,10 +33,13 @@ pub struct Results {
     pub queries: VecDeque<(Query, QueryResult)>,
     pub lookups: Vec<Fetched>,
     pub failures: Vec<Failure>,
-    /// Charges that may stay in Redis for a request that should have none: their reply or their
-    /// refund is lost.
+    /// Amendments that did not run, on their way to the backlog.
+    pub unrun: Vec<Amendment>,
+    /// How many charges may have stayed in Redis though they should not, and how many may be missing.
     pub unsettled: u64,
-    pub debts: Debts,
+    pub lost_usage: u64,
+    /// How many Envoys the last heartbeat found.
+    pub envoys: Option<u64>,
 }
 
 impl Results {
@@ -53,15 +55,15 @@ impl Results {
             Work::Lookup(lookup) => {
                 self.lookups.push(Fetched { lookup, priority, value: Err(error) })
             }
-            Work::Amendment(amendment) => self.fail_amendment(amendment, false),
+            Work::Amendment(amendment) => self.unrun.push(amendment),
         }
     }
 
-    fn fail_amendment(&mut self, amendment: Amendment, may_have_run: bool) {
-        match (amendment.is_extra(), may_have_run) {
-            (false, _) => self.unsettled += 1,
-            (true, false) => self.debts.push(amendment),
-            (true, true) => self.debts.lost += 1,
+    /// Counts an amendment that is not sent again, though it may not have run.
+    pub fn lose(&mut self, amendment: &Amendment) {
+        match amendment.delta {
+            Delta::Usage { .. } => self.lost_usage += 1,
+            Delta::Refund(_) | Delta::Clear => self.unsettled += 1,
         }
     }
 
@@ -105,11 +107,22 @@ impl Results {
             }
             Command::Amend(amendments) => {
                 let Err(failure) = reply else { return };
-                let may_have_run = failure.cause.may_have_run();
-                amendments.into_iter().for_each(|it| self.fail_amendment(it, may_have_run));
+                match failure.cause.may_have_run() {
+                    true => amendments.iter().for_each(|it| self.lose(it)),
+                    false => self.unrun.extend(amendments),
+                }
                 self.note(Some(failure));
             }
             Command::Probe { .. } | Command::Slots { .. } => self.note(reply.err()),
+            Command::Heartbeat { .. } => match reply {
+                Ok(Reply::Integer(count)) => self.envoys = count.try_into().ok(),
+                // Requests show all other failures.
+                reply => self.note(
+                    reply
+                        .err()
+                        .filter(|it| matches!(it.cause, Cause::Permission | Cause::WrongType)),
+                ),
+            },
             Command::Reconnect { .. } => {}
         }
     }

@@ -26,6 +26,8 @@ const MODULES: [(&str, &str); 11] = modules![
 ];
 const CLOCK: &str = code!("clock");
 const MAIN: &str = code!("main");
+/// As a first line, it has Redis check memory and read-only state before anything is written.
+const WRITES: &str = "#!lua\n";
 
 pub struct Script {
     pub source: String,
@@ -41,17 +43,23 @@ impl Default for Script {
 impl Script {
     /// `clock` takes the place of `lua/clock.lua`.
     pub fn with_clock(clock: &str) -> Self {
-        Self::assemble(&MODULES, clock, MAIN)
+        Self::assemble(WRITES, &MODULES, clock, MAIN)
+    }
+
+    /// The same script for the commands, which only inspect counters with it.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn read_only() -> Self {
+        // Redis runs such a script even at `maxmemory`, and stops it at any write.
+        Self::assemble("#!lua flags=no-writes\n", &MODULES, CLOCK, MAIN)
     }
 
     #[cfg(not(target_arch = "wasm32"))]
     pub fn of_migration() -> Self {
-        Self::assemble(&modules!["stored", "bucket"], CLOCK, code!("migrate"))
+        Self::assemble(WRITES, &modules!["stored", "bucket", "calendar"], CLOCK, code!("migrate"))
     }
 
-    fn assemble(modules: &[(&str, &str)], clock: &str, main: &str) -> Self {
-        // The first line has Redis check memory and read-only state before anything is written.
-        let mut source = String::from("#!lua\n");
+    fn assemble(first_line: &str, modules: &[(&str, &str)], clock: &str, main: &str) -> Self {
+        let mut source = String::from(first_line);
         // Redis runs all of a script for each call, so a module is built only when it is needed.
         source +=
             "local modules = {}\nlocal function require(name)\nlocal module = modules[name]\n";

@@ -5,10 +5,10 @@ use rustc_hash::FxBuildHasher;
 
 use super::resp::{Reply, write_command};
 use super::script::Script;
-use crate::algorithm::{Algorithm, Fit, Quota, Reading, Receipt};
+use crate::algorithm::{Algorithm, Fit, Quota, Reading, Receipt, Refund};
 use crate::policy::{Check, CounterKey};
 use crate::store::contract::Intent;
-use crate::store::grant::Change;
+use crate::store::grant::Delta;
 use crate::time::{Millis, Timestamp};
 
 /// Lua counts exactly up to here.
@@ -26,6 +26,8 @@ pub enum Operation {
 /// One run of the script. Each distinct key and quota is sent once.
 pub struct ScriptCall<'a> {
     operation: Operation,
+    /// After this time on Redis's clock, the script does nothing.
+    pub deadline: Option<Timestamp>,
     // A call is too small for crafted collisions to matter, so the hash is a fast one.
     keys: IndexSet<&'a str, FxBuildHasher>,
     /// Each with the lengths of its bans.
@@ -37,6 +39,7 @@ impl<'a> ScriptCall<'a> {
     pub fn new(operation: Operation, expected_checks: usize) -> Self {
         Self {
             operation,
+            deadline: None,
             keys: IndexSet::with_capacity_and_hasher(expected_checks, FxBuildHasher),
             quotas: IndexSet::default(),
             work: Vec::with_capacity(5 * expected_checks),
@@ -56,6 +59,7 @@ impl<'a> ScriptCall<'a> {
         self.work.extend([code, checks.len() as u64]);
         for check in checks {
             self.add_check(check, check.ban.as_ref().map_or(&[], |ban| &ban.lengths));
+            self.work.push(check.cost);
             if let Some(ban) = &check.ban {
                 self.keys.insert(ban.record.key.as_str());
             }
@@ -63,24 +67,30 @@ impl<'a> ScriptCall<'a> {
         self.work.extend(held.into_iter().flatten());
     }
 
-    pub fn add_amendment(&mut self, check: &'a Check, receipt: Receipt, change: Change) {
+    /// `now` is on the clock that has dated the delta.
+    pub fn add_amendment(&mut self, check: &'a Check, delta: Delta, now: Timestamp) {
         self.add_check(check, &[]);
-        let (code, final_cost) = match change {
-            Change::To(final_cost) => (1, final_cost),
-            Change::Clear => (2, 0),
-        };
-        self.work.extend([receipt.at.0, receipt.mark, code, final_cost]);
+        self.work.extend(match delta {
+            Delta::Refund(Refund { amount, kept, receipt }) => {
+                [1, amount, kept, receipt.at.0, receipt.mark]
+            }
+            Delta::Usage { amount, served } => {
+                [2, amount.min(MAX_NUMBER), check.quota.age_of_usage(served, now).0, 0, 0]
+            }
+            Delta::Clear => [3, 0, 0, 0, 0],
+        });
     }
 
     fn add_check(&mut self, check: &'a Check, bans: &'a [Millis]) {
         let (key, _) = self.keys.insert_full(check.key.as_str());
         let (quota, _) = self.quotas.insert_full((check.quota, bans));
-        self.work.extend([key as u64 + 1, quota as u64 + 1, check.cost]);
+        self.work.extend([key as u64 + 1, quota as u64 + 1]);
     }
 
     /// Appends `EVALSHA`, or `EVAL` for a Redis that does not have the script.
     pub fn write(&self, out: &mut Vec<u8>, script: &Script, with_source: bool) {
-        let head = [self.operation as u64, self.quotas.len() as u64];
+        let deadline = self.deadline.unwrap_or_default();
+        let head = [self.operation as u64, deadline.0, self.quotas.len() as u64];
         let mut quotas = Vec::with_capacity(6 * self.quotas.len());
         for (quota, bans) in &self.quotas {
             quotas.extend(quota_numbers(quota));
@@ -158,9 +168,8 @@ impl<'a> ScriptReply<'a> {
         let (used, reset) = (self.number()?, Millis(self.number()?));
         let (fit, receipt) = match self.number()? {
             at if charged => {
-                let holds = check.quota.holds_requests();
-                let delay = if holds { self.number()? } else { 0 };
-                let mark = if holds || check.quota.is_in_flight() { self.number()? } else { 0 };
+                let mark = self.number()?;
+                let delay = if check.quota.holds_requests() { self.number()? } else { 0 };
                 (Fit::Now { delay: Millis(delay) }, Some(Receipt { at: Timestamp(at), mark }))
             }
             _ if check.can_never_fit() => (Fit::Never, None),

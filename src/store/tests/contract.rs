@@ -3,15 +3,16 @@
 use std::task::Poll;
 
 use crate::algorithm::{Algorithm, Reading};
+use crate::budget::Budget;
 use crate::id::{AdmissionId, StreamId};
 use crate::policy::Check;
 use crate::store::memory::{Counters, MemoryStore, Table};
 use crate::store::redis::RedisClient;
-use crate::store::{Change, Grant, Intent, Owner, Priority, Query, Settlement, Stores};
-use crate::testing::{Redis, SharedBuckets, check, config, send};
+use crate::store::{Change, Grant, Heartbeat, Intent, Owner, Priority, Query, Settlement, Stores};
+use crate::testing::{Redis, START, SharedBuckets, check, config, send};
 use crate::time::{Instant, Now, Timestamp};
 
-const NOW: Now = Now { steady: Instant(1), wall: Timestamp(1) };
+const NOW: Now = Now { steady: Instant(1), wall: Timestamp(START) };
 
 struct Subject {
     stores: Stores,
@@ -21,8 +22,12 @@ struct Subject {
 fn for_each_store(test: impl Fn(&mut Subject)) {
     let subject = |counters: Box<dyn Counters>, server: Option<Redis>| {
         let config = config("redis: {}\npolicies: []");
-        let redis = server.as_ref().and(config.redis.as_ref()).map(RedisClient::new);
-        Subject { stores: Stores { redis, memory: MemoryStore::new(counters) }, server }
+        let redis = server
+            .as_ref()
+            .and(config.redis.as_ref())
+            .map(|it| RedisClient::new(it, Budget::default(), 0));
+        let (memory, heartbeat) = (MemoryStore::new(counters), Heartbeat::default());
+        Subject { stores: Stores { redis, memory, heartbeat }, server }
     };
     test(&mut subject(Box::<Table>::default(), Some(Redis::start())));
     test(&mut subject(Box::<Table>::default(), None));
@@ -46,8 +51,8 @@ impl Subject {
             results.push(result);
         }
         if let (Some(client), Some(server)) = (&mut self.stores.redis, &self.server) {
-            while let Some(call) = client.next_call(NOW.steady) {
-                client.on_reply(call.id, Ok(&send(&call, server.port)), NOW.steady);
+            while let Some(call) = client.next_call(NOW) {
+                client.on_reply(call.id, Ok(&send(&call, server.port)), NOW);
             }
         }
         results.extend(std::iter::from_fn(|| self.stores.primary().take_result()).map(|it| it.1));

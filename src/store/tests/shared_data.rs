@@ -4,9 +4,8 @@ use std::cell::RefCell;
 
 use crate::algorithm::{Algorithm, Fit};
 use crate::policy::Check;
-use crate::store::grant::Charge;
 use crate::store::memory::{Counters, SharedCounters, SharedData, Version};
-use crate::store::{Intent, Priority};
+use crate::store::{Change, Delta, Intent, Priority};
 use crate::testing::{SharedBuckets, check};
 use crate::time::{Millis, Timestamp};
 
@@ -105,7 +104,7 @@ fn a_refund_that_loses_a_race_is_made_once() {
     });
     assert!(charge(&mut worker, &[&check]));
     let receipt = worker.decide(&[&check], Intent::Charge, Priority::Normal, NOW)[0].1.unwrap();
-    worker.settle(&Charge { check: check.clone(), receipt, priority: Priority::Normal }, 0, NOW);
+    worker.amend(&check, Priority::Normal, Delta::of(Change::REFUND, 1, receipt).unwrap(), NOW);
     assert_eq!(used(&mut onlooker, &check), 2);
 }
 
@@ -122,4 +121,13 @@ fn a_worker_that_starts_later_clears_no_bucket() {
     let (buckets, check) = (SharedBuckets::default(), counter("a", 1));
     assert!(charge(&mut SharedBuckets::counters(buckets.clone()), &[&check]));
     assert!(!charge(&mut SharedBuckets::counters(buckets), &[&check]));
+}
+
+#[test]
+fn the_workers_of_one_fleet_know_its_size_and_those_of_another_do_not() {
+    let buckets = SharedBuckets::default();
+    let worker = |fleet| SharedBuckets::counters(buckets.clone()).in_fleet(fleet);
+    worker("shop").update_fleet(&mut |fleet| fleet.on_count(4, NOW));
+    let size = |fleet| worker(fleet).update_fleet(&mut |_| {}).unwrap().1.size;
+    assert_eq!(["shop", "blog"].map(size), [4, 0]);
 }

@@ -74,7 +74,7 @@ fn format_version_1_is_what_is_stored() {
         std::iter::from_fn(|| rmp::decode::read_int::<i64, _>(&mut rest).ok()).collect::<Vec<_>>()
     };
     assert_eq!(numbers("fw"), [start, start + 1000, 6]);
-    assert_eq!(numbers("tb"), [start + 150, 5, 500, 10, 1000, start, 0]);
+    assert_eq!(numbers("tb"), [start + 150, 5, 500, 10, 1000, start, 1]);
     assert_eq!(numbers("lb"), [start + 150, 5, 500, 10, 1000, start, 6]);
     assert_eq!(numbers("if"), [start, start + 150, start + 1000, 3, start + 1125, 3]);
 

@@ -3,6 +3,7 @@
 use super::twin_bench::{Bench, START, wait};
 use crate::algorithm::{Algorithm, Calendar, Fit};
 use crate::testing::check;
+use crate::time::Millis;
 
 #[derive(Debug, PartialEq)]
 enum Expect {
@@ -41,12 +42,33 @@ fn a_sliding_window_returns_each_permit_one_period_later() {
 
 #[test]
 fn a_clock_that_steps_back_frees_nothing() {
-    run(
-        Algorithm::SlidingWindow,
-        2,
-        1000,
-        &[(5000, 1, Go), (3000, 1, Go), (4500, 1, Wait(1500)), (6000, 2, Go)],
-    );
+    let steps = [(5000, 1, Go), (4100, 1, Go), (4500, 1, Wait(1500)), (6000, 2, Go)];
+    run(Algorithm::SlidingWindow, 2, 1000, &steps);
+}
+
+#[test]
+fn a_clock_that_steps_back_an_hour_costs_a_period_at_most() {
+    let (before, after) = (7_200_000, 3_600_000);
+    let algorithms =
+        [Algorithm::SlidingWindow, Algorithm::FixedWindow, Algorithm::TokenBucket { burst: 5 }];
+    for algorithm in algorithms {
+        let steps = [(before, 5, Go), (after, 5, Wait(1000)), (after + 1000, 5, Go)];
+        run(algorithm, 5, 1000, &steps);
+    }
+    let steps = [(before, 2, Go), (after, 1, GoAfter(400)), (after + 1000, 1, Go)];
+    run(Algorithm::LeakyBucket { queue: 5 }, 5, 1000, &steps);
+    // A dead Envoy's slots.
+    let steps = [(before, 5, Go), (after, 1, Wait(1000)), (after + 1000, 5, Go)];
+    run(Algorithm::InFlight, 5, 1000, &steps);
+
+    let mut bench = Bench::new();
+    let banning =
+        check("k", Algorithm::SlidingWindow, 1, 1000, 1).with_ban(Some(&[Millis(9000)].into()));
+    let waits = [before, before, after, after + 9000].map(|time| {
+        bench.now = START + time;
+        wait(bench.charge(&banning))
+    });
+    assert_eq!(waits, [None, Some(9000), Some(9000), None]);
 }
 
 #[test]

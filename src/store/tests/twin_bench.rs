@@ -9,7 +9,7 @@ use crate::policy::Check;
 use crate::store::memory::{Counters, Update};
 use crate::store::redis::resp::Reply;
 use crate::store::redis::{Decided, Operation, ScriptCall, ScriptReply};
-use crate::store::{Change, Intent, Priority};
+use crate::store::{Change, Delta, Intent, Priority};
 pub use crate::testing::START;
 use crate::testing::{ClockedRedis, commands};
 use crate::time::Timestamp;
@@ -72,7 +72,7 @@ impl Bench {
             );
             let is_alive = now < counter.expires_at().0;
             if !is_alive {
-                connection.del::<_, ()>(key).unwrap();
+                connection.del::<_, ()>(&[key, &format!("{key}:inner")]).unwrap();
             }
             is_alive
         });
@@ -127,16 +127,26 @@ impl Bench {
     }
 
     pub fn amend(&mut self, check: &Check, receipt: Receipt, change: Change) {
-        let mut call = ScriptCall::new(Operation::Amend, 0);
-        call.add_amendment(check, receipt, change);
+        Delta::of(change, check.cost, receipt).into_iter().for_each(|it| self.apply(check, it));
+    }
+
+    /// Charges usage that was served this long ago.
+    pub fn backdate(&mut self, check: &Check, age: u64) {
+        let served = Some(Timestamp(self.now - age));
+        self.apply(check, Delta::Usage { amount: check.cost, served });
+    }
+
+    fn apply(&mut self, check: &Check, delta: Delta) {
+        let (mut call, now) = (ScriptCall::new(Operation::Amend, 0), Timestamp(self.now));
+        call.add_amendment(check, delta, now);
         self.run(&call);
-        let (key, now) = (check.key.as_str(), Timestamp(self.now));
-        let Change::To(final_cost) = change else { return drop(self.twin.0.remove(key)) };
-        if final_cost > check.cost {
-            self.twin.0.entry(key.to_owned()).or_insert_with(|| Counter::new(&check.quota, now));
-        }
-        if let Some(counter) = self.twin.0.get_mut(key) {
-            counter.settle(&check.quota, (check.cost, receipt), final_cost, now);
+        match delta {
+            Delta::Clear => {
+                // Redis leaves these to expire, which could show once the clock has gone back.
+                self.redis.command(&["DEL", &format!("{}:inner", check.key.as_str())]);
+                self.twin.0.remove(check.key.as_str());
+            }
+            _ => self.twin.amend(check, Priority::Normal, delta, now),
         }
     }
 }

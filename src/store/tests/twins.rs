@@ -66,6 +66,7 @@ fn run_timelines(kinds: &[usize]) {
             bench.now = match rng.u8(..100) {
                 0 => bench.now + 3 * period,
                 1..=4 => bench.now.saturating_sub(rng.u64(..=period)).max(START),
+                5 => bench.now.saturating_sub(rng.u64(..=5 * period + 5000)).max(START),
                 _ => bench.now + rng.u64(..=pace),
             };
             let mut request = |rng: &mut Rng| {
@@ -91,6 +92,12 @@ fn run_timelines(kinds: &[usize]) {
                     admitted += usize::from(receipt.is_some());
                     charges.extend(receipt.map(|receipt| (check.clone(), receipt)));
                 }
+            }
+            let rule = rng.choice(&rules).unwrap();
+            if rng.u8(..6) == 0 && seed % 3 == 0 && !rule.quota.is_in_flight() {
+                let usage = with_random_cost(&mut rng, rule);
+                let usage = Check { cost: usage.cost.div_ceil(4).max(1), ..usage };
+                bench.backdate(&usage, rng.u64(..=rule.quota.period.0));
             }
             if rng.u8(..5) == 0 && !charges.is_empty() {
                 let (check, receipt) =

@@ -20,6 +20,8 @@ pub struct Limiter {
     pub config: Config,
     /// Whether Envoy's matching API wraps it, and so may skip it.
     pub has_matcher: bool,
+    /// Whether Envoy skips it for good once its VM has trapped.
+    pub fails_open: bool,
 }
 
 /// Filters share a VM if all of this is equal.
@@ -43,6 +45,8 @@ impl Role {
             code: take("/config/vm_config/code"),
             configuration: take("/config/vm_config/configuration"),
         };
+        let fails_open =
+            take("/config/fail_open") == true || take("/config/failure_policy") == "FAIL_OPEN";
         let text = text_of(&take("/config/configuration").into())?;
         let problem = match parse_json(text.as_bytes()) {
             Ok(tree) if tree == json!({ "role": "reader" }) => return Some(Self::Reader(vm)),
@@ -53,6 +57,7 @@ impl Role {
                         vm,
                         config,
                         has_matcher: false,
+                        fails_open,
                     })));
                 }
                 Err(error) => error,

@@ -1,0 +1,21 @@
+//! The counters and gauges of Envoy's `/stats`.
+
+use std::collections::HashMap;
+
+pub struct Sample(HashMap<String, u64>);
+
+impl Sample {
+    pub fn parse(text: &str) -> Self {
+        let pairs = text.lines().filter_map(|line| line.rsplit_once(": "));
+        Self(pairs.filter_map(|(name, value)| Some((name.into(), value.parse().ok()?))).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<u64> {
+        self.0.get(name).copied()
+    }
+
+    /// An Envoy that is still starting has not loaded its filters on the workers.
+    pub fn has_started(&self) -> bool {
+        self.get("listener_manager.workers_started") == Some(1)
+    }
+}
