@@ -59,7 +59,7 @@ fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
     };
     ShownRule {
         name: rule.name.clone(),
-        segment: rule.segment.iter().map(|id| config.attributes.name(*id).to_owned()).collect(),
+        segment: config.segment_names(rule).into_iter().map(String::from).collect(),
         algorithm,
         limit: amount(config, &rule.limit),
         period,

@@ -65,6 +65,10 @@ impl Config {
         self.rule(id).map_or("unknown", |rule| &rule.name)
     }
 
+    pub fn segment_names(&self, rule: &Rule) -> Vec<&str> {
+        rule.segment.iter().map(|id| self.attributes.name(*id)).collect()
+    }
+
     pub fn policy_of(&self, id: RuleId) -> Option<&Policy> {
         self.policy(self.rule(id)?.policy)
     }

@@ -41,7 +41,7 @@ impl Version<'_> {
     }
 
     fn segment_names(&self) -> Vec<&str> {
-        self.rule.segment.iter().map(|id| self.config.attributes.name(*id)).collect()
+        self.config.segment_names(self.rule)
     }
 
     /// Whether its segment has `ip`, or a value that is looked up by `ip`.

@@ -203,7 +203,7 @@ impl Outdated<'_> {
         let (Heir { id, rule, .. }, attributes) = (self.heir, &self.client.attributes);
         let (is_known, trace) = (self.client.unknowns(rule).is_empty(), &mut Trace::default());
         let own = resolve_quota(rule, attributes, trace).filter(|it| it.limit > 0);
-        let stated = rule.limit.parts().into_iter().filter_map(|it| match it.constant()? {
+        let stated = rule.limit.constants().filter_map(|it| match it {
             Limit::Of(limit @ 1..) => Some(limit),
             _ => None,
         });
@@ -215,8 +215,7 @@ impl Outdated<'_> {
             }
         };
         if let (Shape::SlidingWindow { period }, false) = (&rule.shape, is_known) {
-            let stated = period.parts().into_iter().filter_map(|it| Some(it.constant()?.0));
-            quota.period = stated.fold(quota.period, Ord::max);
+            quota.period = period.constants().map(|it| it.0).fold(quota.period, Ord::max);
         }
         Some(Check::new(id, self.new.clone(), quota, 1).with_prefetch(rule.prefetch).quota)
     }

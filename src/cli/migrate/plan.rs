@@ -122,10 +122,6 @@ fn named<'a>(config: &'a Config, name: &str) -> Option<(RuleId, &'a Rule)> {
     config.rules().find(|(_, rule)| rule.name == name)
 }
 
-fn segment<'a>(rule: &Rule, config: &'a Config) -> Vec<&'a str> {
-    rule.segment.iter().map(|id| config.attributes.name(*id)).collect()
-}
-
 /// Without the old policy, a name still tells the segment of a rule that had no `id`.
 fn check_name(from: &str, rule: &Rule, config: &Config) -> Result<()> {
     let stated = match from.rsplit('.').next().unwrap_or_default() {
@@ -134,7 +130,7 @@ fn check_name(from: &str, rule: &Rule, config: &Config) -> Result<()> {
     };
     let is_segment = stated.iter().all(|name| config.attributes.find(name).is_ok());
     ensure!(
-        !is_segment || from == rule.name || stated == segment(rule, config),
+        !is_segment || from == rule.name || stated == config.segment_names(rule),
         "--rule: by its name, {from:?} has another segment than {}, so its clients are others; \
          if they are the same, give the old policy with --from",
         rule.name
@@ -215,7 +211,8 @@ impl<'a> Change<'a> {
             before.attributes.is_secret(**old) && !after.attributes.is_secret(**new)
         };
         let obstacle = if !self.has_same_segment(old, new) {
-            let (old, new) = (segment(old, before).join(", "), segment(new, after).join(", "));
+            let (old, new) =
+                (before.segment_names(old).join(", "), after.segment_names(new).join(", "));
             format!("the segment was [{old}] and is [{new}], so the clients are others")
         } else if old.is_in_flight() != new.is_in_flight() {
             "only one of them counts requests in flight".to_owned()

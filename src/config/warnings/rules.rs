@@ -2,8 +2,8 @@
 
 use super::patterns::problem;
 use super::scope::Scope;
-use crate::algorithm::MAX_DELAY;
-use crate::config::amounts::{Amount, Cost, Limit, Period};
+use crate::algorithm::{LONG_PERIOD, MAX_DELAY};
+use crate::config::amounts::{Cost, Limit, Period};
 use crate::config::attribute::{AttributeId, Source};
 use crate::config::cases::Cases;
 use crate::config::dynamic::Dynamic;
@@ -13,9 +13,6 @@ use crate::config::response::HeaderSet;
 use crate::config::rule::{OnMissing, Rule, Shape};
 use crate::config::validated::Config;
 use crate::time::Millis;
-
-/// Above this period, counting apart in each Envoy gives away a noticeable amount.
-const LONG_PERIOD: Millis = Millis::seconds(3600);
 
 /// `unprefetched` is the [`first_unprefetched`] rule of its policy.
 pub fn warnings(
@@ -68,7 +65,7 @@ fn prefetch_beside_others(rule: &Rule, unprefetched: Option<&Rule>) -> Option<St
 fn prefetch_in_short_period(rule: &Rule) -> Option<String> {
     let is_short = |Period(period)| period < Millis::seconds(1);
     let has_short_period = match &rule.shape {
-        Shape::SlidingWindow { period } => constants(period).any(is_short),
+        Shape::SlidingWindow { period } => period.constants().any(is_short),
         Shape::FixedWindow { period } => is_short(*period),
         _ => false,
     };
@@ -84,7 +81,7 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
     let refuses_all = rule.limit.constant() == Some(Limit::Of(0));
     Some(if rule.limit.constant() == Some(Limit::Unlimited) {
         "counts nothing, since its limit is always `unlimited`"
-    } else if constants(&rule.limit).all(|it| it != Limit::Of(0))
+    } else if rule.limit.constants().all(|it| it != Limit::Of(0))
         && rule.cost.constant() == Some(Cost(0))
         && rule.settle.is_none()
     {
@@ -148,18 +145,11 @@ fn skips_all(config: &Config, rule: &Rule, scope: &Scope) -> Option<String> {
     ))
 }
 
-fn constants<T: Amount>(amount: &Dynamic<T>) -> impl Iterator<Item = T> {
-    amount.parts().into_iter().filter_map(Dynamic::constant)
-}
-
 fn long_quota(config: &Config, rule: &Rule) -> Option<String> {
     let longest = match &rule.shape {
-        Shape::SlidingWindow { period } => constants(period).map(|Period(length)| length).max()?,
-        Shape::Calendar(unit) => unit.longest(),
+        Shape::SlidingWindow { period } => period.constants().map(|Period(length)| length).max()?,
         Shape::InFlight { .. } => return None,
-        Shape::FixedWindow { period }
-        | Shape::TokenBucket { period, .. }
-        | Shape::LeakyBucket { period, .. } => period.0,
+        shape => shape.period()?,
     };
     let policy = config.policy(rule.policy)?;
     if longest < LONG_PERIOD || policy.on_error != OnError::Local || policy.is_shadow() {
@@ -204,7 +194,7 @@ fn unusable(rule: &Rule) -> Option<String> {
         }
         _ => limit,
     };
-    let Cost(cost) = constants(&rule.cost).max()?;
+    let Cost(cost) = rule.cost.constants().max()?;
     (cost > capacity && rule.settle.is_none())
         .then(|| format!("a cost of {cost} can never fit in {capacity}"))
 }
