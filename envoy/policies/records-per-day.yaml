@@ -8,7 +8,7 @@ policies:
   - id: export
     match: { path: [/export, "/export.*"] }
     except: { method: [OPTIONS] } # A browser's preflight has no key.
-    on_error: deny # A day's quota must not start afresh in each Envoy.
+    on_error: deny # No export passes that Redis has not decided.
     rules:
       - segment: [api_key]
         on_missing: unauthorized

@@ -158,7 +158,8 @@ fn long_quota(config: &Config, rule: &Rule) -> Option<String> {
     Some(match config.redis {
         Some(_) => {
             "under `on_error: local` each Envoy can grant what is left of this long quota while \
-             Redis fails; set `on_error: deny` on the policy if it must hold"
+             Redis fails, if it had no request before and so knows of no others to divide it with; \
+             set `on_error: deny` on the policy if it must hold"
                 .to_owned()
         }
         None => "without Redis this long quota starts afresh whenever Envoy restarts".to_owned(),
