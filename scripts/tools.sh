@@ -101,7 +101,7 @@ fetch() {
     envoy) fetch_envoy "$folder" "${3:-1.40.2}" ;;
     prometheus | promtool) fetch_prometheus "$name" "$folder" ;;
     grpc-python) fetch_python "$name" "$folder" grpcio==1.86.1 ;;
-    llm-python) fetch_python "$name" "$folder" openai==3.76.1 anthropic==2.25.0 ;;
+    llm-python) fetch_python "$name" "$folder" openai==3.76.1 anthropic==2.25.0 google-genai==3.12.0 boto3==1.45.11 ;;
     ollama) from_conda "$folder" "install Ollama 0.24 or later, so that it is on PATH" "ollama=0.24.0=cpu*" ;;
     cargo-fuzz) cargo install --quiet --locked --root "$folder" cargo-fuzz ;;
     h2load) fail "install h2load: it is in nghttp2-client on Debian, and nghttp2 on Homebrew" ;;

@@ -104,13 +104,22 @@ pub fn other_paths(target: &[u8], clean: &[u8]) -> Vec<(PathForm, Vec<u8>)> {
 /// One segment of a path, counted from 0, decoded and in its letter case.
 pub fn path_segment(target: &[u8], form: PathForm, index: usize) -> Option<Vec<u8>> {
     let path = cased_path(target, form);
-    let segment = path.split(|byte| *byte == b'/').nth(index + 1)?;
+    Some(decoded_segment(path.split(|byte| *byte == b'/').nth(index + 1)?, form))
+}
+
+/// All of them.
+pub fn path_segments(target: &[u8], form: PathForm) -> Vec<Vec<u8>> {
+    let path = cased_path(target, form);
+    path.split(|byte| *byte == b'/').skip(1).map(|it| decoded_segment(it, form)).collect()
+}
+
+fn decoded_segment(segment: &[u8], form: PathForm) -> Vec<u8> {
     let restore = |byte: &u8| if *byte == KEPT_SLASH { b'/' } else { *byte };
-    Some(match form {
+    match form {
         PathForm::Clean | PathForm::WithDots => segment.to_vec(),
         PathForm::WholeSegments => segment.iter().map(restore).collect(),
         PathForm::AsSent => percent_decode(split_once(segment, b';').0).collect(),
-    })
+    }
 }
 
 fn cased_path(target: &[u8], form: PathForm) -> Vec<u8> {

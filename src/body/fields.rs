@@ -1,8 +1,8 @@
 //! The fields that are wanted from a body, as a tree of their names.
 
-use super::dialects::{HINTS, Hint, REPORTS, Report};
+use super::dialects::{Count, DIALECTS, HINTS, Hint, REPORTS, Report};
 use crate::canonical::case_folded;
-use crate::config::{AttributeId, Config, LlmCount, Source};
+use crate::config::{AttributeId, Config, LlmValue, Source};
 
 /// What a field is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,7 +52,7 @@ pub struct Fields {
     /// Each attribute's field, with its names joined by dots.
     pub paths: Vec<(AttributeId, String)>,
     /// The attributes that count tokens.
-    pub llm: Vec<(AttributeId, LlmCount)>,
+    pub llm: Vec<(AttributeId, LlmValue)>,
 }
 
 impl Fields {
@@ -60,42 +60,83 @@ impl Fields {
     pub const ROOT: NodeId = 0;
 
     pub fn of_requests(config: &Config) -> Self {
-        Self::new(config, false, &HINTS.map(|(hint, paths)| (Role::Hint(hint), paths)))
+        let mut fields = Self::of_attributes(config, false);
+        if !fields.llm.is_empty() {
+            HINTS.iter().for_each(|(hint, paths)| fields.add_each(paths, Role::Hint(*hint)));
+        }
+        fields
     }
 
     pub fn of_responses(config: &Config) -> Self {
-        Self::new(config, true, &REPORTS.map(|(report, paths)| (Role::Report(report), paths)))
-    }
-
-    fn new(config: &Config, is_response: bool, for_llm: &[(Role, &str)]) -> Self {
-        let mut fields = Self { nodes: vec![Node::default()], paths: Vec::new(), llm: Vec::new() };
-        for (id, attribute) in config.attributes.iter() {
-            for source in attribute.sources().iter().filter(|it| it.is_of_response() == is_response)
-            {
-                match source {
-                    Source::Body(path) | Source::ResponseBody(path) => {
-                        fields.add(&mut path.iter().map(String::as_str), Role::Attribute(id));
-                        fields.paths.push((id, path.join(".")));
-                    }
-                    Source::Llm(count) => fields.llm.push((id, *count)),
-                    _ => {}
-                }
-            }
+        let mut fields = Self::of_attributes(config, true);
+        if fields.llm.is_empty() {
+            return fields;
         }
-        if !fields.llm.is_empty() {
-            for (role, paths) in for_llm {
-                paths.split(' ').for_each(|path| fields.add(&mut path.split('.'), *role));
+        REPORTS.iter().for_each(|(report, paths)| fields.add_each(paths, Role::Report(*report)));
+        for dialect in &DIALECTS {
+            for place in dialect.places.split(' ') {
+                let place = fields.add_dotted(Self::ROOT, place, Role::Report(Report::Place));
+                for (count, paths) in dialect.counts {
+                    paths.split(' ').for_each(|path| fields.add_count(place, path, *count));
+                }
             }
         }
         fields
     }
 
-    fn add(&mut self, path: &mut dyn Iterator<Item = &str>, role: Role) {
+    fn of_attributes(config: &Config, is_response: bool) -> Self {
+        let mut fields = Self { nodes: vec![Node::default()], paths: Vec::new(), llm: Vec::new() };
+        let model = [LlmValue::MODEL_FIELD.to_owned()];
+        for (id, attribute) in config.attributes.iter() {
+            for source in attribute.sources().iter().filter(|it| it.is_of_response() == is_response)
+            {
+                let path = match source {
+                    Source::Body(path) | Source::ResponseBody(path) => path.as_slice(),
+                    Source::Llm(LlmValue::Model) => &model,
+                    Source::Llm(count) => {
+                        fields.llm.push((id, *count));
+                        continue;
+                    }
+                    _ => continue,
+                };
+                fields.add(Self::ROOT, &mut path.iter().map(String::as_str), Role::Attribute(id));
+                fields.paths.push((id, path.join(".")));
+            }
+        }
+        fields
+    }
+
+    fn add_each(&mut self, paths: &str, role: Role) {
+        paths.split(' ').for_each(|path| _ = self.add_dotted(Self::ROOT, path, role));
+    }
+
+    /// `path` is `field`, `list[].field` or `list[name=label].field`.
+    fn add_count(&mut self, place: NodeId, path: &'static str, count: Count) {
+        let mut add = |from, path, report| self.add_dotted(from, path, Role::Report(report));
+        let mut parts = path.split(['[', ']']);
+        let (Some(list), Some(filter), Some(field)) = (parts.next(), parts.next(), parts.next())
+        else {
+            add(place, path, Report::Count(count));
+            return;
+        };
+        let item = add(place, list, Report::Item);
+        let (name, label) = filter.split_once('=').unwrap_or_default();
+        if !name.is_empty() {
+            add(item, name, Report::Label);
+        }
+        add(item, field, Report::Summand(count, label));
+    }
+
+    fn add_dotted(&mut self, from: NodeId, path: &str, role: Role) -> NodeId {
+        self.add(from, &mut path.split('.').filter(|name| !name.is_empty()), role)
+    }
+
+    fn add(&mut self, from: NodeId, path: &mut dyn Iterator<Item = &str>, role: Role) -> NodeId {
         let attribute = if let Role::Attribute(id) = role { Some(id) } else { None };
-        let mut id = Self::ROOT;
+        let mut id = from;
         for name in path {
             let next = self.nodes.len();
-            let Some(parent) = self.nodes.get_mut(id) else { return };
+            let Some(parent) = self.nodes.get_mut(id) else { break };
             parent.attributes.extend(attribute);
             id = parent.child(name.as_bytes()).unwrap_or(next);
             if id == next {
@@ -105,10 +146,11 @@ impl Fields {
                 self.nodes.push(Node::default());
             }
         }
-        if let Some(node) = self.nodes.get_mut(id) {
+        if let Some(node) = self.nodes.get_mut(id).filter(|node| !node.roles.contains(&role)) {
             node.attributes.extend(attribute);
             node.roles.push(role);
         }
+        id
     }
 
     #[inline(always)]

@@ -138,6 +138,11 @@ impl Json {
         Some((self.node.filter(|_| is_open)?, self.token.length))
     }
 
+    /// Hands over that text so far, in whole groups of `unit` bytes. Its value then has only the rest.
+    pub fn take_open_text(&mut self, unit: usize) -> Vec<u8> {
+        self.token.take(unit)
+    }
+
     /// Each step returns the input that it leaves.
     pub fn feed(&mut self, mut input: &[u8], fields: &Fields, listener: &mut dyn Listener) {
         let wanted = &mut Wanted { fields, listener };

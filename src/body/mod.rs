@@ -5,12 +5,14 @@ mod dialects;
 mod events;
 mod fields;
 mod form;
+mod frames;
 mod json;
 mod lexemes;
 mod opening;
 mod prompt;
 mod request;
 mod response;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -19,8 +21,8 @@ mod values;
 
 pub use fields::Fields;
 pub use prompt::tokens_in;
-pub use request::{RequestScan, is_compressed};
-pub use response::ResponseScan;
+pub use request::RequestScan;
+pub use response::{ResponseScan, UnknownUsage};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use usage::Usage;
 pub use values::{BodyProblem, BodyValues};

@@ -5,13 +5,14 @@
 
 use std::rc::Rc;
 
+use super::dialects::Hint;
 use super::fields::{Fields, Node, NodeId, Role};
 use super::form::Form;
 use super::json::{Json, Kind, Listener, Value};
 use super::opening::Opening;
 use super::prompt::Prompt;
 use super::values::{BodyProblem, BodyValues};
-use crate::config::{AttributeId, digits};
+use crate::config::{AttributeId, LlmValue, digits};
 
 /// Those in which an ASCII name has its usual bytes.
 const CHARSETS: [&[u8]; 6] =
@@ -48,6 +49,9 @@ impl Listener for Found {
     /// To some servers it is a batch, to some its one item, and to some the fields in their order.
     fn on_list(&mut self, node: &Node) {
         node.attributes.iter().for_each(|id| self.values.add(*id, Err(BodyProblem::NotText)));
+        if node.roles.contains(&Role::Hint(Hint::Prompts)) {
+            self.prompt.take_list_of_prompts();
+        }
     }
 
     fn on_value(&mut self, node: &Node, value: Value) {
@@ -135,6 +139,9 @@ impl RequestScan {
         let room = usize::try_from(self.max_size - self.size).unwrap_or(usize::MAX);
         let (mut rest, excess) = chunk.split_at_checked(room).unwrap_or((chunk, &[]));
         self.size += rest.len() as u64;
+        if !self.fields.llm.is_empty() {
+            self.found.prompt.feed(rest);
+        }
         while let Syntax::Unknown(opening) = &mut self.syntax
             && let Some(&byte) = rest.split_off_first()
         {
@@ -179,13 +186,13 @@ impl RequestScan {
                 }
             }
         }
-        let input = prompt.input(self.size);
-        for (id, _) in &self.fields.llm {
+        for (id, value) in &self.fields.llm {
             if values.get(*id) == Ok(None) {
-                values.add(*id, Ok((input + prompt.output()).to_string().into_bytes()));
+                let output = if *value == LlmValue::Estimate { prompt.output() } else { 0 };
+                values.add(*id, Ok((prompt.input(self.size) + output).to_string().into_bytes()));
             }
         }
-        values.prompt = (!self.fields.llm.is_empty()).then_some(input);
+        values.prompt = (!self.fields.llm.is_empty()).then(|| prompt.unreported_input(self.size));
         values
     }
 }

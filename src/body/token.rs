@@ -1,7 +1,7 @@
 //! A name or a value on its way in.
 
 /// Of a longer one, only the start is kept.
-const MAX_BYTES: usize = 8192;
+pub const MAX_BYTES: usize = 8192;
 
 #[derive(Default)]
 pub struct Token {
@@ -49,6 +49,12 @@ impl Token {
         if self.surrogate.take().is_some() {
             self.push_char(char::REPLACEMENT_CHARACTER);
         }
+    }
+
+    /// Makes room by handing over what is kept, in whole groups of `unit` bytes.
+    pub fn take(&mut self, unit: usize) -> Vec<u8> {
+        let rest = self.bytes.split_off(self.bytes.len() - self.bytes.len() % unit);
+        std::mem::replace(&mut self.bytes, rest)
     }
 
     /// As much of it as is kept, and its whole length. Most come in one piece, which is then not

@@ -1,106 +1,114 @@
-//! The tokens of an LLM call: what its response reports, and a guess at what that leaves out.
+//! The numbers that a response has reported, and the usage that they come to.
 
-use super::dialects::{Count, Report};
-use super::json::{Kind, Value};
-use super::prompt::{count_in, tokens_in};
+use super::dialects::Count::{self, *};
 
+/// What an LLM call has used, by the kinds that have prices of their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
-    pub input: u64,
+    /// The input that was neither read from the cache nor written to it.
+    pub fresh_input: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    /// With the reasoning.
     pub output: u64,
-    pub total: u64,
+    /// Of `cache_write`, what is kept for an hour.
+    pub long_cache_write: u64,
+    /// Of all the input, cached or not.
+    pub input_media: Media,
+    /// Of `cache_read`.
+    pub cached_media: Media,
+    pub output_media: Media,
+    pub searches: u64,
+    /// Whether the response left out a part of it, which is then guessed.
     pub is_estimated: bool,
 }
 
-#[derive(Clone, Default)]
-pub struct Tally {
-    /// The last of each [`Count`]. Streams repeat them as running totals.
-    counts: [Option<u64>; Count::Total as usize + 1],
-    /// Text that no count covers yet, and how many pieces it came in. Each is at least a token.
-    text_bytes: u64,
-    pieces: u64,
-    /// Whether the document that is being read has a count, which covers its own text too.
-    has_fresh_count: bool,
-    has_fresh_reasoning: bool,
-    has_error: bool,
-    is_in_background: bool,
+/// The tokens that are not text.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Media {
+    pub audio: u64,
+    pub images: u64,
+    pub video: u64,
 }
 
-impl Tally {
-    pub fn take(&mut self, report: Report, value: Value) {
-        match report {
-            Report::Count(count) => {
-                if let Some(number) = count_in(value)
-                    && let Some(last) = self.counts.get_mut(count as usize)
-                {
-                    *last = Some(number);
-                    self.has_fresh_count |=
-                        matches!(count, Count::Output | Count::Thoughts | Count::Total);
-                }
-            }
-            Report::Text | Report::Reasoning if value.kind != Kind::Text || value.length == 0 => {}
-            Report::Reasoning if self.has_fresh_reasoning => {}
-            Report::Text | Report::Reasoning => {
-                self.has_fresh_reasoning |= report == Report::Reasoning;
-                self.text_bytes += value.length as u64;
-                self.pieces += 1;
-            }
-            Report::Background => self.is_in_background = value.start == b"true",
-            Report::Error => self.has_error |= value.kind != Kind::Null,
+impl Usage {
+    pub fn uncached_input(&self) -> u64 {
+        self.fresh_input + self.cache_write
+    }
+
+    pub fn input(&self) -> u64 {
+        self.uncached_input() + self.cache_read
+    }
+
+    pub fn total(&self) -> u64 {
+        self.input() + self.output
+    }
+}
+
+/// The largest of each [`Count`] so far. Streams repeat running totals, and some servers pad them
+/// with zeros, so values are never added up, none is lowered, and a zero is as good as none.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Counts([u64; Count::KINDS]);
+
+impl Counts {
+    pub fn get(&self, count: Count) -> u64 {
+        self.0.get(count as usize).copied().unwrap_or(0)
+    }
+
+    pub fn raise(&mut self, count: Count, number: u64) {
+        if let Some(largest) = self.0.get_mut(count as usize) {
+            *largest = number.max(*largest);
         }
     }
 
-    /// Some streams report an output of 0 until their end, and that covers no text.
-    pub fn end_document(&mut self) {
-        self.has_fresh_reasoning = false;
-        if std::mem::take(&mut self.has_fresh_count) && self.output() > 0 {
-            (self.text_bytes, self.pieces) = (0, 0);
-        }
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 
-    fn get(&self, count: Count) -> Option<u64> {
-        *self.counts.get(count as usize)?
+    /// Proxies report the same input in several dialects at once.
+    fn input_with_cache(&self) -> u64 {
+        let of = |count| self.get(count);
+        let in_parts = of(Input) + of(ExtraCacheRead) + of(ExtraCacheWrite);
+        in_parts.max(of(Prompt) + of(ToolPrompt))
     }
 
-    fn sum(&self, counts: &[Count]) -> Option<u64> {
-        counts.iter().filter_map(|count| self.get(*count)).reduce(|sum, more| sum + more)
+    fn input(&self) -> u64 {
+        self.input_with_cache().max(self.get(BilledInput))
     }
 
-    fn input(&self) -> Option<u64> {
-        self.get(Count::Prompt).or(self.sum(&[Count::Input, Count::CacheWrite, Count::CacheRead]))
+    /// What a total has beyond its parts is reasoning, which some servers report nowhere else.
+    pub fn output(&self) -> u64 {
+        let rest = match self.input() {
+            0 => 0,
+            input => self.get(Total).saturating_sub(input),
+        };
+        rest.max(self.get(Output) + self.get(Thoughts))
     }
 
-    fn output(&self) -> u64 {
-        let rest = || self.get(Count::Total).unwrap_or(0).saturating_sub(self.input().unwrap_or(0));
-        self.sum(&[Count::Output, Count::Thoughts]).unwrap_or_else(rest)
-    }
-
-    pub fn has_counts(&self) -> bool {
-        self.counts.iter().any(Option::is_some)
-    }
-
-    /// Whether the answer is left for another request to fetch.
-    pub fn is_deferred(&self) -> bool {
-        self.is_in_background && self.pieces == 0
-    }
-
-    /// Whether the call has failed before the model did any work that shows.
-    pub fn is_free(&self, has_failed: bool) -> bool {
-        (has_failed || self.has_error) && !self.has_counts() && self.pieces == 0
-    }
-
-    /// `prompt` is a guess at the input.
-    pub fn usage(&self, prompt: u64) -> Usage {
-        let (output, total) = (self.output(), self.get(Count::Total));
-        let input = self.input().or(total.map(|total| total.saturating_sub(output)));
-        let guessed_input = if input.is_none() { prompt } else { 0 };
-        let guessed_output = tokens_in(self.text_bytes).max(self.pieces);
-        let input = input.unwrap_or(guessed_input);
+    /// `prompt` is a guess at the input, and `text` at the output that no count covers.
+    pub fn usage(&self, prompt: u64, text: u64) -> Usage {
+        let (of, output) = (|count| self.get(count), self.output());
+        let (input, text, is_estimated) = match (self.input(), of(Total).saturating_sub(output)) {
+            (0, 0) => (prompt, text, prompt + text > 0),
+            // The total is exact, and only its split is guessed.
+            (0, rest) => (rest.saturating_sub(text), text.min(rest), false),
+            (input, _) => (input, text, text > 0),
+        };
+        let cacheable = self.input_with_cache();
+        let cache_read = of(CacheRead).max(of(ExtraCacheRead)).min(cacheable);
+        let cache_write = of(CacheWrite).max(of(ExtraCacheWrite)).min(cacheable - cache_read);
+        let media = |audio, images, video| Media { audio: of(audio), images: of(images), video };
         Usage {
-            input,
-            output: output + guessed_output,
-            total: total.unwrap_or(input + output) + guessed_output,
-            is_estimated: guessed_input + guessed_output > 0,
+            fresh_input: input - cache_read - cache_write,
+            cache_read,
+            cache_write,
+            output: output + text,
+            long_cache_write: of(LongCacheWrite),
+            input_media: media(InputAudio, InputImage, of(InputVideo)),
+            cached_media: media(CachedAudio, CachedImage, 0),
+            output_media: media(OutputAudio, OutputImage, 0),
+            searches: of(Searches),
+            is_estimated,
         }
     }
 }

@@ -6,6 +6,8 @@ use crate::config::AttributeId;
 /// the limiter, and still show it to the upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BodyProblem {
+    /// A known caller has left out a field that a rule requires.
+    Missing,
     Repeated,
     NotText,
     LongValue,
@@ -28,6 +30,7 @@ impl BodyProblem {
     /// The HTTP status, and what the client is told about the attribute `name`.
     pub fn describe(self, name: &str) -> (u16, String) {
         let (status, before, after) = match self {
+            Self::Missing => (400, "The request has no ", "."),
             Self::Repeated => (400, "The body has more than one ", "."),
             Self::NotText => (400, "In the body, ", " must be text or a number, and in no list."),
             Self::LongValue => (400, "In the body, ", " is longer than 8 KiB."),
@@ -56,7 +59,7 @@ pub struct BodyValues {
     found: Vec<(AttributeId, Result<Vec<u8>, BodyProblem>)>,
     /// One that spoils every value.
     problem: Option<BodyProblem>,
-    /// If the body is a prompt, a guess at its tokens.
+    /// If the body is a prompt, the tokens that it costs unless the response reports them.
     pub prompt: Option<u64>,
 }
 

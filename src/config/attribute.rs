@@ -70,9 +70,12 @@ impl Attribute {
     }
 
     pub fn reads_request_body(&self) -> bool {
-        self.sources()
-            .iter()
-            .any(|it| matches!(it, Source::Body(_) | Source::Llm(LlmCount::Estimate)))
+        let reads = |it: &Source| matches!(it, Source::Body(_) | Source::Llm(_));
+        !self.is_of_response() && self.sources().iter().any(reads)
+    }
+
+    pub fn is_model(&self) -> bool {
+        self.sources().iter().any(|it| matches!(it, Source::Llm(LlmValue::Model)))
     }
 
     /// Whether only `settle` can read it.
@@ -125,21 +128,31 @@ pub enum Source {
     Body(Vec<String>),
     ResponseHeader(String),
     ResponseBody(Vec<String>),
-    Llm(LlmCount),
+    Llm(LlmValue),
 }
 
-/// A number of tokens.
+/// The model of an LLM call, or a number of its tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum LlmCount {
+pub enum LlmValue {
+    /// From the request's body, or from its path as Gemini, Azure and Bedrock write it.
+    Model,
+    /// A guess at the prompt.
+    Prompt,
     /// A guess at the prompt, plus the request's own cap on output.
     Estimate,
     /// What the response reports for the prompt.
     Input,
+    /// The same, less what was read from the provider's cache.
+    UncachedInput,
     /// What it reports for the answer.
     Output,
-    /// What it reports for both.
+    /// What it reports for the prompt and the answer.
     Total,
+}
+
+impl LlmValue {
+    pub const MODEL_FIELD: &str = "model";
 }
 
 /// A part of a Basic Authorization header.
@@ -172,8 +185,12 @@ impl Source {
     }
 
     pub fn is_of_response_body(&self) -> bool {
-        matches!(self, Self::ResponseBody(_))
-            || matches!(self, Self::Llm(count) if *count != LlmCount::Estimate)
+        matches!(self, Self::ResponseBody(_)) || self.is_llm_usage()
+    }
+
+    pub fn is_llm_usage(&self) -> bool {
+        use LlmValue::{Input, Output, Total, UncachedInput};
+        matches!(self, Self::Llm(Input | UncachedInput | Output | Total))
     }
 }
 

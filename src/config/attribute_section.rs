@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::amounts::{duration, parse_or};
 use super::attribute::{
-    Attribute, AttributeId, AttributeTable, Credential, LlmCount, Origin, RedisValue, Secrecy,
+    Attribute, AttributeId, AttributeTable, Credential, LlmValue, Origin, RedisValue, Secrecy,
     Source, header_name,
 };
 use super::error::{ConfigError, Result, Within, ensure};
@@ -60,11 +60,11 @@ pub struct AttributeSection {
     body: Option<OneOrMany<String>>,
     /// A header of the response, for `settle`.
     response_header: Option<String>,
-    /// A field of a response in JSON, JSON lines or server-sent events, for `settle`. The last value
+    /// A field of a response in JSON, JSON lines or an event stream, for `settle`. The last value
     /// that is not null wins.
     response_body: Option<OneOrMany<String>>,
-    /// Tokens of an LLM call: `estimate` from the request, and the others from the response.
-    llm: Option<LlmCount>,
+    /// An LLM call's `model`, `prompt` or `estimate` from the request, or its tokens from the response.
+    llm: Option<LlmValue>,
     /// Removed from the start of the value with the spaces after it, in any letter case.
     strip_prefix: Option<String>,
     /// Cuts the value into a list wherever it has this text.

@@ -40,7 +40,7 @@ mod validated;
 mod warnings;
 
 pub use amounts::{Amount, Cost, Count, FinalCost, Limit, Period, digits, duration, whole_number};
-pub use attribute::{Attribute, AttributeId, Credential, LlmCount, Origin, Secrecy, Source};
+pub use attribute::{Attribute, AttributeId, Credential, LlmValue, Origin, Secrecy, Source};
 pub use attribute_section::names_credential;
 pub use cases::Cases;
 pub use client_ip::{AddressSyntax, ClientIp, FORWARDED_FOR, Trust};

@@ -40,7 +40,7 @@ const MAX_ARRIVALS: usize = 50;
 /// | A request's headers arrive | [`Event::BodyFollows`] if one does, then [`Engine::on_request`], and pauses the request if told to |
 /// | The reader sees its body | [`Event::RequestBody`] and [`Event::RequestEnd`], while [`Engine::wants_request_body`] |
 /// | That body outgrows the host's buffer | [`Engine::on_full_buffer`] |
-/// | It is let through | If [`Engine::wants_response_body`], removes `Accept-Encoding`, and later gives [`Event::Uploaded`] and [`Event::ResponseBody`] |
+/// | It is let through | If [`Engine::wants_response_body`], removes `Accept-Encoding` unless it is signed, and later gives [`Event::Uploaded`] and [`Event::ResponseBody`] |
 /// | Its response's headers arrive | [`Engine::on_response`], [`Engine::handle`] with [`Event::Status`] if [`Engine::wants_status`], then [`Engine::response_headers`] |
 /// | A gRPC response's trailers arrive | [`Engine::handle`] with [`Event::Status`], if its headers had none |
 /// | It ends, in any way and any phase | [`Engine::on_properties`], then [`Engine::handle`] with [`Event::End`] |

@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
-use crate::body::{Fields, ResponseScan, is_compressed, tokens_in};
+use super::reporter::Reporter;
+use crate::body::{Fields, ResponseScan, tokens_in};
 use crate::config::{AttributeId, Config, Origin, RuleId, Source};
 use crate::policy::{Trace, resolve_final_cost};
 use crate::request::{Attributes, Request, RequestCopy};
+use crate::telemetry::Incident;
 
 /// Gets the value of one of a response's headers.
 pub type ResponseHeaders<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
@@ -32,7 +34,6 @@ pub struct Metering {
     wanted_headers: Vec<AttributeId>,
     headers: Vec<(AttributeId, Vec<u8>)>,
     scan: Option<ResponseScan>,
-    counts_tokens: bool,
     uploaded: u64,
 }
 
@@ -50,11 +51,10 @@ impl Metering {
         config: &Config,
         fields: &Rc<Fields>,
     ) -> Self {
-        let (mut wanted_headers, mut reads_body, mut counts_tokens) = (Vec::new(), false, false);
+        let (mut wanted_headers, mut reads_body) = (Vec::new(), false);
         for (id, source) in open.iter().flat_map(|rule| sources(*rule, config)) {
             wanted_headers.extend(matches!(source, Source::ResponseHeader(_)).then_some(id));
             reads_body |= source.is_of_response_body();
-            counts_tokens |= source.is_of_response_body() && matches!(source, Source::Llm(_));
         }
         let request = RequestCopy::of(request, config, &|attributes| {
             let rules = open.iter().filter_map(|rule| config.rule(*rule));
@@ -69,7 +69,6 @@ impl Metering {
             wanted_headers,
             headers: Vec::new(),
             scan: reads_body.then(|| ResponseScan::new(fields.clone())),
-            counts_tokens,
             uploaded: 0,
         }
     }
@@ -94,11 +93,7 @@ impl Metering {
                 }
             }
         }
-        if let Some(scan) = &mut self.scan
-            && header("content-encoding").is_some_and(|codings| is_compressed(&codings))
-        {
-            scan.give_up();
-        }
+        self.scan.iter_mut().for_each(|scan| scan.on_headers(header));
     }
 
     /// A later filter can set a property at any time, as ext_proc does with a response's last chunk.
@@ -119,20 +114,21 @@ impl Metering {
     }
 
     /// Works out each final cost that nothing can change any more. `give_rest` adds the values from
-    /// Redis and from the request's body. Returns whether a usage had to be estimated.
+    /// Redis and from the request's body.
     pub fn conclude(
         &mut self,
         config: &Config,
         Progress { status, has_ended, prompt }: Progress,
         give_rest: &dyn Fn(&mut Attributes),
-    ) -> bool {
+        reporter: &mut Reporter,
+    ) {
         let is_due = |rule: &mut RuleId| {
             let comes_late = |it: &Source| it.is_of_response_body() || it.late_property().is_some();
             has_ended || (status.is_some() && !sources(*rule, config).any(|it| comes_late(it.1)))
         };
         let due: Vec<_> = self.open.extract_if(.., is_due).collect();
         if due.is_empty() {
-            return false;
+            return;
         }
         let mut attributes = Attributes::new(config, &self.request);
         give_rest(&mut attributes);
@@ -142,18 +138,31 @@ impl Metering {
         {
             attributes.offer(id, itoa::Buffer::new().format(status).as_bytes());
         }
-        let scan = self.scan.take_if(|_| has_ended);
-        let usage = scan
-            .as_ref()
-            .and_then(|it| it.usage(status, prompt.unwrap_or(tokens_in(self.uploaded))));
-        let from_body = scan.as_ref().map(|scan| scan.values(usage)).unwrap_or_default();
-        self.headers.iter().chain(&from_body).for_each(|(id, value)| attributes.offer(*id, value));
+        self.headers.iter().for_each(|(id, value)| attributes.offer(*id, value));
+        if let Some(scan) = self.scan.take_if(|_| has_ended) {
+            let usage = scan.usage(status, prompt.unwrap_or(tokens_in(self.uploaded)));
+            let has_no_value = |rule: &RuleId, attributes: &Attributes| {
+                sources(*rule, config)
+                    .any(|(id, source)| source.is_llm_usage() && attributes.subject(id).is_none())
+            };
+            scan.fields().for_each(|(id, value)| attributes.offer(id, value));
+            // An attribute takes the usage only if its other sources have no value.
+            if let Some(rule) = due.iter().find(|rule| has_no_value(rule, &attributes)) {
+                let is_estimated = usage.ok().is_none_or(|usage| usage.is_estimated);
+                reporter.count(Incident::EstimatedUsage, is_estimated.into());
+                match usage {
+                    Ok(usage) => scan.counts(usage).for_each(|(id, tokens)| {
+                        attributes.offer(id, itoa::Buffer::new().format(tokens).as_bytes())
+                    }),
+                    Err(reason) => reporter.unknown_usage(*rule, reason),
+                }
+            }
+        }
         for id in due {
             let settle = config.rule(id).and_then(|rule| rule.settle.as_ref());
             let cost =
                 settle.and_then(|it| resolve_final_cost(it, &attributes, &mut Trace::default()));
             self.final_costs.extend(cost.map(|cost| (id, cost)));
         }
-        self.counts_tokens && scan.is_some() && usage.is_none_or(|usage| usage.is_estimated)
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::effect::Effect;
 use crate::algorithm::Fit;
-use crate::body::BodyProblem;
+use crate::body::{BodyProblem, UnknownUsage};
 use crate::config::{Config, RuleId};
 use crate::invariant;
 use crate::policy::{BadValue, Rejection, Trace};
@@ -29,6 +29,7 @@ enum Topic {
     BadValue,
     BadAddress,
     Body(BodyProblem),
+    UnknownUsage(UnknownUsage),
     BrokenInvariant,
 }
 
@@ -37,13 +38,22 @@ pub struct Reporter {
     throttles: FxHashMap<Topic, Throttle>,
     degraded_until: Option<Instant>,
     was_degraded: bool,
+    /// These wait to be logged, since the end of a stream comes without a time.
+    unknown_usages: Vec<(RuleId, UnknownUsage)>,
     effects: Vec<Effect>,
 }
 
 impl Reporter {
     pub fn new(config: Rc<Config>) -> Self {
-        let (throttles, effects) = Default::default();
-        Self { config, throttles, degraded_until: None, was_degraded: false, effects }
+        let (throttles, unknown_usages, effects) = Default::default();
+        Self {
+            config,
+            throttles,
+            degraded_until: None,
+            was_degraded: false,
+            unknown_usages,
+            effects,
+        }
     }
 
     /// Returns the rule and outcome that stand for the verdict. `client` describes who was turned
@@ -100,6 +110,11 @@ impl Reporter {
 
     pub fn cost(&mut self, rule: RuleId, cost: u64) {
         self.effects.extend((cost > 0).then_some(Effect::CountCost(rule, cost)));
+    }
+
+    pub fn unknown_usage(&mut self, rule: RuleId, reason: UnknownUsage) {
+        self.count(Incident::UnknownUsage, 1);
+        self.unknown_usages.push((rule, reason));
     }
 
     /// Tells of those that an operator may have to mend.
@@ -181,6 +196,15 @@ impl Reporter {
             self.effects.push(Effect::Count(Incident::BrokenInvariant, broken.count));
             self.log(Topic::BrokenInvariant, now, |_| broken.to_string());
         }
+        for (rule, reason) in std::mem::take(&mut self.unknown_usages) {
+            self.log(Topic::UnknownUsage(reason), now, |config| {
+                let (name, reason) = (config.rule_name(rule), reason.describe());
+                format!(
+                    "a call's usage is unknown, so its reservation stands, or the default of \
+                     `settle`: the response {reason} rule={name}"
+                )
+            });
+        }
         self.effects.drain(..)
     }
 
@@ -191,9 +215,11 @@ impl Reporter {
     fn log(&mut self, topic: Topic, now: Instant, line: impl FnOnce(&Config) -> String) {
         let (level, lines) = match topic {
             Topic::Refusal(_) | Topic::Ban(_) => (Level::Info, 10),
-            Topic::Failure(_) | Topic::BadValue | Topic::BadAddress | Topic::Body(_) => {
-                (Level::Warn, 1)
-            }
+            Topic::Failure(_)
+            | Topic::BadValue
+            | Topic::BadAddress
+            | Topic::Body(_)
+            | Topic::UnknownUsage(_) => (Level::Warn, 1),
             Topic::BrokenInvariant => (Level::Error, 1),
         };
         let throttle = self.throttles.entry(topic).or_insert_with(|| Throttle::new(lines));

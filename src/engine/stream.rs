@@ -14,7 +14,6 @@ use crate::id::StreamId;
 use crate::policy::{Check, Demand};
 use crate::request::{Attributes, RequestCopy};
 use crate::store::{Change, Grant, Settlement, Stores};
-use crate::telemetry::Incident;
 use crate::time::Instant;
 use crate::verdict::{CheckResult, Verdict};
 
@@ -152,8 +151,7 @@ impl Stream {
         let Some(mut metering) = self.metering.take() else { return };
         let prompt = if let Body::Read(values) = &self.body { values.prompt } else { None };
         let progress = Progress { status: self.phase.status(), has_ended, prompt };
-        let is_estimated = metering.conclude(config, progress, &|it| self.give_values(it));
-        reporter.count(Incident::EstimatedUsage, is_estimated.into());
+        metering.conclude(config, progress, &|it| self.give_values(it), reporter);
         // A shadow's verdict can come after the end.
         for admission in self.admissions.iter_mut().filter(|_| has_ended) {
             let Some(verdict) = admission.take_uncounted() else { continue };

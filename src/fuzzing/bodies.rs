@@ -7,7 +7,9 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::mutator::pieces;
-use crate::body::{BodyProblem, BodyValues, Fields, RequestScan, ResponseScan, Usage};
+use crate::body::{
+    BodyProblem, BodyValues, Fields, RequestScan, ResponseScan, UnknownUsage, Usage,
+};
 use crate::canonical::case_folded;
 use crate::config::Config;
 use crate::testing::config;
@@ -28,6 +30,8 @@ pub const RESPONSES: &[&[u8]] = &[
     b": ping\r\n\r\nevent: x\r\ndata: {\"delta\":\"a\\\"b\"}\r\n\r\ndata:{\"usage\":\ndata:{\"output_tokens\":3},\"cost\":2}\n\ndata: [DONE]\n\n",
     b"{\"response\":\"hi\",\"cost\":null}\n{\"prompt_eval_count\":7,\"eval_count\":1,\"cost\":\"4\"}\n",
     br#"{"choices":[{"message":{"content":"x"}}],"cost":1.5,"usage":{"total_tokens":9},"error":null}"#,
+    br#"{"usageMetadata":{"promptTokensDetails":[{"tokenCount":2,"modality":"AUDIO"}]},"usage":{"iterations":[{"input_tokens":1}]}}"#,
+    b"\0\0\0\x3a\0\0\0\x02....ab{\"bytes\":\"eyJldmFsX2NvdW50Ijo1fQ==\"}    ....\0\0\0\x1a\0\0\0\0....{\"cost\":1}....",
 ];
 
 thread_local! {
@@ -37,6 +41,7 @@ attributes:
   key: { body: key }
   user_id: { body: [user, id] }
   estimate: { llm: estimate }
+  prompt: { llm: prompt }
   cost: { response_body: cost }
   tokens: { llm: total }
 policies: []",
@@ -60,10 +65,13 @@ pub fn scan_request(headers: &[(&str, &str)], chunks: &[&[u8]]) -> impl Fn(&str)
 }
 
 /// Its usage, and its field `cost`.
-pub fn scan_response(status: Option<u16>, chunks: &[&[u8]]) -> (Option<Usage>, Option<String>) {
+pub fn scan_response(
+    status: Option<u16>,
+    chunks: &[&[u8]],
+) -> (Result<Usage, UnknownUsage>, Option<String>) {
     let mut scan = ResponseScan::new(FIELDS.with(|it| it[1].clone()));
     chunks.iter().for_each(|chunk| scan.feed(chunk));
-    let cost = scan.values(None).pop().map(|(_, text)| String::from_utf8_lossy(&text).into_owned());
+    let cost = scan.fields().next().map(|(_, text)| String::from_utf8_lossy(text).into_owned());
     (scan.usage(status, PROMPT), cost)
 }
 

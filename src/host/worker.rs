@@ -21,7 +21,7 @@ use crate::config::RuleId;
 use crate::engine::{Effect, Engine, EngineCell, Event};
 use crate::id::{CallId, StreamId};
 use crate::invariant::{self, Required};
-use crate::request::Request;
+use crate::request::{Request, is_signed};
 use crate::store::redis::Call;
 use crate::telemetry::Annotation;
 use crate::time::Now;
@@ -149,8 +149,12 @@ impl Worker {
     /// In the context of a request that is about to go on. Servers compress even event streams.
     pub fn prepare_for_upstream(&self, stream: StreamId) {
         // An edit makes Envoy choose the route again, so there is none without need.
-        if self.wants_response_body(stream) && EnvoyRequest.header("accept-encoding").is_some() {
-            let _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, "accept-encoding", None);
+        let name = "accept-encoding";
+        if self.wants_response_body(stream)
+            && EnvoyRequest.header(name).is_some()
+            && !is_signed(&EnvoyRequest, name)
+        {
+            let _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, name, None);
         }
     }
 

@@ -5,7 +5,8 @@ use super::check::{Check, Rejection, RuleResult};
 use super::key::CounterKey;
 use super::trace::Trace;
 use crate::algorithm::{Algorithm, Quota};
-use crate::config::{Config, Cost, Limit, OnMissing, Rule, RuleId, Shape};
+use crate::body::BodyProblem;
+use crate::config::{Attribute, AttributeId, Config, Cost, Limit, OnMissing, Rule, RuleId, Shape};
 use crate::request::Attributes;
 
 pub fn apply_rule(
@@ -17,11 +18,7 @@ pub fn apply_rule(
     let key = match CounterKey::new(rule, attributes) {
         Ok(key) => key,
         Err(missing) if rule.on_missing == OnMissing::Skip => return RuleResult::Skip(missing),
-        // 401 would tell a good client that its credentials are bad.
-        Err(missing) if attributes.is_unavailable(missing) => {
-            return RuleResult::Reject(Rejection::Unavailable(id));
-        }
-        Err(missing) => return RuleResult::Reject(Rejection::Unauthorized(id, missing)),
+        Err(missing) => return RuleResult::Reject(for_lack_of(missing, id, rule, attributes)),
     };
     let Some(quota) = resolve_quota(rule, attributes, trace) else { return RuleResult::Uncounted };
     let cost = match resolve_cost(&rule.cost, attributes, trace) {
@@ -32,6 +29,30 @@ pub fn apply_rule(
         Err(attribute) => return RuleResult::Reject(Rejection::BadCost(id, attribute)),
     };
     RuleResult::Check(as_in_rule(Check::new(id, key, quota, cost), rule, attributes.config))
+}
+
+/// Under `on_missing: unauthorized`. A 401 would tell a good client that its credentials are bad, so
+/// it is not for a value that Redis could not give, nor for a field that only says what a caller wants.
+fn for_lack_of(
+    missing: AttributeId,
+    id: RuleId,
+    rule: &Rule,
+    attributes: &Attributes,
+) -> Rejection {
+    let table = &attributes.config.attributes;
+    let is_field =
+        |it| !table.is_secret(it) && table.get(it).is_some_and(Attribute::reads_request_body);
+    let callers =
+        || rule.segment.iter().copied().filter(|it| *it != AttributeId::IP && !is_field(*it));
+    let missing = callers().find(|it| attributes.subject(*it).is_none()).unwrap_or(missing);
+    let is_model = table.get(missing).is_some_and(Attribute::is_model);
+    if attributes.is_unavailable(missing) {
+        Rejection::Unavailable(id)
+    } else if is_model || (is_field(missing) && callers().next().is_some()) {
+        Rejection::BadBody(id, missing, BodyProblem::Missing)
+    } else {
+        Rejection::Unauthorized(id, missing)
+    }
 }
 
 /// With what its rule adds to a plain check. The memory store answers at once, and needs no leases.

@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{Check, Evaluator, Step, Trace};
+use super::{Check, Evaluator, Rejection, Step, Trace};
 use crate::config::Config;
 use crate::request::{Attributes, GivenRequest};
 use crate::testing::{config, request, seeded};
@@ -28,6 +28,30 @@ policies: [{{ id: p, rules: [{{ segment: [], period: 1, limit: {{ by: {attribute
     checks(&config, &request(&[(header.0, header.1.as_bytes())]), &mut Trace::default())[0]
         .quota
         .limit
+}
+
+#[test]
+fn a_missing_field_is_a_bad_request_only_from_a_known_caller() {
+    let is_unauthorized = |segment: &str, headers: &[(&str, &[u8])]| {
+        let config = config(&format!(
+            "attributes:
+  user: {{ header: h }}
+  name: {{ body: name }}
+  token: {{ body: token }}
+  model: {{ llm: model }}
+policies: [{{ id: p, rules: [{{ segment: [{segment}], on_missing: unauthorized, period: 1, limit: 1 }}] }}]"
+        ));
+        let (evaluator, request) = (Evaluator::new(config.clone()), request(headers));
+        let plan = evaluator.plan(&Attributes::new(&config, &request), &mut Trace::default());
+        matches!(plan.enforced.rejection.unwrap(), Rejection::Unauthorized(..))
+    };
+    for segment in ["user, name", "name, user", "model, user"] {
+        assert!(is_unauthorized(segment, &[]) && !is_unauthorized(segment, &[("h", b"bob")]));
+    }
+    for segment in ["name", "ip, name", "user, token"] {
+        assert!(is_unauthorized(segment, &[("h", b"bob")]), "{segment}");
+    }
+    assert!(!is_unauthorized("model", &[]));
 }
 
 #[test]

@@ -24,13 +24,7 @@ pub fn error(format: Format, status: u16, detail: &str) -> String {
             r#"{{"type":"about:blank","title":"{title}","status":{status},"detail":"{detail}"}}"#
         );
     }
-    let kind = match status {
-        401 => "authentication_error",
-        413 => "request_too_large",
-        500.. => "api_error",
-        _ => "invalid_request_error",
-    };
-    llm_error(kind, kind, detail)
+    llm_error(LlmError::of(status), detail)
 }
 
 pub fn refusal(
@@ -48,7 +42,7 @@ pub fn refusal(
     let names: Vec<_> = rules.into_iter().map(|rule| config.rule_name(rule)).collect();
     if format == Format::Llm {
         let message = ["Rate limit exceeded: ", &names.join(", "), ". ", detail].concat();
-        return llm_error("rate_limit_error", "rate_limit_exceeded", &message);
+        return llm_error(LlmError::REFUSAL, &message);
     }
     [
         r#"{"type":""#,
@@ -66,10 +60,41 @@ pub fn refusal(
     .concat()
 }
 
-/// Anthropic's SDK wants the outer `type`, and OpenAI's `code` and `param`.
-fn llm_error(kind: &str, code: &str, message: &str) -> String {
+/// What each vendor calls one kind of error.
+#[derive(Clone, Copy)]
+pub struct LlmError {
+    anthropic: &'static str,
+    openai: &'static str,
+    google: &'static str,
+    /// It goes into a header.
+    pub aws: &'static str,
+}
+
+impl LlmError {
+    pub const REFUSAL: Self = Self {
+        anthropic: "rate_limit_error",
+        openai: "rate_limit_exceeded",
+        google: "RESOURCE_EXHAUSTED",
+        aws: "ThrottlingException",
+    };
+
+    /// For anything but a refusal.
+    pub fn of(status: u16) -> Self {
+        let (anthropic, google, aws) = match status {
+            401 => ("authentication_error", "UNAUTHENTICATED", "AccessDeniedException"),
+            413 => ("request_too_large", "INVALID_ARGUMENT", "ValidationException"),
+            500.. => ("api_error", "UNAVAILABLE", "ServiceUnavailableException"),
+            _ => ("invalid_request_error", "INVALID_ARGUMENT", "ValidationException"),
+        };
+        Self { anthropic, openai: anthropic, google, aws }
+    }
+}
+
+/// Anthropic's SDK wants the outer `type`, OpenAI's `code` and `param`, Google's `status`, and AWS's
+/// the outer `message`.
+fn llm_error(LlmError { anthropic, openai, google, .. }: LlmError, message: &str) -> String {
     format!(
-        r#"{{"type":"error","error":{{"type":"{kind}","message":"{message}","code":"{code}","param":null}}}}"#
+        r#"{{"type":"error","message":"{message}","error":{{"type":"{anthropic}","message":"{message}","code":"{openai}","param":null,"status":"{google}"}}}}"#
     )
 }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use super::challenge::challenges;
-use super::documents;
+use super::documents::{self, LlmError};
 use super::grpc::{Framing, GrpcStatus, encoded_message};
 use super::headers::rate_limit_headers;
 use super::quotas::quota_document;
@@ -17,6 +17,7 @@ use crate::time::Millis;
 use crate::verdict::{Decision, Verdict};
 
 const NEVER_FITS: &str = "The request can never fit in the limit, so trying again will not help.";
+const AWS_ERROR_TYPE: &str = "x-amzn-errortype";
 
 #[derive(Clone, Debug)]
 pub struct LocalReply {
@@ -134,6 +135,9 @@ impl LocalReply {
         let mut reply = Self::new(status, grpc_status, documents::error(format, status, &detail));
         reply.message = Some(detail.into());
         reply.set("content-type".into(), documents::content_type(format).to_owned());
+        if format == Format::Llm {
+            reply.set(AWS_ERROR_TYPE.into(), LlmError::of(status).aws.to_owned());
+        }
         if status == 503 {
             reply.set_retry_after(Millis::seconds(1));
         }
@@ -144,6 +148,7 @@ impl LocalReply {
     /// up their retries at once.
     fn advise_llm_sdks(&mut self) {
         let wait = self.retry_after;
+        self.set(AWS_ERROR_TYPE.into(), LlmError::REFUSAL.aws.to_owned());
         wait.into_iter()
             .for_each(|wait| self.set("retry-after-ms".into(), wait.0.max(1).to_string()));
         if wait.is_none_or(|wait| wait > Millis::seconds(60)) {

@@ -140,7 +140,7 @@ impl<'a> Attributes<'a> {
             let mut collector = self.collect(attribute);
             match body.map(|body| body.get(id)) {
                 _ if collector.candidates.is_final => {}
-                Some(Ok(value)) => collector.add_each(Vec::from_iter(value.map(Vec::from)), false),
+                Some(Ok(value)) => value.into_iter().for_each(|it| collector.add_from_body(it)),
                 problem => {
                     // The field could be anything, so no other source's value may exempt the request.
                     collector.candidates.add(None, false);

@@ -30,6 +30,13 @@ pub fn joined_lines(line: &[u8]) -> Vec<&[u8]> {
     lines.into_iter().map(<[u8]>::trim_ascii).collect()
 }
 
+/// Who has made a SigV4 signature: `AWS4-HMAC-SHA256 Credential=ID/DATE/...`.
+pub fn aws_access_key(line: &[u8]) -> Option<&[u8]> {
+    let mut words = line.strip_prefix(b"AWS4-")?.split(|byte| b" ,".contains(byte));
+    let scope = words.find_map(|word| word.strip_prefix(b"Credential="))?;
+    Some(split_once(scope, b'/').0)
+}
+
 /// The other lines that some server takes for the same credential. Most ignore the scheme's case and
 /// the spaces after it. Many take the second word or the last, whatever the scheme, or the one after
 /// `Bearer`. `expected` is the scheme that the policy names. Nothing if there are too many.

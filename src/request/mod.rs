@@ -9,10 +9,13 @@ mod client_ip;
 mod copy;
 mod forwarding;
 mod given;
+mod model;
 mod pairs;
 mod property;
 mod readings;
 mod response;
+#[cfg(any(target_arch = "wasm32", test))]
+mod signature;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -29,6 +32,8 @@ pub use property::map_fields;
 pub use response::grpc_status;
 #[cfg(target_arch = "wasm32")]
 pub use response::response_status;
+#[cfg(target_arch = "wasm32")]
+pub use signature::is_signed;
 #[cfg(target_arch = "wasm32")]
 pub use view::HeaderLines;
 pub use view::Request;

@@ -4,9 +4,9 @@ use super::candidates::Candidates;
 use super::pairs::{self, Found};
 use super::value::{Overlong, finished, stripped};
 use super::view::Request;
-use super::{authorization, basic_auth, claims, property, tunnel};
+use super::{authorization, basic_auth, claims, model, property, tunnel};
 use crate::canonical::{self, PathForm};
-use crate::config::{Attribute, PathTemplates, PathValue, Source, Subject};
+use crate::config::{Attribute, LlmValue, PathTemplates, PathValue, Source, Subject};
 
 /// The request's path, which is worked out only if a source needs it.
 pub trait Target {
@@ -15,6 +15,8 @@ pub trait Target {
     /// The clean form first.
     fn forms(&self) -> Vec<(PathForm, &Subject)>;
 }
+
+type PathReader<'a> = &'a dyn Fn(PathForm, &Subject) -> Option<Vec<u8>>;
 
 /// Gathers the values of one attribute.
 pub struct Collector<'a> {
@@ -28,7 +30,7 @@ impl<'a> Collector<'a> {
     /// Reads every source but the body. One that Envoy vouches for wins over all that follow it.
     pub fn new(attribute: &'a Attribute, request: &dyn Request, target: &dyn Target) -> Self {
         let mut this = Self { attribute, candidates: Candidates::default(), has_overlong: false };
-        let mut lookalikes = Vec::new();
+        let (mut lookalikes, mut signers) = (Vec::new(), Vec::new());
         for source in attribute.sources() {
             match source {
                 Source::Claim { metadata_key, path, .. } => {
@@ -52,7 +54,7 @@ impl<'a> Collector<'a> {
                     let lines = request.header_lines(name);
                     lookalikes.extend(lines.alike);
                     match name.as_str() {
-                        "authorization" => this.add_credentials(lines.exact),
+                        "authorization" => this.add_credentials(lines.exact, &mut signers),
                         _ => this.add_each(lines.exact, false),
                     }
                 }
@@ -63,6 +65,9 @@ impl<'a> Collector<'a> {
                 Source::Query(name) => {
                     this.add_pairs(pairs::query_values(target.target(), name), false)
                 }
+                Source::Llm(LlmValue::Model) => this.add_from_path(target, &|form, _| {
+                    model::in_path(&canonical::path_segments(target.target(), form))
+                }),
                 Source::Body(_)
                 | Source::ResponseHeader(_)
                 | Source::ResponseBody(_)
@@ -72,6 +77,10 @@ impl<'a> Collector<'a> {
                 return this;
             }
         }
+        // Many clients can share one AWS account, and name themselves by a key beside its signature.
+        if this.candidates.count() == 0 {
+            this.add_each(signers, false);
+        }
         // Authentication replaces only the header's own spelling. So to count under a lookalike
         // would let anybody spend from another's counter.
         for line in lookalikes {
@@ -79,7 +88,8 @@ impl<'a> Collector<'a> {
             this.candidates.is_unclear |= value.is_some() && !this.candidates.has(value.as_ref());
         }
         // An estimate is no value that the client gave, so it only stands in for a missing one.
-        let reads_field = attribute.sources().iter().any(|it| matches!(it, Source::Body(_)));
+        let is_field = |it: &Source| matches!(it, Source::Body(_) | Source::Llm(LlmValue::Model));
+        let reads_field = attribute.sources().iter().any(is_field);
         this.candidates.is_final = this.candidates.count() > 0 && !reads_field;
         this
     }
@@ -101,7 +111,7 @@ impl<'a> Collector<'a> {
 
     /// The values of one source. A list that is to be split takes them all, as it would if a proxy
     /// had joined them.
-    pub fn add_each(&mut self, texts: Vec<Vec<u8>>, is_incidental: bool) {
+    fn add_each(&mut self, texts: Vec<Vec<u8>>, is_incidental: bool) {
         let (mut has_value, mut has_empty) = (false, false);
         let is_split = self.attribute.split.is_some();
         let mut add = |texts| match self.value_of(texts) {
@@ -132,7 +142,8 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn add_credentials(&mut self, lines: Vec<Vec<u8>>) {
+    /// A signature is new for each request, so where a token is wanted, its key goes to `signers`.
+    fn add_credentials(&mut self, lines: Vec<Vec<u8>>, signers: &mut Vec<Vec<u8>>) {
         let has_basic_auth =
             self.attribute.sources().iter().any(|source| matches!(source, Source::BasicAuth(_)));
         let prefix = self.attribute.strip_prefix.as_deref().and_then(|it| it.split(' ').next());
@@ -140,6 +151,12 @@ impl<'a> Collector<'a> {
         for line in &lines {
             let mut parts = authorization::joined_lines(line);
             parts.dedup();
+            if let ([signature], Some(_)) = (parts.as_slice(), scheme)
+                && let Some(key) = authorization::aws_access_key(signature)
+            {
+                signers.push(key.to_vec());
+                continue;
+            }
             // A server may also take it whole, as it does a token that has a comma.
             let is_joined = parts.len() > 1;
             for part in is_joined.then_some(line.as_slice()).into_iter().chain(parts) {
@@ -155,15 +172,25 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// To some servers `/a/1/x%2F..%2F..%2F2` is about `2`, and to others about `1`.
+    pub fn add_from_body(&mut self, value: &[u8]) {
+        let value =
+            if self.attribute.is_model() { model::without_collection(value) } else { value };
+        self.add_each(vec![value.to_vec()], false);
+    }
+
     fn add_segments(&mut self, templates: &PathTemplates, target: &dyn Target) {
         let name = &self.attribute.name;
-        let values = target.forms().into_iter().filter_map(|(form, path)| {
+        self.add_from_path(target, &|form, path| {
             templates.values(path, name).find_map(|value| match value {
                 PathValue::Segment(index) => canonical::path_segment(target.target(), form, index),
                 PathValue::Template(written) => Some(written.into()),
             })
         });
+    }
+
+    /// To some servers `/a/1/x%2F..%2F..%2F2` is about `2`, and to others about `1`.
+    fn add_from_path(&mut self, target: &dyn Target, value_in: PathReader) {
+        let values = target.forms().into_iter().filter_map(|(form, path)| value_in(form, path));
         for (index, value) in values.enumerate() {
             self.add_each(vec![value], index > 0);
         }

@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Attributes;
 use super::response::response_status;
+use super::signature::is_signed;
 use crate::testing::{config, request};
 
 /// The value of the attribute `a`, which has these fields.
@@ -81,5 +82,59 @@ fn a_grpc_status_counts_as_its_http_equivalent() {
     ] {
         let header = |name: &str| headers.iter().find(|it| it.0 == name).map(|it| it.1.into());
         assert_eq!(response_status(header), expected, "{headers:?}");
+    }
+}
+
+#[test]
+fn a_model_is_read_from_the_path_as_each_provider_writes_it() {
+    let arn = "arn:aws:bedrock:eu-west-1:1:inference-profile/eu.nova-v1:0";
+    let encoded = format!("/model/{}/converse-stream", arn.replace(':', "%3A").replace('/', "%2F"));
+    for (path, expected) in [
+        ("/v1/models/Gem-2.5:generateContent", Some("Gem-2.5")),
+        ("/v1beta//models/Gem-2.5%3AstreamGenerateContent?alt=sse", Some("Gem-2.5")),
+        ("/v1/projects/model/locations/eu/publishers/a/models/c@1:rawPredict", Some("c@1")),
+        ("/v1beta/tunedModels/mine:generateContent", Some("mine")),
+        ("/openai/deployments/model/chat/completions?api-version=1", Some("model")),
+        ("/model/amazon.nova-v1:0/invoke", Some("amazon.nova-v1:0")),
+        (&encoded, Some(arn)),
+        ("/v1/chat/completions", None),
+        ("/v1/models", None),
+        ("/model/converse", None),
+    ] {
+        assert_eq!(value("llm: model", &[(":path", path)]).as_deref(), expected, "{path}");
+    }
+}
+
+#[test]
+fn a_sigv4_signature_gives_its_access_key_where_a_token_is_wanted_and_there_is_no_other() {
+    let line =
+        "AWS4-HMAC-SHA256 Credential=AKID/20260101/us-east-1/bedrock/aws4_request, Signature=1";
+    let (fields, signed) =
+        ("header: [authorization, k], strip_prefix: Bearer", ("authorization", line));
+    assert_eq!(value(fields, &[signed]).as_deref(), Some("AKID"));
+    assert_eq!(value(fields, &[signed, ("k", "own")]).as_deref(), Some("own"));
+    assert_eq!(value("header: authorization", &[signed]).as_deref(), Some(line));
+}
+
+#[test]
+fn a_header_is_signed_if_a_signature_lists_it_and_is_the_requests_credential() {
+    let sigv4 = "AWS4-HMAC-SHA256 Credential=a/b, SignedHeaders=accept-encoding;host, Signature=1";
+    let presigned = (":path", "/?X-Amz-SignedHeaders=accept-encoding%3Bhost&X-Amz-Signature=1");
+    let message = ("signature-input", r#"s=("@method" "accept-encoding");keyid="a""#);
+    let cases: [(&[(&str, &str)], bool); 10] = [
+        (&[("authorization", sigv4), ("x-api-key", "k")], true),
+        (&[("authorization", r#"Signature keyId="a",headers="date accept-encoding""#)], true),
+        (&[presigned], true),
+        (&[message], true),
+        (&[("authorization", &sigv4.replace("accept-", "content-"))], false),
+        (&[("authorization", "Bearer k SignedHeaders=accept-encoding")], false),
+        (&[("authorization", &format!("{sigv4},Token k"))], false),
+        (&[presigned, ("authorization", "Bearer k")], false),
+        (&[message, ("x-api-key", "k")], false),
+        (&[], false),
+    ];
+    for (headers, expected) in cases {
+        let lines: Vec<_> = headers.iter().map(|(name, value)| (*name, value.as_bytes())).collect();
+        assert_eq!(is_signed(&request(&lines), "accept-encoding"), expected, "{headers:?}");
     }
 }

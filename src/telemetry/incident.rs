@@ -10,6 +10,8 @@ pub enum Incident {
     LostExtraCharge,
     /// A response did not report all of its usage.
     EstimatedUsage,
+    /// It told too little even for an estimate, so the reservation stands.
+    UnknownUsage,
     /// A policy needed a request's body, and no reader could give it.
     MissingReader,
     BrokenInvariant,
@@ -18,11 +20,12 @@ pub enum Incident {
 }
 
 impl Incident {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Abandoned,
         Self::UnsettledCharge,
         Self::LostExtraCharge,
         Self::EstimatedUsage,
+        Self::UnknownUsage,
         Self::MissingReader,
         Self::BrokenInvariant,
         Self::QuotaRequest,
@@ -34,6 +37,7 @@ impl Incident {
             Self::UnsettledCharge => "slidegate_unsettled_charges_total",
             Self::LostExtraCharge => "slidegate_lost_extra_charges_total",
             Self::EstimatedUsage => "slidegate_estimated_responses_total",
+            Self::UnknownUsage => "slidegate_unknown_usage_total",
             Self::MissingReader => "slidegate_missing_reader_total",
             Self::BrokenInvariant => "slidegate_internal_errors_total",
             Self::QuotaRequest => "slidegate_quota_requests_total",

@@ -5,15 +5,9 @@ use serde_json::json;
 use crate::jwt::{bearer, behind_jwt_authn};
 use crate::support::*;
 
-fn example(name: &str, redis: &Redis) -> String {
-    let text = read(&format!("envoy/policies/{name}.yaml"));
-    let section = text.lines().find(|line| line.starts_with("redis:")).unwrap();
-    text.replace(section, &redis.section(EXACT))
-}
-
 pub fn start(name: &str) -> (Redis, Envoy) {
     let redis = Redis::start();
-    let envoy = Envoy::start(&example(name, &redis));
+    let envoy = Envoy::start(&redis.example(name));
     (redis, envoy)
 }
 
@@ -30,7 +24,7 @@ fn failed_logins() {
 #[test]
 fn anonymous_against_signed_in() {
     let redis = Redis::start();
-    let envoy = behind_jwt_authn(&example("anonymous", &redis), "payload");
+    let envoy = behind_jwt_authn(&redis.example("anonymous"), "payload");
     assert_eq!(envoy.get("/").limit(), 20);
     assert_eq!(envoy.with_header(&bearer(json!({ "sub": "alice" }))).limit(), 600);
     assert!(!envoy.get("/healthz").is_counted());

@@ -133,7 +133,11 @@ fn an_error_gives_the_reservation_back_and_a_response_that_cannot_be_read_keeps_
         match request.header("x-case").unwrap() {
             "error" => reply.head(500, ""),
             "dead" => panic!("the upstream hangs up, as this test wants"),
-            _ => reply.head(200, "content-encoding: br\r\n"),
+            "compressed" => reply.head(200, "content-encoding: br\r\n"),
+            _ => {
+                reply.head(200, "");
+                return reply.chunk(r#"{"content":"Hello","billing":{"units":4000}}"#);
+            }
         }
         reply.chunk(r#"{"error":{"message":"overloaded"}}"#);
     });
@@ -142,7 +146,52 @@ fn an_error_gives_the_reservation_back_and_a_response_that_cannot_be_read_keeps_
         assert_eq!(chat(&envoy, &format!("{ALICE}x-case: {case}\r\n")).receive().status, status);
         envoy.await_used("alice", RULE, used);
     }
-    assert_eq!(estimated(&envoy), 1);
+    envoy.await_log("the response is compressed rule=chat.tokens");
+    assert_eq!(chat(&envoy, &format!("{ALICE}x-case: unlisted\r\n")).receive().status, 200);
+    envoy.await_log("the response reports no usage in any dialect that slidegate knows");
+    envoy.await_used("alice", RULE, 200);
+    assert_eq!((estimated(&envoy), envoy.metric(&["slidegate_unknown_usage_total"])), (2, 2));
+}
+
+#[test]
+fn a_signed_accept_encoding_is_left_alone_and_bedrocks_headers_count_even_then() {
+    let port = scripted_upstream(|request, reply| {
+        let codings = request.header("accept-encoding").unwrap_or("identity");
+        let counts =
+            "x-amzn-bedrock-input-token-count: 30\r\nx-amzn-bedrock-output-token-count: 3\r\n";
+        reply.head(200, &format!("content-encoding: {codings}\r\n{counts}"));
+        reply.chunk(&json!({ "generation": TEXT }).to_string());
+    });
+    let envoy = EnvoyBuilder::new(
+        "attributes: { tokens: { llm: total } }
+policies:
+  - { id: live, match: { path: /live }, rules: &rules [{ segment: [], limit: 999, period: 1h, settle: { from: tokens } }] }
+  - { id: trial, match: { path: /trial }, shadow: true, rules: *rules }",
+    );
+    let envoy = envoy.edit(|bootstrap| send_to(bootstrap, port)).start();
+    for path in ["/live", "/trial"] {
+        for (signed, expected) in [("accept-encoding;host", "gzip"), ("host", "identity")] {
+            let line = format!(
+                "Authorization: AWS4-HMAC-SHA256 Credential=a, SignedHeaders={signed}, Signature=1"
+            );
+            let response = envoy.curl(path, &["-H", &line, "-H", "Accept-Encoding: gzip"]);
+            assert_eq!(response.header("content-encoding"), Some(expected), "{path}");
+        }
+    }
+    eventually("all are charged", || envoy.metric(&["slidegate_settled_cost_total"]) == 4 * 33);
+}
+
+#[test]
+fn base64_outside_a_field_for_media_reserves_as_an_image_and_unreported_costs_as_text() {
+    let port = scripted_upstream(|_, reply| {
+        reply.head(200, "");
+        reply.chunk(&delta(0));
+    });
+    let (_redis, envoy) = start(1_000_000, port);
+    let (mut client, text) = (Client::new(envoy.port), "Word".repeat(100_000));
+    client.post("/chat", ALICE, &json!({ "messages": [{ "content": text }] }).to_string());
+    assert_eq!(client.receive().remaining(), 1_000_000 - 1608);
+    envoy.await_used("alice", RULE, 100_008 + 5);
 }
 
 #[test]
@@ -215,8 +264,12 @@ policies: [{{ id: chat, response: {{ format: llm }}, rules: [{{ segment: [model]
     };
     let refusal = send("1m", r#"{"model":"m"}"#);
     let message = "Rate limit exceeded: chat.model. Try again after the time in Retry-After.";
-    let error = json!({ "type": "rate_limit_error", "message": message, "code": "rate_limit_exceeded", "param": null });
-    assert_eq!((refusal.status, refusal.json()), (429, json!({ "type": "error", "error": error })));
+    let error = json!({ "type": "rate_limit_error", "message": message, "code": "rate_limit_exceeded", "param": null, "status": "RESOURCE_EXHAUSTED" });
+    assert_eq!(
+        (refusal.status, refusal.json()),
+        (429, json!({ "type": "error", "message": message, "error": error }))
+    );
+    assert_eq!(refusal.header("x-amzn-errortype"), Some("ThrottlingException"));
     assert_eq!(refusal.number("retry-after-ms").div_ceil(1000), refusal.number("retry-after"));
     assert_eq!(
         (refusal.header("content-type"), refusal.header("x-should-retry")),

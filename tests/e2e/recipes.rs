@@ -147,9 +147,51 @@ fn an_llm_gateway() {
     let remaining = |reply: Response| {
         ["requests", "tokens"].map(|it| reply.number(&format!("x-ratelimit-remaining-{it}")))
     };
-    assert_eq!(remaining(chat("sk-1", "large")), [4999, 799_900]);
-    assert_eq!(remaining(chat("sk-1", "x-mini")), [4999, 3_999_900]);
+    assert_eq!(remaining(chat("sk-1", "large")), [4999, 1_999_990]);
+    assert_eq!(remaining(chat("sk-1", "x-mini")), [4999, 7_999_990]);
     assert_eq!(chat("made-up", "large").json()["error"]["type"], "authentication_error");
+    assert_eq!(chat("sk-1", "").json()["error"]["message"], "The request has no model.");
+
+    // A body cannot take a call off the counter of the model in its path.
+    let gemini = |method: &str, body: &str| {
+        let path = format!("/v1/models/gem:{method}");
+        remaining(envoy.curl(&path, &["-H", "x-goog-api-key: sk-1", "-d", body]))[0]
+    };
+    assert_eq!(gemini("generateContent", r#"{"model":"decoy"}"#), 4999);
+    assert_eq!(gemini("streamGenerateContent", "{}"), 4998);
+    assert_eq!(gemini("embedContent", r#"{"model":"models/gem"}"#), 4997);
+
+    let websocket = ["-H", "Connection: upgrade", "-H", "Upgrade: websocket"];
+    let forged = "Authorization: AWS4-HMAC-SHA256 Credential=a/b, SignedHeaders=accept-encoding";
+    let calls: [(&str, &[&str], u16); 9] = [
+        ("/v1/completions", &["-d", r#"{"model":"m"}"#], 200),
+        ("/api/chat", &["-d", r#"{"model":"m"}"#], 200),
+        ("/v1/messages/count_tokens", &["-d", "{}"], 200),
+        ("/v1/models", &[], 200),
+        ("/v1/messages/batches", &["-d", "{}"], 403),
+        ("/v1/files", &["-F", "file=a"], 403),
+        ("/v1/responses", &websocket, 403),
+        ("/v1/messages", &["-d", r#"{"model":"m"}"#, "-H", forged], 403),
+        ("/model/m/invoke", &["-d", "{}", "-H", forged], 200),
+    ];
+    for (path, arguments, status) in calls {
+        assert_eq!(envoy.curl(path, arguments).json()["error"]["status"], "UNAUTHENTICATED");
+        let response = envoy.curl(path, &[arguments, &["-H", "x-api-key: sk-1"]].concat());
+        assert_eq!(response.status, status, "{path}");
+        assert!(status != 403 || response.json()["error"]["type"] == "permission_error");
+    }
+}
+
+#[test]
+fn the_tool_calls_of_an_mcp_server() {
+    let (_redis, envoy) = start("mcp");
+    let call = json!({ "jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": { "name": "send_email" } });
+    let [.., last, refusal] =
+        [(); 6].map(|()| envoy.curl("/mcp", &["-H", "X-User-Id: a", "-d", &call.to_string()]));
+    assert_eq!((last.status, refusal.status), (200, 429));
+    let (wait, refusal) = (refusal.number("retry-after"), refusal.json());
+    assert_eq!((&refusal["jsonrpc"], &refusal["error"]["code"]), (&json!("2.0"), &json!(429)));
+    assert_eq!(refusal["error"]["data"], json!({ "rule": "tools.each", "retryAfter": wait }));
 }
 
 #[test]

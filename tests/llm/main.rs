@@ -1,7 +1,10 @@
 //! A real Ollama with a small real model behind Envoy, and the vendors' own Python clients.
 
+mod sdks;
 #[path = "../support/mod.rs"]
 mod support;
+
+use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -59,10 +62,18 @@ impl Drop for Ollama {
     }
 }
 
-fn client(envoy: &Envoy, command: &str, arguments: &[&str]) -> Value {
+fn python(file: &str) -> Command {
     let mut python = program("LLM_PYTHON", "llm-python");
-    python.arg(project("tests/llm/clients.py")).args([command, &envoy.port.to_string()]);
-    Output::of(python.args(arguments).env("NO_PROXY", "*")).json()
+    python.arg(project(&format!("tests/llm/{file}"))).env("NO_PROXY", "*");
+    python
+}
+
+fn script(file: &str, envoy: &Envoy, command: &str, arguments: &[&str]) -> Value {
+    Output::of(python(file).args([command, &envoy.port.to_string()]).args(arguments)).json()
+}
+
+fn client(envoy: &Envoy, command: &str, arguments: &[&str]) -> Value {
+    script("clients.py", envoy, command, arguments)
 }
 
 fn own_api(envoy: &Envoy, path: &str, is_streamed: bool) -> Value {

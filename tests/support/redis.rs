@@ -61,6 +61,13 @@ impl Redis {
         eventually("Redis has loaded", || self.try_run::<String>("PING").is_ok());
     }
 
+    /// A file of `envoy/policies`, with this server in place of its own.
+    pub fn example(&self, name: &str) -> String {
+        let text = super::project::read(&format!("envoy/policies/{name}.yaml"));
+        let section = text.lines().find(|line| line.starts_with("redis:")).unwrap();
+        text.replace(section, &self.section(EXACT))
+    }
+
     pub fn section(&self, settings: &str) -> String {
         section([self.port], settings)
     }

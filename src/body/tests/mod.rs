@@ -1,7 +1,18 @@
 //! Each sample is scanned whole, a byte at a time, and cut in two at every place.
 
+mod dialects;
 mod requests;
 mod responses;
+
+use serde_json::Value;
+
+fn events(documents: &[Value]) -> String {
+    documents.iter().map(|it| format!("event: x\ndata: {it}\n\n")).collect()
+}
+
+fn lines(documents: &[Value]) -> String {
+    documents.iter().map(|it| format!("{it}\n")).collect()
+}
 
 /// What `scan` makes of a body, which must not depend on its chunks.
 #[track_caller]

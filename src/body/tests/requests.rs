@@ -171,11 +171,19 @@ fn an_estimate_is_a_quarter_of_the_size_and_the_cap_on_output_of_any_dialect() {
         (json!({ "options": { "num_predict": 100 } }), 100),
         (json!({ "options": { "num_predict": -1 }, "max_tokens": null }), 0),
         (json!({ "generationConfig": { "maxOutputTokens": 100, "candidateCount": 2 } }), 200),
+        (json!({ "generationConfig": { "max_output_tokens": 100, "candidate_count": 2 } }), 200),
+        (json!({ "generation_config": { "maxOutputTokens": 100 } }), 100),
+        (json!({ "inferenceConfig": { "maxTokens": 100 } }), 100),
+        (json!({ "max_tokens": 100, "n": 2, "best_of": 5, "prompt": "a" }), 500),
+        (json!({ "max_tokens": 100, "n": 2, "prompt": ["a", "b", "c"] }), 600),
+        (json!({ "max_tokens": 100, "prompt": [7, 8, 9] }), 100),
+        (json!({ "max_tokens": 100, "prompt": [[7, 8, 9], [7]] }), 200),
         (json!({ "max_tokens": 1e30, "n": 1e30 }), 1_000_000_000_000),
     ] {
         let body = fields.to_string();
         let expected = body.len().div_ceil(4) + output;
         assert_eq!(read(JSON, &body, ESTIMATE), Ok(Some(expected.to_string())), "{body}");
+        assert_eq!(read(JSON, &body, "prompt"), Ok(Some((expected - output).to_string())));
     }
     assert_eq!(read(JSON, "", ESTIMATE), Ok(None));
 }
@@ -189,6 +197,28 @@ fn an_image_counts_for_less_than_its_size() {
     assert_eq!(read(JSON, body(&"A".repeat(30_000)), ESTIMATE), Ok(Some(expected.to_string())));
     let text = body(&"a word ".repeat(4000));
     assert_eq!(read(JSON, &text, ESTIMATE), Ok(Some(text.len().div_ceil(4).to_string())));
+}
+
+#[test]
+fn base64_counts_as_an_image_wherever_it_is_and_other_long_words_as_text() {
+    let estimate =
+        |body: &str| read(JSON, body, ESTIMATE).unwrap().unwrap().parse::<usize>().unwrap();
+    let places = [
+        r#"{"input":[{"type":"function_call_output","output":[{"image_url":"data:image/png;base64,@"}]}]}"#,
+        r#"{"messages":[{"role":"tool","content":"{\"screenshot\": \"@\"}"}]}"#,
+        r#"{"contents":[{"parts":[{"functionResponse":{"response":{"any":"@"}}}]}]}"#,
+    ];
+    let line = "iVBORw0KGgoAAAANSUhEUg+/".repeat(3);
+    for place in places {
+        for image in [line.repeat(200), (line.replace('/', "\\/") + "\\n").repeat(200)] {
+            let most = 1600 + place.len().div_ceil(4);
+            assert!((1600..=most).contains(&estimate(&place.replace('@', &image))), "{place}");
+        }
+    }
+    for word in ["x", "0badcafe", "\\u4E2D", "Ab "] {
+        let body = places[1].replace('@', &word.repeat(14_000 / word.len()));
+        assert_eq!(estimate(&body), body.len().div_ceil(4), "{word}");
+    }
 }
 
 fn documents() -> impl Strategy<Value = Value> {

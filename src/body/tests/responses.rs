@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::under_every_split;
-use crate::body::Usage;
+use super::{events, lines, under_every_split};
+use crate::body::UnknownUsage;
 use crate::fuzzing::bodies::{PROMPT, scan_response};
 use crate::testing::seeded;
 
@@ -12,7 +12,7 @@ use crate::testing::seeded;
 #[track_caller]
 fn usage_with(status: Option<u16>, body: &str) -> Option<(u64, u64, u64, bool)> {
     let (usage, _) = under_every_split(body.as_bytes(), |chunks| scan_response(status, chunks));
-    usage.map(|Usage { input, output, total, is_estimated }| (input, output, total, is_estimated))
+    usage.ok().map(|it| (it.input(), it.output, it.total(), it.is_estimated))
 }
 
 #[track_caller]
@@ -23,14 +23,6 @@ fn usage(body: &str) -> Option<(u64, u64, u64, bool)> {
 #[track_caller]
 fn cost(body: &str) -> Option<String> {
     under_every_split(body.as_bytes(), |chunks| scan_response(Some(200), chunks)).1
-}
-
-fn events(documents: &[Value]) -> String {
-    documents.iter().map(|it| format!("event: x\ndata: {it}\n\n")).collect()
-}
-
-fn lines(documents: &[Value]) -> String {
-    documents.iter().map(|it| format!("{it}\n")).collect()
 }
 
 /// It has 48 bytes, which makes 12 tokens by the estimate.
@@ -132,6 +124,37 @@ fn reasoning_under_two_names_counts_once_and_a_call_in_the_background_is_not_kno
     assert_eq!(usage(&events(&[delta.clone(), delta])).unwrap().1, 24);
     assert_eq!(usage(r#"{"background":true,"output":[],"usage":null}"#), None);
     assert_eq!(usage(r#"{"background":true,"usage":{"total_tokens":9}}"#).unwrap().2, 9);
+}
+
+#[test]
+fn an_answer_that_does_not_tell_its_cost_says_why() {
+    use UnknownUsage::*;
+    let started = json!({ "response": { "background": true, "usage": { "input_tokens": 0 } } });
+    for (status, body, reason) in [
+        (200, r#"{"answer":"Hello","usage":{"in":4000,"out":90}}"#.to_owned(), Unreported),
+        (200, r#"{"content":"Hello","response":"ok","spent":4000}"#.to_owned(), Unreported),
+        (200, r#"{"data":[],"usage":{"prompt_tokens":0}}"#.to_owned(), Unreported),
+        (200, events(&[json!({ "word": "Hel" }), json!({ "word": "lo" })]), Unreported),
+        (202, String::new(), Unreported),
+        (200, "Hello".to_owned(), Unreadable),
+        (200, "\0\0\0\x18ftypmp42 and a film".to_owned(), Unreadable),
+        (200, events(&[started, json!({ "delta": TEXT })]), Deferred),
+    ] {
+        let found = under_every_split(body.as_bytes(), |it| scan_response(Some(status), it).0);
+        assert_eq!(found, Err(reason), "{body}");
+    }
+}
+
+#[test]
+fn zeros_are_no_report() {
+    let start =
+        |input| json!({ "message": { "usage": { "input_tokens": input, "output_tokens": 0 } } });
+    let end = |output| json!({ "usage": { "input_tokens": 0, "output_tokens": output, "total_tokens": 0 } });
+    let text = json!({ "delta": { "text": TEXT } });
+    assert_eq!(usage(&events(&[start(500), end(20), end(0)])), Some((500, 20, 520, false)));
+    assert_eq!(usage(&events(&[start(0)])), Some((PROMPT, 0, PROMPT, true)));
+    assert_eq!(usage(&events(&[start(0), text.clone()])), Some((PROMPT, 12, PROMPT + 12, true)));
+    assert_eq!(usage(&events(&[start(500), end(1), text, end(0)])), Some((500, 13, 513, true)));
 }
 
 #[test]

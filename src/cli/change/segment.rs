@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::cli::load::PolicyFile;
-use crate::config::{Attribute, AttributeId, Origin, Source};
+use crate::config::{Attribute, AttributeId, LlmValue, Origin, Source};
 
 /// The attribute's own derivation, and then those of the attributes that name its field in Redis.
 #[derive(Clone, PartialEq)]
@@ -41,6 +41,11 @@ fn sources(attribute: &Attribute, tree: &Value) -> Vec<String> {
                 .flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
             let capture = format!("{{{}}}", attribute.name);
             templates.map(|template| template.to_string().replace(&capture, "{}")).collect()
+        }
+        // It gives what `body: model` does, and more.
+        Source::Llm(LlmValue::Model) => {
+            let field = Source::Body(vec![LlmValue::MODEL_FIELD.to_owned()]);
+            vec![format!("{field:?}"), format!("{source:?}")]
         }
         other => vec![format!("{other:?}")],
     };

@@ -79,7 +79,8 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
         !policy.is_shadow() && policy.response.headers.contains(&HeaderSet::XRateLimit);
     let mut refunded = rule.refund_on.0.iter().cloned().flatten().peekable();
     let refuses_all = rule.limit.constant() == Some(Limit::Of(0));
-    Some(if rule.limit.constant() == Some(Limit::Unlimited) {
+    let requires_key = rule.on_missing == OnMissing::Unauthorized && !rule.segment.is_empty();
+    Some(if rule.limit.constant() == Some(Limit::Unlimited) && !requires_key {
         "counts nothing, since its limit is always `unlimited`"
     } else if rule.limit.constants().all(|it| it != Limit::Of(0))
         && rule.cost.constant() == Some(Cost(0))
