@@ -19,31 +19,25 @@ policies:
     match: &metered
       method: POST
       path:
-        - /v1/chat/completions
-        - /v1/completions
-        - /v1/responses
-        - /v1/embeddings
+        - "*/completions" # OpenAI, and its copies under any prefix, such as Azure's
+        - "*/responses"
+        - "*/responses/compact"
+        - "*/embeddings"
         - /v1/messages # Anthropic
-        - /openai/v1/chat/completions # Azure and Groq
-        - /openai/v1/responses
-        - /openai/v1/embeddings
-        - /openai/responses
-        - /openai/deployments/{name}/chat/completions
-        - /openai/deployments/{name}/embeddings
-        - /*/models/*:generateContent # Gemini
-        - /*/models/*:streamGenerateContent
-        - /*/models/*:embedContent
-        - /*/models/*:batchEmbedContents
-        - /{version}/interactions
+        - "*models/*:generateContent" # Gemini and Vertex
+        - "*models/*:streamGenerateContent"
+        - "*models/*:embedContent"
+        - "*models/*:batchEmbedContents"
+        - "*models/*:rawPredict"
+        - "*models/*:streamRawPredict"
+        - "*/interactions"
         - /model/*/converse # Bedrock
         - /model/*/converse-stream
         - /model/*/invoke
         - /model/*/invoke-with-response-stream
-        - /v2/chat # Cohere
-        - /v2/embed
-        - /api/chat # Ollama
+        - /{version}/chat # Cohere and Ollama
+        - /{version}/embed
         - /api/generate
-        - /api/embed
     rules:
       - id: requests
         segment: [org, model]
@@ -69,7 +63,8 @@ policies:
         algorithm: token_bucket
         limit: { by: tier, cases: { scale: 400000 }, default: 30000 }
         period: 1m
-        cost: 1000 # a usual answer: one max_tokens can be the whole limit, and would shut out all others
+        # A usual answer, since one max_tokens can be the whole limit, and would shut out all others.
+        cost: { by: path, cases: { "*embed*": 0 }, default: 1000 }
         settle: { from: output }
         header_suffix: output-tokens
       - id: streams
@@ -81,13 +76,14 @@ policies:
     match:
       - &listings
         method: GET
-        path: [/v1/models/*, /v1beta/models/*, /openai/models, /openai/v1/models, /api/tags, /api/version]
+        path: ["/{version}/models/*", /openai/v1/models, "/v1/responses/{id}", /api/tags, /api/version]
       - &counting
         method: POST
         path:
           - /v1/messages/count_tokens
-          - /v1/responses/input_tokens
-          - /*/models/*:countTokens
+          - "*/responses/input_tokens"
+          - "*models/*:countTokens"
+          - /v1/moderations
           - /model/*/count-tokens
           - /api/show
     rules: [{ segment: [org], on_missing: unauthorized, limit: unlimited }]

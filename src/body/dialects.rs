@@ -35,14 +35,21 @@ pub const HINTS: [(Hint, &str); 4] = [
     (Hint::Prompts, "prompt"),
     (
         Hint::Media,
-        "messages.content.image_url.url messages.content.input_audio.data \
+        "messages.content.image_url.url messages.content.video_url.url \
+         messages.content.audio_url.url messages.content.input_audio.data \
          messages.content.file.file_data input.content.image_url input.content.file_data \
-         input.output.image_url input.output.file_data input.data input.content.data \
-         messages.content.source.data messages.content.content.source.data images messages.images \
+         input.output.image_url input.output.file_data input.result input.data input.content.data \
+         inputs.content.image_url.url images messages.images \
+         messages.content.source.data messages.content.content.source.data \
          contents.parts.inlineData.data contents.parts.inline_data.data \
          contents.parts.functionResponse.parts.inlineData.data \
-         messages.content.image.source.bytes messages.content.video.source.bytes \
-         messages.content.toolResult.content.image.source.bytes",
+         contents.parts.functionResponse.parts.inline_data.data \
+         contents.parts.function_response.parts.inline_data.data \
+         messages.content.image.source.bytes messages.content.document.source.bytes \
+         messages.content.audio.source.bytes messages.content.video.source.bytes \
+         messages.content.toolResult.content.image.source.bytes \
+         messages.content.toolResult.content.document.source.bytes \
+         messages.content.toolResult.content.video.source.bytes",
     ),
 ];
 
@@ -59,8 +66,9 @@ pub enum Count {
     Input,
     ExtraCacheRead,
     ExtraCacheWrite,
-    /// The input that Cohere charges for, of which the cache is no part.
-    BilledInput,
+    /// The input that Cohere charges for, as text and as images. The cache is no part of it.
+    BilledText,
+    BilledImages,
     Output,
     /// Further output.
     Thoughts,
@@ -235,7 +243,9 @@ pub const DIALECTS: [Dialect; 10] = [
         places: "usage.billed_units delta.usage.billed_units meta.billed_units \
                  response.meta.billed_units",
         counts: &[
-            (BilledInput, "input_tokens"),
+            (BilledText, "input_tokens text_tokens"),
+            (BilledImages, "image_tokens"),
+            (InputImage, "image_tokens"),
             (Output, "output_tokens"),
             (Searches, "search_units"),
         ],
@@ -274,13 +284,15 @@ pub enum Report {
     Signature,
     /// If true, the model goes on after this response.
     Background,
-    /// The call has failed, though the status may have said otherwise before.
+    /// If it has any text, the call has failed, though the status may have said otherwise before.
     Error,
+    /// The same, if it says `error`.
+    EventType,
     /// In Bedrock's event stream, the model's own event in base64.
     Encoded,
 }
 
-pub const REPORTS: [(Report, &str); 6] = [
+pub const REPORTS: [(Report, &str); 7] = [
     (
         Report::Text,
         "choices.text choices.delta.content choices.delta.refusal \
@@ -292,7 +304,8 @@ pub const REPORTS: [(Report, &str); 6] = [
          delta.text delta.thinking delta.partial_json content.text content.thinking \
          response thinking message.content message.thinking \
          candidates.content.parts.text delta.arguments \
-         delta.toolUse.input delta.reasoningContent.text contentBlockDelta.delta.text generation \
+         delta.toolUse.input delta.reasoningContent.text output.message.content.text \
+         contentBlockDelta.delta.text generation \
          delta.message.content.text delta.message.content.thinking delta.message.tool_plan \
          delta.message.tool_calls.function.arguments",
     ),
@@ -301,8 +314,9 @@ pub const REPORTS: [(Report, &str); 6] = [
         "choices.delta.reasoning choices.delta.reasoning_content \
          choices.message.reasoning choices.message.reasoning_content",
     ),
-    (Report::Signature, "choices candidates response.status interaction.status done"),
+    (Report::Signature, "choices candidates response.status interaction.status output.role"),
     (Report::Background, "background response.background"),
-    (Report::Error, "error response.error x_groq.error"),
+    (Report::Error, "error error.message error.type response.error.message x_groq.error"),
+    (Report::EventType, "type event_type"),
     (Report::Encoded, "bytes"),
 ];

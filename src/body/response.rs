@@ -164,6 +164,9 @@ impl ResponseScan {
         }
         let Found { mut tally, documents, .. } = found;
         tally.end_document();
+        if matches!(self.framing, Framing::Json) && documents == 1 {
+            tally.end_whole_answer();
+        }
         let can_estimate = match self.framing {
             // The client has left while the model was still reading its prompt.
             Framing::Unknown(_) => status.is_none_or(|status| status == 200),

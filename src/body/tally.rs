@@ -26,7 +26,7 @@ pub struct Tally {
     /// Whether the document that is being read counts the output so far, and so its own text too.
     has_fresh_count: bool,
     has_fresh_reasoning: bool,
-    /// Whether the headers have counted all of the output.
+    /// Whether all of the output has been counted, whatever text there is.
     is_final: bool,
     has_signature: bool,
     has_error: bool,
@@ -59,7 +59,8 @@ impl Tally {
             }
             Report::Signature => self.has_signature = true,
             Report::Background => self.is_in_background |= value.start == b"true",
-            Report::Error => self.has_error |= value.kind != Kind::Null,
+            Report::Error => self.has_error |= value.kind == Kind::Text && value.length > 0,
+            Report::EventType => self.has_error |= value.start == b"error",
             Report::Encoded => {}
         }
     }
@@ -67,6 +68,11 @@ impl Tally {
     pub fn take_header(&mut self, count: Count, number: u64) {
         self.counts.raise(count, number);
         self.is_final |= count == Count::Output && number > 0;
+    }
+
+    /// The total of an answer that came whole is final. Its text may only echo the prompt.
+    pub fn end_whole_answer(&mut self) {
+        self.is_final |= self.counts.get(Count::Total) > 0 && self.counts.input() > 0;
     }
 
     pub fn fail(&mut self) {

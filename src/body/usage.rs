@@ -72,8 +72,8 @@ impl Counts {
         in_parts.max(of(Prompt) + of(ToolPrompt))
     }
 
-    fn input(&self) -> u64 {
-        self.input_with_cache().max(self.get(BilledInput))
+    pub fn input(&self) -> u64 {
+        self.input_with_cache().max(self.get(BilledText) + self.get(BilledImages))
     }
 
     /// What a total has beyond its parts is reasoning, which some servers report nowhere else.

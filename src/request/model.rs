@@ -12,7 +12,7 @@ pub fn in_path(segments: &[Vec<u8>]) -> Option<Vec<u8>> {
     if let [.., collection, last] = segments
         && COLLECTIONS.iter().any(|it| it.eq_ignore_ascii_case(collection))
     {
-        return last.rsplitn(2, |byte| *byte == b':').last().map(Vec::from);
+        return last.rsplitn(2, |byte| *byte == b':').nth(1).map(Vec::from);
     }
     let after = |name: &[u8]| {
         segments.get(segments.iter().position(|it| it.eq_ignore_ascii_case(name))? + 1..)

@@ -98,7 +98,7 @@ fn a_model_is_read_from_the_path_as_each_provider_writes_it() {
         ("/model/amazon.nova-v1:0/invoke", Some("amazon.nova-v1:0")),
         (&encoded, Some(arn)),
         ("/v1/chat/completions", None),
-        ("/v1/models", None),
+        ("/models/embeddings", None),
         ("/model/converse", None),
     ] {
         assert_eq!(value("llm: model", &[(":path", path)]).as_deref(), expected, "{path}");

@@ -31,6 +31,11 @@ cases:
     response: { body: { usage: { input_tokens: 100000, cache_read_input_tokens: 900000, output_tokens: 1 } } }
     steps:
       - { times: 3, expect: admitted, last: { refused_by: llm.input } }
+  - name: an embedding reserves no output, even if it reports no usage
+    request: { url: "/v1beta/models/small:batchEmbedContents", body: {} }
+    response: { body: { embeddings: [] } }
+    steps:
+      - { times: 61, expect: admitted, last: { refused_by: llm.requests } }
   - name: a model has one counter, whether the path or the body names it
     steps:
       - { times: 20, request: { body: { model: gemini-pro } }, expect: admitted }
@@ -42,6 +47,7 @@ cases:
   - name: what cannot be metered is refused
     steps:
       - { request: { url: /v1/batches }, expect: { refused_by: closed.org, status: 403 } }
+      - { request: { url: /v1/batches/x%2F..%2F..%2Fcompletions }, expect: { status: 403 } }
       - request: { url: /v1/responses, method: GET, headers: { upgrade: websocket } }
         expect: { refused_by: closed.org, status: 403 }
       - request: { url: /v1/responses, body: { model: gpt-large, background: true } }

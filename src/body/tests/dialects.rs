@@ -148,7 +148,10 @@ fn reports() -> Vec<(Value, Usage)> {
             } }),
             tokens(13, 0, 0, 6),
         ),
-        (json!({ "meta": { "billed_units": { "input_tokens": 4 } } }), tokens(4, 0, 0, 0)),
+        (
+            json!({ "meta": { "billed_units": { "input_tokens": 4, "image_tokens": 500 } } }),
+            Usage { input_media: media(0, 500, 0), ..tokens(504, 0, 0, 0) },
+        ),
         (json!({ "usage": { "total_tokens": 9 } }), tokens(9, 0, 0, 0)),
         (json!({ "prompt_eval_count": 7, "eval_count": 3 }), tokens(7, 0, 0, 3)),
     ]

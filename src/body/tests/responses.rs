@@ -135,6 +135,9 @@ fn an_answer_that_does_not_tell_its_cost_says_why() {
         (200, r#"{"content":"Hello","response":"ok","spent":4000}"#.to_owned(), Unreported),
         (200, r#"{"data":[],"usage":{"prompt_tokens":0}}"#.to_owned(), Unreported),
         (200, events(&[json!({ "word": "Hel" }), json!({ "word": "lo" })]), Unreported),
+        (200, lines(&vec![json!({ "token": { "text": "Hi" }, "done": false }); 3]), Unreported),
+        (200, r#"{"error":false,"spent":4000}"#.to_owned(), Unreported),
+        (200, r#"{"error":{"message":""},"spent":4000}"#.to_owned(), Unreported),
         (202, String::new(), Unreported),
         (200, "Hello".to_owned(), Unreadable),
         (200, "\0\0\0\x18ftypmp42 and a film".to_owned(), Unreadable),
@@ -142,6 +145,20 @@ fn an_answer_that_does_not_tell_its_cost_says_why() {
     ] {
         let found = under_every_split(body.as_bytes(), |it| scan_response(Some(status), it).0);
         assert_eq!(found, Err(reason), "{body}");
+    }
+}
+
+#[test]
+fn a_whole_answer_costs_its_total_or_in_a_known_dialect_its_text() {
+    let echo = json!({ "choices": [{ "text": TEXT }], "usage": { "prompt_tokens": 12, "total_tokens": 12 } });
+    assert_eq!(usage(&echo.to_string()), Some((12, 0, 12, false)));
+    let message = json!({ "role": "assistant", "content": [{ "text": TEXT }] });
+    for answer in [
+        json!({ "choices": [{ "text": TEXT }] }),
+        json!({ "output": [message], "usage": null }),
+        json!({ "output": { "message": message }, "usage": { "inputTokens": 0 } }),
+    ] {
+        assert_eq!(usage(&answer.to_string()), Some((PROMPT, 12, PROMPT + 12, true)), "{answer}");
     }
 }
 
@@ -181,6 +198,8 @@ fn an_error_is_free_unless_the_model_has_worked() {
         assert_eq!(usage_with(Some(503), body), free, "{body}");
     }
     assert_eq!(usage(&events(std::slice::from_ref(&error))), free);
+    let created = json!({ "response": { "status": "in_progress" } });
+    assert_eq!(usage(&events(&[created, json!({ "type": "error", "code": "busy" })])), free);
     assert_eq!(
         usage(&events(&[json!({ "delta": TEXT }), error])),
         Some((PROMPT, 12, PROMPT + 12, true))
