@@ -1,6 +1,7 @@
 //! Finds values in bodies as their chunks pass. Memory does not grow with a body, and no result
 //! depends on where the chunks are cut.
 
+mod base64_runs;
 mod dialects;
 mod events;
 mod fields;

@@ -1,5 +1,6 @@
 //! A guess at what an LLM request will cost, with no tokenizer.
 
+use super::base64_runs::Base64Runs;
 use super::dialects::Hint;
 use super::json::{Kind, Value};
 use crate::algorithm::MAX_COUNT;
@@ -24,45 +25,6 @@ pub fn count_in(value: Value) -> Option<u64> {
     count_of(value.text()?)
 }
 
-/// Finds base64 anywhere in a body, as long runs of its alphabet, whatever field or quoting holds it.
-#[derive(Default)]
-struct Base64Runs {
-    length: u64,
-    /// The run's capitals, less four for each escape. Base64 has far more capitals than escapes,
-    /// unlike hex, or a script without spaces that is written as `\uXXXX`.
-    score: i64,
-    /// What earlier runs had beyond the size that media count for.
-    excess: u64,
-}
-
-impl Base64Runs {
-    /// A run inside one piece is too short to matter, so of prose only a few bytes are looked at.
-    fn feed(&mut self, chunk: &[u8]) {
-        let is_break = |byte: &u8| {
-            !byte.is_ascii_alphanumeric() && !matches!(byte, b'+' | b'/' | b'-' | b'_' | b'\\')
-        };
-        for piece in chunk.chunks(MAX_MEDIA_BYTES as usize) {
-            let first = piece.split(is_break).next().unwrap_or_default();
-            self.extend(first);
-            if first.len() < piece.len() {
-                *self = Self { excess: self.excess(), ..Self::default() };
-                self.extend(piece.rsplit(is_break).next().unwrap_or_default());
-            }
-        }
-    }
-
-    fn extend(&mut self, run: &[u8]) {
-        let score =
-            |byte: &u8| i64::from(byte.is_ascii_uppercase()) - 4 * i64::from(*byte == b'\\');
-        self.length += run.len() as u64;
-        self.score += run.iter().map(score).sum::<i64>();
-    }
-
-    fn excess(&self) -> u64 {
-        self.excess + if self.score > 0 { self.length.saturating_sub(MAX_MEDIA_BYTES) } else { 0 }
-    }
-}
-
 #[derive(Default)]
 pub struct Prompt {
     /// Of several, the largest, since only the upstream knows which it obeys.
@@ -73,7 +35,7 @@ pub struct Prompt {
     prompt_lists: u64,
     /// The bytes in the fields for media that stand for no tokens.
     media_excess: u64,
-    base64: Base64Runs,
+    base64: Base64Runs<MAX_MEDIA_BYTES>,
 }
 
 impl Prompt {
