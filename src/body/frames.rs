@@ -26,13 +26,16 @@ pub struct Frames {
     /// Reads what InvokeModel's payloads hold in base64.
     inner: Json,
     pub has_failure: bool,
-    pub is_broken: bool,
 }
 
 impl Frames {
     pub fn new() -> Self {
-        let inner = Json::new(true);
-        Self { head: Vec::new(), at: 0, inner, has_failure: false, is_broken: false }
+        Self { head: Vec::new(), at: 0, inner: Json::new(true), has_failure: false }
+    }
+
+    /// Whether a frame is too short for its own headers. No later one can be found then.
+    pub fn is_broken(&self) -> bool {
+        self.payload().is_some_and(|(start, end)| start > end)
     }
 
     /// Where the payload starts and where it ends, once the prelude has passed.
@@ -49,12 +52,8 @@ impl Frames {
         fields: &Fields,
         listener: &mut dyn Listener,
     ) {
-        while !input.is_empty() {
+        while !input.is_empty() && !self.is_broken() {
             let (start, end) = self.payload().unwrap_or((PRELUDE, PRELUDE));
-            if start > end {
-                self.is_broken = true;
-                return;
-            }
             let part_end = [start, end].into_iter().find(|it| *it > self.at);
             // Little enough that `json` keeps all of the base64 in it.
             let most = (part_end.unwrap_or(end + CHECKSUM) - self.at).min(token::MAX_BYTES / 2);

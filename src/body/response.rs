@@ -103,7 +103,7 @@ impl ResponseScan {
     fn obstacle(&self) -> Option<UnknownUsage> {
         match &self.framing {
             Framing::Json if self.json.is_broken() => Some(UnknownUsage::Unreadable),
-            Framing::Frames(frames) if frames.is_broken => Some(UnknownUsage::Unreadable),
+            Framing::Frames(frames) if frames.is_broken() => Some(UnknownUsage::Unreadable),
             Framing::Opaque(reason) => Some(*reason),
             _ => None,
         }
