@@ -55,6 +55,14 @@ fn a_change_that_leaves_every_key_starts_nothing_afresh() {
 }
 
 #[test]
+fn a_model_from_the_body_keeps_its_counters_as_llm_model_but_not_the_other_way_round() {
+    let [field, model] =
+        ["body: model", "llm: model"].map(|it| edited(OLD, "header: x-user-id", it));
+    assert_eq!(compare(&field, &model)["afresh"], json!([]));
+    assert_eq!(compare(&model, &field)["afresh"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn each_cause_is_named_with_the_way_to_keep_the_counts() {
     let plain = Some("");
     for (from, to, cause, keep, flags) in [

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Barrier, RwLock};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -223,6 +224,15 @@ fn a_response_of_100_mb_or_of_100_000_events_takes_constant_memory() {
         reply.head(200, "");
         let (start, piece, end) = match request.header("x-user-id").unwrap() {
             "events" => ("", delta(900).repeat(100), "".to_owned()),
+            // An empty frame of Bedrock's, and one of 96 MiB that holds a document in base64.
+            "frames" => {
+                let report = BASE64_STANDARD.encode(usage(88).to_string().replacen('{', "\",", 1));
+                let start =
+                    "\0\0\0\x10\0\0\0\0........\x06\0\0\0\0\0\0\0....{\"bytes\":\"eyJjb250ZW50Ijoi";
+                let padding =
+                    " ".repeat((96 << 20) + 16 - start.len() - 100_000_000 - report.len() - 2);
+                (start, "eHh4".repeat(25_000), format!("{report}\"}}{padding}"))
+            }
             _ => (
                 r#"{"choices":[{"text":""#,
                 "x".repeat(100_000),
@@ -243,7 +253,7 @@ fn a_response_of_100_mb_or_of_100_000_events_takes_constant_memory() {
     };
     download("warm-up", 50);
     let before = envoy.process.resident_kib();
-    for (user, used) in [("one-text", 77), ("events", 20 + 100_000 * 5)] {
+    for (user, used) in [("one-text", 77), ("frames", 88), ("events", 20 + 100_000 * 5)] {
         assert!(download(user, 1000) > 95_000_000);
         envoy.await_used(user, RULE, used);
     }
