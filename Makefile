@@ -125,7 +125,7 @@ bench: servers build release
 	cargo bench --locked --features benchmark --bench load -- $(ARGS)
 
 # It is committed, so that every build renders the same bootstrap. A test compares the sums.
-BRIDGE_SOURCES := src/bridge/mod.rs src/host/bridge.rs src/host/bridge_module.rs src/store/redis/resp.rs
+BRIDGE_SOURCES := src/host/bridge/mod.rs src/host/wasm/bridge.rs src/host/wasm/bridge_module.rs src/store/redis/resp.rs
 bridge:
 	@scripts/tools.sh wasm-target
 	RUSTFLAGS="--remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo" cargo rustc --locked --lib \

@@ -29,8 +29,6 @@ mod request;
 #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
 mod algorithm;
 #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
-mod bridge;
-#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
 mod budget;
 #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, unused_imports))]
 mod engine;
@@ -41,8 +39,8 @@ mod store;
 #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, unused_imports))]
 mod telemetry;
 
-#[cfg(target_arch = "wasm32")]
-#[cfg_attr(feature = "bridge-only", path = "host/bridge_module.rs")]
+#[cfg(any(target_arch = "wasm32", test, feature = "fuzzing"))]
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
 mod host;
 
 #[cfg(not(target_arch = "wasm32"))]

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use super::body_reader::Body;
 use super::caps::Caps;
 use super::effect::{Effect, Flow};
 use super::event::{Event, PausedRequests};
-use super::metering::{Properties, ResponseHeaders};
+use super::gather::bodies::Body;
+use super::settle::metering::{Properties, ResponseHeaders};
 use super::stream::{Phase, Stream};
 use super::streams::Streams;
 use super::timer::Timer;

@@ -1,31 +1,20 @@
 //! The life of every request, from its arrival to its last byte. Start at [`Engine`].
 
-mod admission;
-mod admitter;
-mod body_reader;
+mod admit;
 mod caps;
 mod cell;
 mod delay_queue;
 mod driver;
 mod effect;
 mod event;
-mod flood_guard;
-mod gatherer;
-mod lookup_cache;
-mod metering;
-mod planner;
-mod prefetch;
-mod renewals;
-mod replies;
+mod gather;
 mod reporter;
-mod rounds;
-mod slots;
+mod settle;
 mod stream;
 mod streams;
 #[cfg(test)]
 mod tests;
 mod timer;
-mod verdict_cache;
 
 #[cfg(not(target_arch = "wasm32"))]
 pub use caps::Caps;

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use super::admission::Admission;
-use super::body_reader::Body;
+use super::admit::admission::Admission;
 use super::delay_queue::Key;
-use super::gatherer::Gathered;
-use super::metering::{Metering, Progress};
+use super::gather::bodies::Body;
+use super::gather::lookups::Gathered;
 use super::reporter::Reporter;
+use super::settle::metering::{Metering, Progress};
 use crate::budget::Buffer;
 use crate::config::{Config, Enforcement, PolicyId, Rule, RuleId};
 use crate::id::StreamId;

@@ -7,9 +7,9 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::mutator::{mutate, pieces};
-use crate::bridge::Bridge;
 use crate::config::Config;
 use crate::engine::{Caps, Effect, Engine, Event};
+use crate::host::bridge::Bridge;
 use crate::id::StreamId;
 use crate::request::Request;
 use crate::store::redis::resp::{ParseError, parse};

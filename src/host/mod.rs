@@ -1,30 +1,6 @@
-//! The only code that knows proxy-wasm. It turns callbacks into the engine's events, and the
-//! engine's effects into host calls, and decides nothing.
+//! What runs the engine inside Envoy.
 
-mod abi;
-mod body_chunks;
-mod bridge;
-mod calls;
-mod chain;
-mod clock;
-mod document;
-mod envoy_request;
-mod expectation;
-mod holds;
-mod http_filter;
-mod memory;
-mod metrics;
-mod policy;
-mod reader;
-mod redirects;
-mod root;
-mod shared_data;
-mod worker;
-
-use proxy_wasm::traits::RootContext;
-use proxy_wasm::types::LogLevel;
-
-proxy_wasm::main! {{
-    proxy_wasm::set_log_level(LogLevel::Info);
-    proxy_wasm::set_root_context(|id| -> Box<dyn RootContext> { Box::new(root::Root::new(id)) });
-}}
+pub mod bridge;
+#[cfg(target_arch = "wasm32")]
+#[cfg_attr(feature = "bridge-only", path = "wasm/bridge_module.rs")]
+mod wasm;

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::bridge::{Bridge, BridgeError, MAX_HEAD};
+use crate::host::bridge::{Bridge, BridgeError, MAX_HEAD};
 use crate::store::redis::Call;
 
 /// Does the bridge's job: runs a call's commands, and returns their replies.

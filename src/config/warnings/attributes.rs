@@ -1,10 +1,10 @@
 //! Warnings about a declared attribute.
 
 use super::patterns::{problem, samples, seek_all};
-use crate::config::amounts::digits;
-use crate::config::attribute::{Attribute, AttributeId, Origin, Source};
-use crate::config::paths::PathTemplates;
+use crate::config::patterns::paths::PathTemplates;
 use crate::config::validated::Config;
+use crate::config::validated::amounts::digits;
+use crate::config::validated::attribute::{Attribute, AttributeId, Origin, Source};
 
 /// The first parts of Envoy's attributes. The last two have no values before the response.
 const PROPERTY_ROOTS: [&str; 9] = [

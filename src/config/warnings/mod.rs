@@ -10,8 +10,8 @@ mod scope;
 use serde_json::Value;
 
 use self::scope::{Scope, Shared};
-use super::client_ip::Trust;
 use super::validated::Config;
+use super::validated::client_ip::Trust;
 
 /// `written` is the document from which `config` was made.
 pub fn warnings(config: &Config, written: &Value) -> Vec<String> {

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use crate::config::paths::path_pattern;
-use crate::config::template::parameter;
+use crate::config::patterns::paths::path_pattern;
+use crate::config::patterns::template::parameter;
 
 /// The segments before the first one with a `*`. `None` is a `{name}`.
 type Segments = Vec<Option<Vec<u8>>>;

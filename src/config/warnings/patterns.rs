@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use crate::config::attribute::{AttributeId, AttributeTable, Credential, Source};
+use crate::config::document::secrets::replace_listed;
+use crate::config::document::values::spelled;
 use crate::config::ids::EntryId;
-use crate::config::lookup::Listed;
-use crate::config::matcher::Matcher;
-use crate::config::paths::{PathTemplates, has_stray_braces, path_pattern};
-use crate::config::patterns::spelled;
-use crate::config::secrets::replace_listed;
-use crate::config::subject::{DIGEST_MARK, Subject};
+use crate::config::patterns::Listed;
+use crate::config::patterns::paths::{PathTemplates, has_stray_braces, path_pattern};
+use crate::config::patterns::subject::{DIGEST_MARK, Subject};
 use crate::config::validated::Config;
+use crate::config::validated::attribute::{AttributeId, AttributeTable, Credential, Source};
+use crate::config::validated::matcher::Matcher;
 
 pub fn of_matcher(config: &Config, matcher: &Matcher) -> Vec<String> {
     let mut found = Vec::new();

@@ -3,12 +3,12 @@
 use super::patterns::{of_matcher, samples, seek_all};
 use super::scope::{Scope, paths};
 use crate::canonical::path;
-use crate::config::attribute::AttributeId;
-use crate::config::client_ip::network;
 use crate::config::ids::EntryId;
-use crate::config::matcher::Alternative;
-use crate::config::policy::Policy;
 use crate::config::validated::Config;
+use crate::config::validated::attribute::AttributeId;
+use crate::config::validated::client_ip::network;
+use crate::config::validated::matcher::Alternative;
+use crate::config::validated::policy::Policy;
 
 pub fn warnings(config: &Config, policy: &Policy, scope: &Scope) -> Vec<String> {
     let is_excepted = |matched: Alternative| {

@@ -3,15 +3,15 @@
 use super::patterns::problem;
 use super::scope::Scope;
 use crate::algorithm::{LONG_PERIOD, MAX_DELAY};
-use crate::config::amounts::{Cost, Limit, Period};
-use crate::config::attribute::{AttributeId, Source};
-use crate::config::cases::Cases;
-use crate::config::dynamic::Dynamic;
-use crate::config::policy::Policy;
-use crate::config::redis::OnError;
-use crate::config::response::HeaderSet;
-use crate::config::rule::{OnMissing, Rule, Shape};
 use crate::config::validated::Config;
+use crate::config::validated::amounts::{Cost, Limit, Period};
+use crate::config::validated::attribute::{AttributeId, Source};
+use crate::config::validated::cases::Cases;
+use crate::config::validated::dynamic::Dynamic;
+use crate::config::validated::policy::Policy;
+use crate::config::validated::redis::OnError;
+use crate::config::validated::response::HeaderSet;
+use crate::config::validated::rule::{OnMissing, Rule, Shape};
 use crate::time::Millis;
 
 /// `unprefetched` is the [`first_unprefetched`] rule of its policy.

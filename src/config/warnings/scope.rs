@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::overlap::PathSet;
-use crate::config::attribute::{AttributeId, Source};
-use crate::config::matcher::{Alternative, Matcher};
-use crate::config::policy::Policy;
 use crate::config::validated::Config;
+use crate::config::validated::attribute::{AttributeId, Source};
+use crate::config::validated::matcher::{Alternative, Matcher};
+use crate::config::validated::policy::Policy;
 
 /// What is the same for all policies.
 pub struct Shared<'a> {

@@ -1,10 +1,10 @@
 //! A stream once its request has gone on: its shadow policies, its response and its end.
 
 use super::{IS_KNOWN, Streams};
-use crate::engine::admission::Purpose;
-use crate::engine::body_reader::Body;
-use crate::engine::metering::Metering;
-use crate::engine::planner::Arrival;
+use crate::engine::admit::admission::Purpose;
+use crate::engine::gather::Arrival;
+use crate::engine::gather::bodies::Body;
+use crate::engine::settle::metering::Metering;
 use crate::engine::stream::{Ending, Phase, Stream};
 use crate::id::StreamId;
 use crate::invariant::Required;

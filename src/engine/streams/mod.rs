@@ -9,13 +9,13 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::admission::Admission;
-use super::admitter::Admitter;
-use super::body_reader::{Body, BodyReader, Finished};
+use super::admit::Admitter;
+use super::admit::admission::Admission;
+use super::admit::replies::Replies;
 use super::caps::Caps;
 use super::delay_queue::DelayQueue;
-use super::planner::Planner;
-use super::replies::Replies;
+use super::gather::Planner;
+use super::gather::bodies::{Body, BodyReader, Finished};
 use super::reporter::Reporter;
 use super::stream::Stream;
 use crate::budget::Budget;

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::Streams;
 use crate::config::{Config, RuleId};
-use crate::engine::planner::Planner;
-use crate::engine::replies::Replies;
+use crate::engine::admit::replies::Replies;
+use crate::engine::gather::Planner;
 use crate::order::sort;
 
 impl Streams {

@@ -15,8 +15,8 @@ mod pacer;
 pub mod resp;
 mod results;
 mod script;
-mod slot_reader;
-mod slots;
+mod topology;
+mod topology_refresh;
 mod wire;
 
 pub use client::{Call, RedisClient};
@@ -27,6 +27,6 @@ pub use {
     client::HEARTBEAT_KEY,
     nodes::Nodes,
     script::Script,
-    slots::SlotMap,
+    topology::SlotMap,
     wire::{Decided, Operation, ScriptCall, ScriptReply},
 };

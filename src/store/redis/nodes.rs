@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::slots::SlotMap;
+use super::topology::SlotMap;
 use crate::config::{Endpoint, Mode};
 use crate::store::contract::Grouping;
 

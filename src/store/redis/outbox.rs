@@ -9,7 +9,7 @@ use super::lane::{Contact, Lane, Limits, Work};
 use super::nodes::{Node, Nodes};
 use super::open_calls::{Batch, LaneId};
 use super::results::Results;
-use super::slots::SlotMap;
+use super::topology::SlotMap;
 use crate::config::Mode;
 use crate::invariant::Required;
 use crate::store::contract::{Query, StoreError};

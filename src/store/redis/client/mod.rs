@@ -15,7 +15,7 @@ use super::outbox::Outbox;
 use super::pacer::Pacer;
 use super::results::{Fetched, Results};
 use super::script::Script;
-use super::slot_reader::SlotReader;
+use super::topology_refresh::SlotReader;
 use crate::budget::Budget;
 use crate::config::{Mode, Redis};
 use crate::id::CallId;

@@ -1,0 +1,283 @@
+//! A rule, as it is written.
+
+use std::rc::Rc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::shapes::{OneOrMany, Text};
+use crate::algorithm::{Calendar, MAX_COUNT, MAX_PERIOD};
+use crate::config::error::{ConfigError, Result, Within, ensure};
+use crate::config::ids::PolicyId;
+use crate::config::validated::amounts::{Cost, Limit, Period, duration, parse_or, whole_number};
+use crate::config::validated::attribute::{AttributeId, AttributeTable};
+use crate::config::validated::dynamic::{Dynamic, DynamicSection};
+use crate::config::validated::rule::{OnMissing, Rule, Shape};
+use crate::config::validated::statuses::Statuses;
+use crate::time::Millis;
+
+const MAX_NAME: usize = 128;
+const MAX_BANS: usize = 16;
+
+/// One limit.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as { segment: [ip], limit: 5, period: 10s }")]
+#[schemars(rename = "Rule")]
+pub struct RuleSection {
+    /// The rule's name is <policy id>.<id>. Default: the segments joined by +, or all.
+    id: Option<Text>,
+    /// The attributes that tell counters apart. [] is one counter for everybody.
+    segment: OneOrMany<String>,
+    /// What happens when a segment attribute has no value. Default: ip.
+    on_missing: Option<OnMissing>,
+    /// Default: sliding_window, or fixed_window with a calendar.
+    algorithm: Option<AlgorithmName>,
+    /// 0 to 10^12, or unlimited.
+    limit: DynamicSection,
+    /// 500ms, 10s, 5m, 1h, 7d, or a number of seconds; 1 ms to 366 days.
+    period: Option<DynamicSection>,
+    /// In place of period: a fixed window on the boundaries of the UTC calendar.
+    calendar: Option<Calendar>,
+    /// How many tokens a token_bucket can save. Default: limit.
+    burst: Option<DynamicSection>,
+    /// How many requests may wait in a leaky_bucket. Default: limit.
+    queue: Option<Text>,
+    /// How long the in_flight slots of a dead Envoy stay taken; 1s to 1d. Default: 30s.
+    expire_after: Option<Text>,
+    /// What one request spends. Default: 1.
+    cost: Option<DynamicSection>,
+    /// What the request costs in the end, which can depend on the response. The difference from
+    /// `cost` is given back or charged, even past the limit. Without a value, `cost` stands.
+    settle: Option<DynamicSection>,
+    /// Upstream statuses, such as 2xx or 503, that give the charge back.
+    refund_on: Option<OneOrMany<Text>>,
+    /// Upstream statuses that clear the counter.
+    reset_on: Option<OneOrMany<Text>>,
+    /// How long a refusal by this rule locks its counter. In a list, each further ban takes the next
+    /// duration, and the last repeats.
+    ban: Option<OneOrMany<Text>>,
+    /// Lets a worker admit a busy client at once, from permits that it takes ahead. Never over the
+    /// limit. For sliding and fixed windows, without `settle` or `reset_on`. A rule with `ban`
+    /// always asks Redis.
+    #[serde(default)]
+    prefetch: bool,
+    /// Gives the rule headers of its own, such as x-ratelimit-remaining-tokens.
+    header_suffix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "Algorithm")]
+enum AlgorithmName {
+    SlidingWindow,
+    FixedWindow,
+    TokenBucket,
+    LeakyBucket,
+    InFlight,
+}
+
+/// Ids go into Redis keys, metric names and headers unescaped.
+pub fn check_id(id: &str) -> Result<()> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    let is_word = |word: &str| !word.is_empty() && word.bytes().all(is_plain);
+    let expected =
+        format_args!("expected up to 64 letters, digits, `_`, `-` and inner dots, found `{id}`");
+    ensure(id.len() <= 64 && id.split('.').all(is_word), "id", expected)
+}
+
+/// Finds `from` or `by` in a field that takes neither. Serde would only say that it is a map.
+pub fn check_constants(document: &Value) -> Result<()> {
+    const CONSTANTS: &str = "algorithm ban calendar expire_after header_suffix id on_missing \
+                             prefetch queue refund_on reset_on segment";
+    const MESSAGE: &str = "must be a constant; only limit, burst, cost, settle and a sliding \
+                           window's period can depend on an attribute";
+    fn items<'a>(node: &'a Value, name: &str) -> impl Iterator<Item = (usize, &'a Value)> {
+        node.get(name).and_then(Value::as_array).into_iter().flatten().enumerate()
+    }
+    let is_choice = |value: &Value| value.get("from").or(value.get("by")).is_some();
+    for (policy_index, policy) in items(document, "policies") {
+        for (rule_index, rule) in items(policy, "rules") {
+            for field in CONSTANTS.split(' ') {
+                let path = format_args!("policies[{policy_index}].rules[{rule_index}].{field}");
+                ensure(!rule.get(field).is_some_and(is_choice), path, MESSAGE)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn ban_lengths(section: OneOrMany<Text>) -> Result<Rc<[Millis]>> {
+    let mut shortest = Millis(1);
+    let lengths = section.convert(|Text(text)| {
+        let length = duration(&text, Millis(1), MAX_PERIOD).within("")?;
+        let grows = std::mem::replace(&mut shortest, length) <= length;
+        ensure(grows, "", "is shorter than the ban before it").map(|()| length)
+    })?;
+    let expected = format_args!("expected 1 to {MAX_BANS} durations");
+    ensure((1..=MAX_BANS).contains(&lengths.len()), "", expected)?;
+    Ok(lengths.into())
+}
+
+fn header_suffix(written: &str) -> Result<String> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    let is_word = (1..=64).contains(&written.len()) && written.bytes().all(is_plain);
+    let expected =
+        format_args!("expected a word such as `tokens`, without its first `-`, found `{written}`");
+    ensure(is_word && !written.starts_with('-'), "", expected)?;
+    Ok(written.to_ascii_lowercase())
+}
+
+impl RuleSection {
+    pub fn validate(
+        mut self,
+        policy: PolicyId,
+        policy_id: &str,
+        table: &AttributeTable,
+    ) -> Result<Rule> {
+        let mut segment = Vec::new();
+        let add = |name: String| {
+            let attribute = table.find_of_request(&name).within("")?;
+            ensure(!segment.contains(&attribute), "", format_args!("repeats `{name}`"))?;
+            segment.push(attribute);
+            Ok(name)
+        };
+        let names = std::mem::take(&mut self.segment).convert(add).within("segment")?;
+        let id = match self.id.take() {
+            Some(Text(id)) => check_id(&id).map(|()| id)?,
+            None if names.is_empty() => "all".to_owned(),
+            None => names.join("+"),
+        };
+        let name = format!("{policy_id}.{id}");
+        let too_long =
+            format_args!("the name is longer than {MAX_NAME} characters; give a short `id`");
+        ensure(name.len() <= MAX_NAME, "", too_long)?;
+        let nothing_to_miss = "does nothing with `segment: []`";
+        ensure(self.on_missing.is_none() || !segment.is_empty(), "on_missing", nothing_to_miss)?;
+
+        let limit = Dynamic::new(&self.limit, table).within("limit")?;
+        let shape = self.shape(&limit, table)?;
+        self.check_prefetch(&shape)?;
+        let cost = self
+            .cost
+            .as_ref()
+            .map_or(Ok(Dynamic::Constant(Cost(1))), |cost| Dynamic::new(cost, table));
+        let settle =
+            self.settle.as_ref().map(|it| Dynamic::new(it, table)).transpose().within("settle")?;
+        let mut settle_attributes = Vec::new();
+        if let Some(settle) = &settle {
+            AttributeId::add_new(&mut settle_attributes, &settle.attributes());
+        }
+        let header_suffix = self.header_suffix.as_deref().map(header_suffix);
+        Ok(Rule {
+            name,
+            policy,
+            segment,
+            on_missing: self.on_missing.unwrap_or(OnMissing::Ip),
+            limit,
+            shape,
+            cost: cost.within("cost")?,
+            settle_attributes,
+            settle,
+            refund_on: Statuses::new(self.refund_on).within("refund_on")?,
+            reset_on: Statuses::new(self.reset_on).within("reset_on")?,
+            // Permits that other workers hold unspent would get a client banned below its limit.
+            prefetch: self.prefetch && self.ban.is_none(),
+            asks_for_prefetch: self.prefetch,
+            ban: self.ban.map(ban_lengths).transpose().within("ban")?,
+            header_suffix: header_suffix.transpose().within("header_suffix")?,
+        })
+    }
+
+    fn check_prefetch(&self, shape: &Shape) -> Result<()> {
+        let is_window = matches!(
+            shape,
+            Shape::SlidingWindow { .. } | Shape::FixedWindow { .. } | Shape::Calendar(_)
+        );
+        let problem = match self {
+            Self { prefetch: false, .. } => return Ok(()),
+            _ if !is_window => "needs a sliding or a fixed window",
+            Self { settle: Some(_), .. } => {
+                "does not go with `settle`, since permits taken ahead would know of no debt"
+            }
+            Self { reset_on: Some(_), .. } => {
+                "does not go with `reset_on`, since permits taken ahead would outlast the reset"
+            }
+            _ => return Ok(()),
+        };
+        Err(ConfigError::at("prefetch", problem))
+    }
+
+    fn in_flight_shape(&self) -> Result<Shape> {
+        for (field, is_given) in [
+            ("period", self.period.is_some()),
+            ("calendar", self.calendar.is_some()),
+            ("settle", self.settle.is_some()),
+            ("refund_on", self.refund_on.is_some()),
+            ("reset_on", self.reset_on.is_some()),
+        ] {
+            let contradiction = "does not go with `algorithm: in_flight`, whose slots are free \
+                                 when their streams end";
+            ensure(!is_given, field, contradiction)?;
+        }
+        let expire_after = parse_or(self.expire_after.clone(), Millis::seconds(30), |text| {
+            duration(text, Millis::seconds(1), Millis::DAY)
+        });
+        Ok(Shape::InFlight { expire_after: Period(expire_after.within("expire_after")?) })
+    }
+
+    fn shape(&self, limit: &Dynamic<Limit>, table: &AttributeTable) -> Result<Shape> {
+        use AlgorithmName::{FixedWindow, InFlight, LeakyBucket, SlidingWindow, TokenBucket};
+        let is = |algorithm| self.algorithm == Some(algorithm);
+        ensure(
+            self.burst.is_none() || is(TokenBucket),
+            "burst",
+            "needs `algorithm: token_bucket`",
+        )?;
+        ensure(
+            self.queue.is_none() || is(LeakyBucket),
+            "queue",
+            "needs `algorithm: leaky_bucket`",
+        )?;
+        if is(InFlight) {
+            return self.in_flight_shape();
+        }
+        ensure(self.expire_after.is_none(), "expire_after", "needs `algorithm: in_flight`")?;
+        if let Some(unit) = self.calendar {
+            ensure(self.period.is_none(), "calendar", "takes the place of `period`; remove one")?;
+            let is_fixed = self.algorithm.is_none() || is(FixedWindow);
+            ensure(is_fixed, "calendar", "is a fixed window; remove `algorithm`")?;
+            return Ok(Shape::Calendar(unit));
+        }
+
+        let counts = |part: &Dynamic<Limit>| match part {
+            Dynamic::Constant(limit) => matches!(limit, Limit::Of(1..)),
+            Dynamic::From { .. } => true,
+            Dynamic::By { .. } => false,
+        };
+        let period = match &self.period {
+            Some(period) => Dynamic::new(period, table).within("period")?,
+            None if !limit.parts().into_iter().any(counts) => {
+                Dynamic::Constant(Period(Millis::seconds(1)))
+            }
+            None => {
+                return Err(ConfigError::at("period", "is required, unless there is a `calendar`"));
+            }
+        };
+        let constant = period.constant().ok_or_else(|| {
+            ConfigError::at("period", "must be a constant, except in a sliding window")
+        });
+        Ok(match self.algorithm.unwrap_or(SlidingWindow) {
+            SlidingWindow | InFlight => Shape::SlidingWindow { period },
+            FixedWindow => Shape::FixedWindow { period: constant? },
+            TokenBucket => {
+                let burst = self.burst.as_ref().map(|burst| Dynamic::new(burst, table));
+                Shape::TokenBucket { period: constant?, burst: burst.transpose().within("burst")? }
+            }
+            LeakyBucket => {
+                let queue = self.queue.as_ref().map(|Text(text)| whole_number(text, 0, MAX_COUNT));
+                Shape::LeakyBucket { period: constant?, queue: queue.transpose().within("queue")? }
+            }
+        })
+    }
+}

@@ -1,0 +1,246 @@
+//! Limits, counts, costs and periods, read from a policy, a request or Redis.
+
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytesize::Unit;
+
+use crate::algorithm::{MAX_COUNT, MAX_PERIOD};
+use crate::config::document::shapes::Text;
+use crate::time::Millis;
+
+/// A value that a rule can take from an attribute.
+pub trait Amount: Copy + Display {
+    /// What applies when `default` is left out, if it may be.
+    const DEFAULT: Option<Self> = None;
+    /// Whether it is worked out after the response, and so can depend on that.
+    const IS_FINAL: bool = false;
+
+    fn parse(text: &str) -> Result<Self, String>;
+
+    /// More for an amount that lets a client send more.
+    fn generosity(self) -> u64;
+}
+
+/// Digits only. A number too large to hold becomes the largest.
+pub fn digits(text: &[u8]) -> Option<u64> {
+    let add = |sum: u64, digit: &u8| sum.saturating_mul(10).saturating_add(u64::from(digit - b'0'));
+    (!text.is_empty() && text.iter().all(u8::is_ascii_digit)).then(|| text.iter().fold(0, add))
+}
+
+pub fn whole_number(text: &str, least: u64, most: u64) -> Result<u64, String> {
+    digits(text.as_bytes())
+        .filter(|number| (least..=most).contains(number))
+        .ok_or_else(|| format!("expected a whole number from {least} to {most}, found `{text}`"))
+}
+
+/// `500ms`, `1h 30m` or a number of seconds.
+pub fn duration(text: &str, least: Millis, most: Millis) -> Result<Millis, String> {
+    let lowercase = text.to_ascii_lowercase();
+    // To humantime, `M` is a month.
+    let varies = |unit: &str| {
+        let lowercase = unit.to_ascii_lowercase();
+        unit == "M" || lowercase.starts_with("mo") || lowercase.starts_with('y')
+    };
+    if text.split(|letter: char| !letter.is_ascii_alphabetic()).any(varies) {
+        return Err(format!(
+            "months and years vary in length, found `{text}`; use days, or `calendar` in a rule \
+             (minutes are `m`)"
+        ));
+    }
+    let length = match digits(text.as_bytes()) {
+        Some(seconds) => Some(Duration::from_secs(seconds)),
+        // humantime panics on some sums near 2^64 seconds.
+        None if text.bytes().filter(u8::is_ascii_digit).count() > 12 => None,
+        None => humantime::parse_duration(&lowercase).ok(),
+    };
+    length
+        .filter(|length| length.subsec_nanos() % 1_000_000 == 0)
+        .and_then(|length| length.as_millis().try_into().ok().map(Millis))
+        .filter(|millis| (least..=most).contains(millis))
+        .ok_or_else(|| {
+            let (least, most) = (Period(least), Period(most));
+            format!("expected a duration such as `10s`, from {least} to {most}, found `{text}`")
+        })
+}
+
+/// In bytes. `range` says what `allowed` is.
+pub fn size(text: &str, allowed: RangeInclusive<u64>, range: &str) -> Result<u64, String> {
+    // `ByteSize` would parse this too, but by way of `f64`, which adds 20 KB to the module.
+    let bytes = || {
+        let unit = text.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
+        let number = text.strip_suffix(unit)?;
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let fraction = fraction.get(..9).unwrap_or(fraction);
+        let scaled = u128::from(digits([whole, fraction].concat().as_bytes())?);
+        let factor = unit.trim_start().parse::<Unit>().ok()? * 1_u64;
+        (scaled * u128::from(factor) / 10u128.pow(fraction.len() as u32)).try_into().ok()
+    };
+    (text.parse().ok().or_else(bytes))
+        .filter(|bytes| allowed.contains(bytes))
+        .ok_or_else(|| format!("expected a size from {range}, found `{text}`"))
+}
+
+/// Reads a field that may be left out.
+pub fn parse_or<T>(
+    field: Option<Text>,
+    default: T,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, String> {
+    field.map_or(Ok(default), |Text(text)| parse(&text))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Of(u64),
+    Unlimited,
+}
+
+impl Amount for Limit {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text == "unlimited" {
+            return Ok(Self::Unlimited);
+        }
+        whole_number(text, 0, MAX_COUNT).map(Self::Of).map_err(|_| {
+            format!("expected a whole number from 0 to 10^12, or `unlimited`, found `{text}`")
+        })
+    }
+
+    fn generosity(self) -> u64 {
+        if let Self::Of(limit) = self { limit } else { u64::MAX }
+    }
+}
+
+impl Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Of(limit) => limit.fmt(out),
+            Self::Unlimited => out.write_str("unlimited"),
+        }
+    }
+}
+
+/// A burst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count(pub u64);
+
+impl Amount for Count {
+    fn parse(text: &str) -> Result<Self, String> {
+        whole_number(text, 1, MAX_COUNT).map(Self)
+    }
+
+    fn generosity(self) -> u64 {
+        self.0
+    }
+}
+
+impl Display for Count {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost(pub u64);
+
+impl Cost {
+    /// More than any counter holds, and still exact in Lua.
+    const NEVER_FITS: u64 = 2 * MAX_COUNT;
+
+    /// A client can neither make a request free nor overflow a counter.
+    pub fn from_client(text: &[u8]) -> Option<Self> {
+        digits(text).map(|cost| Self(cost.clamp(1, Self::NEVER_FITS)))
+    }
+}
+
+impl Amount for Cost {
+    const DEFAULT: Option<Self> = Some(Self(1));
+
+    fn parse(text: &str) -> Result<Self, String> {
+        whole_number(text, 0, MAX_COUNT).map(Self)
+    }
+
+    fn generosity(self) -> u64 {
+        u64::MAX - self.0
+    }
+}
+
+impl Display for Cost {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// What a request costs in the end. Without a number, what it was charged at first stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FinalCost(pub Option<u64>);
+
+impl FinalCost {
+    /// An upstream may report a fraction, which is rounded up.
+    pub fn from_upstream(text: &[u8]) -> Option<Self> {
+        let fraction = || serde_json::from_slice(text).ok().filter(|it: &f64| *it >= 0.0);
+        let cost = digits(text).or_else(|| fraction().map(|it| it.ceil() as u64))?;
+        Some(Self(Some(cost.min(MAX_COUNT))))
+    }
+}
+
+impl Amount for FinalCost {
+    const DEFAULT: Option<Self> = Some(Self(None));
+    const IS_FINAL: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Cost::parse(text).map(|Cost(cost)| Self(Some(cost)))
+    }
+
+    fn generosity(self) -> u64 {
+        self.0.map_or(0, |cost| Cost(cost).generosity())
+    }
+}
+
+impl Display for FinalCost {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(cost) => cost.fmt(out),
+            None => out.write_str("the cost"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Period(pub Millis);
+
+impl Amount for Period {
+    fn parse(text: &str) -> Result<Self, String> {
+        duration(text, Millis(1), MAX_PERIOD).map(Self)
+    }
+
+    fn generosity(self) -> u64 {
+        u64::MAX - self.0.0
+    }
+}
+
+/// In the largest unit that divides it.
+impl Display for Period {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+        let Self(Millis(millis)) = *self;
+        let exact =
+            units.into_iter().find(|(length, _)| millis > 0 && millis.is_multiple_of(*length));
+        let (length, unit) = exact.unwrap_or((1, "ms"));
+        write!(out, "{}{unit}", millis / length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_are_read_as_bytesize_reads_them() {
+        let texts =
+            ["7", "+7", "07b", "32 MiB", "1.5GB", ".5k", "2.mi", "1.5", "1.2.3kB", "MB", "1 x", ""];
+        for text in texts {
+            let expected = text.parse().ok().map(|size: bytesize::ByteSize| size.as_u64());
+            assert_eq!(super::size(text, 0..=u64::MAX, "").ok(), expected, "{text}");
+        }
+    }
+}

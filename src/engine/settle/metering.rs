@@ -1,0 +1,168 @@
+//! What a request costs in the end, in its rules that have `settle`.
+
+use std::rc::Rc;
+
+use crate::body::{Fields, ResponseScan, tokens_in};
+use crate::config::{AttributeId, Config, Origin, RuleId, Source};
+use crate::engine::reporter::Reporter;
+use crate::policy::{Trace, resolve_final_cost};
+use crate::request::{Attributes, Request, RequestCopy};
+use crate::telemetry::Incident;
+
+/// Gets the value of one of a response's headers.
+pub type ResponseHeaders<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
+
+/// Gets one of Envoy's attributes as it is now.
+pub type Properties<'a> = &'a dyn Fn(&[&str]) -> Option<Vec<u8>>;
+
+/// How far a response has come.
+#[derive(Clone, Copy)]
+pub struct Progress {
+    pub status: Option<u16>,
+    pub has_ended: bool,
+    /// A guess at the prompt's tokens, if the request's body was read.
+    pub prompt: Option<u64>,
+}
+
+pub struct Metering {
+    /// The rules whose final cost is not known yet.
+    open: Vec<RuleId>,
+    /// In the rules that are in neither list, the first cost stands.
+    final_costs: Vec<(RuleId, u64)>,
+    request: RequestCopy<'static>,
+    /// The attributes that the rules read from the response's headers, and what those have given.
+    wanted_headers: Vec<AttributeId>,
+    headers: Vec<(AttributeId, Vec<u8>)>,
+    scan: Option<ResponseScan>,
+    uploaded: u64,
+}
+
+/// The sources of all that a rule's `settle` reads.
+fn sources(rule: RuleId, config: &Config) -> impl Iterator<Item = (AttributeId, &Source)> {
+    let ids = config.rule(rule).map_or(&[][..], |rule| &rule.settle_attributes);
+    let attributes = ids.iter().filter_map(|id| Some((*id, config.attributes.get(*id)?)));
+    attributes.flat_map(|(id, attribute)| attribute.sources().iter().map(move |it| (id, it)))
+}
+
+impl Metering {
+    pub fn new(
+        open: Vec<RuleId>,
+        request: &dyn Request,
+        config: &Config,
+        fields: &Rc<Fields>,
+    ) -> Self {
+        let (mut wanted_headers, mut reads_body) = (Vec::new(), false);
+        for (id, source) in open.iter().flat_map(|rule| sources(*rule, config)) {
+            wanted_headers.extend(matches!(source, Source::ResponseHeader(_)).then_some(id));
+            reads_body |= source.is_of_response_body();
+        }
+        let request = RequestCopy::of(request, config, &|attributes| {
+            let rules = open.iter().filter_map(|rule| config.rule(*rule));
+            rules.for_each(|rule| {
+                rule.settle_attributes.iter().for_each(|id| _ = attributes.subject(*id))
+            });
+        });
+        Self {
+            open,
+            final_costs: Vec::new(),
+            request,
+            wanted_headers,
+            headers: Vec::new(),
+            scan: reads_body.then(|| ResponseScan::new(fields.clone())),
+            uploaded: 0,
+        }
+    }
+
+    pub fn open_rules(&self) -> impl Iterator<Item = RuleId> {
+        self.open.iter().copied()
+    }
+
+    pub fn wants_body(&self) -> bool {
+        self.scan.as_ref().is_some_and(ResponseScan::is_open)
+    }
+
+    pub fn on_upload(&mut self, bytes: u64) {
+        self.uploaded += bytes;
+    }
+
+    pub fn on_headers(&mut self, config: &Config, header: ResponseHeaders) {
+        for id in &self.wanted_headers {
+            for source in config.attributes.get(*id).map_or(&[][..], |it| it.sources()) {
+                if let Source::ResponseHeader(name) = source {
+                    self.headers.extend(header(name).map(|value| (*id, value)));
+                }
+            }
+        }
+        self.scan.iter_mut().for_each(|scan| scan.on_headers(header));
+    }
+
+    /// A later filter can set a property at any time, as ext_proc does with a response's last chunk.
+    pub fn on_properties(&mut self, config: &Config, property: Properties) {
+        let sources = self.open.iter().flat_map(|rule| sources(*rule, config));
+        for path in sources.filter_map(|(_, source)| source.late_property()) {
+            let path: Vec<_> = path.iter().map(String::as_str).collect();
+            property(&path).into_iter().for_each(|value| self.request.set_property(&path, value));
+        }
+    }
+
+    pub fn on_body(&mut self, chunk: &[u8]) {
+        self.scan.iter_mut().for_each(|scan| scan.feed(chunk));
+    }
+
+    pub fn final_cost(&self, rule: RuleId) -> Option<u64> {
+        self.final_costs.iter().find(|(it, _)| *it == rule).map(|(_, cost)| *cost)
+    }
+
+    /// Works out each final cost that nothing can change any more. `give_rest` adds the values from
+    /// Redis and from the request's body.
+    pub fn conclude(
+        &mut self,
+        config: &Config,
+        Progress { status, has_ended, prompt }: Progress,
+        give_rest: &dyn Fn(&mut Attributes),
+        reporter: &mut Reporter,
+    ) {
+        let is_due = |rule: &mut RuleId| {
+            let comes_late = |it: &Source| it.is_of_response_body() || it.late_property().is_some();
+            has_ended || (status.is_some() && !sources(*rule, config).any(|it| comes_late(it.1)))
+        };
+        let due: Vec<_> = self.open.extract_if(.., is_due).collect();
+        if due.is_empty() {
+            return;
+        }
+        let mut attributes = Attributes::new(config, &self.request);
+        give_rest(&mut attributes);
+        if let Some(status) = status
+            && let Some((id, _)) =
+                config.attributes.iter().find(|it| matches!(it.1.origin, Origin::Status))
+        {
+            attributes.offer(id, itoa::Buffer::new().format(status).as_bytes());
+        }
+        self.headers.iter().for_each(|(id, value)| attributes.offer(*id, value));
+        if let Some(scan) = self.scan.take_if(|_| has_ended) {
+            let usage = scan.usage(status, prompt.unwrap_or(tokens_in(self.uploaded)));
+            let has_no_value = |rule: &RuleId, attributes: &Attributes| {
+                sources(*rule, config)
+                    .any(|(id, source)| source.is_llm_usage() && attributes.subject(id).is_none())
+            };
+            scan.fields().for_each(|(id, value)| attributes.offer(id, value));
+            // An attribute takes the usage only if its other sources have no value.
+            if let Some(rule) = due.iter().find(|rule| has_no_value(rule, &attributes)) {
+                let is_estimated = usage.ok().is_none_or(|usage| usage.is_estimated);
+                reporter.count(Incident::EstimatedUsage, is_estimated.into());
+                match usage {
+                    Ok(usage) => scan.counts(usage).for_each(|(id, tokens)| {
+                        attributes.offer(id, itoa::Buffer::new().format(tokens).as_bytes())
+                    }),
+                    Err(reason) => reporter.unknown_usage(*rule, reason),
+                }
+            }
+        }
+        for id in due {
+            let settle = config.rule(id).and_then(|rule| rule.settle.as_ref());
+            let cost =
+                settle.and_then(|it| resolve_final_cost(it, &attributes, &mut Trace::default()));
+            self.final_costs.extend(cost.map(|cost| (id, cost)));
+        }
+    }
+}
