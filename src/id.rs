@@ -15,6 +15,6 @@ pub struct AdmissionId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AccountId(pub u64);
 
-/// One HTTP call to the bridge, until its reply is in.
+/// One call to Redis, until its reply is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallId(pub usize);

@@ -23,7 +23,8 @@ pub enum BodyProblem {
     Withheld,
     /// The worker holds too many bodies.
     Overloaded,
-    NoReader,
+    /// The host cannot show it.
+    Unreadable,
 }
 
 impl BodyProblem {
@@ -46,7 +47,7 @@ impl BodyProblem {
             Self::Withheld => {
                 (417, "The body must be sent without Expect, since its ", " is needed first.")
             }
-            Self::Overloaded | Self::NoReader => {
+            Self::Overloaded | Self::Unreadable => {
                 (503, "The body cannot be read for its ", " at the moment.")
             }
         };

@@ -1,17 +1,19 @@
 //! A host for the engine that needs no servers, for `replay` and `test`. Its caller makes up the
 //! requests, the upstream's responses and the time, and the counters are in memory.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use crate::algorithm::MAX_DELAY;
 use crate::budget::Budget;
 use crate::config::Config;
-use crate::engine::{Caps, Effect, Engine, Event, Flow, PausedRequests};
+use crate::engine::{Arrival, Caps, Effect, End, Engine, Flow, PausedRequests, RequestBody};
 use crate::id::StreamId;
-use crate::reply::LocalReply;
-use crate::request::Request;
+use crate::reply::{LocalReply, rate_limit_headers};
+use crate::request::{self, Request};
 use crate::store::memory::Table;
+use crate::telemetry::Metric;
 use crate::time::{Instant, Millis, Now, Timestamp};
 use crate::verdict::Verdict;
 
@@ -28,6 +30,16 @@ pub struct Response {
     pub duration: Millis,
 }
 
+impl request::Response for Response {
+    fn header(&self, wanted: &str) -> Option<Vec<u8>> {
+        self.headers.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.clone().into())
+    }
+
+    fn status(&self) -> Option<u16> {
+        self.status
+    }
+}
+
 pub trait Observer {
     fn on_verdict(&mut self, verdict: Rc<Verdict>);
 
@@ -41,15 +53,13 @@ pub trait Observer {
 pub struct Playback<O> {
     pub observer: O,
     engine: Engine,
-    reads_bodies: bool,
+    config: Rc<Config>,
     time: Timestamp,
-    /// When the engine's timer fires.
-    timer: Option<Timestamp>,
     last_stream: StreamId,
     /// The requests that the engine holds, with their responses and the sizes of their bodies.
-    paused: HashMap<StreamId, (Rc<Response>, usize)>,
-    /// The streams that are open, by when they end.
-    open: BTreeSet<(Timestamp, u32)>,
+    paused: HashMap<StreamId, (Rc<Response>, u64)>,
+    /// The streams that are open, by when they end, with those sizes.
+    open: BTreeSet<(Timestamp, u32, u64)>,
 }
 
 /// A request that outlasts its own arrival has been admitted, and is not read again.
@@ -69,10 +79,9 @@ impl<O: Observer> Playback<O> {
         let caps = Caps { delayed: usize::MAX, refusals: 0, ..Caps::default() };
         Self {
             observer,
-            reads_bodies: config.reads_bodies(),
+            config: config.clone(),
             engine: Engine::new(config, Box::new(Table::default()), caps, Budget::default(), 0),
             time: Timestamp::EPOCH,
-            timer: None,
             last_stream: StreamId(0),
             paused: HashMap::new(),
             open: BTreeSet::new(),
@@ -91,56 +100,51 @@ impl<O: Observer> Playback<O> {
     pub fn send(&mut self, request: &dyn Request, body: &[u8], response: Rc<Response>) -> StreamId {
         let (stream, now) = (StreamId(self.last_stream.0.wrapping_add(1)), self.now());
         self.last_stream = stream;
-        self.paused.insert(stream, (response, body.len()));
-        if self.reads_bodies && !body.is_empty() {
-            self.engine.handle(Event::BodyFollows { stream, has_reader: true });
-        }
-        let flow = self.engine.on_request(stream, request, || now);
-        if self.engine.wants_request_body(stream) {
-            self.engine.handle(Event::RequestBody(stream, body.to_vec()));
-            self.engine.handle(Event::RequestEnd(stream));
-        }
-        let requests = (stream, request);
+        self.paused.insert(stream, (response, body.len() as u64));
+        let kind = if body.is_empty() { RequestBody::Absent } else { RequestBody::Follows };
+        let arrival = Arrival { stream, request, body: kind, redirected_from: None };
+        let flow = self.engine.on_request(arrival, || now);
+        self.engine.on_request_body(stream, body, true);
         if flow != Flow::Pause {
             // A shadow policy reads the body on its way to the upstream, before any response.
             if !body.is_empty() {
-                self.run_engine(&requests);
+                self.run_engine(&arrival);
             }
             self.respond(stream);
         }
-        self.run_engine(&requests);
+        self.run_engine(&arrival);
         stream
     }
 
     /// Ends the streams, and fires the timers, that are due by then. Time never goes back.
     pub fn pass_time(&mut self, until: Timestamp) {
         loop {
-            let ending = self.open.first().copied();
-            let next = ending.map(|(time, _)| time).into_iter().chain(self.timer).min();
+            let ending = self.open.first().map(|(time, ..)| *time);
+            let timer =
+                self.engine.next_timer().map(|Instant(time)| Timestamp(time).max(self.time));
+            let next = ending.into_iter().chain(timer).min();
             let Some(time) = next.filter(|time| *time <= until) else { break };
             self.time = time;
-            match ending.filter(|(end, _)| *end == time) {
-                Some(ending @ (_, stream)) => {
-                    self.open.remove(&ending);
-                    self.engine.handle(Event::End(StreamId(stream)));
-                }
-                None => {
-                    self.timer = None;
-                    self.engine.handle(Event::Timer);
-                }
+            match ending == next {
+                true => self.end_first(),
+                false => self.engine.on_timer(),
             }
             self.run_engine(&NoRequests);
         }
         self.time = self.time.max(until);
     }
 
+    fn end_first(&mut self) {
+        if let Some((_, stream, uploaded)) = self.open.pop_first() {
+            self.engine.on_end(StreamId(stream), End { uploaded, ..End::default() });
+        }
+    }
+
     /// Lets out the requests that leaky buckets hold, and ends every stream, which the engine needs
     /// before it is dropped.
     pub fn finish(mut self) -> O {
         self.pass_time(self.time + MAX_DELAY);
-        for (_, stream) in std::mem::take(&mut self.open) {
-            self.engine.handle(Event::End(StreamId(stream)));
-        }
+        (0..self.open.len()).for_each(|_| self.end_first());
         self.run_engine(&NoRequests);
         self.observer
     }
@@ -149,14 +153,13 @@ impl<O: Observer> Playback<O> {
         while self.engine.has_work() {
             for effect in self.engine.run(requests, self.now()) {
                 match effect {
-                    Effect::Resume(stream) => self.respond(stream),
-                    Effect::Reply(stream, reply) => {
+                    Effect::Resume(stream, _) => self.respond(stream),
+                    Effect::Reply(stream, reply, _) => {
                         self.paused.remove(&stream);
-                        self.engine.handle(Event::End(stream));
+                        self.engine.on_end(stream, End::default());
                         self.observer.on_reply(stream, reply);
                     }
-                    Effect::SetTimer(delay) => self.timer = Some(self.time + delay),
-                    Effect::CountVerdict(verdict) => self.observer.on_verdict(verdict),
+                    Effect::Record(Metric::Verdict(verdict)) => self.observer.on_verdict(verdict),
                     Effect::Log(log::Level::Error, line) => eprintln!("error: {line}"),
                     _ => {}
                 }
@@ -166,34 +169,22 @@ impl<O: Observer> Playback<O> {
 
     fn respond(&mut self, stream: StreamId) {
         let (response, uploaded) = self.paused.remove(&stream).unwrap_or_default();
-        let (now, engine) = (self.now(), &mut self.engine);
-        if engine.wants_response_body(stream) {
-            engine.handle(Event::Uploaded(stream, uploaded as u64));
-        }
-        engine.on_response(stream, &|name| {
-            response
-                .headers
-                .iter()
-                .find(|(it, _)| it == name)
-                .map(|(_, value)| value.clone().into())
-        });
-        response.status.into_iter().for_each(|status| engine.handle(Event::Status(stream, status)));
+        let now = self.now();
+        let flow = self.engine.on_response(stream, &*response, &NoRequests, || now);
         self.observer.on_pass(stream, self.time, &|| {
             let mut added = Headers::new();
-            engine.response_headers(
-                stream,
-                None,
-                || now.steady,
-                |name, value| added.push((name.into(), value.into())),
-            );
+            for verdict in flow.verdict.iter() {
+                let mut add = |name: Cow<str>, value: &str| added.push((name.into(), value.into()));
+                rate_limit_headers(&self.config, verdict, None, &mut add);
+            }
             added
         });
-        if !response.body.is_empty() && engine.wants_response_body(stream) {
-            engine.handle(Event::ResponseBody(stream, response.body.clone()));
+        if flow.wants_body && !response.body.is_empty() {
+            self.engine.on_response_body(stream, &response.body);
         }
         match response.duration {
-            Millis::ZERO => engine.handle(Event::End(stream)),
-            duration => _ = self.open.insert((self.time + duration, stream.0)),
+            Millis::ZERO => _ = self.engine.on_end(stream, End { uploaded, ..End::default() }),
+            duration => _ = self.open.insert((self.time + duration, stream.0, uploaded)),
         }
     }
 }

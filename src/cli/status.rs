@@ -15,7 +15,7 @@ use super::load::load;
 use super::output::{Format, ShownQuota, lines, table, time_left};
 use crate::algorithm::Reading;
 use crate::config::{Amount, AttributeId, Dynamic, Rule, Shape};
-use crate::policy::{Check, CounterKey, Trace, resolve_quota};
+use crate::policy::{Check, CounterKey, resolve_quota};
 
 #[derive(clap::Args)]
 #[command(after_help = "Shows the rules whose segment is fully given.
@@ -90,7 +90,7 @@ pub fn execute(args: &Args) -> Result<String> {
             let advice = format!("give {unknown}=VALUE for the client's own");
             status.notes.push(format!("{name} {shows} its default; {advice}"));
         }
-        let Some(quota) = resolve_quota(rule, attributes, &mut Trace::default()) else {
+        let Some(quota) = resolve_quota(rule, attributes, &mut ()) else {
             status
                 .skipped
                 .push(Skipped { rule: name, reason: "is unlimited for this client".to_owned() });

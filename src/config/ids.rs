@@ -4,6 +4,12 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PolicyId(pub(super) usize);
 
+impl PolicyId {
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
 /// A rule's place among the rules of all policies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RuleId(pub(super) usize);

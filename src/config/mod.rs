@@ -28,12 +28,13 @@ pub use validated::amounts::{
 pub use validated::attribute::{
     Attribute, AttributeId, Credential, LlmValue, Origin, Secrecy, Source,
 };
+pub use validated::body::BodyLimits;
 pub use validated::cases::Cases;
 pub use validated::client_ip::{AddressSyntax, ClientIp, FORWARDED_FOR, Trust};
 pub use validated::connection::{Connection, Password, Tls};
 pub use validated::dynamic::Dynamic;
 pub use validated::endpoint::Endpoint;
-pub use validated::matcher::{Alternative, Matcher, Seek};
+pub use validated::matcher::{Alternative, Matcher};
 pub use validated::placeholders::Placeholder;
 pub use validated::policy::{Enforcement, Policy};
 pub use validated::redis::{Mode, OnError, Redis};

@@ -11,7 +11,7 @@ use crate::time::Instant;
 pub struct Key(Instant, u64);
 
 pub struct DelayQueue<T> {
-    /// Places in `items`, so that the module has one tree's code for all kinds of item.
+    /// Places in `items`, so that one tree's code serves all kinds of item.
     order: BTreeMap<Key, usize>,
     items: Slab<T>,
     inserted: u64,

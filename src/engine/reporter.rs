@@ -5,15 +5,16 @@ use std::rc::Rc;
 use log::Level;
 use rustc_hash::FxHashMap;
 
-use super::effect::Effect;
+use super::contract::Effect;
 use crate::algorithm::Fit;
 use crate::body::{BodyProblem, UnknownUsage};
 use crate::config::{Config, RuleId};
 use crate::invariant;
-use crate::policy::{BadValue, Rejection, Trace};
+use crate::policy::{BadValue, Rejection};
 use crate::request::Attributes;
-use crate::store::redis::{Cause, Failure};
-use crate::telemetry::{Incident, Outcome, Throttle, describe_lookup, summary};
+use crate::store::StoreError;
+use crate::store::redis::{Cause, Failure, RedisClient};
+use crate::telemetry::{Annotation, Incident, Metric, Outcome, Throttle, describe_lookup, summary};
 use crate::time::{Instant, Millis};
 use crate::verdict::{Decision, Verdict};
 
@@ -56,19 +57,20 @@ impl Reporter {
         }
     }
 
-    /// Returns the rule and outcome that stand for the verdict. `client` describes who was turned
-    /// away, and is called only for a line that is logged.
+    /// `wait` is how long the client is told to wait, or its request was held. `client` describes who
+    /// was turned away, and is called only for a line that is logged.
     pub fn verdict(
         &mut self,
         verdict: &Rc<Verdict>,
+        wait: Option<Millis>,
         now: Instant,
         client: impl FnOnce() -> String,
-    ) -> Option<(RuleId, Outcome)> {
+    ) -> Option<Annotation> {
         if verdict.decision == Decision::Inform {
-            self.effects.push(Effect::Count(Incident::QuotaRequest, 1));
+            self.count(Incident::QuotaRequest, 1);
             return None;
         }
-        self.effects.push(Effect::CountVerdict(verdict.clone()));
+        self.record(Metric::Verdict(verdict.clone()));
         let (rule, outcome) = summary(verdict)?;
         if verdict.decision != Decision::Admit && outcome != Outcome::ErrorDenied {
             // A ban's start must not drown in the refusals that it causes.
@@ -90,11 +92,27 @@ impl Reporter {
                 line
             });
         }
-        Some((rule, outcome))
+        Some(Annotation::new(verdict, (rule, outcome), wait))
     }
 
-    pub fn failure(&mut self, failure: &Failure, now: Instant) {
-        self.effects.push(Effect::CountFailure(failure.cause));
+    /// Takes what has gone wrong with Redis since the last time.
+    pub fn redis(&mut self, redis: &mut RedisClient, now: Instant) {
+        redis.take_failures().iter().for_each(|failure| self.failure(failure, now));
+        self.count(Incident::UnsettledCharge, redis.take_unsettled());
+        self.count(Incident::LostExtraCharge, redis.take_lost_usage());
+    }
+
+    /// For a request's query that has failed.
+    pub fn store_error(&mut self, error: StoreError, now: Instant) {
+        match error {
+            StoreError::Unavailable | StoreError::Lost | StoreError::TimedOut => self.degrade(now),
+            StoreError::Overloaded => self.overload(now),
+            StoreError::TryAgain => {}
+        }
+    }
+
+    fn failure(&mut self, failure: &Failure, now: Instant) {
+        self.record(Metric::Failure(failure.cause));
         self.log(Topic::Failure(failure.cause), now, |_| failure.to_string());
     }
 
@@ -104,12 +122,12 @@ impl Reporter {
 
     pub fn count(&mut self, incident: Incident, times: u64) {
         if times > 0 {
-            self.effects.push(Effect::Count(incident, times));
+            self.record(Metric::Incident(incident, times));
         }
     }
 
-    pub fn cost(&mut self, rule: RuleId, cost: u64) {
-        self.effects.extend((cost > 0).then_some(Effect::CountCost(rule, cost)));
+    pub fn record(&mut self, metric: Metric) {
+        self.effects.push(Effect::Record(metric));
     }
 
     pub fn unknown_usage(&mut self, rule: RuleId, reason: UnknownUsage) {
@@ -117,23 +135,20 @@ impl Reporter {
         self.unknown_usages.push((rule, reason));
     }
 
-    /// Tells of those that an operator may have to mend.
+    pub fn unreadable_body(&mut self, reason: &str, now: Instant) {
+        self.count(Incident::UnreadableBody, 1);
+        self.log(Topic::Body(BodyProblem::Unreadable), now, |_| reason.to_owned());
+    }
+
+    /// Of the problems for which a client is turned away, logs those that an operator may have to mend.
     pub fn body_problem(&mut self, problem: BodyProblem, now: Instant) {
-        let line = match problem {
-            BodyProblem::NoReader => {
-                self.count(Incident::MissingReader, 1);
-                "a policy needs the request's body, but the reader is missing, so on_error decides; \
-                 put the reader from `slidegate render --for snippets` directly before this filter, \
-                 with the same vm_config"
-            }
-            BodyProblem::Withheld => {
-                "a client waited for 100 Continue while a policy waited for its body, and gets 417; \
-                 turn proxy_100_continue off, on Istio with ENABLE_100_CONTINUE_HEADERS=false"
-            }
-            BodyProblem::Overloaded => return self.overload(now),
-            _ => return,
-        };
-        self.log(Topic::Body(problem), now, |_| line.to_owned());
+        let line = "a client waited for 100 Continue while a policy waited for its body, and gets 417; \
+                    turn proxy_100_continue off, on Istio with ENABLE_100_CONTINUE_HEADERS=false";
+        match problem {
+            BodyProblem::Withheld => self.log(Topic::Body(problem), now, |_| line.to_owned()),
+            BodyProblem::Overloaded => self.overload(now),
+            _ => {}
+        }
     }
 
     pub fn full_buffer(&mut self, now: Instant) {
@@ -143,16 +158,9 @@ impl Reporter {
         self.log(Topic::Body(BodyProblem::TooLarge), now, |_| line.to_owned());
     }
 
-    pub fn slots(&mut self, changes: &mut Vec<(RuleId, i64)>) {
-        if !changes.is_empty() {
-            self.effects
-                .extend(changes.drain(..).map(|(rule, change)| Effect::CountSlots(rule, change)));
-        }
-    }
-
     /// Logs what an operator has set up wrongly.
-    pub fn evaluation(&mut self, trace: &Trace, attributes: &Attributes, now: Instant) {
-        for BadValue { attribute, problem } in &trace.bad_values {
+    pub fn mistakes(&mut self, bad_values: &[BadValue], attributes: &Attributes, now: Instant) {
+        for BadValue { attribute, problem } in bad_values {
             self.log(Topic::BadValue, now, |config| {
                 let name = config.attributes.name(*attribute);
                 let place = describe_lookup(attributes, *attribute);
@@ -183,7 +191,7 @@ impl Reporter {
     /// keeps setting it.
     pub fn set_gauge(&mut self, is_degraded: bool) {
         if std::mem::replace(&mut self.was_degraded, is_degraded) || is_degraded {
-            self.effects.push(Effect::SetDegraded(is_degraded));
+            self.record(Metric::Degraded(is_degraded));
         }
     }
 
@@ -193,7 +201,7 @@ impl Reporter {
 
     pub fn take_effects(&mut self, now: Instant) -> impl Iterator<Item = Effect> {
         if let Some(broken) = invariant::take_broken() {
-            self.effects.push(Effect::Count(Incident::BrokenInvariant, broken.count));
+            self.count(Incident::BrokenInvariant, broken.count);
             self.log(Topic::BrokenInvariant, now, |_| broken.to_string());
         }
         for (rule, reason) in std::mem::take(&mut self.unknown_usages) {

@@ -1,248 +1,429 @@
-//! One request's phase, and what its grants come to.
+//! One request and its response, on their way through the phases. No other file changes a stream's phase.
 
+use std::ops::Range;
 use std::rc::Rc;
 
-use super::admit::admission::Admission;
+use super::admit::{Admission, Admitter, Question};
+use super::context::Context;
+use super::contract::{Effect, End, Flow, Pass, PausedRequests, RequestBody, ResponseFlow};
 use super::delay_queue::Key;
-use super::gather::bodies::Body;
-use super::gather::lookups::Gathered;
-use super::reporter::Reporter;
-use super::settle::metering::{Metering, Progress};
-use crate::budget::Buffer;
-use crate::config::{Config, Enforcement, PolicyId, Rule, RuleId};
-use crate::id::StreamId;
-use crate::policy::{Check, Demand};
-use crate::request::{Attributes, RequestCopy};
-use crate::store::{Change, Grant, Settlement, Stores};
-use crate::time::Instant;
-use crate::verdict::{CheckResult, Verdict};
+use super::gather::{Inputs, LookedUp, ReadBody, Shadows};
+use super::phases::Phases;
+use super::settle::{Costs, Ending, Metering, Progress};
+use crate::config::{Config, Enforcement, Format, RuleId};
+use crate::id::{AdmissionId, StreamId};
+use crate::invariant::Required;
+use crate::reply::LocalReply;
+use crate::request::{Request, Response};
+use crate::store::{Intent, Query, QueryResult};
+use crate::telemetry::{Annotation, Incident};
+use crate::time::{Instant, Now};
+use crate::verdict::{Decision, Verdict};
+
+const IS_READABLE: &str = "a paused request can be read";
 
 /// A stream only moves down this list, though it may skip phases. The request is paused in the
 /// first three, and can be read only there.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     /// Its checks are not known yet. It may wait for values from Redis, or for its body.
-    #[default]
     Gathering,
     /// It waits for the verdict of the enforced policies.
     Admitting,
     /// It was admitted, and waits for its turn in a leaky bucket.
     Delayed(Key),
-    /// It was let through.
-    Upstream { since: Instant, status: Option<u16> },
+    /// It was let through. The status is read only if a rule needs it.
+    Upstream { since: Instant, has_response: bool, status: Option<u16> },
     /// Nothing that happens to it matters any more. A grant that comes late is settled at once.
     Settled(Ending),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
-    /// The filter answered it.
-    Answered,
-    /// The filter answered a caller whose key it does not know. To the guards, that is a 401.
-    Unauthorized,
-    /// It ended before it was let through.
-    Abandoned,
-    /// It ended after it was let through.
-    Forwarded { status: Option<u16> },
-}
-
-/// Shadow policies that need the body. Nothing waits for them, so by then the request has gone on.
-pub struct Postponed {
-    pub policies: Vec<PolicyId>,
-    pub request: RequestCopy<'static>,
-}
-
 impl Phase {
-    pub fn is_paused(self) -> bool {
-        matches!(self, Self::Gathering | Self::Admitting | Self::Delayed(_))
-    }
-
-    fn status(self) -> Option<u16> {
+    fn progress(self) -> Progress {
         match self {
-            Self::Upstream { status, .. } | Self::Settled(Ending::Forwarded { status }) => status,
-            Self::Settled(Ending::Unauthorized) => Some(401),
-            _ => None,
+            Self::Upstream { status, .. } => Progress { status, ending: None },
+            Self::Settled(ending) => Progress { status: ending.status(), ending: Some(ending) },
+            _ => Progress { status: None, ending: None },
         }
     }
 }
 
-#[derive(Default)]
+/// The same request before an internal redirect. That stream gets this one's response and end.
+#[derive(Clone, Copy)]
+struct Predecessor {
+    stream: StreamId,
+    is_metered: bool,
+}
+
 pub struct Stream {
-    pub phase: Phase,
-    /// Set once it has all that it will get of the values that it needs from Redis.
-    pub gathered: Option<Box<Gathered>>,
-    pub body: Body,
-    /// What the host holds of the body while the request is paused.
-    pub buffer: Option<Buffer>,
-    /// What it would hold of a body that no policy reads, if a leaky bucket delays the request.
-    pub unread_bytes: u64,
-    /// Set if a rule that it meets has `settle`.
-    pub metering: Option<Box<Metering>>,
-    pub postponed: Option<Box<Postponed>>,
-    /// The same request before an internal redirect. That stream gets this one's status and end.
-    pub predecessor: Option<StreamId>,
-    /// Rules that let it pass uncounted, until its verdict takes them.
-    pub waived: Vec<RuleId>,
+    id: StreamId,
+    phase: Phase,
+    predecessor: Option<Predecessor>,
+    inputs: Inputs,
+    /// Shadow policies see only what the enforced ones let through, so their checks wait here until then.
+    shadows: Option<Box<Shadows>>,
     /// The enforced policies' admission, if any of them applies, then one for each shadow policy.
-    pub admissions: Vec<Admission>,
-    /// Shadow policies see only what the enforced ones let through, so these wait until then.
-    pub shadow_demands: Vec<Demand>,
-    /// Who the client is, for the log. When a shadow's verdict comes, the request cannot be read.
-    pub shadow_client: String,
+    admissions: Vec<Admission>,
+    /// Set if a rule that it meets has `settle`.
+    metering: Option<Box<Metering>>,
 }
 
+/// From the arrival to the answer.
 impl Stream {
-    pub fn give_body(&self, attributes: &mut Attributes) {
-        match &self.body {
-            Body::Absent | Body::Announced { .. } => attributes.forget_body(),
-            Body::Arriving => attributes.give_body(None),
-            Body::Read(values) => attributes.give_body(Some(values)),
+    pub fn new(id: StreamId, body: RequestBody, predecessor: Option<&Self>) -> Self {
+        let counted = predecessor.map(|earlier| {
+            let own = earlier.admissions.iter().flat_map(Admission::checks).map(|it| it.rule);
+            earlier.inputs.counted().iter().copied().chain(own).collect()
+        });
+        Self {
+            id,
+            phase: Phase::Gathering,
+            predecessor: predecessor
+                .map(|it| Predecessor { stream: it.id, is_metered: it.is_metered() }),
+            inputs: Inputs::new(body, counted.unwrap_or_default()),
+            shadows: None,
+            admissions: Vec::new(),
+            metering: None,
         }
     }
 
-    /// Those from its body and from Redis.
-    pub fn give_values(&self, attributes: &mut Attributes) {
-        self.give_body(attributes);
-        self.gathered.iter().for_each(|gathered| gathered.give(attributes));
+    /// Takes it out of `Gathering`, unless it must first wait for some of its values.
+    pub fn gather(&mut self, request: &dyn Request, phases: &mut Phases, now: Now) -> Flow {
+        let attempt = phases.attempt(self.id, now);
+        let Some(found) = phases.gatherer.gather(attempt, request, &mut self.inputs, phases.cx)
+        else {
+            return Flow::Pause;
+        };
+        self.metering = phases.settler.meter(found.metered, request, &phases.cx.config);
+        self.shadows = found.shadows;
+        if let Some(question) = found.question {
+            self.phase = Phase::Admitting;
+            self.admissions.reserve_exact(1 + self.shadows.as_ref().map_or(0, |it| it.len()));
+            self.admit(question, phases, now);
+            // Leases and the memory store admit on the spot, and the request need not be paused.
+            let is_admitted = self.verdict().is_some_and(|it| it.decision == Decision::Admit);
+            if !is_admitted || phases.ready.pop_back_if(|last| *last == self.id).is_none() {
+                return Flow::Pause;
+            }
+        }
+        Flow::Pass(self.let_through(phases, now))
     }
 
-    /// Whether its response can change a charge, now or once its body is read.
-    pub fn is_counted(&self) -> bool {
-        !self.admissions.is_empty() || self.postponed.is_some()
+    pub fn on_lookups(&mut self, values: LookedUp, phases: &mut Phases) {
+        self.inputs.set_lookups(values);
+        phases.ready.push_back(self.id);
     }
 
+    pub fn on_body(&mut self, body: ReadBody, phases: &mut Phases, now: Now) {
+        phases.ready.extend(body.is_awaited.then_some(self.id));
+        self.inputs.set_body(body, self.is_paused());
+        self.admit_shadows(phases, now);
+    }
+
+    fn admit(&mut self, question: Question, phases: &mut Phases, now: Now) {
+        let id = AdmissionId { stream: self.id, index: self.admissions.len() };
+        let admission = phases.admitter.open(id, question, phases.waiting(), phases.cx, now);
+        if self.admissions.push_mut(admission).verdict().is_some() {
+            self.on_verdict(id.index, phases, now);
+            self.settle(id.index..id.index + 1, phases);
+        }
+    }
+
+    /// Does nothing until the request has been let through.
+    fn admit_shadows(&mut self, phases: &mut Phases, now: Now) {
+        let (Phase::Upstream { .. }, Some(shadows)) = (self.phase, &mut self.shadows) else {
+            return;
+        };
+        let attempt = phases.attempt(self.id, now);
+        for demand in phases.gatherer.take_demands(attempt, shadows, &mut self.inputs, phases.cx) {
+            self.admit(Question::of_shadow(demand), phases, now);
+        }
+    }
+
+    pub fn on_result(
+        &mut self,
+        id: AdmissionId,
+        query: Query,
+        result: QueryResult,
+        phases: &mut Phases,
+        now: Now,
+    ) {
+        self.advance(id.index, phases, now, |admitter, admission, cx| match query.intent {
+            Intent::Renew(_) => admission.charges.on_renewal(&query, result, &mut cx.stores),
+            _ => admitter.on_result(admission, query, result, cx, now),
+        });
+    }
+
+    /// Redis has had all of its time for these checks. Their result is still to come.
+    pub fn on_late(&mut self, id: AdmissionId, group: Range<usize>, phases: &mut Phases, now: Now) {
+        self.advance(id.index, phases, now, |admitter, admission, cx| {
+            admitter.time_out(admission, group, cx, now)
+        });
+    }
+
+    /// An admission has a timer for its retry until it is decided, and for its slots from then on.
+    pub fn on_timer(&mut self, id: AdmissionId, phases: &mut Phases, now: Now) {
+        match self.admissions.get_mut(id.index).and_then(Admission::decided) {
+            Some((verdict, charges)) => {
+                phases.settler.renew_slots(verdict, charges, phases.cx, now)
+            }
+            None => self.advance(id.index, phases, now, |admitter, admission, cx| {
+                admitter.ask(admission, cx, now)
+            }),
+        }
+    }
+
+    /// Ends the wait for a verdict that nobody needs any more.
+    pub fn abandon(&mut self, phases: &mut Phases, now: Now) {
+        self.advance(0, phases, now, |admitter, admission, _| admitter.abandon(admission, now));
+    }
+
+    /// Applies `step` to one admission, and acts on what comes of it.
+    fn advance(
+        &mut self,
+        index: usize,
+        phases: &mut Phases,
+        now: Now,
+        step: impl FnOnce(&mut Admitter, &mut Admission, &mut Context),
+    ) {
+        let admission = self.admissions.get_mut(index).required("an admission is in its stream");
+        let Some(admission) = admission else { return };
+        let had_verdict = admission.verdict().is_some();
+        step(phases.admitter, admission, phases.cx);
+        if !had_verdict && admission.verdict().is_some() {
+            self.on_verdict(index, phases, now);
+        }
+        self.settle(index..index + 1, phases);
+    }
+
+    fn on_verdict(&mut self, index: usize, phases: &mut Phases, now: Now) {
+        let Some(admission) = self.admissions.get_mut(index) else { return };
+        let (enforcement, began) = (admission.enforcement, admission.began);
+        let Some((verdict, charges)) = admission.decided() else { return };
+        phases.settler.hold_slots(verdict, charges, began, phases.cx, now);
+        if enforcement == Enforcement::Shadow {
+            let client = || self.shadows.as_ref().map(|it| it.client.clone()).unwrap_or_default();
+            phases.cx.reporter.verdict(verdict, None, now.steady, client);
+        } else if self.phase == Phase::Admitting {
+            match phases.admitter.schedule(admission, &mut self.inputs, phases.cx, now.steady) {
+                Some(turn) => self.phase = Phase::Delayed(turn),
+                None => phases.ready.push_back(self.id),
+            }
+        }
+    }
+
+    /// Takes a paused stream whose wait is over to its next phase.
+    pub fn serve(
+        &mut self,
+        requests: &dyn PausedRequests,
+        phases: &mut Phases,
+        now: Now,
+    ) -> Option<Effect> {
+        let id = self.id;
+        let request = || requests.get(id).required(IS_READABLE);
+        match self.phase {
+            Phase::Gathering => match self.gather(request()?, phases, now) {
+                Flow::Pass(pass) => Some(Effect::Resume(id, pass)),
+                Flow::Pause => None,
+            },
+            Phase::Admitting | Phase::Delayed(_) => Some(self.answer(&request, phases, now)),
+            Phase::Upstream { .. } => None.required("a request is resumed only once"),
+            // It ended while it was in the queue.
+            Phase::Settled(_) => None,
+        }
+    }
+
+    fn answer<'r>(
+        &mut self,
+        request: &dyn Fn() -> Option<&'r dyn Request>,
+        phases: &mut Phases,
+        now: Now,
+    ) -> Effect {
+        self.admissions.iter_mut().take(1).for_each(|admission| admission.confirm(phases.cx, now));
+        let Some(verdict) = self.verdict().required("a verdict comes before its answer") else {
+            self.phase = Phase::Settled(Ending::Answered);
+            return Effect::Reply(self.id, LocalReply::unavailable(Format::Problem).into(), None);
+        };
+        let Some(reply) = phases.admitter.reply_to(verdict) else {
+            return Effect::Resume(self.id, self.let_through(phases, now));
+        };
+        let annotation = phases.cx.reporter.verdict(verdict, reply.retry_after, now.steady, || {
+            request()
+                .map(|it| self.inputs.describe(it, verdict, &phases.cx.config))
+                .unwrap_or_default()
+        });
+        let is_guess = verdict.decision.charges_guess();
+        self.finish(if is_guess { Ending::Unauthorized } else { Ending::Answered }, phases);
+        Effect::Reply(self.id, reply, annotation)
+    }
+
+    /// The host has answered 413 itself, so all that is left is to report it.
+    pub fn on_overflow(
+        &mut self,
+        request: &dyn Request,
+        phases: &mut Phases,
+        now: Now,
+    ) -> Option<Annotation> {
+        let verdict = Rc::new(Verdict::rejecting(phases.gatherer.overflow(self.id)?, now.wall));
+        phases.cx.reporter.full_buffer(now.steady);
+        let client = || self.inputs.describe(request, &verdict, &phases.cx.config);
+        let annotation = phases.cx.reporter.verdict(&verdict, None, now.steady, client);
+        self.finish(Ending::Answered, phases);
+        annotation
+    }
+
+    fn let_through(&mut self, phases: &mut Phases, now: Now) -> Pass {
+        let annotation = self.verdict().and_then(|verdict| {
+            phases.cx.reporter.verdict(verdict, Some(verdict.delay()), now.steady, String::new)
+        });
+        self.phase = Phase::Upstream { since: now.steady, has_response: false, status: None };
+        self.inputs.release_body();
+        self.admit_shadows(phases, now);
+        Pass { annotation, is_metered: self.is_metered() }
+    }
+}
+
+/// From the response to the end.
+impl Stream {
+    /// Adds what it has to say to `flow`, which has that of its successors.
+    pub fn on_response(
+        &mut self,
+        response: &dyn Response,
+        status: Option<u16>,
+        flow: &mut ResponseFlow,
+        phases: &mut Phases,
+        now: Instant,
+    ) {
+        let Phase::Upstream { since, status: earlier, .. } = self.phase else { return };
+        self.phase = Phase::Upstream { since, has_response: true, status: status.or(earlier) };
+        self.metering
+            .iter_mut()
+            .for_each(|metering| metering.on_headers(response, &phases.cx.config));
+        if status.is_some() {
+            self.settle(0..self.admissions.len(), phases);
+        }
+        flow.wants_body |= self.is_metered();
+        let Some(verdict) = self.verdict() else { return };
+        let costs = Costs { progress: self.phase.progress(), metering: self.metering.as_deref() };
+        let verdict = costs.applied_to(verdict, now.since(since), &phases.cx.config);
+        let joined = flow.verdict.as_ref().map(|later| later.joined(&verdict).into());
+        flow.verdict = joined.or(Some(verdict));
+    }
+
+    /// Returns whether it wants more.
+    pub fn on_response_body(&mut self, chunk: &[u8]) -> bool {
+        self.metering.as_mut().is_some_and(|metering| metering.on_body(chunk))
+    }
+
+    /// Takes in what the end tells, before the stream or its successor is settled.
+    pub fn note(&mut self, end: End, config: &Config) {
+        self.metering.iter_mut().for_each(|metering| metering.on_end(end, config));
+        if let Phase::Upstream { status, .. } = &mut self.phase {
+            *status = status.or(end.trailer_status);
+        }
+    }
+
+    /// Returns false, and does not end, if a rule has counted it and no response has come.
+    pub fn end_unless_unanswered(&mut self, phases: &mut Phases) -> bool {
+        let is_unanswered = matches!(self.phase, Phase::Upstream { has_response: false, .. });
+        (!is_unanswered || !self.is_counted()).then(|| self.end(phases)).is_some()
+    }
+
+    pub fn end(&mut self, phases: &mut Phases) {
+        match self.phase {
+            Phase::Admitting if self.verdict().is_none() => phases.abandoned.push(self.id),
+            Phase::Delayed(turn) => phases.admitter.cancel_turn(turn),
+            _ => {}
+        }
+        let ending = match self.phase {
+            Phase::Upstream { status, .. } => Ending::Forwarded { status },
+            Phase::Settled(ending) => ending,
+            Phase::Gathering | Phase::Admitting | Phase::Delayed(_) => {
+                phases.cx.reporter.count(Incident::Abandoned, 1);
+                Ending::Abandoned
+            }
+        };
+        self.finish(ending, phases);
+    }
+
+    fn finish(&mut self, ending: Ending, phases: &mut Phases) {
+        self.phase = Phase::Settled(ending);
+        phases.gatherer.forget_body(self.id, &mut self.inputs);
+        self.settle(0..self.admissions.len(), phases);
+    }
+
+    /// Follows every change to the phase, or to these admissions.
+    fn settle(&mut self, indices: Range<usize>, phases: &mut Phases) {
+        if let Some(metering) = &mut self.metering {
+            metering.conclude(self.phase.progress(), &self.inputs, phases.cx);
+        }
+        let costs = Costs { progress: self.phase.progress(), metering: self.metering.as_deref() };
+        let admissions = self.admissions.get_mut(indices).unwrap_or_default();
+        for (verdict, charges) in admissions.iter_mut().filter_map(Admission::decided) {
+            phases.settler.settle(verdict, charges, costs, phases.cx);
+        }
+    }
+}
+
+/// What the engine asks of it.
+impl Stream {
     /// The verdict of the enforced policies.
-    pub fn verdict(&self) -> Option<&Rc<Verdict>> {
+    fn verdict(&self) -> Option<&Rc<Verdict>> {
         self.admissions.first().filter(|it| it.enforcement == Enforcement::Enforced)?.verdict()
     }
 
-    /// The verdict as it stands at `now`, if the request was let through. What its status and
-    /// headers make of its charges is in that already.
-    pub fn verdict_at(&self, config: &Config, now: Instant) -> Option<Rc<Verdict>> {
-        let Phase::Upstream { since, status } = self.phase else { return None };
-        let mut verdict = self.verdict()?.clone();
-        if now > since {
-            Rc::make_mut(&mut verdict).age(now.since(since));
-        }
-        if status.is_some() {
-            Rc::make_mut(&mut verdict).change_readings(&|check, reading| match change(
-                check,
-                self.phase,
-                self.metering.as_deref(),
-                config,
-            ) {
-                Some(Change::To(final_cost)) => reading.settled(check.cost, final_cost),
-                Some(Change::Clear) => reading.refunded(reading.used),
-                None => reading,
-            });
-        }
-        Some(verdict)
+    fn is_paused(&self) -> bool {
+        matches!(self.phase, Phase::Gathering | Phase::Admitting | Phase::Delayed(_))
     }
 
-    /// All of them, or `only` one.
-    pub fn admissions(&mut self, only: Option<usize>) -> impl Iterator<Item = &mut Admission> {
-        some_of(&mut self.admissions, only)
+    fn is_metered(&self) -> bool {
+        self.metering.as_ref().is_some_and(|metering| metering.wants_body())
+            || self.predecessor.is_some_and(|predecessor| predecessor.is_metered)
     }
 
-    /// Works out the final costs that are due, and counts them once the stream has ended.
-    pub fn meter(&mut self, config: &Config, reporter: &mut Reporter) {
-        let has_ended =
-            matches!(self.phase, Phase::Settled(Ending::Forwarded { .. } | Ending::Unauthorized));
-        let Some(mut metering) = self.metering.take() else { return };
-        let prompt = if let Body::Read(values) = &self.body { values.prompt } else { None };
-        let progress = Progress { status: self.phase.status(), has_ended, prompt };
-        metering.conclude(config, progress, &|it| self.give_values(it), reporter);
-        // A shadow's verdict can come after the end.
-        for admission in self.admissions.iter_mut().filter(|_| has_ended) {
-            let Some(verdict) = admission.take_uncounted() else { continue };
-            let settles = |rule| config.rule(rule).is_some_and(|it| it.settle.is_some());
-            for check in verdict.checks.iter().filter(|check| settles(check.rule)) {
-                let cost = match change(check, self.phase, Some(&metering), config) {
-                    Some(Change::To(final_cost)) => final_cost,
-                    Some(Change::Clear) => 0,
-                    None => check.cost,
-                };
-                reporter.cost(check.rule, cost);
-            }
-        }
-        self.metering = Some(metering);
+    /// Whether it was let through, and its response can change a charge, now or once its body is read.
+    pub fn is_counted(&self) -> bool {
+        let has_rules = !self.admissions.is_empty() || self.shadows.is_some();
+        matches!(self.phase, Phase::Upstream { .. }) && (has_rules || self.predecessor.is_some())
     }
 
-    /// Settles each grant whose final cost is known by now. No other code settles a stream's grant,
-    /// but for one that a renewal replaces.
-    pub fn settle(&mut self, only: Option<usize>, config: &Config, stores: &mut Stores) {
-        let (phase, metering) = (self.phase, self.metering.as_deref());
-        for admission in some_of(&mut self.admissions, only) {
-            let Some((verdict, grants)) = admission.verdict_and_grants() else { continue };
-            let settlement = |grant: &Grant| settlement(grant, verdict, phase, metering, config);
-            for grant in grants.extract_if(.., |grant| settlement(grant).is_some()) {
-                let settlement = settlement(&grant).unwrap_or(Settlement::Keep);
-                // What the fallback was told of, it is told the end of too.
-                if let Settlement::Amend(change) = settlement
-                    && config.has_fallback(grant.rule())
-                    && let Some(check) = verdict.read_checks().find(|check| grant.is_for(check))
-                {
-                    stores.memory.follow_change(check, change);
-                }
-                stores.settle(grant, settlement);
-            }
-        }
+    pub fn is_abandoned(&self) -> bool {
+        self.phase == Phase::Settled(Ending::Abandoned)
     }
 
-    /// Whether it can be forgotten.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Settled(_))
+    }
+
+    /// Whether a stream that has ended can be forgotten.
     pub fn is_over(&self) -> bool {
         // Admissions mostly finish in order, so looking from the end finds an open one at once.
-        matches!(self.phase, Phase::Settled(_))
-            && self.admissions.iter().rev().all(Admission::is_over)
+        self.admissions.iter().rev().all(Admission::is_over)
     }
-}
 
-fn some_of(
-    admissions: &mut [Admission],
-    only: Option<usize>,
-) -> impl Iterator<Item = &mut Admission> {
-    let (first, count) = only.map_or((0, usize::MAX), |index| (index, 1));
-    admissions.iter_mut().skip(first).take(count)
-}
-
-/// What a grant comes to, or nothing if that is not known yet.
-fn settlement(
-    grant: &Grant,
-    verdict: &Verdict,
-    phase: Phase,
-    metering: Option<&Metering>,
-    config: &Config,
-) -> Option<Settlement> {
-    let refund = Some(Settlement::Amend(Change::REFUND));
-    // Redis has answered late. It gets the fallback's charge for this request, and must not have both.
-    let is_duplicate = || {
-        let mut results = verdict.each().filter(|(check, _)| grant.is_for(check));
-        grant.is_replaceable() && results.any(|(_, it)| matches!(it, CheckResult::Fallback(_)))
-    };
-    match phase {
-        _ if !verdict.decision.keeps_charges() || is_duplicate() => refund,
-        Phase::Settled(Ending::Abandoned) => refund,
-        _ if let Some(change) = change(grant.check(), phase, metering, config) => {
-            Some(Settlement::Amend(change))
-        }
-        Phase::Settled(_) if config.rule(grant.rule()).is_some_and(Rule::is_in_flight) => refund,
-        Phase::Settled(_) => Some(Settlement::Keep),
-        _ => None,
+    pub fn predecessor(&self) -> Option<StreamId> {
+        self.predecessor.map(|predecessor| predecessor.stream)
     }
-}
 
-/// What the response so far makes of a rule's charge.
-fn change(
-    check: &Check,
-    phase: Phase,
-    metering: Option<&Metering>,
-    config: &Config,
-) -> Option<Change> {
-    match phase.status().and_then(|status| Some((status, config.rule(check.rule)?))) {
-        Some((status, rule)) if rule.reset_on.contains(status) => {
-            Some(if check.is_certain { Change::Clear } else { Change::REFUND })
+    pub fn take_predecessor(&mut self) -> Option<StreamId> {
+        self.predecessor.take().map(|predecessor| predecessor.stream)
+    }
+
+    /// Adds the rules that it needs to be settled. Nothing if it needs the whole policy.
+    pub fn add_rules(&self, rules: &mut Vec<RuleId>) -> Option<()> {
+        if self.is_paused() || self.shadows.as_ref().is_some_and(|it| it.awaits_body()) {
+            return None;
         }
-        Some((status, rule)) if rule.refund_on.contains(status) => Some(Change::REFUND),
-        _ => metering?.final_cost(check.rule).map(Change::To),
+        rules.extend(self.metering.iter().flat_map(|metering| metering.open_rules()));
+        for admission in &self.admissions {
+            let verdict = admission.verdict()?;
+            rules.extend(verdict.rules().chain(verdict.waived.iter().copied()));
+        }
+        Some(())
+    }
+
+    #[cfg(test)]
+    pub fn phase(&self) -> Phase {
+        self.phase
     }
 }

@@ -8,12 +8,14 @@ use serde_json::Value;
 
 use super::mutator::{mutate, pieces};
 use crate::config::Config;
-use crate::engine::{Caps, Effect, Engine, Event};
+use crate::engine::{Caps, Effect, End, Engine};
 use crate::host::bridge::Bridge;
 use crate::id::StreamId;
-use crate::request::Request;
+use crate::reply::rate_limit_headers;
 use crate::store::redis::resp::{ParseError, parse};
-use crate::testing::{START, SharedBuckets, pass_replies, pass_request, request, yaml};
+use crate::testing::{
+    START, SharedBuckets, arrival, pass_replies, pass_request, request, response, yaml,
+};
 use crate::time::{Instant, Now, Timestamp};
 
 pub const REPLIES: &[&[u8]] = &[
@@ -80,16 +82,17 @@ policies:
 pub fn engine(input: &[u8], rng: &mut Rng) {
     let config = Rc::new(Config::from_tree(rng.choice(&*DOCUMENTS).unwrap()).unwrap());
     let counters = Box::new(SharedBuckets::counters(SharedBuckets::default()));
-    let mut engine = Engine::new(config, counters, Caps::default(), Default::default(), 0);
+    let mut engine = Engine::new(config.clone(), counters, Caps::default(), Default::default(), 0);
     let (id, request) = (StreamId(1), request(&[]));
     let at = |millis| Now { steady: Instant(millis), wall: Timestamp(START + millis) };
-    engine.on_request(id, &request, || at(0));
+    let arrival = arrival(id, &request);
+    engine.on_request(arrival, || at(0));
     let (mut answers, mut calls) = (0, 0);
     for millis in (0..40).map(|step| 5000 * step) {
-        engine.handle(Event::Timer);
-        for effect in engine.run(&(id, &request as &dyn Request), at(millis)) {
+        engine.on_timer();
+        for effect in engine.run(&arrival, at(millis)) {
             match effect {
-                Effect::Resume(_) | Effect::Reply(..) => answers += 1,
+                Effect::Resume(..) | Effect::Reply(..) => answers += 1,
                 Effect::Call(call) => {
                     calls += 1;
                     let body = if calls <= 3 && rng.bool() {
@@ -97,13 +100,14 @@ pub fn engine(input: &[u8], rng: &mut Rng) {
                     } else {
                         rng.choice(REPLIES).unwrap().to_vec()
                     };
-                    engine.handle(Event::Reply(call.id, Ok(body)));
+                    engine.on_reply(call.id, Ok(&body), at(millis));
                 }
                 _ => {}
             }
         }
-        engine.response_headers(id, None, || Instant(millis), |_, _| {});
+        let flow = engine.on_response(id, &response(None), &arrival, || at(millis));
+        flow.verdict.iter().for_each(|it| rate_limit_headers(&config, it, None, &mut |_, _| {}));
     }
-    engine.handle(Event::End(id));
+    engine.on_end(id, End::default());
     assert_eq!(answers, 1);
 }

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::mutator::mutate;
 use crate::canonical;
 use crate::config::{AttributeId, Config};
-use crate::request::{Attributes, map_fields};
+use crate::host::framing::map_fields;
+use crate::request::Attributes;
 use crate::testing::{request, yaml};
 
 pub const PATHS: &[&[u8]] = &[

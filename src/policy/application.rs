@@ -4,9 +4,9 @@ use super::check::{Rejection, RuleResult};
 use super::demand::Demand;
 use super::matching::{applies, may_apply};
 use super::rule::apply_rule;
-use super::trace::{Step, Trace};
+use super::trace::Trace;
 use crate::canonical::PathForm;
-use crate::config::{AttributeId, OnError, OnMissing, Policy, PolicyId, Rule, RuleId};
+use crate::config::{AttributeId, OnError, OnMissing, Policy, Rule, RuleId};
 use crate::request::Attributes;
 
 /// What a policy makes of a request. The default is that it does not apply.
@@ -17,10 +17,11 @@ pub struct Applied {
     pub is_postponed: bool,
     /// It may apply, and is passed over since a value is unavailable.
     pub is_waived: bool,
+    /// Its first rule, if `on_error` decided it because a value is unavailable.
+    pub lacks_value: Option<RuleId>,
 }
 
 pub struct Application<'a, 'r> {
-    pub id: PolicyId,
     pub policy: &'a Policy,
     /// The rules that have counted the request already, and are left out.
     pub counted: &'a [RuleId],
@@ -33,7 +34,7 @@ impl Application<'_, '_> {
     }
 
     /// The request gets no more than its strictest reading allows.
-    pub fn under_each_reading(&self, trace: &mut Trace) -> Applied {
+    pub fn under_each_reading(&self, trace: &mut dyn Trace) -> Applied {
         let (mut applied, mut excused, mut is_known) = (Applied::default(), None, false);
         let readings = self.attributes.each_reading(&mut || {
             let Some(demand) = self.under_this_reading(&mut applied, trace) else { return };
@@ -53,7 +54,7 @@ impl Application<'_, '_> {
             && may_apply(self.policy, self.attributes, &|id| self.attributes.is_unread(id))
             && let Some((first, _)) = self.rules().next()
         {
-            applied.demand.merge(self.reject(Rejection::Ambiguous(first, attribute), trace));
+            applied.demand.merge(reject(Rejection::Ambiguous(first, attribute), trace));
         }
         if self.rules().any(|(_, rule)| !rule.reset_on.is_empty()) {
             let is_one_path =
@@ -65,19 +66,18 @@ impl Application<'_, '_> {
     }
 
     /// Nothing if the policy does not apply, or only marks `applied`.
-    fn under_this_reading(&self, applied: &mut Applied, trace: &mut Trace) -> Option<Demand> {
-        let Self { id, policy, attributes, .. } = *self;
-        let applies_if = |assumed: &dyn Fn(AttributeId) -> bool| {
-            applies(id, policy, attributes, assumed, &mut Trace::default())
-        };
+    fn under_this_reading(&self, applied: &mut Applied, trace: &mut dyn Trace) -> Option<Demand> {
+        let Self { policy, attributes, .. } = *self;
+        let applies_if =
+            |assumed: &dyn Fn(AttributeId) -> bool| applies(policy, attributes, assumed);
         if let Some((attribute, problem)) = attributes.first_unread(&policy.body_attributes)
             && applies_if(&|id| attributes.is_unread(id))
             && let Some((first, _)) = self.rules().next()
         {
             applied.is_postponed |= problem.is_none();
-            return Some(self.reject(Rejection::BadBody(first, attribute, problem?), trace));
+            return Some(reject(Rejection::BadBody(first, attribute, problem?), trace));
         }
-        let is_applied = applies(id, policy, attributes, &|_| false, trace);
+        let is_applied = applies_if(&|_| false);
         let is_unavailable = |id: AttributeId| attributes.is_unavailable(id);
         let mut demand = Demand::default();
         if !policy.is_shadow()
@@ -85,7 +85,7 @@ impl Application<'_, '_> {
             && applies_if(&is_unavailable)
             && let Some((first, _)) = self.rules().next()
         {
-            trace.first_guess.get_or_insert(Rejection::Unavailable(first));
+            applied.lacks_value = Some(first);
             match policy.on_error {
                 OnError::Deny => return Some(Rejection::Unavailable(first).into()),
                 // It goes on as for a client that has no such value.
@@ -98,16 +98,15 @@ impl Application<'_, '_> {
         }
         for (id, rule) in is_applied.then(|| self.rules())? {
             let result = apply_rule(id, rule, attributes, trace);
-            trace.add(|| Step::Resolved(id, result.clone()));
+            trace.on_rule(id, &result);
             demand.add(result);
             demand.tests_key |= rule.on_missing == OnMissing::Unauthorized;
         }
         Some(demand)
     }
+}
 
-    fn reject(&self, rejection: Rejection, trace: &mut Trace) -> Demand {
-        trace.add(|| Step::Applied(self.id));
-        trace.add(|| Step::Resolved(rejection.rule(), RuleResult::Reject(rejection)));
-        rejection.into()
-    }
+fn reject(rejection: Rejection, trace: &mut dyn Trace) -> Demand {
+    trace.on_rule(rejection.rule(), &RuleResult::Reject(rejection));
+    rejection.into()
 }

@@ -9,12 +9,12 @@ use super::demand::Demand;
 use super::index::Index;
 use super::lookup::Lookup;
 use super::matching::{exemption, may_apply};
-use super::trace::{Miss, Step, Trace};
+use super::trace::Trace;
 use crate::config::{AttributeId, Config, Enforcement, Policy, PolicyId, RuleId};
 use crate::request::Attributes;
 
 /// What the policies ask of a request.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Plan {
     /// The checks of all enforced policies, which are decided together.
     pub enforced: Demand,
@@ -24,13 +24,12 @@ pub struct Plan {
     pub shadows: Vec<Demand>,
     /// Shadow policies that may apply, and need a body that is still on its way.
     pub postponed: Vec<PolicyId>,
+    /// Set if a value from Redis or the body is unavailable, so that `on_error` decided a policy: the
+    /// rule to name if the request gets 503 for that.
+    pub lacks_value: Option<RuleId>,
 }
 
 impl Plan {
-    pub(super) fn of(enforced: Demand) -> Self {
-        Self { enforced, waived: Vec::new(), shadows: Vec::new(), postponed: Vec::new() }
-    }
-
     /// The rejection that keeps a rule from counting the request: that of any enforced policy, or
     /// that of the rule's own shadow policy.
     pub fn rejection_for(&self, rule: RuleId, config: &Config) -> Option<Rejection> {
@@ -104,9 +103,8 @@ impl Evaluator {
         need.filter(|_| exemption(attributes).is_none())
     }
 
-    /// The values of the lookups must have been given to `attributes`. A trace that keeps steps
-    /// gets one for every policy, even those that the index would have ruled out.
-    pub fn plan(&self, attributes: &Attributes, trace: &mut Trace) -> Plan {
+    /// The values of the lookups must have been given to `attributes`.
+    pub fn plan(&self, attributes: &Attributes, trace: &mut dyn Trace) -> Plan {
         self.plan_without(&[], attributes, trace)
     }
 
@@ -115,17 +113,15 @@ impl Evaluator {
         &self,
         counted: &[RuleId],
         attributes: &Attributes,
-        trace: &mut Trace,
+        trace: &mut dyn Trace,
     ) -> Plan {
-        let (mut plan, exemption) = (Plan::of(Demand::default()), exemption(attributes));
-        let is_traced = trace.steps.is_some();
-        let mut visit = |(id, policy): (PolicyId, &Policy)| {
-            if let Some(named) = exemption {
-                return trace.add(|| Step::Skipped(id, Miss::Exempt(named.to_vec())));
-            }
-            let application = Application { id, policy, counted, attributes };
-            let Applied { mut demand, is_postponed, is_waived } =
+        let mut plan = Plan::default();
+        let candidates = exemption(attributes).is_none().then(|| self.candidates(attributes));
+        for (id, policy) in candidates.into_iter().flatten() {
+            let application = Application { policy, counted, attributes };
+            let Applied { mut demand, is_postponed, is_waived, lacks_value } =
                 application.under_each_reading(trace);
+            plan.lacks_value = plan.lacks_value.or(lacks_value);
             if is_waived {
                 plan.waived.extend(application.rules().map(|(id, _)| id));
             }
@@ -137,11 +133,6 @@ impl Evaluator {
                 demand.pick_guards(&self.config);
                 plan.shadows.push(demand);
             }
-        };
-        match exemption {
-            _ if is_traced => self.config.policies().for_each(&mut visit),
-            None => self.candidates(attributes).for_each(&mut visit),
-            Some(_) => {}
         }
         plan.enforced.pick_guards(&self.config);
         plan

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use allocation_counter::measure;
 use serde_json::{Value, json};
 
-use super::{Evaluator, Trace};
+use super::Evaluator;
 use crate::canonical::digest;
 use crate::config::{Config, READS, parse_json, warnings};
 use crate::request::Attributes;
@@ -112,7 +112,7 @@ fn costs(document: &Value) -> [u64; 3] {
         ("x-user", b"customer-000000x-bot-000000x"),
         ("x-api-key", b"unlisted"),
     ]);
-    let plan = || _ = evaluator.plan(&Attributes::new(&config, &request), &mut Trace::default());
+    let plan = || _ = evaluator.plan(&Attributes::new(&config, &request), &mut ());
     [loading, steps(|| _ = warnings(&config, document)), steps(plan)]
 }
 

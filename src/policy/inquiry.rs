@@ -33,11 +33,21 @@ impl Inquiry {
 
     /// The answer tells a right key from a wrong one. So the guards refuse it as they would any
     /// other request, and a caller whose key is not known is charged in them.
-    pub fn plan(&self, attributes: &Attributes, trace: &mut Trace) -> Plan {
-        let shown = match Self::shown_checks(attributes, trace) {
-            Ok(checks) => checks,
-            Err(rejection) => return Plan::of(rejection.into()),
-        };
+    pub fn plan(&self, attributes: &Attributes, trace: &mut dyn Trace) -> Plan {
+        let mut lacks_value = None;
+        for (_, policy) in shown_policies(attributes, &|id| attributes.is_unavailable(id)) {
+            // A guess would pass for the caller's quota, so it is made only where it is enforced.
+            if policy.lookups.iter().any(|id| attributes.is_unavailable(*id))
+                && let Some((first, _)) = attributes.config.rules_of(policy).next()
+            {
+                lacks_value.get_or_insert(first);
+                if policy.on_error != OnError::Local {
+                    let enforced = Rejection::Unavailable(first).into();
+                    return Plan { enforced, lacks_value, ..Plan::default() };
+                }
+            }
+        }
+        let shown = Self::shown_checks(attributes, trace);
         let mut demand = Demand { checks: guards(attributes), ..Demand::default() };
         let mut unknown = keys(attributes).filter(|(_, _, id)| {
             attributes.subject(*id).is_none() && !attributes.is_unavailable(*id)
@@ -54,24 +64,12 @@ impl Inquiry {
             }
             None => demand.merge(Demand { checks: shown, ..Demand::default() }),
         }
-        Plan::of(demand)
+        Plan { enforced: demand, lacks_value, ..Plan::default() }
     }
 
     /// One for each rule that the caller can meet on some path, and whose segment it gives.
-    fn shown_checks(attributes: &Attributes, trace: &mut Trace) -> Result<Vec<Check>, Rejection> {
+    fn shown_checks(attributes: &Attributes, trace: &mut dyn Trace) -> Vec<Check> {
         let (config, mut checks) = (attributes.config, Vec::new());
-        let is_unavailable = |id| attributes.is_unavailable(id);
-        for (_, policy) in shown_policies(attributes, &is_unavailable) {
-            // A guess would pass for the caller's quota, so it is made only where it is enforced.
-            if policy.lookups.iter().copied().any(is_unavailable)
-                && let Some((first, _)) = config.rules_of(policy).next()
-            {
-                trace.first_guess.get_or_insert(Rejection::Unavailable(first));
-                if policy.on_error != OnError::Local {
-                    return Err(Rejection::Unavailable(first));
-                }
-            }
-        }
         let rules = shown_policies(attributes, &|_| false).flat_map(|(_, it)| config.rules_of(it));
         for (id, rule) in rules.filter(|(_, rule)| !rule.segment.is_empty()) {
             if rule.segment.iter().all(|id| attributes.subject(*id).is_some())
@@ -81,7 +79,7 @@ impl Inquiry {
                 checks.push(as_in_rule(Check::new(id, key, quota, 1), rule, config));
             }
         }
-        Ok(checks)
+        checks
     }
 }
 
@@ -108,8 +106,7 @@ fn guards(attributes: &Attributes) -> Vec<Check> {
         let is_near =
             keyed.contains(&id) || !policy.matches.attributes().any(|it| table.is_of_endpoint(it));
         for (id, rule) in config.rules_of(policy).filter(|(_, it)| it.counts_by_ip_alone()) {
-            if let RuleResult::Check(check) =
-                apply_rule(id, rule, attributes, &mut Trace::default())
+            if let RuleResult::Check(check) = apply_rule(id, rule, attributes, &mut ())
                 && !check.can_never_fit()
             {
                 if is_near { &mut near } else { &mut far }.push(Check { is_guard: true, ..check });
@@ -125,13 +122,11 @@ fn met_policies<'a>(
     assumed: &'a dyn Fn(AttributeId) -> bool,
 ) -> impl Iterator<Item = (PolicyId, &'a Policy)> {
     let (config, is_exempt) = (attributes.config, exemption(attributes).is_some());
-    config.policies().filter(move |(id, policy)| {
+    config.policies().filter(move |(_, policy)| {
         let assumed = |id| {
             config.attributes.is_of_endpoint(id) || config.attributes.is_of_body(id) || assumed(id)
         };
-        !is_exempt
-            && !policy.is_shadow()
-            && applies(*id, policy, attributes, &assumed, &mut Trace::default())
+        !is_exempt && !policy.is_shadow() && applies(policy, attributes, &assumed)
     })
 }
 

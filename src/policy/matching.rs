@@ -1,7 +1,6 @@
 //! Whether a policy applies to a request.
 
-use super::trace::{Miss, Step, Trace};
-use crate::config::{Alternative, AttributeId, EntryId, Matcher, Policy, PolicyId, Seek, earliest};
+use crate::config::{AttributeId, EntryId, Matcher, Policy, earliest};
 use crate::request::Attributes;
 
 /// The first entry, from this one on, that lists the attribute's value. Of a path, the clean form.
@@ -36,7 +35,7 @@ fn seek_exception(id: AttributeId, from: EntryId, attributes: &Attributes) -> Op
 }
 
 /// The attributes in the first alternative of an `except` that holds.
-fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a [AttributeId]> {
+pub fn exception<'a>(except: &'a Matcher, attributes: &Attributes) -> Option<&'a [AttributeId]> {
     except.find(&|id, from| seek_exception(id, from, attributes)).map(|it| it.attributes)
 }
 
@@ -51,33 +50,14 @@ pub fn exemption<'a>(attributes: &Attributes<'a>) -> Option<&'a [AttributeId]> {
     found.filter(|_| holds && readings.is_ok())
 }
 
-/// For each alternative that fails, the attribute of its first condition that does.
-fn failures(matcher: &Matcher, seek: Seek) -> Vec<AttributeId> {
-    let failure = |Alternative { id, attributes }| {
-        attributes.iter().copied().find(|attribute| seek(*attribute, id) != Some(id))
-    };
-    matcher.alternatives().into_iter().filter_map(failure).collect()
-}
-
 /// Whether the policy matches and has no exception. Its `match` takes `assumed` attributes to fit.
 pub fn applies(
-    id: PolicyId,
     policy: &Policy,
     attributes: &Attributes,
     assumed: &dyn Fn(AttributeId) -> bool,
-    trace: &mut Trace,
 ) -> bool {
     let seek = |id, from| if assumed(id) { Some(from) } else { seek_match(id, from, attributes) };
-    if policy.matches.find(&seek).is_none() {
-        trace.add(|| Step::Skipped(id, Miss::Unmatched(failures(&policy.matches, &seek))));
-        return false;
-    }
-    let exception = exception(&policy.except, attributes);
-    trace.add(|| match exception {
-        Some(named) => Step::Skipped(id, Miss::Excepted(named.to_vec())),
-        None => Step::Applied(id),
-    });
-    exception.is_none()
+    policy.matches.find(&seek).is_some() && exception(&policy.except, attributes).is_none()
 }
 
 /// False only if it applies under no reading, whatever the `unknown` attributes turn out to be.

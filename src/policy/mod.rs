@@ -12,6 +12,8 @@ mod inquiry;
 mod key;
 mod lookup;
 mod matching;
+#[cfg(not(target_arch = "wasm32"))]
+pub mod reasons;
 mod rule;
 #[cfg(not(target_arch = "wasm32"))]
 mod stored_key;
@@ -29,4 +31,4 @@ pub use lookup::Lookup;
 pub use rule::{quota_with_limit, resolve_quota};
 #[cfg(not(target_arch = "wasm32"))]
 pub use stored_key::StoredKey;
-pub use trace::{BadValue, Choice, Miss, Step, Trace};
+pub use trace::{BadValue, Trace};

@@ -13,7 +13,7 @@ pub fn apply_rule(
     id: RuleId,
     rule: &Rule,
     attributes: &Attributes,
-    trace: &mut Trace,
+    trace: &mut dyn Trace,
 ) -> RuleResult {
     let key = match CounterKey::new(rule, attributes) {
         Ok(key) => key,
@@ -61,8 +61,8 @@ pub(super) fn as_in_rule(check: Check, rule: &Rule, config: &Config) -> Check {
 }
 
 /// Nothing if the limit is `unlimited`.
-pub fn resolve_quota(rule: &Rule, attributes: &Attributes, trace: &mut Trace) -> Option<Quota> {
-    let Limit::Of(limit) = resolve("limit", &rule.limit, attributes, trace)? else { return None };
+pub fn resolve_quota(rule: &Rule, attributes: &Attributes, trace: &mut dyn Trace) -> Option<Quota> {
+    let Limit::Of(limit) = resolve(&rule.limit, attributes, trace)? else { return None };
     quota_with_limit(rule, limit, attributes, trace)
 }
 
@@ -70,17 +70,17 @@ pub fn quota_with_limit(
     rule: &Rule,
     limit: u64,
     attributes: &Attributes,
-    trace: &mut Trace,
+    trace: &mut dyn Trace,
 ) -> Option<Quota> {
     let (algorithm, period) = match &rule.shape {
         Shape::SlidingWindow { period } => {
-            (Algorithm::SlidingWindow, resolve("period", period, attributes, trace)?.0)
+            (Algorithm::SlidingWindow, resolve(period, attributes, trace)?.0)
         }
         Shape::FixedWindow { period } => (Algorithm::FixedWindow, period.0),
         Shape::Calendar(unit) => (Algorithm::Calendar(*unit), unit.longest()),
         Shape::TokenBucket { period, burst } => {
             let burst = match burst {
-                Some(burst) => resolve("burst", burst, attributes, trace)?.0,
+                Some(burst) => resolve(burst, attributes, trace)?.0,
                 None => limit,
             };
             (Algorithm::TokenBucket { burst }, period.0)

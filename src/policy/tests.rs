@@ -6,13 +6,14 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{Check, Evaluator, Rejection, Step, Trace};
+use super::matching::applies;
+use super::{Check, Evaluator, Rejection};
 use crate::config::Config;
 use crate::request::{Attributes, GivenRequest};
 use crate::testing::{config, request, seeded};
 
-fn checks(config: &Rc<Config>, request: &GivenRequest, trace: &mut Trace) -> Vec<Check> {
-    Evaluator::new(config.clone()).plan(&Attributes::new(config, request), trace).enforced.checks
+fn checks(config: &Rc<Config>, request: &GivenRequest) -> Vec<Check> {
+    Evaluator::new(config.clone()).plan(&Attributes::new(config, request), &mut ()).enforced.checks
 }
 
 /// The limit that `cases` gives a request with this header. The default is 1.
@@ -25,9 +26,7 @@ fn limit_by(attribute: &str, cases: &str, header: (&str, &str)) -> u64 {
 client_ip: {{ trusted_hops: 1 }}
 policies: [{{ id: p, rules: [{{ segment: [], period: 1, limit: {{ by: {attribute}, cases: {cases}, default: 1 }} }}] }}]"
     ));
-    checks(&config, &request(&[(header.0, header.1.as_bytes())]), &mut Trace::default())[0]
-        .quota
-        .limit
+    checks(&config, &request(&[(header.0, header.1.as_bytes())]))[0].quota.limit
 }
 
 #[test]
@@ -42,7 +41,7 @@ fn a_missing_field_is_a_bad_request_only_from_a_known_caller() {
 policies: [{{ id: p, rules: [{{ segment: [{segment}], on_missing: unauthorized, period: 1, limit: 1 }}] }}]"
         ));
         let (evaluator, request) = (Evaluator::new(config.clone()), request(headers));
-        let plan = evaluator.plan(&Attributes::new(&config, &request), &mut Trace::default());
+        let plan = evaluator.plan(&Attributes::new(&config, &request), &mut ());
         matches!(plan.enforced.rejection.unwrap(), Rejection::Unauthorized(..))
     };
     for segment in ["user, name", "name, user", "model, user"] {
@@ -95,7 +94,7 @@ policies: [{ id: p, rules: [{ segment: [repo], limit: 1, period: 1 }, { segment:
         ("/repos/real/../other/x", &["other", "real", "!"]),
         ("/repos/a/../b/..%2Fc", &["c", "b", "a", "!"]),
     ] {
-        let found = checks(&config, &request(&[(":path", path.as_bytes())]), &mut Trace::default());
+        let found = checks(&config, &request(&[(":path", path.as_bytes())]));
         assert_eq!(found.iter().map(|it| it.key.tag()).collect::<Vec<_>>(), expected, "{path}");
     }
 }
@@ -107,11 +106,7 @@ fn a_list_never_shares_a_key_with_a_text_that_spells_it() {
         let config = config(&format!(
             "attributes: {{ a: {{ header: a, split: ' ', secret: {secret} }} }}\n{rules}"
         ));
-        let key = |value: &str| {
-            checks(&config, &request(&[("a", value.as_bytes())]), &mut Trace::default())
-                .remove(0)
-                .key
-        };
+        let key = |value: &str| checks(&config, &request(&[("a", value.as_bytes())])).remove(0).key;
         assert_eq!(key("a b"), key("b a b"));
         assert_ne!(key("a b"), key("a+b"));
     }
@@ -125,14 +120,14 @@ proptest! {
         let document = "attributes: { a: { header: a }, b: { header: b } }
 policies: [{ id: p, rules: [{ segment: [a, b], limit: 1, period: 1, on_missing: shared }] }]";
         let config = config(document);
-        let key = |[a, b]: &[String; 2]| checks(&config, &request(&[("a", a.as_bytes()), ("b", b.as_bytes())]), &mut Trace::default()).remove(0).key;
+        let key = |[a, b]: &[String; 2]| checks(&config, &request(&[("a", a.as_bytes()), ("b", b.as_bytes())])).remove(0).key;
         let keys: std::collections::HashSet<_> = clients.iter().map(key).collect();
         assert_eq!(keys.len(), std::collections::HashSet::<_>::from_iter(&clients).len());
         assert!(keys.iter().all(|key| !key.tag().is_empty() && !key.tag().contains(['{', '}'])));
     }
 
     #[test]
-    fn the_index_finds_the_policies_that_a_trace_of_all_of_them_does(
+    fn the_index_finds_the_policies_that_trying_each_does(
         matchers in vec(vec(("(/([ab*é]{1,2}|[{]x[}])){1,2}|[*]", "[ab*]{1,2}", any::<bool>()), 1..3), 1..8),
         path in "((/|%2f)([abé]{1,2}|[.][.])){1,3}",
         host in "[ab]{0,2}",
@@ -144,9 +139,9 @@ policies: [{ id: p, rules: [{ segment: [a, b], limit: 1, period: 1, on_missing: 
         let policies: Vec<_> = matchers.iter().enumerate().map(policy).collect();
         let config = Rc::new(Config::from_tree(&json!({ "policies": policies })).unwrap());
         let request = request(&[(":path", path.as_bytes()), (":authority", host.as_bytes())]);
-        let mut trace = Trace { steps: Some(Vec::new()), ..Trace::default() };
-        assert_eq!(checks(&config, &request, &mut Trace::default()), checks(&config, &request, &mut trace));
-        let is_policy = |step: &&Step| matches!(step, Step::Applied(_) | Step::Skipped(..));
-        assert_eq!(trace.steps.unwrap().iter().filter(is_policy).count(), policies.len());
+        let attributes = Attributes::new(&config, &request);
+        let applying = config.policies().filter(|(_, policy)| applies(policy, &attributes, &|_| false));
+        let expected: Vec<_> = applying.flat_map(|(_, policy)| config.rules_of(policy)).map(|(id, _)| id).collect();
+        assert_eq!(Vec::from_iter(checks(&config, &request).iter().map(|check| check.rule)), expected);
     }
 }

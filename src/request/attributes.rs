@@ -145,7 +145,7 @@ impl<'a> Attributes<'a> {
                     // The field could be anything, so no other source's value may exempt the request.
                     collector.candidates.add(None, false);
                     match problem.and_then(Result::err) {
-                        Some(BodyProblem::NoReader) => self.unavailable.push(id),
+                        Some(BodyProblem::Unreadable) => self.unavailable.push(id),
                         problem => self.unread.push((id, problem)),
                     }
                 }
@@ -168,7 +168,7 @@ impl<'a> Attributes<'a> {
         self.unread.iter().find(|(id, _)| ids.contains(id)).copied()
     }
 
-    /// So is a value whose field in Redis is named by an unread one.
+    /// Whether it comes from a body that has not been read, or from a field in Redis that such a value names.
     pub fn is_unread(&self, id: AttributeId) -> bool {
         !self.unread.is_empty()
             && self.config.attributes.chain(id).any(|id| self.first_unread(&[id]).is_some())

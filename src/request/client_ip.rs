@@ -46,7 +46,7 @@ fn start_from_header(
     settings: &ClientIp,
     request: &dyn Request,
 ) -> Option<Start> {
-    let peer = request.property(&["filter_state", PEER_STATE]).map(|peer| address(&peer));
+    let peer = request.property(&["filter_state", PEER_STATE]).pop().map(|peer| address(&peer));
     let mut header = header.peekable();
     let last = *header.peek()?;
     let place = header.position(|entry| entry == remote)?;

@@ -32,11 +32,11 @@ impl RequestCopy<'_> {
     }
 
     /// For a property that has got this value since the copy was made.
-    pub fn set_property(&mut self, path: &[&str], value: Vec<u8>) {
+    pub fn set_property(&mut self, path: &[&str], value: Lines) {
         let (question, answers) =
             (["property", &path.join("\0")].join(" "), self.answers.get_mut());
         answers.retain(|(known, _)| *known != question);
-        answers.push((question, vec![value]));
+        answers.push((question, value));
     }
 
     fn answer(&self, question: [&str; 2], ask: &dyn Fn(&dyn Request) -> Lines) -> Lines {
@@ -72,8 +72,12 @@ impl Request for RequestCopy<'_> {
         self.answer(["route", ""], &|it| Vec::from_iter(it.route())).pop()
     }
 
-    fn property(&self, path: &[&str]) -> Option<Vec<u8>> {
-        self.answer(["property", &path.join("\0")], &|it| Vec::from_iter(it.property(path))).pop()
+    fn property(&self, path: &[&str]) -> Lines {
+        self.answer(["property", &path.join("\0")], &|it| it.property(path))
+    }
+
+    fn metadata_keys(&self, filter: &str) -> Lines {
+        self.answer(["keys", filter], &|it| it.metadata_keys(filter))
     }
 
     fn is_inside_envoy(&self) -> bool {

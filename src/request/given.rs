@@ -45,10 +45,6 @@ impl Request for GivenRequest {
         None
     }
 
-    fn property(&self, _: &[&str]) -> Option<Vec<u8>> {
-        None
-    }
-
     fn is_inside_envoy(&self) -> bool {
         self.is_from_envoy
     }

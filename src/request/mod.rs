@@ -11,7 +11,6 @@ mod forwarding;
 mod given;
 mod model;
 mod pairs;
-mod property;
 mod readings;
 mod response;
 #[cfg(any(target_arch = "wasm32", test))]
@@ -27,11 +26,7 @@ pub use attributes::Attributes;
 pub use client_ip::PEER_STATE;
 pub use copy::RequestCopy;
 pub use given::GivenRequest;
-#[cfg(any(target_arch = "wasm32", test, feature = "fuzzing"))]
-pub use property::map_fields;
-pub use response::grpc_status;
-#[cfg(target_arch = "wasm32")]
-pub use response::response_status;
+pub use response::{Response, grpc_status};
 #[cfg(target_arch = "wasm32")]
 pub use signature::is_signed;
 #[cfg(target_arch = "wasm32")]

@@ -14,13 +14,19 @@ pub fn grpc_status(code: &[u8]) -> u16 {
     number(code).and_then(|it| HTTP_EQUIVALENTS.get(usize::from(it)).copied()).unwrap_or(UNKNOWN)
 }
 
-/// By the response's headers. Nothing for gRPC whose status is yet to come in the trailers.
-#[cfg(any(target_arch = "wasm32", test))]
-pub fn response_status(header: impl Fn(&str) -> Option<Vec<u8>>) -> Option<u16> {
-    let status = number(&header(":status")?)?;
-    if status == 200 && header("content-type").is_some_and(|it| it.starts_with(b"application/grpc"))
-    {
-        return header("grpc-status").map(|code| grpc_status(&code));
+/// A response whose headers have come.
+pub trait Response {
+    /// Names are in lower case, and include `:status`.
+    fn header(&self, name: &str) -> Option<Vec<u8>>;
+
+    /// Nothing for gRPC whose status is yet to come in the trailers.
+    fn status(&self) -> Option<u16> {
+        let status = number(&self.header(":status")?)?;
+        let is_grpc =
+            || self.header("content-type").is_some_and(|it| it.starts_with(b"application/grpc"));
+        if status == 200 && is_grpc() {
+            return self.header("grpc-status").map(|code| grpc_status(&code));
+        }
+        Some(status)
     }
-    Some(status)
 }

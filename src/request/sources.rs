@@ -4,7 +4,7 @@ use super::candidates::Candidates;
 use super::pairs::{self, Found};
 use super::value::{Overlong, finished, stripped};
 use super::view::Request;
-use super::{authorization, basic_auth, claims, model, property, tunnel};
+use super::{authorization, basic_auth, claims, model, tunnel};
 use crate::canonical::{self, PathForm};
 use crate::config::{Attribute, LlmValue, PathTemplates, PathValue, Source, Subject};
 
@@ -38,7 +38,7 @@ impl<'a> Collector<'a> {
                 }
                 Source::Property(path) => {
                     let path: Vec<_> = path.iter().map(String::as_str).collect();
-                    this.add_verified(Vec::from_iter(tunnel::property(request, &path)))
+                    this.add_verified(vec![tunnel::property(request, &path)])
                 }
                 Source::Path(templates) => this.add_segments(templates, target),
                 Source::BasicAuth(part) => {
@@ -98,9 +98,9 @@ impl<'a> Collector<'a> {
         finished(self.attribute, texts.into_iter().filter_map(|it| stripped(self.attribute, it)))
     }
 
-    fn add_verified(&mut self, encoded: Vec<Vec<u8>>) {
-        for raw in encoded {
-            match self.value_of(property::as_texts(raw)) {
+    fn add_verified(&mut self, values: Vec<Vec<Vec<u8>>>) {
+        for items in values {
+            match self.value_of(items) {
                 Ok(None) => {}
                 Ok(value) => self.candidates.add(value, false),
                 Err(Overlong) => self.has_overlong = true,

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Attributes;
-use super::response::response_status;
+use super::response::Response;
 use super::signature::is_signed;
 use crate::testing::{config, request};
 
@@ -80,8 +80,9 @@ fn a_grpc_status_counts_as_its_http_equivalent() {
         (&[(":status", "200"), grpc], None),
         (&[(":status", "502"), grpc], Some(502)),
     ] {
-        let header = |name: &str| headers.iter().find(|it| it.0 == name).map(|it| it.1.into());
-        assert_eq!(response_status(header), expected, "{headers:?}");
+        let response =
+            Vec::from_iter(headers.iter().map(|(name, value)| (*name, value.to_string())));
+        assert_eq!(response.status(), expected, "{headers:?}");
     }
 }
 

@@ -9,13 +9,15 @@ const PEER: &str = "io.istio.peer_principal";
 const LOCAL: &str = "io.istio.local_principal";
 
 /// As Envoy has it, but for what it knows only of the tunnel.
-pub fn property(request: &dyn Request, path: &[&str]) -> Option<Vec<u8>> {
-    let of_tunnel = |key| request.property(&["filter_state", key]).filter(|it| !it.is_empty());
+pub fn property(request: &dyn Request, path: &[&str]) -> Vec<Vec<u8>> {
+    let of_tunnel =
+        |key| request.property(&["filter_state", key]).pop().filter(|it| !it.is_empty());
     let own = request.property(path);
-    match path {
-        ["connection", "uri_san_peer_certificate"] => own.or_else(|| of_tunnel(PEER)),
-        ["connection", "uri_san_local_certificate"] => own.or_else(|| of_tunnel(LOCAL)),
-        ["connection", "mtls"] => of_tunnel(PEER).map(|_| vec![1]).or(own),
-        _ => own,
-    }
+    let replacement = match path {
+        ["connection", "uri_san_peer_certificate"] if own.is_empty() => of_tunnel(PEER),
+        ["connection", "uri_san_local_certificate"] if own.is_empty() => of_tunnel(LOCAL),
+        ["connection", "mtls"] => of_tunnel(PEER).map(|_| "true".into()),
+        _ => None,
+    };
+    replacement.map_or(own, |value| vec![value])
 }

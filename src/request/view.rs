@@ -40,8 +40,15 @@ pub trait Request {
 
     fn route(&self) -> Option<Vec<u8>>;
 
-    /// One of Envoy's attributes, in Envoy's encoding.
-    fn property(&self, path: &[&str]) -> Option<Vec<u8>>;
+    /// One of Envoy's attributes as text: the items of a list, or else its one value. Empty if it is absent.
+    fn property(&self, _path: &[&str]) -> Vec<Vec<u8>> {
+        Vec::new()
+    }
+
+    /// The keys that a filter has set in the request's dynamic metadata.
+    fn metadata_keys(&self, _filter: &str) -> Vec<Vec<u8>> {
+        Vec::new()
+    }
 
     /// Whether Envoy's connection manager has already edited the headers.
     fn is_inside_envoy(&self) -> bool;

@@ -12,11 +12,12 @@ use super::script_input::amounts;
 use super::server::{key_of, node_of};
 use super::worker::Worker;
 use super::world::{Envoy, Happening, OpenCall, Task, World};
-use crate::engine::{Effect, Engine, Event, Flow};
+use crate::engine::{Arrival, Effect, End, Flow, Pass, RequestBody};
+use crate::host::timer::Timer;
 use crate::id::StreamId;
 use crate::store::redis::{Call, Cause};
-use crate::telemetry::{Annotation, Incident, Outcome, summary};
-use crate::testing::{commands, request};
+use crate::telemetry::{Annotation, Incident, Metric, Outcome, summary};
+use crate::testing::{arrival, commands, request, response};
 
 /// The most turns of a busy worker's event loop that a reply takes to reach the filter.
 const REPLY_TURNS: u8 = 8;
@@ -45,10 +46,15 @@ impl World<'_> {
             has_ended: false,
         };
         self.checker.exchanges.push(exchange);
-        self.open_stream(worker, self.checker.exchanges.len() - 1)
+        self.open_stream(worker, self.checker.exchanges.len() - 1, None)
     }
 
-    fn open_stream(&mut self, worker: usize, exchange: usize) -> Checked {
+    fn open_stream(
+        &mut self,
+        worker: usize,
+        exchange: usize,
+        redirected_from: Option<StreamId>,
+    ) -> Checked {
         let Request { user, is_large, cost, body_takes, hangs_up_after, is_inquiry, .. } =
             self.checker.exchanges[exchange].request;
         let mut request = request(&[("user", &[b'u', b'0' + user])]);
@@ -61,19 +67,17 @@ impl World<'_> {
             self.plan(self.now + patience, Happening::At(worker, Task::End(stream)));
         }
         match body_takes {
-            Some(time) => {
-                self.plan(self.now + time, Happening::At(worker, Task::Upload(stream)));
-                let engine = self.workers[worker].engine.as_mut().unwrap();
-                engine.handle(Event::BodyFollows { stream, has_reader: true });
-            }
+            Some(time) => self.plan(self.now + time, Happening::At(worker, Task::Upload(stream))),
             None => request.add_header("cost", cost.to_string()),
         }
         let host = &mut self.workers[worker];
         host.streams.insert(stream.0, exchange);
-        match host.engine.as_mut().unwrap().on_request(stream, &request, || now) {
+        let body = body_takes.map_or(RequestBody::Absent, |_| RequestBody::Follows);
+        let arrival = Arrival { body, redirected_from, ..arrival(stream, &request) };
+        match host.engine.as_mut().unwrap().on_request(arrival, || now) {
             Flow::Pause => host.pause(stream, request, body_takes.is_some(), self.now),
-            Flow::Continue => self.let_through(worker, stream)?,
-            Flow::Admit(Annotation { outcome, .. }) => {
+            Flow::Pass(Pass { annotation: None, .. }) => self.let_through(worker, stream)?,
+            Flow::Pass(Pass { annotation: Some(Annotation { outcome, .. }), .. }) => {
                 self.checker.exchanges[exchange].outcome.get_or_insert(outcome.label());
                 if outcome == Outcome::Allowed {
                     self.checker.on_unpaused(exchange, [self.now, self.redis_time()])?;
@@ -97,8 +101,8 @@ impl World<'_> {
     }
 
     fn wake_if_needed(&mut self, worker: usize) {
-        let Worker { engine, is_waking, .. } = &mut self.workers[worker];
-        if engine.as_ref().is_some_and(Engine::has_work) && !std::mem::replace(is_waking, true) {
+        let host = &mut self.workers[worker];
+        if host.needs_run() && !std::mem::replace(&mut host.is_waking, true) {
             self.plan(self.now, Happening::At(worker, Task::Wake));
         }
     }
@@ -127,18 +131,20 @@ impl World<'_> {
                     body.extend(reply);
                 }
                 host.replies += 1;
-                engine.handle(Event::Reply(id, Ok(body)));
+                engine.on_reply(id, Ok(&body), time);
             }
             Task::Timer(due) if host.timer.take_if(|timer| *timer == due).is_none() => {
                 return Ok(());
             }
-            Task::Timer(_) => engine.handle(Event::Timer),
+            Task::Timer(_) => {
+                host.setting = Timer::Fired;
+                engine.on_timer()
+            }
             Task::Wake => host.is_waking = false,
             Task::Upload(stream) => {
                 let Some(&index) = host.streams.get(&stream.0) else { return Ok(()) };
                 let body = json!({ "cost": self.checker.exchanges[index].request.cost });
-                engine.handle(Event::RequestBody(stream, body.to_string().into()));
-                engine.handle(Event::RequestEnd(stream));
+                engine.on_request_body(stream, body.to_string().as_bytes(), true);
                 if let Some(paused) = host.paused.0.remove(&stream.0) {
                     host.pause(stream, paused.request, false, self.now);
                 }
@@ -153,8 +159,8 @@ impl World<'_> {
         }
         let effects = engine.run(&host.paused, time);
         self.apply(worker, effects)?;
-        let Worker { engine, paused, .. } = &self.workers[worker];
-        if let Some(engine) = engine.as_ref().filter(|engine| !engine.has_work()) {
+        let host @ Worker { engine, paused, .. } = &self.workers[worker];
+        if let Some(engine) = engine.as_ref().filter(|_| !host.needs_run()) {
             self.checker
                 .on_run(paused.0.values().filter(|it| !it.awaits_body).count(), engine.held())?;
         }
@@ -168,7 +174,9 @@ impl World<'_> {
     }
 
     fn respond(&mut self, worker: usize, stream: StreamId) -> Checked {
-        let Worker { engine: Some(engine), streams, envoy, .. } = &mut self.workers[worker] else {
+        let now = self.time_of(worker);
+        let Worker { engine: Some(engine), streams, envoy, paused, .. } = &mut self.workers[worker]
+        else {
             return Ok(());
         };
         let Some(&index) = streams.get(&stream.0) else { return Ok(()) };
@@ -179,17 +187,13 @@ impl World<'_> {
             && is_current
         {
             streams.remove(&stream.0);
-            engine.handle(Event::Interrupted(stream));
-            engine.handle(Event::Redirect(stream));
-            return self.open_stream(worker, index);
+            assert!(engine.on_end(stream, End::default()));
+            return self.open_stream(worker, index, Some(stream));
         }
         exchange.status = Some(exchange.request.status);
-        if engine.wants_status(stream) {
-            engine.handle(Event::Status(stream, exchange.request.status));
-        }
-        if engine.wants_response_body(stream) {
+        if engine.on_response(stream, &response(exchange.status), paused, || now).wants_body {
             let body = json!({ "spent": exchange.request.spent });
-            engine.handle(Event::ResponseBody(stream, body.to_string().into()));
+            engine.on_response_body(stream, body.to_string().as_bytes());
         }
         self.end(worker, stream);
         Ok(())
@@ -200,7 +204,7 @@ impl World<'_> {
         paused.0.remove(&stream.0);
         if let (Some(engine), Some(index)) = (engine, streams.remove(&stream.0)) {
             self.checker.exchanges[index].has_ended = true;
-            engine.handle(Event::End(stream));
+            engine.on_end(stream, End::default());
             self.busy_until = self.busy_until.max(self.now);
             self.wake_if_needed(worker);
         }
@@ -209,7 +213,7 @@ impl World<'_> {
     pub fn apply(&mut self, worker: usize, mut effects: Vec<Effect>) -> Checked {
         (self.sabotage)(&mut effects);
         let process = self.workers[worker].process;
-        if effects.iter().any(|it| matches!(it, Effect::CountFailure(Cause::Overload))) {
+        if effects.iter().any(|it| matches!(it, Effect::Record(Metric::Failure(Cause::Overload)))) {
             self.checker.overloaded.insert(process);
         }
         // Refusals are counted after the answers, and those of enforced policies in the same order.
@@ -217,18 +221,20 @@ impl World<'_> {
         let mut annotated = VecDeque::new();
         for effect in effects {
             let host = &mut self.workers[worker];
-            if let Effect::Resume(stream) | Effect::Reply(stream, _) = effect {
+            if let Effect::Resume(stream, Pass { annotation, .. })
+            | Effect::Reply(stream, _, annotation) = effect
+            {
                 let was_paused = host.paused.0.remove(&stream.0).is_some();
                 require(was_paused, "one answer for each request", || format!("{stream:?}"))?;
-            }
-            match effect {
-                Effect::Annotate(stream, Annotation { outcome, .. }) => {
+                if let Some(Annotation { outcome, .. }) = annotation {
                     annotated.extend(is_refusal(outcome).then(|| host.streams[&stream.0]));
                     let exchange = &mut self.checker.exchanges[host.streams[&stream.0]];
                     exchange.outcome.get_or_insert(outcome.label());
                 }
-                Effect::Resume(stream) => self.let_through(worker, stream)?,
-                Effect::Reply(stream, reply) => {
+            }
+            match effect {
+                Effect::Resume(stream, _) => self.let_through(worker, stream)?,
+                Effect::Reply(stream, reply, _) => {
                     let index = host.streams[&stream.0];
                     let Exchange { request, passed, .. } = self.checker.exchanges[index];
                     let header = reply.headers.iter().find(|(name, _)| *name == "retry-after");
@@ -248,15 +254,13 @@ impl World<'_> {
                     passed.map_or_else(|| self.checker.on_answer(index), |_| Ok(()))?;
                 }
                 Effect::Call(call) => self.send(worker, &call),
-                Effect::SetTimer(delay) => {
-                    let due = *host.timer.insert(self.now + delay.0);
-                    self.plan(due, Happening::At(worker, Task::Timer(due)));
-                }
-                Effect::StopTimer => host.timer = None,
-                Effect::Count(Incident::UnsettledCharge | Incident::LostExtraCharge, count) => {
+                Effect::Record(Metric::Incident(
+                    Incident::UnsettledCharge | Incident::LostExtraCharge,
+                    count,
+                )) => {
                     self.checker.books.doubts.entry(process).or_default()[1] += count;
                 }
-                Effect::CountVerdict(verdict) => {
+                Effect::Record(Metric::Verdict(verdict)) => {
                     if summary(&verdict).is_some_and(|(rule, it)| {
                         is_refusal(it) && !self.configs[0].is_shadow(rule)
                     }) && let Some(index) = annotated.pop_front()
@@ -264,11 +268,15 @@ impl World<'_> {
                         self.checker.on_counted(index, &verdict, self.now)?;
                     }
                 }
-                Effect::CountSlots(_, change) => host.slots += change,
-                Effect::SetDegraded(is_degraded) => host.is_degraded = is_degraded,
+                Effect::Record(Metric::Slots(_, change)) => host.slots += change,
+                Effect::Record(Metric::Degraded(is_degraded)) => host.is_degraded = is_degraded,
                 Effect::Retired => host.engine = None,
                 _ => {}
             }
+        }
+        let steady = self.time_of(worker).steady;
+        if let Some(due) = self.workers[worker].set_timer(steady, self.now) {
+            self.plan(due, Happening::At(worker, Task::Timer(due)));
         }
         self.wake_if_needed(worker);
         Ok(())

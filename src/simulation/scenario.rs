@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::request::Request;
 use super::rule::{LONG, Rule};
 use crate::engine::Caps;
+use crate::host::caps;
 
 pub const TIERS_KEY: &str = "tiers";
 pub const ACCOUNTS_KEY: &str = "accounts";
@@ -102,7 +103,7 @@ impl Scenario {
             refusals: 2,
             accounts: 2,
             lookups: 2,
-            ..Caps::default()
+            ..caps()
         };
         // With a cost of its own, each request can be told from the others in Redis. With equal
         // costs, refusals are repeated from the cache.
@@ -114,7 +115,7 @@ impl Scenario {
             latency: pick(rng, [0, 1, timeout / 5]),
             envoys: rng.usize(1..=3),
             workers: rng.usize(1..=2),
-            caps: pick(rng, [small, Caps::default(), Caps::default()]),
+            caps: pick(rng, [small, caps(), caps()]),
             conflicts: pick(rng, [0, 30]),
             is_chained: rng.u8(..3) == 0,
             editions: [rules, Vec::new()],

@@ -12,9 +12,9 @@ use super::scenario::Scenario;
 use super::script_input::{AMEND, is_main_script, split, unpack};
 use super::server::Step;
 use super::world::{Sabotage, World};
-use crate::engine::Effect;
+use crate::engine::{Effect, Pass};
 use crate::store::redis::resp::write_command;
-use crate::telemetry::{Annotation, Incident, Outcome};
+use crate::telemetry::{Annotation, Incident, Metric, Outcome};
 use crate::testing::{ClockedRedis, commands, for_each_seed};
 
 fn simulate<T>(seed: u64, play: impl FnOnce(&mut World) -> T) -> T {
@@ -110,10 +110,14 @@ fn the_checker_catches_each_kind_of_fault() {
             edit_scripts(effects, |it| usages(it).for_each(|usage| usage[4] = LONG))
         }),
         ("exactly what is in doubt is counted", |effects| {
-            effects.retain(|it| !matches!(it, Effect::Count(Incident::LostExtraCharge, _)))
+            effects.retain(|it| {
+                !matches!(it, Effect::Record(Metric::Incident(Incident::LostExtraCharge, _)))
+            })
         }),
         ("exactly what is in doubt is counted", |effects| {
-            effects.retain(|it| !matches!(it, Effect::Count(Incident::UnsettledCharge, _)))
+            effects.retain(|it| {
+                !matches!(it, Effect::Record(Metric::Incident(Incident::UnsettledCharge, _)))
+            })
         }),
         ("a debt is waited out", |effects| {
             edit_scripts(effects, |it| usages(it).for_each(|usage| usage[4] = LONG))
@@ -138,7 +142,7 @@ fn the_checker_catches_each_kind_of_fault() {
         }),
         ("a quota can be read", |effects| {
             for effect in effects {
-                let Effect::Reply(_, reply) = effect else { continue };
+                let Effect::Reply(_, reply, _) = effect else { continue };
                 let reply = Rc::make_mut(reply);
                 reply.status = reply.status.max(429);
             }
@@ -146,25 +150,31 @@ fn the_checker_catches_each_kind_of_fault() {
         ("always an answer", |effects| effects.retain(|it| !matches!(it, Effect::Reply(..)))),
         ("on_error is for a Redis that fails", |effects| {
             for effect in effects {
-                if let Effect::Annotate(_, Annotation { outcome: outcome @ Outcome::Refused, .. }) =
-                    effect
+                if let Effect::Reply(
+                    _,
+                    _,
+                    Some(Annotation { outcome: outcome @ Outcome::Refused, .. }),
+                ) = effect
                 {
                     *outcome = Outcome::LocalRefused;
                 }
             }
         }),
         ("the fallback goes on from what is known", |effects| {
-            let is_refused = |it: &Effect| matches!(it, Effect::Annotate(_, it) if it.outcome == Outcome::LocalRefused);
-            if let Some(at) = effects.iter().position(is_refused)
-                && let Effect::Annotate(stream, annotation) = &mut effects[at]
+            let is_refused = |it: &&mut Effect| matches!(it, Effect::Reply(_, _, Some(it)) if it.outcome == Outcome::LocalRefused);
+            if let Some(effect) = effects.iter_mut().find(is_refused)
+                && let Effect::Reply(stream, _, Some(mut annotation)) = *effect
             {
                 annotation.outcome = Outcome::LocalAllowed;
-                effects[at + 1] = Effect::Resume(*stream);
+                *effect = Effect::Resume(
+                    stream,
+                    Pass { annotation: Some(annotation), is_metered: false },
+                );
             }
         }),
         ("Retry-After is true", |effects| {
             for effect in effects {
-                let Effect::Reply(_, reply) = effect else { continue };
+                let Effect::Reply(_, reply, _) = effect else { continue };
                 let reply = Rc::make_mut(reply);
                 let waits = reply.headers.iter_mut().filter(|(name, _)| *name == "retry-after");
                 waits.for_each(|(_, seconds)| *seconds = "1".to_owned());

@@ -7,10 +7,12 @@ use fastrand::Rng;
 
 use super::observed::Wait;
 use crate::engine::{Engine, PausedRequests};
+use crate::host::timer::Timer;
 use crate::id::StreamId;
 use crate::request::{GivenRequest, Request};
 use crate::store::memory::{SharedData, Version};
 use crate::testing::SharedBuckets;
+use crate::time::{Instant, Millis};
 
 /// Shared data in which some writes find that another worker was first.
 pub struct Contended {
@@ -63,7 +65,9 @@ pub struct Worker {
     pub paused: Paused,
     /// The exchange of each stream that has not ended.
     pub streams: BTreeMap<u32, usize>,
+    /// When the timer fires, and what is known of it.
     pub timer: Option<u64>,
+    pub setting: Timer,
     pub is_waking: bool,
     pub is_degraded: bool,
     /// Its part of the gauges of slots in flight.
@@ -75,6 +79,19 @@ pub struct Worker {
 }
 
 impl Worker {
+    pub fn needs_run(&self) -> bool {
+        self.engine
+            .as_ref()
+            .is_some_and(|it| it.has_work() || self.setting.is_too_late_for(it.next_timer()))
+    }
+
+    /// Returns when it fires, if it was set anew.
+    pub fn set_timer(&mut self, steady: Instant, now: u64) -> Option<u64> {
+        let period = self.setting.aim_at(self.engine.as_ref()?.next_timer(), steady)?;
+        self.timer = (period > Millis::ZERO).then_some(now + period.0);
+        self.timer
+    }
+
     pub fn make_busy(&mut self, turn: u64, lasts: u64, now: u64) {
         if now >= self.busy.0 {
             self.busy = (now + lasts, now, turn);

@@ -18,9 +18,8 @@ use crate::time::{Instant, Now, Timestamp};
 ///    room too.
 /// 2. **A grant for each charge.** A result has a reading for each check, in order, and a [`Grant`]
 ///    for each that was charged.
-/// 3. **One result for each query**: at once, or later from [`Store::take_result`]. A store that has
-///    had its time says [`StoreError::Late`] first. The result still follows, and the grants in it
-///    must be settled.
+/// 3. **One result for each query**: at once, or later from [`Store::take_result`]. It comes even if
+///    nobody waits for it any more, and the grants in it must be settled.
 /// 4. **Once.** An amendment that is known not to have run is sent again until it has. What may have
 ///    run is never run again, and is counted. After [`StoreError::Lost`] a query may thus have been
 ///    charged with no grant to show for it.
@@ -148,8 +147,8 @@ pub type QueryResult = Result<Readings, StoreError>;
 pub enum StoreError {
     /// Nothing ran. The counters are intact, and on their way to another node.
     TryAgain,
-    /// The store has had all of its time. This is not yet the result.
-    Late,
+    /// It has waited out the timeout, behind a call that is late. A query was never sent.
+    TimedOut,
     /// Nothing ran.
     Unavailable,
     /// It may have run.

@@ -15,5 +15,4 @@ pub use contract::{
 #[cfg(test)]
 pub use grant::Delta;
 pub use grant::{Change, Grant, Issuer, Priority, Settlement};
-pub use heartbeat::Heartbeat;
 pub use stores::Stores;

@@ -3,9 +3,10 @@
 use super::contract::{Query, Store};
 use super::grant::{Grant, Issuer, Settlement};
 use super::heartbeat::Heartbeat;
-use super::memory::MemoryStore;
+use super::memory::{Counters, MemoryStore};
 use super::redis::RedisClient;
 use crate::algorithm::Reading;
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::invariant::Required;
 use crate::time::{Instant, Now};
@@ -14,10 +15,24 @@ pub struct Stores {
     pub redis: Option<RedisClient>,
     /// The only store without Redis, and the fallback with it.
     pub memory: MemoryStore,
-    pub heartbeat: Heartbeat,
+    heartbeat: Heartbeat,
 }
 
 impl Stores {
+    pub fn new(config: &Config, counters: Box<dyn Counters>, budget: Budget, seed: u64) -> Self {
+        Self {
+            redis: config.redis.as_ref().map(|settings| RedisClient::new(settings, budget, seed)),
+            memory: MemoryStore::new(counters),
+            heartbeat: Heartbeat::new(config.divides_quotas()),
+        }
+    }
+
+    /// The heartbeat is left to the engine that takes this one's place.
+    pub fn retire(&mut self, now: Instant) {
+        self.heartbeat = Heartbeat::default();
+        self.redis.iter_mut().for_each(|redis| redis.retire(now));
+    }
+
     /// The store that is asked first.
     pub fn primary(&mut self) -> &mut dyn Store {
         match &mut self.redis {

@@ -7,8 +7,10 @@ use std::rc::Rc;
 use super::yaml;
 use crate::algorithm::{Algorithm, Quota};
 use crate::config::{Config, RuleId};
+use crate::engine::{Arrival, RequestBody};
+use crate::id::StreamId;
 use crate::policy::{Check, CounterKey};
-use crate::request::GivenRequest;
+use crate::request::{GivenRequest, Response};
 use crate::store::memory::{SharedCounters, SharedData, Version};
 use crate::time::Millis;
 
@@ -65,4 +67,19 @@ impl SharedData for SharedBuckets {
         }
         wins
     }
+}
+
+/// A response by its headers.
+impl Response for Vec<(&str, String)> {
+    fn header(&self, wanted: &str) -> Option<Vec<u8>> {
+        self.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.clone().into())
+    }
+}
+
+pub fn response(status: Option<u16>) -> impl Response {
+    Vec::from_iter(status.map(|status| (":status", status.to_string())))
+}
+
+pub fn arrival(stream: StreamId, request: &GivenRequest) -> Arrival<'_> {
+    Arrival { stream, request, body: RequestBody::Absent, redirected_from: None }
 }

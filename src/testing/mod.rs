@@ -31,7 +31,7 @@ pub use assertions::{assert_contains, seeded};
 pub use bridging::{pass_replies, pass_request, send};
 #[cfg(test)]
 pub use clocked_redis::{ClockedRedis, commands};
-pub use fixtures::{START, SharedBuckets, check, config, request};
+pub use fixtures::{START, SharedBuckets, arrival, check, config, request, response};
 #[cfg(test)]
 use process::{Process, free_port, program};
 use project::project;

@@ -1,4 +1,4 @@
-//! The evaluator's trace in words. Nothing here looks at a policy's conditions or amounts.
+//! What the evaluator makes of a request, in words. Nothing here looks at a policy's conditions or amounts.
 
 use std::collections::BTreeSet;
 
@@ -6,9 +6,8 @@ use serde::Serialize;
 
 use crate::cli::output::{ShownQuota, amount, lines};
 use crate::config::{AttributeId, Config, Enforcement, Period, Policy, RuleId};
-use crate::policy::{
-    BadValue, Choice, Evaluator, Inquiry, Lookup, Miss, Plan, Rejection, RuleResult, Step, Trace,
-};
+use crate::policy::reasons::{Choice, choices, why_not};
+use crate::policy::{BadValue, Evaluator, Inquiry, Lookup, Plan, Rejection, RuleResult, Trace};
 use crate::request::Attributes;
 
 #[derive(Serialize)]
@@ -78,42 +77,41 @@ impl Explanation {
         let Some(inquiry) = Inquiry::of(&mut attributes) else {
             return Self::of_policies(evaluator, &attributes);
         };
-        let mut trace = Trace::default();
+        let mut bad_values = Vec::new();
         let (config, checks) =
-            (attributes.config, inquiry.plan(&attributes, &mut trace).enforced.checks);
+            (attributes.config, inquiry.plan(&attributes, &mut bad_values).enforced.checks);
         let shown =
             checks.iter().filter(|it| config.policy_of(it.rule).is_some_and(Policy::shows_quotas));
         let names = shown.map(|check| config.rule_name(check.rule).to_owned());
-        let notes = notes(&inquiry.lookups(&attributes), &trace.bad_values, &attributes);
+        let notes = notes(&inquiry.lookups(&attributes), &bad_values, &attributes);
         Self { policies: Vec::new(), quota: Some(names.collect()), notes }
     }
 
     fn of_policies(evaluator: &Evaluator, attributes: &Attributes) -> Self {
         let config = attributes.config;
-        let mut trace = Trace { steps: Some(Vec::new()), ..Trace::default() };
+        let mut trace = Recorder { attributes, rules: Vec::new(), bad_values: Vec::new() };
         let plan = evaluator.plan(attributes, &mut trace);
-        let (mut policies, mut choices) = (Vec::<ShownPolicy>::new(), Vec::new());
-        for step in trace.steps.into_iter().flatten() {
-            match step {
-                Step::Applied(id) => add_reading(&mut policies, config.policy(id), None),
-                Step::Skipped(id, miss) => {
-                    add_reading(&mut policies, config.policy(id), Some(show_miss(miss, attributes)))
-                }
-                Step::Chose(choice) => choices.push(show_choice(choice, attributes)),
-                Step::Resolved(id, result) => {
-                    let rule = ShownRule {
-                        name: config.rule_name(id).to_owned(),
-                        effect: effect(id, result, &plan, config),
-                        choices: std::mem::take(&mut choices),
-                    };
-                    if let Some(policy) = policies.last_mut().filter(|it| !it.rules.contains(&rule))
-                    {
-                        policy.rules.push(rule);
-                    }
-                }
+        let mut policies = Vec::from_iter(config.policies().map(|(_, policy)| ShownPolicy {
+            id: policy.id.clone(),
+            shadow: policy.is_shadow(),
+            applies: false,
+            reason: None,
+            rules: Vec::new(),
+        }));
+        // A policy is there once for each reading of the request. It applies if it does under any.
+        for (id, result, choices) in trace.rules {
+            let (name, effect) =
+                (config.rule_name(id).to_owned(), effect(id, result, &plan, config));
+            let rule = ShownRule { name, effect, choices };
+            let policy = config.rule(id).and_then(|rule| policies.get_mut(rule.policy.index()));
+            if let Some(policy) = policy.filter(|policy| !policy.rules.contains(&rule)) {
+                policy.applies = true;
+                policy.rules.push(rule);
             }
         }
-
+        for (shown, (_, policy)) in policies.iter_mut().zip(config.policies()) {
+            shown.reason = (!shown.applies).then(|| show_miss(policy, attributes));
+        }
         let notes = notes(&evaluator.lookups(attributes), &trace.bad_values, attributes);
         Self { policies, quota: None, notes }
     }
@@ -163,16 +161,26 @@ impl ShownRule {
     }
 }
 
-/// The trace has a policy once for each reading of the request. It applies if it does under any.
-fn add_reading(policies: &mut Vec<ShownPolicy>, policy: Option<&Policy>, reason: Option<String>) {
-    let Some(policy) = policy else { return };
-    match policies.last_mut().filter(|shown| shown.id == policy.id) {
-        Some(shown) if reason.is_none() => (shown.applies, shown.reason) = (true, None),
-        Some(_) => {}
-        None => {
-            let (id, shadow, rules) = (policy.id.clone(), policy.is_shadow(), Vec::new());
-            policies.push(ShownPolicy { id, shadow, applies: reason.is_none(), reason, rules });
-        }
+struct Recorder<'a, 'r> {
+    attributes: &'a Attributes<'r>,
+    rules: Vec<(RuleId, RuleResult, Vec<ShownChoice>)>,
+    bad_values: Vec<BadValue>,
+}
+
+impl Trace for Recorder<'_, '_> {
+    fn on_bad_value(&mut self, value: BadValue) {
+        self.bad_values.push(value);
+    }
+
+    fn on_rule(&mut self, id: RuleId, result: &RuleResult) {
+        let attributes = self.attributes;
+        let choices =
+            attributes.config.rule(id).into_iter().flat_map(|it| choices(it, result, attributes));
+        self.rules.push((
+            id,
+            result.clone(),
+            choices.map(|it| show_choice(it, attributes)).collect(),
+        ));
     }
 }
 
@@ -180,12 +188,8 @@ fn show_value(id: AttributeId, attributes: &Attributes) -> Option<String> {
     attributes.public_value(id).map(|value| value.escape_ascii().to_string())
 }
 
-fn show_miss(miss: Miss, attributes: &Attributes) -> String {
-    let (cause, ids) = match miss {
-        Miss::Unmatched(ids) => ("`match` does not hold", ids),
-        Miss::Excepted(ids) => ("its `except` holds", ids),
-        Miss::Exempt(ids) => ("the top-level `except` holds", ids),
-    };
+fn show_miss(policy: &Policy, attributes: &Attributes) -> String {
+    let (cause, ids) = why_not(policy, attributes);
     let fact = |id| {
         let value =
             show_value(id, attributes).map_or("absent".to_owned(), |it| format!("\"{it}\""));
@@ -195,15 +199,12 @@ fn show_miss(miss: Miss, attributes: &Attributes) -> String {
     format!("{cause}: {}", facts.join(" and "))
 }
 
-fn show_choice(
-    Choice { field, attribute, value, case }: Choice,
-    attributes: &Attributes,
-) -> ShownChoice {
+fn show_choice((field, cases, case): Choice, attributes: &Attributes) -> ShownChoice {
     ShownChoice {
         field,
-        by: attributes.config.attributes.name(attribute).to_owned(),
-        value: value.map(|value| value.escape_ascii().to_string()),
-        case: case.map(|case| case.escape_ascii().to_string()),
+        by: attributes.config.attributes.name(cases.attribute).to_owned(),
+        value: show_value(cases.attribute, attributes),
+        case: case.and_then(|case| cases.keys.get(case)).map(|key| key.escape_ascii().to_string()),
     }
 }
 

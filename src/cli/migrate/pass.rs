@@ -10,7 +10,7 @@ use crate::algorithm::Quota;
 use crate::cli::client::{Client, look_up, values_in_tag};
 use crate::cli::redis::{Pace, Ring, Servers, scan};
 use crate::config::{Config, Endpoint, Limit, Mode, Shape};
-use crate::policy::{Check, CounterKey, StoredKey, Trace, quota_with_limit, resolve_quota};
+use crate::policy::{Check, CounterKey, StoredKey, quota_with_limit, resolve_quota};
 
 /// Why a key stays where it is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -201,7 +201,7 @@ impl Outdated<'_> {
     /// that the rule states, by which permits come back last. The limit is 0 if there is none.
     fn quota(&self) -> Option<Quota> {
         let (Heir { id, rule, .. }, attributes) = (self.heir, &self.client.attributes);
-        let (is_known, trace) = (self.client.unknowns(rule).is_empty(), &mut Trace::default());
+        let (is_known, trace) = (self.client.unknowns(rule).is_empty(), &mut ());
         let own = resolve_quota(rule, attributes, trace).filter(|it| it.limit > 0);
         let stated = rule.limit.constants().filter_map(|it| match it {
             Limit::Of(limit @ 1..) => Some(limit),

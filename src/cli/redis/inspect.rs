@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::servers::{Request, Servers};
 use crate::algorithm::{Algorithm, MAX_COUNT, Quota, Reading};
 use crate::config::{Endpoint, Rule, RuleId};
-use crate::policy::{Check, CounterKey, Trace, quota_with_limit, resolve_quota};
+use crate::policy::{Check, CounterKey, quota_with_limit, resolve_quota};
 use crate::request::Attributes;
 use crate::store::redis::resp;
 use crate::store::redis::{Decided, Failure, Nodes, Operation, ScriptCall, ScriptReply};
@@ -34,7 +34,7 @@ pub fn counter_check(
     key: CounterKey,
     attributes: &Attributes,
 ) -> Option<(Option<Quota>, Check)> {
-    let trace = &mut Trace::default();
+    let trace = &mut ();
     let quota = resolve_quota(rule, attributes, trace);
     let read_by = match quota.filter(|it| it.limit > 0) {
         Some(quota) => quota,

@@ -9,7 +9,7 @@ use super::connection::{Connection, command, first_success};
 use super::primary;
 use crate::config::{Config, Endpoint, Mode, Redis};
 use crate::store::redis::resp::{self, Reply};
-use crate::store::redis::{Failure, Script, ScriptCall, SlotMap};
+use crate::store::redis::{Failure, Script, ScriptCall, Topology};
 
 const MAX_ATTEMPTS: usize = 6;
 
@@ -66,7 +66,7 @@ impl<'a> Servers<'a> {
         else {
             return Ok(self.entrances());
         };
-        let slots = self.ask_one(&entrance, &[b"CLUSTER", b"SLOTS"], |it| SlotMap::new(&it))?;
+        let slots = self.ask_one(&entrance, &[b"CLUSTER", b"SLOTS"], |it| Topology::new(&it))?;
         Ok(slots.primaries().into_iter().map(|it| beside(&entrance, it.clone())).collect())
     }
 

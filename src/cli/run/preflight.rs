@@ -15,7 +15,7 @@ use crate::cli::output::tell;
 use crate::cli::redis::{Connection, command, probe};
 use crate::config::{Config, Endpoint, Mode, Redis};
 use crate::store::redis::resp::{self, Reply};
-use crate::store::redis::{Cause, Failure, SlotMap};
+use crate::store::redis::{Cause, Failure, Topology};
 
 /// For all servers together, name lookups included.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -126,7 +126,7 @@ impl Session<'_> {
 
     fn check_mode(&mut self) -> Result<()> {
         let slots = self.ask(&[b"CLUSTER", b"SLOTS"], |reply| {
-            SlotMap::new(&reply).map_or(0, |slots| slots.primaries().len())
+            Topology::new(&reply).map_or(0, |slots| slots.primaries().len())
         })?;
         let is_cluster = match (self.redis.mode, slots) {
             (Mode::Cluster, Err(failure))

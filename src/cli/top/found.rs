@@ -6,7 +6,7 @@ use crate::cli::client::{Client, Known};
 use crate::cli::given_values::arguments;
 use crate::cli::redis::{ban_check, counter_check};
 use crate::config::{AttributeId, Config, Limit, Rule, RuleId};
-use crate::policy::{Check, CounterKey, Trace, quota_with_limit};
+use crate::policy::{Check, CounterKey, quota_with_limit};
 
 pub struct Found<'a> {
     pub id: RuleId,
@@ -51,9 +51,7 @@ impl Found<'_> {
     /// For a client whose limit is not known: the lowest of the rule's that its usage fits in. So a
     /// client that is being refused shows as full, and one on a large plan does not show as overfull.
     pub fn likely_quota(&self, used: u64) -> Option<Quota> {
-        let with = |limit| {
-            quota_with_limit(self.rule, limit, &self.client.attributes, &mut Trace::default())
-        };
+        let with = |limit| quota_with_limit(self.rule, limit, &self.client.attributes, &mut ());
         let limits = &self.facts.limits;
         let too_low =
             limits.partition_point(|limit| with(*limit).is_some_and(|it| it.capacity() < used));

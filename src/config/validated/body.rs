@@ -20,7 +20,7 @@ pub struct BodySection {
     timeout: Option<Text>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct BodyLimits {
     pub max_size: u64,
     pub timeout: Millis,

@@ -115,9 +115,9 @@ impl Config {
         self.policies.iter().any(|policy| !policy.body_attributes.is_empty())
     }
 
-    #[cfg(target_arch = "wasm32")]
-    pub fn reads_response_bodies(&self) -> bool {
-        self.attributes.iter().flat_map(|(_, it)| it.sources()).any(|it| it.is_of_response_body())
+    /// Whether a response can change a charge.
+    pub fn reads_statuses(&self) -> bool {
+        self.rules.iter().any(Rule::reads_status)
     }
 
     /// Whether the memory store takes over this rule's counters from Redis. A shadow policy's start

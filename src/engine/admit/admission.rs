@@ -2,39 +2,34 @@
 
 use std::rc::Rc;
 
-use super::rounds::{Progress, Rounds};
-use crate::config::Enforcement;
+use super::prefetch::Lateness;
+use super::rounds::Rounds;
+use crate::config::{Enforcement, RuleId};
+use crate::engine::context::Context;
 use crate::engine::delay_queue::Key;
-use crate::engine::settle::renewals::Renewals;
-use crate::engine::settle::slots::Slots;
+use crate::engine::settle::Charges;
 use crate::id::AdmissionId;
-use crate::policy::Check;
-use crate::store::Grant;
-use crate::time::Instant;
+use crate::policy::{Check, Demand};
+use crate::store::Issuer;
+use crate::time::{Instant, Now};
 use crate::verdict::{CheckResult, Decision, Verdict};
 
-/// Checks that are charged all together or not at all: those of a request's enforced policies, or
-/// those of one shadow policy.
-pub struct Admission {
-    pub(super) id: AdmissionId,
-    pub enforcement: Enforcement,
-    /// No store decided it before this.
-    pub(super) began: Instant,
-    pub(super) state: State,
-    /// The charges that were made for it, until its stream settles them.
-    pub(super) grants: Vec<Grant>,
-    /// Redis made none of its charges before this. Unset if it has made none.
-    pub(super) asked: Option<Instant>,
-    /// A query can outlast the verdict, and still bring grants.
-    pub(super) queries_out: usize,
-    /// Set once it is admitted, if a check is in flight.
-    pub(super) slots: Option<Box<Slots>>,
-    pub(super) renewals: Renewals,
-    /// Whether its final costs are in the metrics.
-    is_counted: bool,
+/// What an admission is opened with.
+pub struct Question {
+    pub demand: Demand,
+    pub purpose: Purpose,
+    /// Rules that let the request pass uncounted, since a value that they need is unavailable.
+    pub waived: Vec<RuleId>,
+    /// The request has already waited out the timeout for a lookup, and must not do so again.
+    pub is_late: bool,
 }
 
-/// What an admission is opened for.
+impl Question {
+    pub fn of_shadow(demand: Demand) -> Self {
+        Self { demand, purpose: Purpose::Shadow, waived: Vec::new(), is_late: false }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Enforce,
@@ -49,62 +44,44 @@ impl Purpose {
     }
 }
 
+/// Checks that are charged all together or not at all: those of a request's enforced policies, or
+/// those of one shadow policy.
+pub struct Admission {
+    pub(super) id: AdmissionId,
+    pub enforcement: Enforcement,
+    /// No store decided it before this.
+    pub began: Instant,
+    pub(super) state: State,
+    pub charges: Charges,
+    /// Redis made none of its charges before this. Unset if it has made none.
+    pub(super) asked: Option<Instant>,
+    /// A query can outlast the verdict, and still bring grants.
+    pub(super) queries_out: usize,
+    /// These join the verdict only after it has been cached, since they are this request's own.
+    pub(super) waived: Vec<RuleId>,
+}
+
 pub(super) enum State {
     Deciding { rounds: Rounds, retry: Option<Retry> },
     Decided(Rc<Verdict>),
 }
 
+/// For a group whose hash slot is moving to another node.
 #[derive(Clone, Copy)]
 pub(super) struct Retry {
     pub timer: Key,
-    /// When a group that is still moving is given up.
+    /// When it is given up.
     pub until: Instant,
 }
 
-/// Why an admission may not ask Redis.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Barrier {
-    /// Too many requests wait.
-    Overload,
-    /// Its request has already waited out the timeout.
-    Timeout,
-}
-
 impl Admission {
-    pub(super) fn new(id: AdmissionId, purpose: Purpose, state: State, now: Instant) -> Self {
-        let enforcement = purpose.enforcement();
-        Self {
-            id,
-            enforcement,
-            began: now,
-            state,
-            grants: Vec::new(),
-            asked: None,
-            queries_out: 0,
-            slots: None,
-            renewals: Renewals::new(id, enforcement.into()),
-            is_counted: false,
-        }
-    }
-
     pub fn verdict(&self) -> Option<&Rc<Verdict>> {
         if let State::Decided(verdict) = &self.state { Some(verdict) } else { None }
     }
 
-    pub fn verdict_mut(&mut self) -> Option<&mut Rc<Verdict>> {
-        if let State::Decided(verdict) = &mut self.state { Some(verdict) } else { None }
-    }
-
-    pub fn verdict_and_grants(&mut self) -> Option<(&Verdict, &mut Vec<Grant>)> {
+    pub fn decided(&mut self) -> Option<(&Rc<Verdict>, &mut Charges)> {
         let State::Decided(verdict) = &self.state else { return None };
-        Some((verdict, &mut self.grants))
-    }
-
-    /// Its verdict if that admits, but only once.
-    pub fn take_uncounted(&mut self) -> Option<&Verdict> {
-        let State::Decided(verdict) = &self.state else { return None };
-        let was_counted = std::mem::replace(&mut self.is_counted, true);
-        (verdict.decision == Decision::Admit && !was_counted).then_some(verdict)
+        Some((verdict, &mut self.charges))
     }
 
     pub fn checks(&self) -> &[Check] {
@@ -114,24 +91,29 @@ impl Admission {
         }
     }
 
-    /// Keeps it from asking Redis, and returns whether it would have.
-    pub fn bar(&mut self, barrier: Barrier) -> bool {
-        let State::Deciding { rounds, .. } = &mut self.state else { return false };
-        let would_ask = rounds.has(Progress::Unasked);
-        match (barrier, self.enforcement) {
-            // A shadow's is not worth even the fallback's work.
-            (_, Enforcement::Shadow) => rounds.ask_no_more(Progress::Done(CheckResult::Unknown)),
-            (Barrier::Overload, _) if would_ask => rounds.shed(),
-            _ => rounds.ask_no_more(Progress::Failed),
+    /// For when its request is about to be let through. Under `prefetch`, a charge counts from then,
+    /// so one that has aged too much in a slow worker is renewed, or the request gets 503.
+    pub fn confirm(&mut self, cx: &mut Context, now: Now) {
+        let (State::Decided(verdict), Some(asked)) = (&mut self.state, self.asked) else { return };
+        if verdict.decision != Decision::Admit || !verdict.checks.iter().any(Check::is_prefetched) {
+            return;
         }
-        would_ask
+        let (age, held) = (now.steady.since(asked), verdict.delay());
+        let lateness = |(check, result): (&Check, &CheckResult)| match result {
+            CheckResult::Read(_) => Lateness::of(check, age, held),
+            _ => Lateness::None,
+        };
+        if verdict.each().any(|it| lateness(it) == Lateness::TooLate) {
+            Rc::make_mut(verdict).decision = Decision::Unavailable;
+            return cx.reporter.overload(now.steady);
+        }
+        for (index, _) in verdict.each().enumerate().filter(|it| lateness(it.1) > Lateness::None) {
+            self.charges.renew(&verdict.checks, index, Issuer::Redis, &mut cx.stores, now);
+        }
     }
 
     /// Whether nothing more can happen to it.
     pub fn is_over(&self) -> bool {
-        self.verdict().is_some()
-            && self.queries_out == 0
-            && self.grants.is_empty()
-            && self.renewals.is_empty()
+        self.verdict().is_some() && self.queries_out == 0 && self.charges.are_settled()
     }
 }

@@ -1,107 +1,113 @@
-//! From checks to a verdict, by way of the stores.
+//! From checks to a verdict: by a remembered refusal, by leases, or by asking the stores.
 
-pub mod admission;
+mod admission;
 mod flood_guard;
 mod prefetch;
-pub mod replies;
+mod replies;
 mod rounds;
 mod verdict_cache;
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::task::Poll;
 
-use super::caps::Caps;
-use super::delay_queue::DelayQueue;
-use super::settle::slots::Slots;
-use crate::algorithm::Reading;
-use crate::config::{Config, RuleId};
-use crate::id::AdmissionId;
+pub use admission::{Admission, Purpose, Question};
+use admission::{Retry, State};
+use flood_guard::FloodGuard;
+use prefetch::Leases;
+use replies::Replies;
+use rounds::{Progress, Rounds};
+
+use super::context::Context;
+use super::delay_queue::{DelayQueue, Key};
+use super::gather::Inputs;
+use super::settle::Charges;
+use crate::budget::Claim;
+use crate::id::{AccountId, AdmissionId, StreamId};
 use crate::invariant::Required;
 use crate::order::sort_by;
-use crate::policy::{Check, Demand};
-use crate::store::{
-    Grant, Intent, Issuer, Owner, Query, QueryResult, Readings, StoreError, Stores,
-};
+use crate::policy::Demand;
+use crate::reply::LocalReply;
+use crate::store::{Owner, Query, QueryResult, StoreError, Stores};
 use crate::time::{Instant, Millis, Now};
 use crate::verdict::{CheckResult, Decision, Verdict};
-use admission::{Admission, Purpose, Retry, State};
-use flood_guard::FloodGuard;
-use prefetch::{Lateness, Leases};
-use rounds::{Progress, Rounds};
 
 /// The pause before a group whose hash slot is moving is asked again.
 const RETRY_DELAY: Millis = Millis(5);
 
-/// Moves the grants to their owner.
-fn own(readings: Readings, grants: &mut Vec<Grant>) -> Vec<Reading> {
-    grants.reserve_exact(readings.iter().filter(|(_, grant)| grant.is_some()).count());
-    let own = |(reading, grant)| {
-        grants.extend(grant);
-        reading
-    };
-    readings.into_iter().map(own).collect()
-}
-
-/// What all admissions of one engine share.
 pub struct Admitter {
-    config: Rc<Config>,
-    pub stores: Stores,
-    pub flood_guard: FloodGuard,
-    pub leases: Leases,
-    /// Admissions that wait to retry, or to renew their slots.
-    timers: DelayQueue<AdmissionId>,
-    /// How the slots that open streams hold have changed, until that is reported.
-    pub slot_changes: Vec<(RuleId, i64)>,
+    flood_guard: FloodGuard,
+    leases: Leases,
+    replies: Replies,
+    retries: DelayQueue<AdmissionId>,
+    /// Requests that wait for their turn in a leaky bucket.
+    turns: DelayQueue<StreamId>,
     /// The admissions that have no verdict yet.
     waiting: usize,
 }
 
 impl Admitter {
-    pub fn new(config: Rc<Config>, stores: Stores, caps: Caps, seed: u64) -> Self {
+    pub fn new(Context { config, caps, .. }: &Context, seed: u64) -> Self {
         Self {
-            leases: Leases::new(config.clone(), caps.accounts, seed),
-            config,
-            stores,
             flood_guard: FloodGuard::new(caps.refusals),
-            timers: DelayQueue::new(),
-            slot_changes: Vec::new(),
+            leases: Leases::new(config.clone(), caps.accounts, seed),
+            replies: Replies::new(config.clone(), seed),
+            retries: DelayQueue::new(),
+            turns: DelayQueue::new(),
             waiting: 0,
         }
     }
 
-    /// The leases must be idle.
-    pub fn set_config(&mut self, config: Rc<Config>, caps: Caps, seed: u64) {
-        self.leases = Leases::new(config.clone(), caps.accounts, seed);
-        (self.config, self.flood_guard) = (config, FloodGuard::new(caps.refusals));
-    }
-
-    /// Asks no store. Unless the verdict is known without one, [`Admitter::advance`] must follow.
+    /// `waiting` is how many requests the worker holds already. The verdict may be known at once.
     pub fn open(
         &mut self,
         id: AdmissionId,
-        demand: Demand,
-        purpose: Purpose,
+        Question { demand, purpose, waived, is_late }: Question,
+        waiting: usize,
+        cx: &mut Context,
         now: Now,
     ) -> Admission {
-        let mut grants = Vec::new();
-        let state = match demand.rejection.filter(|_| demand.checks.is_empty()) {
-            Some(rejection) => State::Decided(Verdict::rejecting(rejection, now.wall).into()),
-            None => self.begin(demand, purpose, &mut grants, now),
-        };
-        self.waiting += usize::from(matches!(state, State::Deciding { .. }));
-        let mut admission = Admission::new(id, purpose, state, now.steady);
-        admission.grants = grants;
+        let enforcement = purpose.enforcement();
+        let mut charges = Charges::new(id, enforcement.into());
+        let mut state = self.recall(demand, purpose, &mut charges, &mut cx.stores, now);
+        if let State::Deciding { rounds, .. } = &mut state {
+            self.waiting += 1;
+            let is_shadow = purpose == Purpose::Shadow;
+            let (cap, claim) = match is_shadow {
+                true => (cx.caps.waiting / 4, Claim::Shadow),
+                false => (cx.caps.waiting, Claim::Request),
+            };
+            let is_full = (cx.stores.redis.is_some() && waiting >= cap) || !cx.budget.allows(claim);
+            if is_late {
+                rounds.ask_no_more(Progress::Failed);
+            } else if is_full && is_shadow {
+                // It is not worth even the fallback's work.
+                rounds.ask_no_more(Progress::Done(CheckResult::Unknown));
+            } else if is_full && rounds.has(Progress::Unasked) {
+                rounds.shed();
+                cx.reporter.overload(now.steady);
+            }
+        }
+        let (began, asked) = (now.steady, None);
+        let mut admission =
+            Admission { id, enforcement, began, state, charges, asked, queries_out: 0, waived };
+        self.ask(&mut admission, cx, now);
         admission
     }
 
-    fn begin(
+    /// Decides what needs no store: a rejection, a verdict that is repeated, or a charge to leases.
+    fn recall(
         &mut self,
         Demand { mut checks, rejection, .. }: Demand,
         purpose: Purpose,
-        grants: &mut Vec<Grant>,
+        charges: &mut Charges,
+        stores: &mut Stores,
         now: Now,
     ) -> State {
-        let grouping = self.stores.primary().grouping();
+        if let Some(rejection) = rejection.filter(|_| checks.is_empty()) {
+            return State::Decided(Verdict::rejecting(rejection, now.wall).into());
+        }
+        let grouping = stores.primary().grouping();
         sort_by(&mut checks, |one, other| grouping.group_of(one).cmp(&grouping.group_of(other)));
         let deciding = |rounds| State::Deciding { rounds, retry: None };
         let refusal = self.flood_guard.recall_refusal(&checks, now.steady);
@@ -118,31 +124,27 @@ impl Admitter {
         };
         // This worker's own lease may be what has filled the counter, so it goes before a refusal.
         // Otherwise a refused flood is no reason to lease anything.
+        let priority = purpose.enforcement().into();
         if if_room == Decision::Admit
             && (refusal.is_none() || self.leases.cover(&checks, now.steady))
-            && let Some(readings) = self.leases.spend(
-                &checks,
-                purpose.enforcement().into(),
-                &mut self.stores,
-                now.steady,
-            )
+            && let Some(readings) = self.leases.spend(&checks, priority, stores, now.steady)
         {
-            let verdict = Verdict::admitting(checks.into(), own(readings, grants), now.wall);
+            let verdict = Verdict::admitting(checks.into(), charges.keep(readings), now.wall);
             return State::Decided(verdict.into());
         }
         refusal.map_or_else(|| deciding(Rounds::new(checks.into(), if_room)), State::Decided)
     }
 
     /// Asks whatever can be asked now, and gives the verdict if nothing is left to wait for.
-    pub fn advance(&mut self, admission: &mut Admission, now: Now) {
-        let Admission { id, state: State::Deciding { rounds, .. }, grants, queries_out, .. } =
+    pub fn ask(&mut self, admission: &mut Admission, cx: &mut Context, now: Now) {
+        let Admission { id, state: State::Deciding { rounds, .. }, charges, queries_out, .. } =
             admission
         else {
             return;
         };
         let priority = admission.enforcement.into();
         loop {
-            let store = self.stores.primary();
+            let store = cx.stores.primary();
             while let Some(group) = rounds.next_group(store.grouping()) {
                 let query = Query {
                     owner: Owner::Admission(*id),
@@ -154,7 +156,7 @@ impl Admitter {
                     made: now.wall,
                 };
                 match store.decide(query, now) {
-                    Poll::Ready(Ok(readings)) => rounds.record(group, own(readings, grants)),
+                    Poll::Ready(Ok(readings)) => rounds.record(group, charges.keep(readings)),
                     Poll::Ready(Err(_)) => rounds.mark(group, Progress::Failed),
                     Poll::Pending => {
                         rounds.mark(group, Progress::Asked);
@@ -165,8 +167,8 @@ impl Admitter {
             if rounds.has(Progress::Asked) {
                 return;
             }
-            rounds.fall_back(&self.config, |checks, intent| {
-                own(self.stores.memory.fall_back(checks, intent, priority, now.wall), grants)
+            rounds.fall_back(&cx.config, |checks, intent| {
+                charges.keep(cx.stores.memory.fall_back(checks, intent, priority, now.wall))
             });
             if !rounds.has(Progress::Unasked) {
                 rounds.begin_bans();
@@ -183,117 +185,57 @@ impl Admitter {
         admission: &mut Admission,
         query: Query,
         result: QueryResult,
+        cx: &mut Context,
         now: Now,
     ) {
-        if let Intent::Renew(_) = query.intent {
-            let Admission { renewals, grants, .. } = admission;
-            return renewals.on_result(&query, result, grants, &mut self.stores);
-        }
-        if !matches!(result, Err(StoreError::Late)) {
-            let others = admission.queries_out.checked_sub(1).required("a result has a query");
-            admission.queries_out = others.unwrap_or_default();
-        }
-        let result = result.map(|readings| own(readings, &mut admission.grants));
+        let others = admission.queries_out.checked_sub(1).required("a result has a query");
+        admission.queries_out = others.unwrap_or_default();
+        let result = result.map(|readings| admission.charges.keep(readings));
+        // If the verdict came first, the fallback has counted the request itself.
         let State::Deciding { rounds, retry } = &mut admission.state else { return };
         match result {
             Ok(readings) => {
-                // For a late reading, the fallback has counted the request itself.
-                self.stores.tell_fallback(&self.config, &query, &readings);
+                cx.stores.tell_fallback(&cx.config, &query, &readings);
                 admission.asked =
                     Some(admission.asked.map_or(query.asked, |it| it.min(query.asked)));
                 rounds.record(query.group, readings);
             }
-            Err(StoreError::TryAgain) if retry.is_none_or(|it| now.steady < it.until) => {
+            Err(StoreError::TryAgain) if retry.is_none_or(|retry| now.steady < retry.until) => {
                 rounds.retry_later(query.group);
-                return self.schedule_retry(retry, admission.id, now.steady);
+                let timeout = cx.config.redis.as_ref().map_or(Millis::ZERO, |redis| redis.timeout);
+                retry.iter().for_each(|earlier| self.retries.remove(earlier.timer));
+                let until = retry.map_or(now.steady + timeout, |earlier| earlier.until);
+                let timer = self.retries.insert(now.steady + RETRY_DELAY, admission.id);
+                *retry = Some(Retry { timer, until });
+                return;
             }
-            Err(error) => {
+            Err(StoreError::TimedOut) => return self.time_out(admission, query.group, cx, now),
+            Err(StoreError::Unavailable | StoreError::Lost) => {
+                rounds.mark(query.group, Progress::Failed)
+            }
+            Err(StoreError::TryAgain | StoreError::Overloaded) => {
                 rounds.mark(query.group, Progress::Failed);
-                match error {
-                    // A second round could take as long again.
-                    StoreError::Late => rounds.ask_no_more(Progress::Failed),
-                    StoreError::TryAgain | StoreError::Overloaded => rounds.shed(),
-                    StoreError::Unavailable | StoreError::Lost => {}
-                }
+                rounds.shed();
             }
         }
         if !rounds.has(Progress::Asked) {
-            self.advance(admission, now);
+            self.ask(admission, cx, now);
         }
     }
 
-    fn schedule_retry(&mut self, retry: &mut Option<Retry>, id: AdmissionId, now: Instant) {
-        let timeout = self.config.redis.as_ref().map_or(Millis::ZERO, |redis| redis.timeout);
-        retry.iter().for_each(|earlier| self.timers.remove(earlier.timer));
-        let until = retry.map_or(now + timeout, |earlier| earlier.until);
-        *retry = Some(Retry { timer: self.timers.insert(now + RETRY_DELAY, id), until });
-    }
-
-    /// An admission for [`Admitter::on_timer`].
-    pub fn pop_due(&mut self, now: Instant) -> Option<AdmissionId> {
-        self.timers.pop_due(now)
-    }
-
-    pub fn on_timer(&mut self, admission: &mut Admission, now: Now) {
-        let Admission { slots: Some(slots), renewals, grants, .. } = admission else {
-            return self.advance(admission, now);
-        };
-        for issuer in [Issuer::Memory, Issuer::Redis] {
-            slots.renew(issuer, renewals, grants, &self.config, &mut self.stores, now);
+    /// Leaves a group to `on_error`, and with it those that are unasked: they could take as long again.
+    pub fn time_out(
+        &mut self,
+        admission: &mut Admission,
+        group: Range<usize>,
+        cx: &mut Context,
+        now: Now,
+    ) {
+        if let State::Deciding { rounds, .. } = &mut admission.state {
+            rounds.mark(group, Progress::Failed);
+            rounds.ask_no_more(Progress::Failed);
+            self.ask(admission, cx, now);
         }
-        slots.timer = Some(self.timers.insert(now.steady + slots.interval(), admission.id));
-    }
-
-    fn hold_slots(&mut self, admission: &mut Admission, verdict: &Verdict, now: Now) {
-        admission.slots = Slots::new(&verdict.checks);
-        let Admission { slots: Some(slots), renewals, grants, .. } = admission else { return };
-        if self.stores.redis.is_some() {
-            slots.renew(Issuer::Memory, renewals, grants, &self.config, &mut self.stores, now);
-        }
-        slots.timer = Some(self.timers.insert(admission.began + slots.interval(), admission.id));
-        self.slot_changes.extend(slots.checks().map(|check| (check.rule, check.cost as i64)));
-    }
-
-    /// For when its request is about to be let through. Returns false if it must not be any more.
-    pub fn confirm(&mut self, admission: &mut Admission, now: Now) -> bool {
-        let Admission { state: State::Decided(verdict), asked: Some(asked), .. } = admission else {
-            return true;
-        };
-        if verdict.decision != Decision::Admit || !verdict.checks.iter().any(Check::is_prefetched) {
-            return true;
-        }
-        let (age, held) = (now.steady.since(*asked), verdict.delay());
-        let lateness = |(check, result): (&Check, &CheckResult)| match result {
-            CheckResult::Read(_) => Lateness::of(check, age, held),
-            _ => Lateness::None,
-        };
-        if verdict.each().any(|it| lateness(it) == Lateness::TooLate) {
-            Rc::make_mut(verdict).decision = Decision::Unavailable;
-            return false;
-        }
-        for (index, _) in verdict.each().enumerate().filter(|it| lateness(it.1) > Lateness::None) {
-            let (renewals, grants) = (&mut admission.renewals, &mut admission.grants);
-            renewals.start(&verdict.checks, index, Issuer::Redis, grants, &mut self.stores, now);
-        }
-        true
-    }
-
-    /// For when its stream has ended. The slots themselves are released as its grants are settled.
-    pub fn stop_renewing(&mut self, admission: &mut Admission) {
-        if let Some(slots) = &mut admission.slots
-            && let Some(timer) = slots.timer.take()
-        {
-            self.timers.remove(timer);
-            self.slot_changes.extend(slots.checks().map(|it| (it.rule, -(it.cost as i64))));
-        }
-    }
-
-    pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.next_due().into_iter().chain(self.leases.next_timer()).min()
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.waiting
     }
 
     /// Ends the wait of an admission whose client has left. Nothing more is asked for it.
@@ -307,19 +249,108 @@ impl Admitter {
     fn conclude(&mut self, admission: &mut Admission, mut verdict: Verdict, now: Now) {
         self.waiting -= 1;
         if let State::Deciding { retry: Some(retry), .. } = admission.state {
-            self.timers.remove(retry.timer);
+            self.retries.remove(retry.timer);
         }
-        if verdict.decision == Decision::Admit {
-            self.hold_slots(admission, &verdict, now);
-        } else if !verdict.decision.keeps_charges() && !admission.grants.is_empty() {
+        if !verdict.decision.keeps_charges() && !admission.charges.are_settled() {
             // What is being refunded is taken out of what the client is told.
-            verdict.change_readings(&|check, reading| {
-                let is_charged = admission.grants.iter().any(|grant| grant.is_for(check));
-                if is_charged { reading.refunded(check.cost) } else { reading }
+            verdict.change_readings(&|check, reading| match admission.charges.has_grant(check) {
+                true => reading.refunded(check.cost),
+                false => reading,
             });
         }
         let verdict = Rc::new(verdict);
         self.flood_guard.remember(&verdict, admission.began, now.steady);
         admission.state = State::Decided(verdict);
+    }
+
+    /// Makes a paused request's verdict its own. Returns its turn, if a leaky bucket has it wait for one.
+    pub fn schedule(
+        &mut self,
+        admission: &mut Admission,
+        inputs: &mut Inputs,
+        cx: &mut Context,
+        now: Instant,
+    ) -> Option<Key> {
+        let State::Decided(verdict) = &mut admission.state else { return None };
+        if !admission.waived.is_empty() {
+            Rc::make_mut(verdict).waived = std::mem::take(&mut admission.waived);
+        }
+        let delay = Some(verdict.delay()).filter(|delay| *delay > Millis::ZERO)?;
+        if self.turns.len() < cx.caps.delayed && inputs.hold_body(&cx.budget) {
+            Rc::make_mut(verdict).age(delay);
+            return Some(self.turns.insert(now + delay, admission.id.stream));
+        }
+        // The request cannot be held, and may not jump the queue.
+        inputs.release_body();
+        cx.reporter.overload(now);
+        Rc::make_mut(verdict).decision = Decision::Unavailable;
+        None
+    }
+
+    pub fn cancel_turn(&mut self, turn: Key) {
+        self.turns.remove(turn);
+    }
+
+    /// Nothing for an admitted request. The requests of one run share replies, until [`Self::end_run`].
+    pub fn reply_to(&mut self, verdict: &Rc<Verdict>) -> Option<Rc<LocalReply>> {
+        self.replies.reply_to(verdict)
+    }
+
+    /// Leases are asked for after the run's requests, so that their size takes those into account.
+    pub fn end_run(&mut self, stores: &mut Stores, now: Now) {
+        self.replies.clear();
+        self.leases.ask(stores, now);
+    }
+
+    pub fn on_lease(
+        &mut self,
+        id: AccountId,
+        query: &Query,
+        result: QueryResult,
+        stores: &mut Stores,
+        now: Now,
+    ) {
+        self.leases.on_result(id, query, result, stores, now);
+    }
+
+    pub fn wants_leases(&self) -> bool {
+        self.leases.has_work()
+    }
+
+    pub fn has_leases(&self) -> bool {
+        !self.leases.is_idle()
+    }
+
+    pub fn close_leases(&mut self, stores: &mut Stores, now: Instant) {
+        self.leases.close(stores, now);
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        [self.retries.next_due(), self.turns.next_due(), self.leases.next_timer()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// An admission for [`Self::ask`].
+    pub fn pop_retry(&mut self, now: Instant) -> Option<AdmissionId> {
+        self.retries.pop_due(now)
+    }
+
+    /// Returns the streams whose turn has come.
+    pub fn on_timer(&mut self, stores: &mut Stores, now: Instant) -> Vec<StreamId> {
+        self.leases.on_timer(stores, now);
+        std::iter::from_fn(|| self.turns.pop_due(now)).collect()
+    }
+
+    #[cfg(test)]
+    pub fn held(&self, mut held: super::contract::Caps) -> super::contract::Caps {
+        (held.waiting, held.delayed) = (held.waiting + self.waiting, self.turns.len());
+        (held.refusals, held.accounts) = (self.flood_guard.len(), self.leases.len());
+        held
     }
 }

@@ -27,7 +27,7 @@ impl Progress {
 }
 
 /// What the stores are being asked for.
-enum Errand {
+enum Goal {
     Admit,
     /// To start the bans of a refusal that had these results.
     Ban(Vec<Progress>),
@@ -35,7 +35,7 @@ enum Errand {
 }
 
 pub struct Rounds {
-    errand: Errand,
+    goal: Goal,
     /// The decision if every check has room.
     if_room: Decision,
     /// Sorted by group.
@@ -45,6 +45,7 @@ pub struct Rounds {
     /// Groups whose hash slot is moving. Redis still has their counters, so the fallback must not
     /// grant a second limit.
     moving: Vec<Range<usize>>,
+    /// Set if the request gets 503, unless a check refuses it.
     is_denied: bool,
     /// Set once Redis has had all the time that the request can give it.
     is_closed: bool,
@@ -56,7 +57,7 @@ impl Rounds {
         let is_blocked = checks.iter().any(|check| check.quota.limit == 0);
         let progress =
             if is_blocked { Progress::Done(CheckResult::Unknown) } else { Progress::Unasked };
-        Self::start(Errand::Admit, if_room, vec![progress; checks.len()], checks)
+        Self::start(Goal::Admit, if_room, vec![progress; checks.len()], checks)
     }
 
     /// For a request that only asks what the counters hold.
@@ -65,17 +66,12 @@ impl Rounds {
             0 => Progress::Done(CheckResult::Unknown),
             _ => Progress::Unasked,
         };
-        Self::start(Errand::Inform, Decision::Inform, checks.iter().map(progress).collect(), checks)
+        Self::start(Goal::Inform, Decision::Inform, checks.iter().map(progress).collect(), checks)
     }
 
-    fn start(
-        errand: Errand,
-        if_room: Decision,
-        progress: Vec<Progress>,
-        checks: Rc<[Check]>,
-    ) -> Self {
+    fn start(goal: Goal, if_room: Decision, progress: Vec<Progress>, checks: Rc<[Check]>) -> Self {
         Self {
-            errand,
+            goal,
             if_room,
             checks,
             progress,
@@ -90,7 +86,7 @@ impl Rounds {
     }
 
     /// Whether the request is known not to pass. Its other checks are then read, not charged.
-    fn is_doomed(&self) -> bool {
+    fn cannot_pass(&self) -> bool {
         self.is_denied
             || self.progress.iter().filter_map(Progress::result).any(|result| result.refuses())
             || self.checks.iter().any(Check::can_never_fit)
@@ -98,20 +94,20 @@ impl Rounds {
 
     /// For a query of this many checks.
     pub fn intent(&self, checks: usize) -> Intent {
-        match self.errand {
-            Errand::Ban(_) => Intent::Ban,
-            Errand::Admit if self.is_doomed() => Intent::Read,
+        match self.goal {
+            Goal::Ban(_) => Intent::Ban,
+            Goal::Admit if self.cannot_pass() => Intent::Read,
             // Only a query that has all checks can tell that no other rule refuses.
-            Errand::Admit if checks == self.checks.len() => Intent::ChargeOrBan,
-            Errand::Admit => Intent::Charge,
-            Errand::Inform => Intent::Read,
+            Goal::Admit if checks == self.checks.len() => Intent::ChargeOrBan,
+            Goal::Admit => Intent::Charge,
+            Goal::Inform => Intent::Read,
         }
     }
 
     /// Once all results are in, begins a round that starts bans, if only rules with a ban refuse.
     ///
-    /// The store looks at their counters again. Those may have been full only of charges that
-    /// another node had doomed, which is no fault of this client's.
+    /// The store looks at their counters again. Those may have been full only of other requests' charges
+    /// that await their refund, since another node refused. That is no fault of this client's.
     pub fn begin_bans(&mut self) {
         let results = || self.checks.iter().zip(self.progress.iter().filter_map(Progress::result));
         let mut refusing = results().filter(|(_, result)| result.refuses()).peekable();
@@ -119,7 +115,7 @@ impl Rounds {
             check.ban.is_some()
                 && result.reading().is_some_and(|it| matches!(it.fit, Fit::After(_)))
         };
-        if !matches!(self.errand, Errand::Admit)
+        if !matches!(self.goal, Goal::Admit)
             || refusing.peek().is_none()
             || !refusing.all(may_ban)
             || self.checks.iter().any(Check::can_never_fit)
@@ -127,14 +123,14 @@ impl Rounds {
             return;
         }
         let ask_again = |progress: &Progress| match progress {
-            Progress::Done(CheckResult::Read(it)) if it.refuses() && !self.is_closed => {
+            Progress::Done(CheckResult::Read(reading)) if reading.refuses() && !self.is_closed => {
                 Progress::Unasked
             }
-            Progress::Done(CheckResult::Fallback(it)) if it.refuses() => Progress::Failed,
+            Progress::Done(CheckResult::Fallback(reading)) if reading.refuses() => Progress::Failed,
             other => *other,
         };
         let next = self.progress.iter().map(ask_again).collect();
-        self.errand = Errand::Ban(std::mem::replace(&mut self.progress, next));
+        self.goal = Goal::Ban(std::mem::replace(&mut self.progress, next));
     }
 
     /// The next group of this round.
@@ -231,13 +227,13 @@ impl Rounds {
             result => result.unwrap_or(CheckResult::Unknown),
         };
         let mut results: Vec<_> = self.checks.iter().zip(&self.progress).map(result).collect();
-        if let Errand::Ban(before) = &self.errand {
+        if let Goal::Ban(before) = &self.goal {
             // The refusal stands, even if its counter has since got room or failed.
             for (result, before) in results.iter_mut().zip(before).filter(|it| !it.0.refuses()) {
                 *result = before.result().unwrap_or(*result);
             }
         }
-        let is_informing = matches!(self.errand, Errand::Inform);
+        let is_informing = matches!(self.goal, Goal::Inform);
         let mut refusing = self.checks.iter().zip(&results).filter(|(_, it)| it.refuses());
         let decision = if refusing.any(|(check, _)| check.is_guard || !is_informing) {
             Decision::Refuse

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use crate::body::{BodyProblem, BodyValues, Fields, RequestScan};
 use crate::budget::{Budget, Buffer, Claim};
-use crate::config::{Config, Enforcement, digits};
+use crate::config::{BodyLimits, Config, Enforcement, digits};
+use crate::engine::contract::BodyInterest;
 use crate::engine::delay_queue::{DelayQueue, Key};
 use crate::id::StreamId;
 use crate::policy::BodyNeed;
@@ -21,22 +22,8 @@ use crate::time::{Instant, Millis};
 /// after one second.
 const EXPECTATION_TIMEOUT: Millis = Millis::seconds(5);
 
-/// What a stream knows of its request's body.
-#[derive(Default)]
-pub enum Body {
-    /// There is none, or no policy needs it.
-    #[default]
-    Absent,
-    Announced {
-        has_reader: bool,
-    },
-    /// The [`BodyReader`] has it.
-    Arriving,
-    Read(Box<BodyValues>),
-}
-
 /// The result for one stream.
-pub struct Finished {
+pub struct ReadBody {
     pub stream: StreamId,
     pub values: BodyValues,
     /// Whether the stream has nothing else to wait for.
@@ -45,7 +32,7 @@ pub struct Finished {
     pub buffer: Buffer,
 }
 
-struct Reading {
+struct Upload {
     scan: RequestScan,
     deadline: Key,
     /// Set if the client has said that it waits for `100 Continue`.
@@ -55,7 +42,7 @@ struct Reading {
     buffer: Buffer,
 }
 
-impl Reading {
+impl Upload {
     /// A shadow policy holds no request, so its body takes none of Envoy's room.
     fn is_held(&self) -> bool {
         self.need.enforcement == Enforcement::Enforced
@@ -66,22 +53,25 @@ impl Reading {
     }
 }
 
-pub struct BodyReader {
-    config: Rc<Config>,
+pub struct Bodies {
+    limits: BodyLimits,
     fields: Rc<Fields>,
     cap: usize,
     budget: Budget,
-    readings: FxHashMap<StreamId, Box<Reading>>,
+    uploads: FxHashMap<StreamId, Box<Upload>>,
     deadlines: DelayQueue<StreamId>,
     expectations: DelayQueue<StreamId>,
-    pub finished: VecDeque<Finished>,
+    pub finished: VecDeque<ReadBody>,
+}
+
+pub fn content_length(request: &dyn Request) -> Option<u64> {
+    digits(&request.header("content-length")?)
 }
 
 /// What follows the headers of a WebSocket or a tunnel is no body, and comes only after a response.
 pub fn is_tunnel(request: &dyn Request) -> bool {
-    let has_length = || request.header("content-length").and_then(|it| digits(&it)) > Some(0);
     match request.header(":method").as_deref() {
-        Some(b"GET") => request.header("upgrade").is_some() && !has_length(),
+        Some(b"GET") => request.header("upgrade").is_some() && content_length(request) <= Some(0),
         method => method == Some(b"CONNECT"),
     }
 }
@@ -91,18 +81,18 @@ fn expects_continue(request: &dyn Request) -> bool {
     request.header("expect").is_some_and(|it| it.eq_ignore_ascii_case(b"100-continue"))
 }
 
-impl BodyReader {
-    pub fn new(config: Rc<Config>, cap: usize, budget: Budget) -> Self {
+impl Bodies {
+    pub fn new(config: &Config, cap: usize, budget: Budget) -> Self {
         budget.allow_body(config.body.max_size);
         Self {
-            fields: Fields::of_requests(&config).into(),
+            fields: Fields::of_requests(config).into(),
             cap,
             budget,
-            readings: FxHashMap::default(),
+            uploads: FxHashMap::default(),
             deadlines: DelayQueue::new(),
             expectations: DelayQueue::new(),
             finished: VecDeque::new(),
-            config,
+            limits: config.body,
         }
     }
 
@@ -114,16 +104,15 @@ impl BodyReader {
         need: BodyNeed,
         now: Instant,
     ) -> Result<(), BodyProblem> {
-        let limits = &self.config.body;
-        let scan = RequestScan::new(self.fields.clone(), limits.max_size, &|name| {
+        let BodyLimits { max_size, timeout } = self.limits;
+        let scan = RequestScan::new(self.fields.clone(), max_size, &|name| {
             // Reading all lines costs more, and most of these headers are absent.
             request.header(name).map(|_| request.header_lines(name).exact).unwrap_or_default()
         })?;
-        let timeout = limits.timeout;
         let has_room = match need.enforcement {
             Enforcement::Enforced => self.make_room(self.cap - 1),
             Enforcement::Shadow => {
-                self.readings.len() < self.cap && self.budget.allows(Claim::Shadow)
+                self.uploads.len() < self.cap && self.budget.allows(Claim::Shadow)
             }
         };
         if !has_room {
@@ -133,14 +122,16 @@ impl BodyReader {
         let expectation = expects_continue(request)
             .then(|| self.expectations.insert(now + timeout.min(EXPECTATION_TIMEOUT), stream));
         let buffer = self.budget.buffer(0);
-        let reading = Reading { scan, deadline, expectation, need, is_awaited: false, buffer };
-        self.readings.insert(stream, reading.into());
+        let upload = Upload { scan, deadline, expectation, need, is_awaited: false, buffer };
+        self.uploads.insert(stream, upload.into());
         Ok(())
     }
 
-    /// The oldest go, or clients that send nothing could keep out all that are quick.
+    /// Drops the oldest body if there are more than `most`, or the budget is spent. Refusing the newest
+    /// would let clients that send nothing keep out all that are quick.
     fn make_room(&mut self, most: usize) -> bool {
-        let has_room = |it: &Self| it.readings.len() <= most && it.budget.allows(Claim::SmallBody);
+        let has_room =
+            |this: &Self| this.uploads.len() <= most && this.budget.allows(Claim::SmallBody);
         // What a stream holds beside its body is freed only in the next run.
         if let Some(&oldest) = self.deadlines.first().filter(|_| !has_room(self)) {
             self.fail(oldest, BodyProblem::Overloaded);
@@ -149,62 +140,69 @@ impl BodyReader {
         has_room(self)
     }
 
-    /// Once the values from Redis are in, says which kind of policy really needs the body. For an
-    /// enforced one, the stream then waits.
-    pub fn confirm(&mut self, stream: StreamId, need: BodyNeed) {
-        if let Some(reading) = self.readings.get_mut(&stream) {
-            reading.need = need;
-            reading.is_awaited = reading.is_held();
-            reading.measure();
+    /// Once the values from Redis are in, says which kind of policy really needs the body, if any does.
+    /// For an enforced one, the stream then waits.
+    pub fn confirm(&mut self, stream: StreamId, need: Option<BodyNeed>) {
+        match (self.uploads.get_mut(&stream), need) {
+            (Some(upload), Some(need)) => {
+                upload.need = need;
+                upload.is_awaited = upload.is_held();
+                upload.measure();
+            }
+            _ => self.remove(stream),
         }
     }
 
-    pub fn is_reading(&self, stream: StreamId) -> bool {
-        self.readings.contains_key(&stream)
+    /// Why a body is read, if its request must wait for it and the host has buffered some.
+    pub fn buffered_for(&self, stream: StreamId) -> Option<BodyNeed> {
+        self.uploads.get(&stream).filter(|it| it.is_held() && it.scan.size() > 0).map(|it| it.need)
     }
 
-    /// Why a body is read, if its request must wait for it.
-    pub fn held_for(&self, stream: StreamId) -> Option<BodyNeed> {
-        self.readings.get(&stream).filter(|it| it.is_held()).map(|it| it.need)
+    pub fn on_chunk(&mut self, stream: StreamId, chunk: &[u8], is_last: bool) -> BodyInterest {
+        if !chunk.is_empty() {
+            self.feed(stream, chunk);
+        }
+        if is_last && let Some(upload) = self.take(stream) {
+            let Upload { scan, is_awaited, buffer, .. } = *upload;
+            self.finished.push_back(ReadBody { stream, values: scan.finish(), is_awaited, buffer });
+        }
+        match self.uploads.get(&stream) {
+            Some(upload) if upload.is_held() => BodyInterest::Hold,
+            Some(_) => BodyInterest::Watch,
+            None => BodyInterest::None,
+        }
     }
 
-    pub fn on_chunk(&mut self, stream: StreamId, chunk: &[u8]) {
-        let Some(reading) = self.readings.get_mut(&stream) else { return };
-        let fed = reading.scan.feed(chunk);
-        reading.measure();
-        let fits = match reading.need.enforcement {
+    fn feed(&mut self, stream: StreamId, chunk: &[u8]) {
+        let Some(upload) = self.uploads.get_mut(&stream) else { return };
+        let fed = upload.scan.feed(chunk);
+        upload.measure();
+        let fits = match upload.need.enforcement {
             Enforcement::Shadow => self.budget.allows(Claim::Shadow),
-            _ if reading.buffer.is_large() => reading.buffer.fits(),
-            _ => reading.buffer.fits() || self.make_room(self.cap),
+            _ if upload.buffer.is_large() => upload.buffer.fits(),
+            _ => upload.buffer.fits() || self.make_room(self.cap),
         };
         if let Some(problem) = fed.err().or((!fits).then_some(BodyProblem::Overloaded)) {
             self.fail(stream, problem);
         }
     }
 
-    pub fn on_end(&mut self, stream: StreamId) {
-        if let Some(reading) = self.remove(stream) {
-            let Reading { scan, is_awaited, buffer, .. } = *reading;
-            self.finished.push_back(Finished { stream, values: scan.finish(), is_awaited, buffer });
-        }
-    }
-
     fn fail(&mut self, stream: StreamId, problem: BodyProblem) {
-        if let Some(Reading { is_awaited, .. }) = self.remove(stream).as_deref() {
+        if let Some(Upload { is_awaited, .. }) = self.take(stream).as_deref() {
             let (values, buffer) = (problem.into(), self.budget.buffer(0));
-            self.finished.push_back(Finished { stream, values, is_awaited: *is_awaited, buffer });
+            self.finished.push_back(ReadBody { stream, values, is_awaited: *is_awaited, buffer });
         }
     }
 
-    pub fn forget(&mut self, stream: StreamId) {
-        self.remove(stream);
+    pub fn remove(&mut self, stream: StreamId) {
+        self.take(stream);
     }
 
-    fn remove(&mut self, stream: StreamId) -> Option<Box<Reading>> {
-        let reading = self.readings.remove(&stream)?;
-        self.deadlines.remove(reading.deadline);
-        reading.expectation.into_iter().for_each(|key| self.expectations.remove(key));
-        Some(reading)
+    fn take(&mut self, stream: StreamId) -> Option<Box<Upload>> {
+        let upload = self.uploads.remove(&stream)?;
+        self.deadlines.remove(upload.deadline);
+        upload.expectation.into_iter().for_each(|key| self.expectations.remove(key));
+        Some(upload)
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
@@ -214,7 +212,7 @@ impl BodyReader {
     pub fn on_timer(&mut self, now: Instant) {
         while let Some(stream) = self.expectations.pop_due(now) {
             // A request that is not held has reached the upstream, which answers it.
-            if self.readings.get(&stream).is_some_and(|it| it.is_held() && it.scan.size() == 0) {
+            if self.uploads.get(&stream).is_some_and(|it| it.is_held() && it.scan.size() == 0) {
                 self.fail(stream, BodyProblem::Withheld);
             }
         }
@@ -225,6 +223,6 @@ impl BodyReader {
 
     #[cfg(test)]
     pub fn len(&self) -> usize {
-        self.readings.len()
+        self.uploads.len()
     }
 }

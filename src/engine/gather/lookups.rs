@@ -17,7 +17,7 @@ use crate::time::Instant;
 
 /// One request's values. They are its own, so no flood can push them out of the cache while it waits.
 #[derive(Default)]
-pub struct Gathered {
+pub struct LookedUp {
     /// Empty for an absent value, and unset for one that is unavailable: Redis gave none, and there
     /// is no earlier one.
     values: Vec<(Lookup, Option<Rc<[u8]>>)>,
@@ -28,7 +28,7 @@ pub struct Gathered {
     pub is_shed: bool,
 }
 
-impl Gathered {
+impl LookedUp {
     pub fn give(&self, attributes: &mut Attributes) {
         for (lookup, value) in &self.values {
             attributes.give_looked_up(lookup.attribute, &lookup.field, value.as_deref());
@@ -41,7 +41,7 @@ impl Gathered {
         self.awaited -= 1;
         match fetched {
             Ok(fetched) => *value = Some(fetched),
-            Err(StoreError::Late) => self.is_late = true,
+            Err(StoreError::TimedOut) => self.is_late = true,
             Err(StoreError::Unavailable | StoreError::Lost) => {}
             Err(StoreError::Overloaded | StoreError::TryAgain) => {
                 (*value, self.is_shed) = (None, true)
@@ -50,57 +50,57 @@ impl Gathered {
     }
 }
 
-pub struct Gatherer {
-    pub cache: LookupCache,
+pub struct Lookups {
+    cache: LookupCache,
     /// The lookups that are out, with the streams that wait for each. A request never waits for a
     /// shadow's lookup, so one value can be out twice.
     fetching: BTreeMap<(Priority, Lookup), Vec<StreamId>>,
-    waiting: FxHashMap<StreamId, Gathered>,
+    waiting: FxHashMap<StreamId, LookedUp>,
 }
 
-impl Gatherer {
+impl Lookups {
     pub fn new(cache_cap: usize) -> Self {
         let (fetching, waiting) = Default::default();
         Self { cache: LookupCache::new(cache_cap), fetching, waiting }
     }
 
-    /// Adds the `wanted` values to those `gathered`, and fetches the ones that are due if the worker
+    /// Adds the `missing` values to those `known`, and fetches the ones that are due if the worker
     /// `has_room`. Returns nothing if the stream must wait for some, which it never does for a shadow
     /// policy's, nor once it has waited out the timeout.
-    pub fn gather(
+    pub fn get(
         &mut self,
         stream: StreamId,
-        mut gathered: Gathered,
-        wanted: Vec<(Lookup, Enforcement)>,
+        mut known: LookedUp,
+        missing: Vec<(Lookup, Enforcement)>,
         has_room: bool,
         redis: &mut RedisClient,
         now: Instant,
-    ) -> Option<Gathered> {
-        for (lookup, enforcement) in wanted {
+    ) -> Option<LookedUp> {
+        for (lookup, enforcement) in missing {
             let entry = self.cache.get(&lookup);
             let is_due = entry.is_none_or(|it| now >= it.refresh_at);
             let is_awaited = entry.is_none_or(|it| now >= it.expires);
             let mut value = entry.map(|it| it.value.clone());
             let is_enforced = enforcement == Enforcement::Enforced;
             if !has_room && is_awaited && is_enforced {
-                (value, gathered.is_shed) = (None, true);
+                (value, known.is_shed) = (None, true);
             } else if has_room
                 && is_due
                 && let Some(waiters) = self.fetch(lookup.clone(), enforcement.into(), redis, now)
                 && is_awaited
                 && is_enforced
-                && !gathered.is_late
+                && !known.is_late
             {
                 waiters.push(stream);
-                gathered.awaited += 1;
+                known.awaited += 1;
             }
             // A shadow policy takes a value that it does not know for absent.
-            gathered.values.push((lookup, value.or_else(|| (!is_enforced).then(Rc::default))));
+            known.values.push((lookup, value.or_else(|| (!is_enforced).then(Rc::default))));
         }
-        if gathered.awaited == 0 {
-            return Some(gathered);
+        if known.awaited == 0 {
+            return Some(known);
         }
-        self.waiting.insert(stream, gathered);
+        self.waiting.insert(stream, known);
         None
     }
 
@@ -128,7 +128,7 @@ impl Gatherer {
     }
 
     /// Takes in what has come, and returns the streams that wait no longer. Some may have ended.
-    pub fn collect(&mut self, redis: &mut RedisClient, now: Instant) -> Vec<(StreamId, Gathered)> {
+    pub fn collect(&mut self, redis: &mut RedisClient, now: Instant) -> Vec<(StreamId, LookedUp)> {
         let mut ready = Vec::new();
         for Fetched { lookup, priority, value } in redis.take_lookups() {
             let value = value.map(Rc::<[u8]>::from);
@@ -137,15 +137,20 @@ impl Gatherer {
                 Err(_) => self.on_failure(&lookup, priority, now),
             }
             for stream in self.fetching.remove(&(priority, lookup.clone())).unwrap_or_default() {
-                let gathered = self.waiting.get_mut(&stream).required("a waiter is waiting");
-                let Some(gathered) = gathered else { continue };
-                gathered.take(&lookup, value.clone());
-                if gathered.awaited == 0 {
+                let known = self.waiting.get_mut(&stream).required("a waiter is waiting");
+                let Some(known) = known else { continue };
+                known.take(&lookup, value.clone());
+                if known.awaited == 0 {
                     ready.extend(self.waiting.remove_entry(&stream));
                 }
             }
         }
         ready
+    }
+
+    #[cfg(test)]
+    pub fn cached(&self) -> usize {
+        self.cache.len()
     }
 
     pub fn waiting(&self) -> usize {

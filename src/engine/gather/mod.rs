@@ -1,259 +1,272 @@
-//! From a request to what its stream must ask the stores, by way of the values that it needs.
+//! From a request to its checks, by way of the values from Redis and from its body that they need.
 
-pub mod bodies;
+mod bodies;
+mod inputs;
 mod lookup_cache;
-pub mod lookups;
+mod lookups;
+mod shadows;
 
-use std::rc::Rc;
+use bodies::Bodies;
+pub use bodies::ReadBody;
+use inputs::Body;
+pub use inputs::Inputs;
+pub use lookups::LookedUp;
+use lookups::Lookups;
+pub use shadows::Shadows;
 
-use super::admit::admission::{Barrier, Purpose};
-use super::caps::Caps;
-use super::reporter::Reporter;
-use super::settle::metering::Metering;
-use super::stream::{Postponed, Stream};
-use crate::body::{BodyProblem, Fields};
-use crate::budget::{Budget, Claim};
-use crate::config::{Config, Enforcement, PolicyId, RuleId, digits};
+use super::admit::{Purpose, Question};
+use super::context::Context;
+use super::contract::{BodyInterest, RequestBody};
+use crate::body::BodyProblem;
+use crate::budget::Claim;
+use crate::config::{Enforcement, RuleId};
 use crate::id::StreamId;
-use crate::policy::{Demand, Evaluator, Inquiry, Lookup, Plan, Rejection, Trace};
-use crate::request::{Attributes, Request, RequestCopy};
+use crate::policy::{BodyNeed, Demand, Evaluator, Inquiry, Lookup, Plan, Rejection};
+use crate::request::{Attributes, Request};
 use crate::store::redis::RedisClient;
-use crate::telemetry::describe_client;
 use crate::time::Instant;
-use crate::verdict::Verdict;
-use bodies::{Body, BodyReader, is_tunnel};
-use lookups::Gatherer;
 
-/// Envoy's default limit on what it buffers for a connection.
-const USUAL_BUFFER: u64 = 1 << 20;
-
-/// A request whose checks are to be worked out.
+/// One try at a stream's checks. A stream that had to wait for a value tries again.
 #[derive(Clone, Copy)]
-pub struct Arrival<'a> {
-    pub id: StreamId,
-    pub request: &'a dyn Request,
-    /// The rules that counted it before an internal redirect.
-    pub counted: &'a [RuleId],
+pub struct Attempt {
+    pub stream: StreamId,
     /// Whether the worker can let it wait.
     pub has_room: bool,
     pub now: Instant,
 }
 
-pub enum Next {
-    /// It waits for values from Redis or for its body, and is then planned again.
-    Gather,
-    /// No enforced rule applies.
-    Pass,
-    Ask(Demand, Purpose, Option<Barrier>),
+/// What the policies ask of a request.
+pub struct Gathered {
+    /// Unset if no enforced rule applies.
+    pub question: Option<Question>,
+    pub shadows: Option<Box<Shadows>>,
+    /// The rules whose final cost depends on the response.
+    pub metered: Vec<RuleId>,
 }
 
-type Wanted<'a> = &'a dyn Fn(&Evaluator, &Attributes) -> Vec<(Lookup, Enforcement)>;
+/// Names the values from Redis that are still missing, given those that are known.
+type Missing<'a> = &'a dyn Fn(&Evaluator, &Attributes) -> Vec<(Lookup, Enforcement)>;
 
-pub struct Planner {
-    config: Rc<Config>,
-    budget: Budget,
+pub struct Gatherer {
     evaluator: Evaluator,
-    pub gatherer: Gatherer,
-    pub bodies: BodyReader,
-    /// Unset if no rule has `settle`.
-    response_fields: Option<Rc<Fields>>,
+    lookups: Lookups,
+    bodies: Bodies,
+    has_metered_rules: bool,
 }
 
-impl Planner {
-    pub fn new(config: Rc<Config>, caps: Caps, budget: Budget) -> Self {
-        let settles = config.rules().any(|(_, rule)| rule.settle.is_some());
+impl Gatherer {
+    pub fn new(Context { config, caps, budget, .. }: &Context) -> Self {
         Self {
             evaluator: Evaluator::new(config.clone()),
-            gatherer: Gatherer::new(caps.lookups),
-            bodies: BodyReader::new(config.clone(), caps.bodies, budget.clone()),
-            budget,
-            response_fields: settles.then(|| Fields::of_responses(&config).into()),
-            config,
+            lookups: Lookups::new(caps.lookups),
+            bodies: Bodies::new(config, caps.bodies, budget.clone()),
+            has_metered_rules: config.rules().any(|(_, rule)| rule.settle.is_some()),
         }
     }
 
-    /// Notes in `stream` what its later phases need.
-    pub fn plan(
+    /// Nothing if the stream must wait, for [`Self::take_lookups`] or [`Self::take_body`].
+    pub fn gather(
         &mut self,
-        arrival: Arrival,
-        stream: &mut Stream,
-        redis: Option<&mut RedisClient>,
-        reporter: &mut Reporter,
-    ) -> Next {
-        let (config, Arrival { id, request, counted, now, .. }) = (self.config.clone(), arrival);
+        attempt: Attempt,
+        request: &dyn Request,
+        inputs: &mut Inputs,
+        cx: &mut Context,
+    ) -> Option<Gathered> {
+        let (config, Attempt { stream, now, .. }) = (cx.config.clone(), attempt);
         let mut attributes = Attributes::new(&config, request);
         let inquiry = Inquiry::of(&mut attributes);
-        if let Body::Announced { has_reader } = stream.body {
-            let is_wanted = inquiry.is_none() && !is_tunnel(request);
+        if let Body::Announced(body) = inputs.body {
+            let is_wanted = inquiry.is_none() && !bodies::is_tunnel(request);
             let begun =
-                is_wanted.then(|| self.begin_body(arrival, has_reader, &mut attributes, reporter));
-            stream.body = begun.unwrap_or_default();
+                is_wanted.then(|| self.begin_body(attempt, body, request, &mut attributes, cx));
+            inputs.body = begun.flatten().unwrap_or(Body::Unused);
         }
-        stream.give_body(&mut attributes);
-        let wanted: Wanted = &|evaluator, attributes| match &inquiry {
-            Some(inquiry) => inquiry.lookups(attributes),
-            None => evaluator.lookups(attributes),
-        };
-        if !self.gather(arrival, stream, &mut attributes, redis, wanted) {
-            return Next::Gather;
-        }
-        if let Body::Arriving = stream.body {
+        inputs.give_body(&mut attributes);
+        self.look_up(attempt, inputs, &mut attributes, cx, &|evaluator, known| match &inquiry {
+            Some(inquiry) => inquiry.lookups(known),
+            None => evaluator.lookups(known),
+        })?;
+        if let Body::Arriving = inputs.body {
             let need = self.evaluator.body_need(&attributes, true);
-            match need {
-                Some(need) => self.bodies.confirm(id, need),
-                None => self.bodies.forget(id),
-            }
+            self.bodies.confirm(stream, need);
             if need.is_some_and(|need| need.enforcement == Enforcement::Enforced) {
-                return Next::Gather;
+                return None;
             }
         }
 
-        let mut trace = Trace::default();
+        let mut bad_values = Vec::new();
         let plan = match &inquiry {
-            Some(inquiry) => inquiry.plan(&attributes, &mut trace),
-            None => self.evaluator.plan_without(counted, &attributes, &mut trace),
+            Some(inquiry) => inquiry.plan(&attributes, &mut bad_values),
+            None => self.evaluator.plan_without(&inputs.counted, &attributes, &mut bad_values),
         };
-        reporter.evaluation(&trace, &attributes, now);
-        if inquiry.is_none() || plan.enforced.rejection.is_some() {
-            stream.metering = self.metering(&plan, request);
-        }
-        let Plan { mut enforced, waived, shadows, postponed } = plan;
-        note_shadows(stream, shadows, &attributes);
-        if !postponed.is_empty() {
-            stream.postponed = Some(self.postpone(postponed, request).into());
-        }
-        let gathered = stream.gathered.as_deref();
-        if let Some(rejection) = trace.first_guess {
-            if gathered.is_some_and(|it| it.is_shed) {
-                reporter.overload(now);
-                enforced = rejection.into();
-            } else {
-                reporter.degrade(now);
+        cx.reporter.mistakes(&bad_values, &attributes, now);
+        let is_charged = inquiry.is_none() || plan.enforced.rejection.is_some();
+        let metered = (self.has_metered_rules && is_charged).then(|| metered_rules(&plan, cx));
+        let Plan { mut enforced, waived, shadows, postponed, lacks_value } = plan;
+        let (is_late, is_shed) =
+            inputs.lookups.as_ref().map_or((false, false), |it| (it.is_late, it.is_shed));
+        match lacks_value {
+            // Traffic can cause that, so it must not bring on `on_error`.
+            Some(rule) if is_shed => {
+                cx.reporter.overload(now);
+                enforced = Rejection::Unavailable(rule).into();
             }
+            Some(_) => cx.reporter.degrade(now),
+            None => {}
         }
         if let Some(Rejection::BadBody(_, _, problem)) = enforced.rejection {
-            reporter.body_problem(problem, now);
+            cx.reporter.body_problem(problem, now);
         }
-        if inquiry.is_none() && enforced.is_empty() && waived.is_empty() {
-            return Next::Pass;
+        if enforced.checks.iter().any(|check| check.quota.holds_requests()) {
+            inputs.note_unread_body(request, &config);
         }
-        if stream.buffer.is_none() && enforced.checks.iter().any(|it| it.quota.holds_requests()) {
-            // Envoy takes in a body that nobody reads too, until its buffer is full.
-            let length = request.header("content-length").and_then(|it| digits(&it));
-            let most =
-                if config.reads_bodies() { config.body.max_size } else { 0 }.max(USUAL_BUFFER);
-            stream.unread_bytes = length.unwrap_or(0).min(most);
-        }
-        let barrier = gathered.is_some_and(|it| it.is_late).then_some(Barrier::Timeout);
-        stream.waived = waived;
-        Next::Ask(enforced, inquiry.map_or(Purpose::Enforce, |_| Purpose::Inform), barrier)
+        let purpose = inquiry.map_or(Purpose::Enforce, |_| Purpose::Inform);
+        let is_asked = purpose == Purpose::Inform || !enforced.is_empty() || !waived.is_empty();
+        Some(Gathered {
+            question: is_asked.then_some(Question { demand: enforced, purpose, waived, is_late }),
+            shadows: Shadows::new(shadows, postponed, request, &attributes),
+            metered: metered.unwrap_or_default(),
+        })
     }
 
     /// A body's chunks pass only once, so it is read if any values from Redis could make it needed.
     fn begin_body(
         &mut self,
-        Arrival { id, request, now, .. }: Arrival,
-        has_reader: bool,
+        Attempt { stream, now, .. }: Attempt,
+        body: RequestBody,
+        request: &dyn Request,
         attributes: &mut Attributes,
-        reporter: &mut Reporter,
-    ) -> Body {
+        cx: &mut Context,
+    ) -> Option<Body> {
         attributes.give_body(None);
-        let Some(need) = self.evaluator.body_need(attributes, false) else { return Body::Absent };
-        let begun = match has_reader {
-            true => self.bodies.begin(id, request, need, now),
-            false => {
-                reporter.body_problem(BodyProblem::NoReader, now);
-                Err(BodyProblem::NoReader)
+        let need = self.evaluator.body_need(attributes, false)?;
+        let begun = match body {
+            RequestBody::Unreadable(reason) => {
+                cx.reporter.unreadable_body(reason, now);
+                Err(BodyProblem::Unreadable)
             }
+            _ => self.bodies.begin(stream, request, need, now),
         };
-        begun.map_or_else(|problem| Body::Read(Box::new(problem.into())), |()| Body::Arriving)
+        Some(begun.map_or_else(|problem| Body::Read(Box::new(problem.into())), |()| Body::Arriving))
     }
 
-    /// Gives `attributes` its values from Redis. False if the stream must wait for some.
-    fn gather(
+    /// Gives `attributes` its values from Redis. Nothing if the stream must wait for some.
+    fn look_up(
         &mut self,
-        Arrival { id, has_room, now, .. }: Arrival,
-        stream: &mut Stream,
+        Attempt { stream, has_room, now }: Attempt,
+        inputs: &mut Inputs,
         attributes: &mut Attributes,
-        mut redis: Option<&mut RedisClient>,
-        wanted: Wanted,
-    ) -> bool {
-        // Each pass gets one link of every chain.
+        cx: &mut Context,
+        missing: Missing,
+    ) -> Option<()> {
+        let Some(redis) = &mut cx.stores.redis else { return Some(()) };
+        // One value can name the next, as a key names its plan. Each pass gets one link of every chain.
         loop {
-            stream.gathered.iter().for_each(|gathered| gathered.give(attributes));
-            let may_want_more = stream.gathered.is_none() || self.evaluator.has_chains;
-            let Some(redis) = redis.as_deref_mut().filter(|_| may_want_more) else { return true };
-            let wanted = wanted(&self.evaluator, attributes);
-            if wanted.is_empty() {
-                return true;
+            inputs.lookups.iter().for_each(|values| values.give(attributes));
+            let may_miss_any = inputs.lookups.is_none() || self.evaluator.has_chains;
+            let missing =
+                if may_miss_any { missing(&self.evaluator, attributes) } else { Vec::new() };
+            if missing.is_empty() {
+                return Some(());
             }
-            let gathered = stream.gathered.take().map(|it| *it).unwrap_or_default();
-            match self.gatherer.gather(id, gathered, wanted, has_room, redis, now) {
-                Some(gathered) => stream.gathered = Some(gathered.into()),
-                None => return false,
-            }
+            let known = inputs.lookups.take().map(|known| *known).unwrap_or_default();
+            inputs.set_lookups(self.lookups.get(stream, known, missing, has_room, redis, now)?);
         }
     }
 
-    fn metering(&self, plan: &Plan, request: &dyn Request) -> Option<Box<Metering>> {
-        let (config, fields) = (&*self.config, self.response_fields.as_ref()?);
-        let checks = plan.shadows.iter().chain([&plan.enforced]).flat_map(|it| &it.checks);
-        let mut rules: Vec<_> = checks.map(|check| check.rule).collect();
-        for policy in plan.postponed.iter().filter_map(|id| config.policy(*id)) {
-            rules.extend(config.rules_of(policy).map(|(id, _)| id));
-        }
-        let has_room = |id| !config.is_shadow(id) || self.budget.allows(Claim::Shadow);
-        rules.retain(|id| config.rule(*id).is_some_and(|it| it.settle.is_some()) && has_room(*id));
-        (!rules.is_empty()).then(|| Metering::new(rules, request, config, fields).into())
-    }
-
-    fn postpone(&self, policies: Vec<PolicyId>, request: &dyn Request) -> Postponed {
-        let read_all =
-            |it: &Attributes| it.config.attributes.iter().for_each(|(id, _)| _ = it.subject(id));
-        Postponed { policies, request: RequestCopy::of(request, &self.config, &read_all) }
-    }
-
-    /// For the shadow policies that needed the body, now that it is read. They wait for nothing.
-    pub fn plan_postponed(
+    /// What the shadow policies ask that is known by now. They wait for nothing.
+    pub fn take_demands(
         &mut self,
-        arrival: Arrival,
-        policies: &[PolicyId],
-        stream: &mut Stream,
-        redis: Option<&mut RedisClient>,
-    ) {
-        let config = self.config.clone();
-        let mut attributes = Attributes::new(&config, arrival.request);
-        stream.give_body(&mut attributes);
-        self.gather(arrival, stream, &mut attributes, redis, &|evaluator, attributes| {
-            let lookups = evaluator.lookups(attributes).into_iter();
-            lookups.map(|(lookup, _)| (lookup, Enforcement::Shadow)).collect()
-        });
-        let mut shadows = self
-            .evaluator
-            .plan_without(arrival.counted, &attributes, &mut Trace::default())
-            .shadows;
-        shadows.retain(|demand| {
-            let rule = demand.rules().next().and_then(|id| config.rule(id));
-            rule.is_some_and(|rule| policies.contains(&rule.policy))
-        });
-        note_shadows(stream, shadows, &attributes);
+        attempt: Attempt,
+        shadows: &mut Shadows,
+        inputs: &mut Inputs,
+        cx: &mut Context,
+    ) -> Vec<Demand> {
+        if let Body::Read(_) = inputs.body
+            && let Some((policies, request)) = shadows.postponed.take()
+        {
+            let config = cx.config.clone();
+            let mut attributes = Attributes::new(&config, &request);
+            inputs.give_body(&mut attributes);
+            self.look_up(attempt, inputs, &mut attributes, cx, &|evaluator, known| {
+                let lookups = evaluator.lookups(known).into_iter();
+                lookups.map(|(lookup, _)| (lookup, Enforcement::Shadow)).collect()
+            });
+            let mut demands =
+                self.evaluator.plan_without(&inputs.counted, &attributes, &mut ()).shadows;
+            demands.retain(|demand| {
+                let rule = demand.rules().next().and_then(|id| config.rule(id));
+                rule.is_some_and(|rule| policies.contains(&rule.policy))
+            });
+            shadows.add(demands, &attributes);
+        }
+        std::mem::take(&mut shadows.demands)
     }
 
-    /// Who the client is. Reads the request again, so that the many refusals that are not logged
-    /// cost nothing.
-    pub fn describe(&self, request: &dyn Request, stream: &Stream, verdict: &Verdict) -> String {
-        let mut attributes = Attributes::new(&self.config, request);
-        stream.give_values(&mut attributes);
-        describe_client(&attributes, &verdict.rules().collect::<Vec<_>>())
+    /// The streams that have all of their values from Redis now. Some may have ended.
+    pub fn take_lookups(
+        &mut self,
+        redis: &mut RedisClient,
+        now: Instant,
+    ) -> Vec<(StreamId, LookedUp)> {
+        self.lookups.collect(redis, now)
+    }
+
+    pub fn on_body(&mut self, stream: StreamId, chunk: &[u8], is_last: bool) -> BodyInterest {
+        self.bodies.on_chunk(stream, chunk, is_last)
+    }
+
+    pub fn has_body(&self) -> bool {
+        !self.bodies.finished.is_empty()
+    }
+
+    /// One that has been read to its end, or has failed.
+    pub fn take_body(&mut self) -> Option<ReadBody> {
+        self.bodies.finished.pop_front()
+    }
+
+    /// What it comes to if the host runs out of room for a stream's body. Nothing if it buffers none.
+    pub fn overflow(&self, stream: StreamId) -> Option<Rejection> {
+        let BodyNeed { rule, attribute, .. } = self.bodies.buffered_for(stream)?;
+        Some(Rejection::BadBody(rule, attribute, BodyProblem::TooLarge))
+    }
+
+    /// For a stream that has ended.
+    pub fn forget_body(&mut self, stream: StreamId, inputs: &mut Inputs) {
+        inputs.release_body();
+        if let Body::Arriving = inputs.body {
+            self.bodies.remove(stream);
+        }
+    }
+
+    /// The streams that wait for a value from Redis.
+    pub fn waiting(&self) -> usize {
+        self.lookups.waiting()
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.bodies.next_timer()
+    }
+
+    pub fn on_timer(&mut self, now: Instant) {
+        self.bodies.on_timer(now);
+    }
+
+    #[cfg(test)]
+    pub fn held(&self) -> super::contract::Caps {
+        let (waiting, lookups, bodies) = (self.waiting(), self.lookups.cached(), self.bodies.len());
+        super::contract::Caps { waiting, lookups, bodies, ..Default::default() }
     }
 }
 
-fn note_shadows(stream: &mut Stream, shadows: Vec<Demand>, attributes: &Attributes) {
-    if !shadows.is_empty() {
-        let earlier = stream.admissions.iter().filter(|it| it.enforcement == Enforcement::Shadow);
-        let earlier = earlier.flat_map(|it| it.checks()).map(|check| check.rule);
-        let rules: Vec<_> = shadows.iter().flat_map(Demand::rules).chain(earlier).collect();
-        stream.shadow_client = describe_client(attributes, &rules);
-        stream.shadow_demands = shadows;
+/// Under memory pressure, a shadow policy keeps its first cost.
+fn metered_rules(plan: &Plan, Context { config, budget, .. }: &Context) -> Vec<RuleId> {
+    let checks = plan.shadows.iter().chain([&plan.enforced]).flat_map(|demand| &demand.checks);
+    let mut rules: Vec<_> = checks.map(|check| check.rule).collect();
+    for policy in plan.postponed.iter().filter_map(|id| config.policy(*id)) {
+        rules.extend(config.rules_of(policy).map(|(id, _)| id));
     }
+    let has_room = |id| !config.is_shadow(id) || budget.allows(Claim::Shadow);
+    rules.retain(|id| config.rule(*id).is_some_and(|it| it.settle.is_some()) && has_room(*id));
+    rules
 }

@@ -2,27 +2,15 @@
 
 use std::rc::Rc;
 
+use super::progress::Progress;
 use crate::body::{Fields, ResponseScan, tokens_in};
 use crate::config::{AttributeId, Config, Origin, RuleId, Source};
-use crate::engine::reporter::Reporter;
-use crate::policy::{Trace, resolve_final_cost};
-use crate::request::{Attributes, Request, RequestCopy};
+use crate::engine::context::Context;
+use crate::engine::contract::End;
+use crate::engine::gather::Inputs;
+use crate::policy::resolve_final_cost;
+use crate::request::{Attributes, Request, RequestCopy, Response};
 use crate::telemetry::Incident;
-
-/// Gets the value of one of a response's headers.
-pub type ResponseHeaders<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
-
-/// Gets one of Envoy's attributes as it is now.
-pub type Properties<'a> = &'a dyn Fn(&[&str]) -> Option<Vec<u8>>;
-
-/// How far a response has come.
-#[derive(Clone, Copy)]
-pub struct Progress {
-    pub status: Option<u16>,
-    pub has_ended: bool,
-    /// A guess at the prompt's tokens, if the request's body was read.
-    pub prompt: Option<u64>,
-}
 
 pub struct Metering {
     /// The rules whose final cost is not known yet.
@@ -34,6 +22,7 @@ pub struct Metering {
     wanted_headers: Vec<AttributeId>,
     headers: Vec<(AttributeId, Vec<u8>)>,
     scan: Option<ResponseScan>,
+    /// The size of the request's body, which stands in for a prompt that was not read.
     uploaded: u64,
 }
 
@@ -81,47 +70,42 @@ impl Metering {
         self.scan.as_ref().is_some_and(ResponseScan::is_open)
     }
 
-    pub fn on_upload(&mut self, bytes: u64) {
-        self.uploaded += bytes;
-    }
-
-    pub fn on_headers(&mut self, config: &Config, header: ResponseHeaders) {
+    pub fn on_headers(&mut self, response: &dyn Response, config: &Config) {
         for id in &self.wanted_headers {
             for source in config.attributes.get(*id).map_or(&[][..], |it| it.sources()) {
                 if let Source::ResponseHeader(name) = source {
-                    self.headers.extend(header(name).map(|value| (*id, value)));
+                    self.headers.extend(response.header(name).map(|value| (*id, value)));
                 }
             }
         }
-        self.scan.iter_mut().for_each(|scan| scan.on_headers(header));
+        self.scan.iter_mut().for_each(|scan| scan.on_headers(&|name| response.header(name)));
+    }
+
+    /// Returns whether it wants more.
+    pub fn on_body(&mut self, chunk: &[u8]) -> bool {
+        self.scan.iter_mut().for_each(|scan| scan.feed(chunk));
+        self.wants_body()
     }
 
     /// A later filter can set a property at any time, as ext_proc does with a response's last chunk.
-    pub fn on_properties(&mut self, config: &Config, property: Properties) {
+    pub fn on_end(&mut self, End { uploaded, request, .. }: End, config: &Config) {
+        self.uploaded = self.uploaded.max(uploaded);
         let sources = self.open.iter().flat_map(|rule| sources(*rule, config));
         for path in sources.filter_map(|(_, source)| source.late_property()) {
             let path: Vec<_> = path.iter().map(String::as_str).collect();
-            property(&path).into_iter().for_each(|value| self.request.set_property(&path, value));
+            let value = request.map(|it| it.property(&path)).filter(|value| !value.is_empty());
+            value.into_iter().for_each(|value| self.request.set_property(&path, value));
         }
-    }
-
-    pub fn on_body(&mut self, chunk: &[u8]) {
-        self.scan.iter_mut().for_each(|scan| scan.feed(chunk));
     }
 
     pub fn final_cost(&self, rule: RuleId) -> Option<u64> {
         self.final_costs.iter().find(|(it, _)| *it == rule).map(|(_, cost)| *cost)
     }
 
-    /// Works out each final cost that nothing can change any more. `give_rest` adds the values from
-    /// Redis and from the request's body.
-    pub fn conclude(
-        &mut self,
-        config: &Config,
-        Progress { status, has_ended, prompt }: Progress,
-        give_rest: &dyn Fn(&mut Attributes),
-        reporter: &mut Reporter,
-    ) {
+    /// Works out each final cost that nothing can change any more.
+    pub fn conclude(&mut self, progress: Progress, inputs: &Inputs, cx: &mut Context) {
+        let (Context { config, reporter, .. }, status) = (cx, progress.status);
+        let has_ended = progress.is_complete();
         let is_due = |rule: &mut RuleId| {
             let comes_late = |it: &Source| it.is_of_response_body() || it.late_property().is_some();
             has_ended || (status.is_some() && !sources(*rule, config).any(|it| comes_late(it.1)))
@@ -130,8 +114,7 @@ impl Metering {
         if due.is_empty() {
             return;
         }
-        let mut attributes = Attributes::new(config, &self.request);
-        give_rest(&mut attributes);
+        let mut attributes = inputs.attributes(&self.request, config);
         if let Some(status) = status
             && let Some((id, _)) =
                 config.attributes.iter().find(|it| matches!(it.1.origin, Origin::Status))
@@ -140,7 +123,7 @@ impl Metering {
         }
         self.headers.iter().for_each(|(id, value)| attributes.offer(*id, value));
         if let Some(scan) = self.scan.take_if(|_| has_ended) {
-            let usage = scan.usage(status, prompt.unwrap_or(tokens_in(self.uploaded)));
+            let usage = scan.usage(status, inputs.prompt().unwrap_or(tokens_in(self.uploaded)));
             let has_no_value = |rule: &RuleId, attributes: &Attributes| {
                 sources(*rule, config)
                     .any(|(id, source)| source.is_llm_usage() && attributes.subject(id).is_none())
@@ -160,8 +143,7 @@ impl Metering {
         }
         for id in due {
             let settle = config.rule(id).and_then(|rule| rule.settle.as_ref());
-            let cost =
-                settle.and_then(|it| resolve_final_cost(it, &attributes, &mut Trace::default()));
+            let cost = settle.and_then(|it| resolve_final_cost(it, &attributes));
             self.final_costs.extend(cost.map(|cost| (id, cost)));
         }
     }

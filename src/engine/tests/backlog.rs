@@ -2,7 +2,8 @@
 
 use super::host::{Host, PASSED, document};
 use crate::budget::Budget;
-use crate::engine::{Caps, Event};
+use crate::engine::Caps;
+use crate::host::caps;
 use crate::testing::send;
 
 const RULE: &str = "{ segment: [user], limit: 120, period: 1h }";
@@ -140,7 +141,7 @@ fn what_a_fixed_window_admitted_before_it_closed_is_not_charged_to_the_next() {
 
 #[test]
 fn usage_that_the_budget_has_no_room_for_is_counted() {
-    let mut host = Host::with_limits(&document("", RULE), Caps::default(), Budget::new(16, || 9));
+    let mut host = Host::with_limits(&document("", RULE), caps(), Budget::new(16, || 9));
     assert_eq!((serve_in_outage(&mut host, "alice", 3), losses(&host)), (3, [0, 3]));
 }
 
@@ -169,7 +170,7 @@ fn a_query_that_reaches_redis_long_after_its_timeout_is_not_run() {
     assert_eq!(host.used("alice"), 0);
 
     // A reply that is in time shows that only the clocks differ.
-    host.handle(Event::Reply(call.id, Ok(reply)));
+    host.reply(call.id, Ok(&reply));
     host.serve();
     assert_eq!((host.answer(stream), host.used("alice"), host.count("allowed")), (PASSED, 1, 1));
 }

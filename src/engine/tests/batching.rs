@@ -2,6 +2,7 @@
 
 use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
 use crate::engine::Caps;
+use crate::host::caps;
 
 #[test]
 fn one_turns_requests_share_a_call_and_a_refusal_is_repeated_for_a_second() {
@@ -22,8 +23,7 @@ fn one_turns_requests_share_a_call_and_a_refusal_is_repeated_for_a_second() {
 
 #[test]
 fn past_the_cap_the_oldest_refusal_is_forgotten() {
-    let mut host =
-        Host::with_caps(&document("", ONE_EACH), Caps { refusals: 2, ..Caps::default() });
+    let mut host = Host::with_caps(&document("", ONE_EACH), Caps { refusals: 2, ..caps() });
     for user in ["a", "b", "c"] {
         assert_eq!([host.status(user), host.status(user)], [200, 429]);
     }
@@ -59,8 +59,7 @@ fn a_run_answers_too_few_requests_to_overflow_envoys_stack() {
 fn a_refusal_by_any_number_of_rules_is_repeated_and_the_checks_that_are_kept_are_capped() {
     let rule = |id| format!("{{ id: r{id}, segment: [user], limit: 1, period: 1h }}");
     let rules: Vec<_> = (0..40).map(rule).collect();
-    let mut host =
-        Host::with_caps(&document("", &rules.join(",")), Caps { refusals: 5, ..Caps::default() });
+    let mut host = Host::with_caps(&document("", &rules.join(",")), Caps { refusals: 5, ..caps() });
     for user in ["a", "b", "c"] {
         assert_eq!([host.status(user), host.status(user)], [200, 429]);
     }
@@ -114,7 +113,7 @@ fn past_the_cap_on_waiting_requests_the_rest_get_503_and_shadows_go_first() {
     let shadow = "  - { id: trial, shadow: true, rules: [{ segment: [], limit: 9, period: 1h }] }";
     for on_error in ["allow", "local", "deny"] {
         let document = document(&format!("on_error: {on_error}"), ONE_EACH) + shadow;
-        let mut host = Host::with_caps(&document, Caps { waiting: 4, ..Caps::default() });
+        let mut host = Host::with_caps(&document, Caps { waiting: 4, ..caps() });
         let streams = ["a", "b", "c", "d", "e"].map(|user| host.request(user));
         assert_eq!(streams.map(|it| host.answer(it)), [PAUSED, PAUSED, PAUSED, PAUSED, Some(503)]);
         let first = host.call();
@@ -131,7 +130,7 @@ fn past_the_cap_on_delayed_requests_the_rest_get_503_unless_clients_have_left() 
         [("local", false, Some(503)), ("allow", false, Some(503)), ("local", true, PAUSED)]
     {
         let document = document(&format!("on_error: {on_error}"), rule);
-        let mut host = Host::with_caps(&document, Caps { delayed: 2, ..Caps::default() });
+        let mut host = Host::with_caps(&document, Caps { delayed: 2, ..caps() });
         let streams = [(); 3].map(|()| host.served("a"));
         assert_eq!(streams.map(|it| host.answer(it)), [PASSED, PAUSED, PAUSED]);
         streams.into_iter().filter(|_| have_left).for_each(|it| host.end(it));

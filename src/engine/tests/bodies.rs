@@ -2,7 +2,9 @@
 
 use super::host::{Host, PASSED, PAUSED};
 use crate::budget::Budget;
-use crate::engine::{Caps, Event};
+use crate::engine::Caps;
+use crate::engine::RequestBody::{Follows, Unreadable};
+use crate::host::caps;
 use crate::id::StreamId;
 use crate::testing::request;
 
@@ -22,7 +24,7 @@ policies: [{{ id: p, {policy} }}]"
 }
 
 fn send(host: &mut Host, id: StreamId, bytes: usize) {
-    host.handle(Event::RequestBody(id, vec![b' '; bytes]));
+    host.send_body(id, &vec![b' '; bytes], false);
 }
 
 #[test]
@@ -34,15 +36,15 @@ fn a_body_can_come_before_or_after_the_lookups_and_can_lead_to_another() {
     let mut host = Host::new(&document(&rules));
     host.redis.run("HSET tiers early pro late pro");
     host.redis.run("HSET plans bob gold");
-    let early = host.post("early", true);
+    let early = host.post("early", Follows);
     host.upload(early, BOB);
-    let late = host.post("late", true);
+    let late = host.post("late", Follows);
     host.serve();
     assert_eq!(host.answer(late), PAUSED);
     host.upload(late, BOB);
     assert_eq!(([early, late].map(|id| host.answer(id)), host.used("bob")), ([PASSED; 2], 2));
 
-    let other = host.post("free", true);
+    let other = host.post("free", Follows);
     host.serve();
     assert_eq!(
         (host.answer(other), host.wants_body(other)),
@@ -55,7 +57,7 @@ fn a_body_can_come_before_or_after_the_lookups_and_can_lead_to_another() {
 fn a_policy_whose_match_is_unavailable_goes_to_on_error_though_its_body_is_unread() {
     let mut host =
         Host::new(&document(&format!("match: {{ tier: pro }}, on_error: deny, {BY_ACCOUNT}")));
-    let id = host.post("alice", true);
+    let id = host.post("alice", Follows);
     let call = host.call();
     host.refuse(call, "LOADING");
     assert_eq!(host.answer(id), Some(503));
@@ -64,7 +66,7 @@ fn a_policy_whose_match_is_unavailable_goes_to_on_error_though_its_body_is_unrea
 #[test]
 fn a_body_may_trickle_or_pause_until_the_timeout_and_then_gets_408() {
     let mut host = Host::new(&document(BY_ACCOUNT));
-    let ids @ [silent, trickling, paused] = ["a", "b", "c"].map(|user| host.post(user, true));
+    let ids @ [silent, trickling, paused] = ["a", "b", "c"].map(|user| host.post(user, Follows));
     ids.into_iter().for_each(|id| send(&mut host, id, 40_000));
     for _ in 1..30 {
         host.pass(1000);
@@ -109,9 +111,9 @@ fn a_shadow_policy_leaves_100_continue_to_the_upstream() {
 #[test]
 fn idle_and_large_bodies_are_shed_and_keep_no_small_one_out() {
     let document = format!("body: {{ max_size: 100KB }}\n{}", document(BY_ACCOUNT));
-    let caps = Caps { bodies: 3, ..Caps::default() };
+    let caps = Caps { bodies: 3, ..caps() };
     let mut host = Host::with_limits(&document, caps, Budget::new(96_000, || 0));
-    let ids @ [_, full, excess, login] = ["a", "b", "c", "d"].map(|user| host.post(user, true));
+    let ids @ [_, full, excess, login] = ["a", "b", "c", "d"].map(|user| host.post(user, Follows));
     send(&mut host, full, 100_000);
     send(&mut host, excess, 40_000);
     host.upload(login, BOB);
@@ -122,14 +124,14 @@ fn idle_and_large_bodies_are_shed_and_keep_no_small_one_out() {
 }
 
 #[test]
-fn without_a_reader_on_error_decides_at_once() {
+fn for_a_body_that_the_host_cannot_show_on_error_decides_at_once() {
     for (on_error, statuses) in [("deny", [503, 503]), ("allow", [200, 200]), ("local", [200, 429])]
     {
         let mut host = Host::new(&document(&format!("on_error: {on_error}, {BY_ACCOUNT}")));
-        let ids = ["a", "b"].map(|user| host.post(user, false));
+        let ids = ["a", "b"].map(|user| host.post(user, Unreadable("mend it")));
         host.serve();
         assert_eq!(ids.map(|id| host.answer(id)), statuses.map(Some), "{on_error}");
-        assert!(host.count("MissingReader") == 2 && host.log.contains("the reader is missing"));
+        assert!(host.count("UnreadableBody") == 2 && host.log.contains("mend it"));
     }
 }
 
@@ -142,7 +144,7 @@ fn a_shadow_policy_reads_a_body_on_its_way_and_only_reports() {
             .replace("policies: [", &format!("policies: [{plain}")),
     );
     for body in [BOB, BOB, "{"] {
-        let id = host.post("alice", true);
+        let id = host.post("alice", Follows);
         assert_eq!(host.answer(id), PASSED);
         host.upload(id, body);
     }
@@ -155,9 +157,9 @@ fn a_body_counts_for_as_long_as_its_request_waits_in_a_leaky_bucket() {
     let leaky = "{ id: l, segment: [], algorithm: leaky_bucket, limit: 1, period: 9s, queue: 9 }";
     let document = document(BY_ACCOUNT).replace("rules: [", &format!("rules: [{leaky}, "));
     let document = format!("body: {{ max_size: 100KB }}\n{document}");
-    let mut host = Host::with_limits(&document, Caps::default(), Budget::new(256_000, || 0));
+    let mut host = Host::with_limits(&document, caps(), Budget::new(256_000, || 0));
     let upload = |host: &mut Host, account: u8| {
-        let id = host.post("a", true);
+        let id = host.post("a", Follows);
         host.upload(id, &format!(r#"{{"account":"{account}"}}{}"#, " ".repeat(90_000)));
         host.answer(id)
     };
@@ -170,7 +172,7 @@ fn a_body_counts_for_as_long_as_its_request_waits_in_a_leaky_bucket() {
 fn so_does_a_body_that_no_rule_reads() {
     let leaky = "{ segment: [], algorithm: leaky_bucket, limit: 1, period: 9s, queue: 9 }";
     let document = format!("body: {{ max_size: 100KB }}\n{}", super::host::document("", leaky));
-    let mut host = Host::with_limits(&document, Caps::default(), Budget::new(256_000, || 0));
+    let mut host = Host::with_limits(&document, caps(), Budget::new(256_000, || 0));
     let answers = ["90000", "90000", "90000", "90000", "0"].map(|length| {
         let id = host.arrive_with(request(&[("content-length", length.as_bytes())]));
         host.run();

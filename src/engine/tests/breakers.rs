@@ -1,7 +1,6 @@
 //! Circuit breakers: when they open, what they spare, and how they close.
 
 use super::host::{Host, PASSED, PAUSED, document};
-use crate::engine::Event;
 use crate::store::redis::Call;
 use crate::testing::assert_contains;
 
@@ -156,7 +155,7 @@ fn give_slots(host: &mut Host, ports: [u16; 2]) {
         format!("*3\r\n:{first}\r\n:{}\r\n*2\r\n$1\r\nh\r\n:{port}\r\n", first + 8191)
     };
     let reply = format!("*2\r\n{}{}", row(0, ports[0]), row(8192, ports[1]));
-    host.handle(Event::Reply(call.id, Ok(reply.into())));
+    host.reply(call.id, Ok(reply.as_ref()));
 }
 
 #[test]

@@ -3,8 +3,10 @@
 //! `Host` fails any test that resumes an ended stream, or leaves a grant or a stream behind.
 
 use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
-use crate::engine::stream::{Ending, Phase};
-use crate::engine::{Caps, Event};
+use crate::engine::Caps;
+use crate::engine::settle::Ending;
+use crate::engine::stream::Phase;
+use crate::host::caps;
 
 const REFUNDABLE: &str = "{ segment: [user], limit: 1, period: 1h, refund_on: 5xx }";
 const LEAKY: &str = "{ segment: [], algorithm: leaky_bucket, limit: 1, period: 10s, queue: 5 }";
@@ -41,7 +43,7 @@ fn a_response_keeps_the_charge_unless_its_status_refunds_it() {
     for (status, used) in [(Some(200), 1), (Some(503), 0), (None, 1)] {
         let mut host = Host::new(&document("", REFUNDABLE));
         let stream = host.served("a");
-        status.into_iter().for_each(|status| host.respond(stream, status));
+        status.into_iter().for_each(|status| _ = host.respond(stream, status));
         host.serve();
         assert_eq!(host.used("{a}"), used, "before the end, after {status:?}");
         host.end(stream);
@@ -56,7 +58,7 @@ fn a_second_status_refunds_nothing_more() {
     let streams = [(); 2].map(|()| host.arrive("a"));
     host.run();
     host.serve();
-    (0..2).for_each(|_| host.respond(streams[0], 503));
+    (0..2).for_each(|_| _ = host.respond(streams[0], 503));
     host.serve();
     assert_eq!(host.used("{a}"), 1);
 }
@@ -179,7 +181,7 @@ fn a_client_that_hangs_up_while_redis_decides_is_refunded_counted_and_not_answer
 #[test]
 fn nothing_more_is_asked_for_a_client_that_has_hung_up_and_it_takes_no_place() {
     let rules = format!("{ONE_EACH}, {{ segment: [], limit: 9, period: 1h }}");
-    let caps = Caps { waiting: 1, ..Caps::default() };
+    let caps = Caps { waiting: 1, ..caps() };
     let mut host = Host::with_caps(&document("mode: ring", &rules), caps);
     let sent = host.request("a");
     host.end(sent);
@@ -293,7 +295,7 @@ fn a_redirected_request_is_charged_once_in_each_rule_and_settled_by_its_last_sta
 fn a_request_that_is_interrupted_and_does_not_come_back_keeps_its_charge_and_lends_it_to_nobody() {
     let mut host = Host::new(&document("", ONE_EACH));
     let stream = host.served("a");
-    host.handle(Event::Interrupted(stream));
-    host.handle(Event::Redirect(stream));
-    assert_eq!((host.phase(stream), host.status("a"), host.used("{a}")), (None, 429, 1));
+    host.end(stream);
+    let stranger = host.come_back(stream, "a");
+    assert_eq!((host.phase(stream), host.answer(stranger), host.used("{a}")), (None, Some(429), 1));
 }

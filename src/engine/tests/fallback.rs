@@ -1,7 +1,6 @@
 //! What `on_error: local` goes on from, and a key that is not a counter.
 
 use super::host::{Host, PASSED, document};
-use crate::engine::Event;
 use crate::testing::{assert_contains, send};
 use crate::time::Timestamp;
 
@@ -49,7 +48,7 @@ fn a_used_up_client_is_refused_until_the_time_that_redis_gave() {
 fn refunds_and_resets_are_followed_too() {
     let mut host = Host::new(&document("", &TEN_AN_HOUR[0].replace("1h", "1h, refund_on: 2xx")));
     let streams = [(); 10].map(|()| host.served("a"));
-    streams[..3].iter().for_each(|stream| host.respond(*stream, 200));
+    streams[..3].iter().for_each(|stream| _ = host.respond(*stream, 200));
     (0..10).for_each(|_| _ = host.status("b"));
     host.redis.run("DEL ratelimit:{b}:v1:p.user:sw");
     host.pass(Timestamp::PRECISION.0);
@@ -66,7 +65,7 @@ fn a_refund_of_the_fallbacks_own_charge_leaves_what_redis_has_reported_since() {
             host.pass(2000);
             assert_eq!(host.status("probe"), 200);
             (0..in_redis).for_each(|_| assert_eq!(host.status(user), 200));
-            streams.into_iter().for_each(|stream| host.respond(stream, 500));
+            streams.into_iter().for_each(|stream| _ = host.respond(stream, 500));
             admitted_in_outage(&mut host, user)
         });
         // A bucket's refund leaves out what has refilled since the charge.
@@ -92,7 +91,7 @@ fn a_reading_that_comes_out_of_order_lowers_nothing() {
         (0..9).for_each(|_| _ = host.status("a"));
         host.pass(1);
         host.shift_wall(before_older);
-        host.handle(Event::Reply(call.id, Ok(replies)));
+        host.reply(call.id, Ok(&replies));
         assert_eq!(admitted_in_outage(&mut host, "a"), 0, "{case}");
     }
 }
@@ -104,9 +103,10 @@ fn of_the_readings_in_one_run_the_highest_is_kept() {
         let calls = [(); 4].map(|()| {
             host.request("a");
             let call = host.call();
-            Event::Reply(call.id, Ok(send(&call, host.redis.port)))
+            (call.id, send(&call, host.redis.port))
         });
-        host.handle_in_one_turn(calls.into_iter().rev());
+        calls.iter().rev().for_each(|(call, replies)| host.reply_in_turn(*call, Ok(replies)));
+        host.run();
         assert_eq!(admitted_in_outage(&mut host, "a"), 6, "{rule}");
     }
 }

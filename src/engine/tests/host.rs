@@ -7,16 +7,20 @@ use super::alone::Alone;
 use crate::budget::Budget;
 use crate::config::Config;
 use crate::engine::stream::Phase;
-use crate::engine::{Caps, Effect, Engine, Event, Flow, PausedRequests};
-use crate::id::StreamId;
-use crate::policy::{Evaluator, Trace};
-use crate::reply::LocalReply;
+use crate::engine::{
+    Arrival, BodyInterest, Caps, Effect, End, Engine, Flow, PausedRequests, RequestBody,
+};
+use crate::host::caps;
+use crate::host::timer::Timer;
+use crate::id::{CallId, StreamId};
+use crate::policy::Evaluator;
+use crate::reply::{LocalReply, rate_limit_headers};
 use crate::request::{Attributes, GivenRequest, Request};
 use crate::store::memory::Counters;
 use crate::store::redis::{Call, Cause, Failure, Script};
 use crate::store::{Intent, Priority};
-use crate::telemetry::{Incident, rule_outcomes};
-use crate::testing::{Redis, START, SharedBuckets, config, request, send};
+use crate::telemetry::{Incident, Metric, rule_outcomes};
+use crate::testing::{Redis, START, SharedBuckets, arrival, config, request, response, send};
 use crate::time::{Instant, Millis, Now, Timestamp};
 
 pub const ONE_EACH: &str = "{ segment: [user], limit: 1, period: 1h }";
@@ -49,7 +53,9 @@ pub struct Host {
     engine: Engine,
     buckets: SharedBuckets,
     now: Now,
+    /// When the timer fires, and what is known of it.
     pub timer: Option<Instant>,
+    setting: Timer,
     streams: u32,
     paused: Paused,
     answers: HashMap<StreamId, u16>,
@@ -70,7 +76,7 @@ pub struct Host {
 
 impl Host {
     pub fn new(document: &str) -> Self {
-        Self::with_caps(document, Caps::default())
+        Self::with_caps(document, caps())
     }
 
     pub fn with_caps(document: &str, caps: Caps) -> Self {
@@ -91,6 +97,7 @@ impl Host {
             buckets,
             now: Now { steady: Instant(0), wall: Timestamp(START) + Millis::DAY * 200 },
             timer: None,
+            setting: Timer::Stopped,
             streams: 0,
             paused: Paused::default(),
             answers: HashMap::new(),
@@ -121,36 +128,51 @@ impl Host {
     }
 
     /// The headers of a `POST` arrive in a turn of their own. Its body is still to come.
-    pub fn post(&mut self, user: &str, has_reader: bool) -> StreamId {
-        self.engine.handle(Event::BodyFollows { stream: StreamId(self.streams + 1), has_reader });
-        self.request(user)
+    pub fn post(&mut self, user: &str, body: RequestBody) -> StreamId {
+        let id = self.open(request(&[("u", user.as_bytes())]), body, None);
+        self.run();
+        id
     }
 
     /// The same, from a client that says that it waits for `100 Continue`.
     pub fn post_expecting(&mut self, user: &str) -> StreamId {
-        let stream = StreamId(self.streams + 1);
-        self.engine.handle(Event::BodyFollows { stream, has_reader: true });
-        self.arrive_with(request(&[("u", user.as_bytes()), ("expect", b"100-continue")]));
+        let request = request(&[("u", user.as_bytes()), ("expect", b"100-continue")]);
+        let id = self.open(request, RequestBody::Follows, None);
         self.run();
-        stream
+        id
     }
 
-    /// All of a request's body passes the reader, and Redis answers all that it is asked.
+    pub fn send_body(&mut self, id: StreamId, chunk: &[u8], is_last: bool) -> BodyInterest {
+        let interest = self.engine.on_request_body(id, chunk, is_last);
+        self.run();
+        interest
+    }
+
+    /// All of a request's body comes, and Redis answers all that it is asked.
     pub fn upload(&mut self, id: StreamId, body: &str) {
-        self.handle(Event::RequestBody(id, body.into()));
-        self.handle(Event::RequestEnd(id));
+        self.send_body(id, body.as_bytes(), true);
         self.serve();
     }
 
-    pub fn wants_body(&self, id: StreamId) -> bool {
-        self.engine.wants_request_body(id)
+    pub fn wants_body(&mut self, id: StreamId) -> bool {
+        self.send_body(id, &[], false) != BodyInterest::None
     }
 
     pub fn arrive_with(&mut self, request: GivenRequest) -> StreamId {
+        self.open(request, RequestBody::Absent, None)
+    }
+
+    fn open(
+        &mut self,
+        request: GivenRequest,
+        body: RequestBody,
+        redirected_from: Option<StreamId>,
+    ) -> StreamId {
         self.streams += 1;
         let id = StreamId(self.streams);
-        match self.engine.on_request(id, &request, || self.now) {
-            Flow::Continue | Flow::Admit(_) => _ = self.answers.insert(id, 200),
+        let arrival = Arrival { body, redirected_from, ..arrival(id, &request) };
+        match self.engine.on_request(arrival, || self.now) {
+            Flow::Pass(_) => _ = self.answers.insert(id, 200),
             Flow::Pause => _ = self.paused.0.insert(id, request),
         }
         id
@@ -181,40 +203,37 @@ impl Host {
     }
 
     pub fn phase(&self, id: StreamId) -> Option<Phase> {
-        self.engine.phase(id)
+        self.engine.streams.get(&id).map(|stream| stream.phase())
     }
 
-    pub fn header(&self, id: StreamId, wanted: &str) -> Option<u64> {
+    /// As a response without a status would get it now.
+    pub fn header(&mut self, id: StreamId, wanted: &str) -> Option<u64> {
+        let flow = self.engine.on_response(id, &response(None), &self.paused, || self.now);
         let mut found = None;
-        self.engine.response_headers(
-            id,
-            None,
-            || self.now.steady,
-            |name, value| {
-                found = found.or(value.parse().ok().filter(|_| name == wanted));
-            },
-        );
+        rate_limit_headers(&self.config, &*flow.verdict?, None, &mut |name, value| {
+            found = found.or(value.parse().ok().filter(|_| name == wanted));
+        });
         found
     }
 
-    pub fn respond(&mut self, id: StreamId, status: u16) {
-        if self.engine.wants_status(id) {
-            self.handle(Event::Status(id, status));
-        }
+    /// Returns whether the engine wants the response's body.
+    pub fn respond(&mut self, id: StreamId, status: u16) -> bool {
+        let flow = self.engine.on_response(id, &response(Some(status)), &self.paused, || self.now);
+        self.run();
+        flow.wants_body
     }
 
     /// A whole response, with status 200 and this body.
     pub fn finish(&mut self, id: StreamId, body: &str) {
-        self.respond(id, 200);
-        assert!(self.engine.wants_response_body(id));
-        self.handle(Event::ResponseBody(id, body.into()));
+        assert!(self.respond(id, 200));
+        self.engine.on_response_body(id, body.as_bytes());
         self.end(id);
     }
 
-    /// The stream ends, and the turn of the event loop goes on.
-    pub fn end_in_turn(&mut self, id: StreamId) {
+    /// The stream ends, and the turn of the event loop goes on. Returns whether its request may come back.
+    pub fn end_in_turn(&mut self, id: StreamId) -> bool {
         self.paused.0.remove(&id);
-        self.engine.handle(Event::End(id));
+        self.engine.on_end(id, End::default())
     }
 
     pub fn end(&mut self, id: StreamId) {
@@ -224,18 +243,31 @@ impl Host {
 
     /// Envoy follows an internal redirect, after which the request is this user's.
     pub fn redirect(&mut self, id: StreamId, user: &str) -> StreamId {
-        assert!(self.engine.is_counted(id));
-        self.engine.handle(Event::Interrupted(id));
-        self.engine.handle(Event::Redirect(id));
-        self.served(user)
+        assert!(self.end_in_turn(id));
+        self.come_back(id, user)
     }
 
-    pub fn handle(&mut self, event: Event) {
-        self.handle_in_one_turn([event]);
+    /// A request says that it continues that stream, and Redis answers all that it is asked.
+    pub fn come_back(&mut self, earlier: StreamId, user: &str) -> StreamId {
+        let id = self.open(request(&[("u", user.as_bytes())]), RequestBody::Absent, Some(earlier));
+        self.run();
+        self.serve();
+        id
     }
 
-    pub fn handle_in_one_turn(&mut self, events: impl IntoIterator<Item = Event>) {
-        events.into_iter().for_each(|event| self.engine.handle(event));
+    /// The turn of the event loop goes on.
+    pub fn reply_in_turn(&mut self, call: CallId, replies: Result<&[u8], &Failure>) {
+        self.engine.on_reply(call, replies, self.now);
+    }
+
+    pub fn reply(&mut self, call: CallId, replies: Result<&[u8], &Failure>) {
+        self.reply_in_turn(call, replies);
+        self.run();
+    }
+
+    pub fn tick(&mut self) {
+        self.setting = Timer::Fired;
+        self.engine.on_timer();
         self.run();
     }
 
@@ -246,17 +278,17 @@ impl Host {
 
     pub fn complete(&mut self, call: Call) {
         let replies = send(&call, self.redis.port);
-        self.handle(Event::Reply(call.id, Ok(replies)));
+        self.reply(call.id, Ok(&replies));
     }
 
-    /// The bridge answers each command with this error, and Redis runs none.
+    /// Envoy answers each command with this error, and Redis runs none.
     pub fn refuse(&mut self, call: Call, error: &str) {
         let replies = format!("-{error}\r\n").repeat(call.commands);
-        self.handle(Event::Reply(call.id, Ok(replies.into())));
+        self.reply(call.id, Ok(replies.as_ref()));
     }
 
     pub fn time_out(&mut self, call: Call) {
-        self.handle(Event::Reply(call.id, Err(Failure::new(Cause::Timeout, ""))));
+        self.reply(call.id, Err(&Failure::new(Cause::Timeout, "")));
     }
 
     pub fn serve(&mut self) {
@@ -273,7 +305,7 @@ impl Host {
         }
     }
 
-    /// The bridge answers every call with this error, until no more are made.
+    /// Envoy answers every call with this error, until no more are made.
     pub fn refuse_all(&mut self, error: &str) {
         while let Some(call) = self.calls.pop_front() {
             self.refuse(call, error);
@@ -283,7 +315,7 @@ impl Host {
     /// Redis answers the calls that are out, and the engine gets one run for all of them.
     pub fn serve_for_one_run(&mut self) {
         for call in std::mem::take(&mut self.calls) {
-            self.engine.handle(Event::Reply(call.id, Ok(send(&call, self.redis.port))));
+            self.reply_in_turn(call.id, Ok(&send(&call, self.redis.port)));
         }
         let effects = self.engine.run(&self.paused, self.now);
         self.apply(effects);
@@ -294,7 +326,7 @@ impl Host {
         let until = self.now.steady + Millis(millis);
         while let Some(time) = self.timer.filter(|time| *time <= until) {
             self.stall(time.since(self.now.steady).0);
-            self.handle(Event::Timer);
+            self.tick();
             assert_ne!(self.timer, Some(time), "a timer that has fired is set again or stopped");
         }
         self.stall(until.since(self.now.steady).0);
@@ -315,25 +347,29 @@ impl Host {
     pub fn labour(&mut self, turns: usize, millis: u64) {
         for _ in 0..turns {
             self.stall(millis);
-            self.handle(Event::Timer);
+            self.tick();
         }
     }
 
     /// Another worker of the same Envoy takes this one's place.
     pub fn change_worker(&mut self) {
-        (1..=self.streams).for_each(|id| self.end_in_turn(StreamId(id)));
+        (1..=self.streams).for_each(|id| _ = self.end_in_turn(StreamId(id)));
         self.run();
         self.serve();
-        let (counters, (caps, budget)) = (Alone::boxed(&self.buckets), Default::default());
-        (self.engine, self.timer) =
-            (Engine::new(self.config.clone(), counters, caps, budget, 0), None);
+        self.engine = Engine::new(
+            self.config.clone(),
+            Alone::boxed(&self.buckets),
+            caps(),
+            Budget::default(),
+            0,
+        );
+        (self.timer, self.setting) = Default::default();
     }
 
     /// From now on it sends heartbeats, and so do this many other Envoys.
     pub fn join_fleet(&mut self, others: usize) {
-        let (counters, (caps, budget)) =
-            (SharedBuckets::counters(self.buckets.clone()), Default::default());
-        self.engine = Engine::new(self.config.clone(), Box::new(counters), caps, budget, 0);
+        let counters = Box::new(SharedBuckets::counters(self.buckets.clone()));
+        self.engine = Engine::new(self.config.clone(), counters, caps(), Budget::default(), 0);
         let now = self.redis.get::<Vec<u64>>("TIME")[0];
         // They stay alive for as long as can be.
         (0..others)
@@ -358,7 +394,7 @@ impl Host {
     }
 
     pub fn run(&mut self) {
-        while self.engine.has_work() {
+        while self.engine.has_work() || self.setting.is_too_late_for(self.engine.next_timer()) {
             let effects = self.engine.run(&self.paused, self.now);
             self.apply(effects);
         }
@@ -371,33 +407,41 @@ impl Host {
                 assert!(self.paused.0.remove(&id).is_some(), "{id:?} is not paused");
                 self.answers.insert(id, status);
             };
-            let mut count = |label: String| *self.counts.entry(label).or_default() += 1;
             match effect {
-                Effect::Resume(id) => answer(id, 200),
-                Effect::Reply(id, reply) => {
+                Effect::Resume(id, _) => answer(id, 200),
+                Effect::Reply(id, reply, _) => {
                     answer(id, reply.status);
                     self.last_reply = Some(reply);
                 }
-                Effect::Annotate(id, ..) => assert!(self.paused.0.contains_key(&id)),
                 Effect::Call(call) => self.calls.push_back(call),
-                Effect::SetTimer(delay) => self.timer = Some(self.now.steady + delay),
-                Effect::StopTimer => self.timer = None,
-                Effect::CountVerdict(verdict) => {
-                    rule_outcomes(&verdict)
-                        .for_each(|(rule, it)| count(it.label_for(rule, &self.config)));
-                    verdict.new_bans().for_each(|_| count("ban".to_owned()));
-                }
-                Effect::CountFailure(cause) => count(cause.label().to_owned()),
-                Effect::Count(Incident::BrokenInvariant, _) => panic!("an invariant is broken"),
-                Effect::Count(it, times) => (0..times).for_each(|_| count(format!("{it:?}"))),
-                Effect::CountCost(_, cost) => self.settled_cost += cost,
-                Effect::CountSlots(_, change) => self.slots += change,
-                Effect::SetDegraded(is_degraded) => self.is_degraded = is_degraded,
+                Effect::Record(metric) => self.record(metric),
                 Effect::Log(_, line) => self.log += &(line + "\n"),
-                Effect::Retired => self.is_retired = true,
+                Effect::Retired => (self.is_retired, self.setting) = (true, Timer::Fired),
             }
         }
+        if let Some(period) = self.setting.aim_at(self.engine.next_timer(), self.now.steady) {
+            self.timer = (period > Millis::ZERO).then(|| self.now.steady + period);
+        }
         self.most_answers_in_a_run = self.most_answers_in_a_run.max(self.answers.len() - answered);
+    }
+
+    fn record(&mut self, metric: Metric) {
+        let mut count = |label: String| *self.counts.entry(label).or_default() += 1;
+        match metric {
+            Metric::Verdict(verdict) => {
+                rule_outcomes(&verdict)
+                    .for_each(|(rule, it)| count(it.label_for(rule, &self.config)));
+                verdict.new_bans().for_each(|_| count("ban".to_owned()));
+            }
+            Metric::Failure(cause) => count(cause.label().to_owned()),
+            Metric::Incident(Incident::BrokenInvariant, _) => panic!("an invariant is broken"),
+            Metric::Incident(incident, times) => {
+                (0..times).for_each(|_| count(format!("{incident:?}")))
+            }
+            Metric::Cost(_, cost) => self.settled_cost += cost,
+            Metric::Slots(_, change) => self.slots += change,
+            Metric::Degraded(is_degraded) => self.is_degraded = is_degraded,
+        }
     }
 
     pub fn count(&self, outcome_or_cause: &str) -> usize {
@@ -415,7 +459,7 @@ impl Host {
     pub fn used_locally(&self, user: &str) -> u64 {
         let request = request(&[("u", user.as_bytes())]);
         let attributes = Attributes::new(&self.config, &request);
-        let plan = Evaluator::new(self.config.clone()).plan(&attributes, &mut Trace::default());
+        let plan = Evaluator::new(self.config.clone()).plan(&attributes, &mut ());
         let mut counters = SharedBuckets::counters(self.buckets.clone());
         counters.decide(&[&plan.enforced.checks[0]], Intent::Read, Priority::Normal, self.now.wall)
             [0]
@@ -428,7 +472,7 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         if !std::thread::panicking() && !self.is_retired {
-            (1..=self.streams).for_each(|id| self.end_in_turn(StreamId(id)));
+            (1..=self.streams).for_each(|id| _ = self.end_in_turn(StreamId(id)));
             self.retire();
             self.run();
             self.recover();

@@ -2,6 +2,7 @@
 
 use super::host::{Host, PASSED, PAUSED};
 use crate::engine::Caps;
+use crate::host::caps;
 use crate::testing::assert_contains;
 
 const TIERS: &str = "redis: { timeout: 100ms }
@@ -22,7 +23,7 @@ fn limit_of(host: &mut Host, user: &str) -> u64 {
 
 #[test]
 fn requests_share_one_lookup_and_values_and_misses_are_cached() {
-    let mut host = host_with_a_pro(TIERS, Caps::default());
+    let mut host = host_with_a_pro(TIERS, caps());
     let streams = ["a", "a", "b"].map(|user| host.request(user));
     assert_eq!((streams.map(|it| host.answer(it)), host.calls.len()), ([PAUSED; 3], 2));
     host.serve();
@@ -34,7 +35,7 @@ fn requests_share_one_lookup_and_values_and_misses_are_cached() {
 
 #[test]
 fn a_value_is_refreshed_from_half_its_life_without_a_wait_and_waited_for_after_all_of_it() {
-    let mut host = host_with_a_pro(TIERS, Caps::default());
+    let mut host = host_with_a_pro(TIERS, caps());
     assert_eq!(limit_of(&mut host, "a"), 50);
     host.redis.run("HDEL tiers a");
     host.pass(5000);
@@ -47,7 +48,7 @@ fn a_value_is_refreshed_from_half_its_life_without_a_wait_and_waited_for_after_a
 
 #[test]
 fn a_value_and_the_checks_each_get_all_of_the_timeout() {
-    let mut host = host_with_a_pro(TIERS, Caps::default());
+    let mut host = host_with_a_pro(TIERS, caps());
     let stream = host.request("a");
     for _ in 0..2 {
         host.pass(99);
@@ -60,7 +61,7 @@ fn a_value_and_the_checks_each_get_all_of_the_timeout() {
 #[test]
 fn a_request_whose_value_is_late_does_not_wait_again_and_the_value_serves_the_next() {
     // A ring has no breaker that would spare it the second wait.
-    let mut host = host_with_a_pro(&TIERS.replace("100ms", "100ms, mode: ring"), Caps::default());
+    let mut host = host_with_a_pro(&TIERS.replace("100ms", "100ms, mode: ring"), caps());
     let stream = host.request("a");
     host.pass(99);
     assert_eq!(host.answer(stream), PAUSED);
@@ -111,7 +112,7 @@ fn a_value_that_is_known_to_be_absent_stays_so_and_an_unavailable_one_is_asked_f
 
 #[test]
 fn no_flood_takes_a_waiting_requests_value_and_past_the_cap_there_is_503_and_no_default() {
-    let mut host = host_with_a_pro(TIERS, Caps { lookups: 1, waiting: 5, ..Caps::default() });
+    let mut host = host_with_a_pro(TIERS, Caps { lookups: 1, waiting: 5, ..caps() });
     let streams = ["a", "b", "c", "d", "e", "f"].map(|user| host.arrive(user));
     host.run();
     assert_eq!((host.answer(streams[5]), host.count("overload")), (Some(503), 1));
@@ -123,7 +124,7 @@ fn no_flood_takes_a_waiting_requests_value_and_past_the_cap_there_is_503_and_no_
 fn a_flood_does_not_keep_an_expired_value_in_force() {
     let (attributes, _) = TIERS.split_once("  - ").unwrap();
     let policy = "  - { id: p, match: { tier: trial }, rules: [{ segment: [], limit: 0 }] }";
-    let caps = Caps { waiting: 1, ..Caps::default() };
+    let caps = Caps { waiting: 1, ..caps() };
     let mut host = Host::with_caps(&format!("{attributes}{policy}"), caps);
     assert_eq!(host.status("a"), 200);
     host.pass(10_000);
@@ -146,7 +147,7 @@ fn a_request_never_waits_for_a_shadows_lookup_of_the_same_value() {
 
 #[test]
 fn after_a_failure_the_last_known_value_serves_for_a_second() {
-    let mut host = host_with_a_pro(TIERS, Caps::default());
+    let mut host = host_with_a_pro(TIERS, caps());
     host.served("a");
     host.redis.run("HDEL tiers a");
     host.pass(10_000);
@@ -163,7 +164,7 @@ fn after_a_failure_the_last_known_value_serves_for_a_second() {
 
 #[test]
 fn nothing_waits_for_a_value_while_the_breaker_is_open() {
-    let mut host = host_with_a_pro(TIERS, Caps::default());
+    let mut host = host_with_a_pro(TIERS, caps());
     host.served("a");
     for _ in 0..3 {
         host.request("a");
@@ -177,7 +178,7 @@ fn nothing_waits_for_a_value_while_the_breaker_is_open() {
 
 #[test]
 fn past_the_cap_the_least_recently_used_value_goes() {
-    let mut host = host_with_a_pro(TIERS, Caps { lookups: 2, ..Caps::default() });
+    let mut host = host_with_a_pro(TIERS, Caps { lookups: 2, ..caps() });
     let lookups = ["a", "b", "a", "c", "a", "b"].map(|user| {
         host.served(user);
         host.redis.calls("hget")
@@ -198,8 +199,7 @@ fn a_value_of_the_wrong_type_or_size_is_absent_and_logged() {
 
 #[test]
 fn a_shadow_never_waits_for_a_value() {
-    let mut host =
-        host_with_a_pro(&TIERS.replace("id: p,", "id: p, shadow: true,"), Caps::default());
+    let mut host = host_with_a_pro(&TIERS.replace("id: p,", "id: p, shadow: true,"), caps());
     let stream = host.arrive("a");
     assert_eq!(host.answer(stream), PASSED);
     host.run();
@@ -209,8 +209,7 @@ fn a_shadow_never_waits_for_a_value() {
 
 #[test]
 fn the_log_names_a_refused_client_by_its_values_from_redis() {
-    let mut host =
-        host_with_a_pro(&TIERS.replace("[user]", "[tier]").replace("50", "1"), Caps::default());
+    let mut host = host_with_a_pro(&TIERS.replace("[user]", "[tier]").replace("50", "1"), caps());
     assert_eq!([host.status("a"), host.status("a")], [200, 429]);
     assert_contains(&host.log, r#"refused rule=p.tier ip="192.0.2.1" user="a" tier="pro""#);
 }

@@ -12,7 +12,6 @@ mod host;
 mod lookups;
 mod prefetch;
 mod quotas;
-mod reentry;
 mod settling;
 mod slots;
 mod timing;

@@ -1,7 +1,8 @@
 //! Leases. Redis's clock is the real one, so nothing that it has counted comes back during a test.
 
 use super::host::{Host, PASSED, PAUSED, document};
-use crate::engine::{Caps, Event};
+use crate::engine::Caps;
+use crate::host::caps;
 
 /// Its leases last a second.
 const RULE: &str = "{ segment: [user], limit: 1000, period: 1h, prefetch: true }";
@@ -96,7 +97,7 @@ fn a_lease_that_ends_with_its_window_before_it_is_in_is_followed_by_the_next() {
     // Twenty requests and a lease, each charged with `used`, a `reset` of 1 ms and a receipt.
     let reply = [b"$108\r\n\xdc\0\x69".as_slice(), &[1, 30, 1, 9, 0].repeat(21), b"\r\n"].concat();
     let call = host.call();
-    host.handle(Event::Reply(call.id, Ok(reply)));
+    host.reply(call.id, Ok(&reply));
     assert!(!is_admitted_at_once(&mut host, "a"));
     host.serve();
     assert!(is_admitted_at_once(&mut host, "a"));
@@ -109,7 +110,7 @@ fn a_turn_in_a_leaky_bucket_excuses_only_its_own_wait() {
         let mut host = host(&format!("{}, {leaky}", RULE.replace("1h", "1m")));
         let [_, held] = ["a", "b"].map(|user| host.served(user));
         host.stall(40_000 + stall);
-        host.handle(Event::Timer);
+        host.tick();
         assert_eq!(host.answer(held), answer);
     }
 }
@@ -235,7 +236,7 @@ fn the_fallback_goes_on_from_what_leases_have_spent() {
 
 #[test]
 fn past_the_cap_the_account_that_was_used_longest_ago_gives_its_permits_back() {
-    let mut host = Host::with_caps(&document("", RULE), Caps { accounts: 2, ..Caps::default() });
+    let mut host = Host::with_caps(&document("", RULE), Caps { accounts: 2, ..caps() });
     let sent = warm_up(&mut host, "a");
     host.served("b");
     assert!(host.used("{a}") > sent);

@@ -1,7 +1,6 @@
 //! Whose time counts against `redis.timeout`, and what comes of a call that outlasts it.
 
 use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
-use crate::engine::Event;
 use crate::store::redis::{Cause, Failure};
 
 #[test]
@@ -74,7 +73,7 @@ fn a_call_that_envoy_gives_up_on_during_a_stall_admits_nobody() {
     host.stall(5000);
     let streams = [first, second, host.request("c")];
     let call = host.call();
-    host.handle(Event::Reply(call.id, Err(Failure::new(Cause::Bridge, ""))));
+    host.reply(call.id, Err(&Failure::new(Cause::Transport, "")));
     std::mem::take(&mut host.calls).into_iter().for_each(|it| host.refuse(it, "upstream failure"));
     assert_eq!(streams.map(|it| host.answer(it)), [Some(503); 3]);
     assert_eq!((host.status("d"), host.count("allowed"), host.is_degraded), (200, 1, false));

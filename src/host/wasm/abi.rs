@@ -4,8 +4,9 @@
 
 use std::time::Duration;
 
+use crate::host::framing::map_fields;
 use crate::reply::LocalReply;
-use crate::request::{HeaderLines, map_fields};
+use crate::request::HeaderLines;
 
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {

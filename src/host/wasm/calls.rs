@@ -16,7 +16,12 @@ pub fn send(call: &Call, cluster: &str) -> Result<u32, Failure> {
     let headers = vec![(":method", "POST"), (":path", &path), (":authority", "slidegate")];
     let timeout = Duration::from_millis(call.timeout.0);
     hostcalls::dispatch_http_call(cluster, headers, Some(&call.body), Vec::new(), timeout).map_err(
-        |_| Failure::new(Cause::Bridge, "the bridge's cluster is missing, or takes no more calls"),
+        |_| {
+            Failure::new(
+                Cause::Transport,
+                "the bridge's cluster is missing, or takes no more calls",
+            )
+        },
     )
 }
 
@@ -31,5 +36,7 @@ pub fn response_body(headers: usize, body_size: usize) -> Result<Vec<u8>, Failur
         Some(b"504") => return Err(Failure::new(Cause::Timeout, "the bridge gave no reply")),
         _ => None,
     };
-    body.ok_or_else(|| Failure::new(Cause::Bridge, "the bridge refused or closed the connection"))
+    body.ok_or_else(|| {
+        Failure::new(Cause::Transport, "the bridge refused or closed the connection")
+    })
 }

@@ -1,4 +1,4 @@
-//! Requests as Envoy has them.
+//! Requests and responses as Envoy has them.
 //!
 //! Host calls name no stream. They act on the effective context, which is that of the current
 //! callback until the module sets another.
@@ -10,9 +10,10 @@ use proxy_wasm::types::MapType;
 
 use super::abi;
 use crate::engine::PausedRequests;
+use crate::host::framing;
 use crate::id::StreamId;
 use crate::invariant::Required;
-use crate::request::{HeaderLines, Request};
+use crate::request::{HeaderLines, Request, Response};
 
 /// The effective context during one callback. Setting it is a host call, so it is remembered.
 pub struct EffectiveContext(Cell<u32>);
@@ -58,11 +59,25 @@ impl Request for EnvoyRequest {
         abi::property("xds\0route_name")
     }
 
-    fn property(&self, path: &[&str]) -> Option<Vec<u8>> {
-        abi::property(&path.join("\0"))
+    fn property(&self, path: &[&str]) -> Vec<Vec<u8>> {
+        abi::property(&path.join("\0")).map(framing::as_texts).unwrap_or_default()
+    }
+
+    /// Only the whole comes as a protobuf message. Envoy fails to encode any part that holds a null.
+    fn metadata_keys(&self, filter: &str) -> Vec<Vec<u8>> {
+        framing::metadata_keys(&abi::property("metadata").unwrap_or_default(), filter)
     }
 
     fn is_inside_envoy(&self) -> bool {
         true
+    }
+}
+
+/// The response of the effective context, in the callback for its headers.
+pub struct EnvoyResponse;
+
+impl Response for EnvoyResponse {
+    fn header(&self, name: &str) -> Option<Vec<u8>> {
+        hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, name).ok().flatten()
     }
 }

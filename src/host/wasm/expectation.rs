@@ -22,9 +22,7 @@ const MAX_UNANNOUNCED: u64 = 1 << 20;
 /// In the context of the request that is about to get this reply, and so never reaches the upstream.
 pub fn invite_retry(reply: &mut Rc<LocalReply>) {
     let length = || EnvoyRequest.header("content-length").and_then(|it| digits(&it));
-    let is_http1 = || {
-        EnvoyRequest.property(&["request", "protocol"]).is_some_and(|it| it == PROTOCOL.as_bytes())
-    };
+    let is_http1 = || EnvoyRequest.property(&["request", "protocol"]) == [PROTOCOL.as_bytes()];
     if reply.is_failed_expectation() && length().is_none_or(|it| it > MAX_UNANNOUNCED) && is_http1()
     {
         for (name, value) in [("connection", "upgrade"), ("upgrade", PROTOCOL)] {

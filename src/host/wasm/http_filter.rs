@@ -7,69 +7,47 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, BufferType, MapType};
 
 use super::body_chunks::pieces;
-use super::envoy_request::EnvoyRequest;
-use super::worker::Worker;
+use super::envoy_request::{EffectiveContext, EnvoyRequest, EnvoyResponse};
+use super::worker::{Worker, prepare_for_upstream};
 use super::{abi, chain, reader};
 use crate::config::Format;
-use crate::engine::{Event, Flow};
+use crate::engine::{Arrival, End, Flow, RequestBody};
 use crate::id::StreamId;
-use crate::reply::LocalReply;
-use crate::request::{Request, grpc_status, response_status};
+use crate::reply::{LocalReply, rate_limit_headers};
+use crate::request::grpc_status;
 
 pub struct HttpFilter {
     worker: Rc<Worker>,
     stream: StreamId,
-    may_be_paused: bool,
+    end: End<'static>,
     /// The request's body that has been seen while it was paused.
     held_bytes: usize,
-    has_response: bool,
-    /// Whether the engine wants a status that only the trailers have.
-    awaits_trailers: bool,
-    /// Saves asking the engine again for each chunk of a stream that it does not follow.
-    may_want_bodies: bool,
+    wants_response_body: bool,
 }
 
 impl HttpFilter {
     pub fn new(worker: Rc<Worker>, context_id: u32) -> Self {
+        let end = End { request: Some(&EnvoyRequest), ..End::default() };
         Self {
-            may_want_bodies: worker.reads_responses,
             worker,
             stream: StreamId(context_id),
-            may_be_paused: false,
+            end,
             held_bytes: 0,
-            has_response: false,
-            awaits_trailers: false,
+            wants_response_body: false,
         }
     }
 
-    /// With Envoy's `allow_on_headers_stop_iteration`, a paused request's body and trailers come all
-    /// the same, and letting them continue would send the request to the upstream.
-    fn is_paused(&mut self) -> bool {
-        self.may_be_paused = self.may_be_paused
-            && self.worker.engine.with(|engine| engine.is_paused(self.stream)) != Some(false);
-        self.may_be_paused
+    fn is_paused(&self) -> bool {
+        self.worker.holds.paused.borrow().contains(&self.stream)
     }
-
-    fn wants_bodies(&mut self) -> bool {
-        self.may_want_bodies = self.may_want_bodies && self.worker.wants_response_body(self.stream);
-        self.may_want_bodies
-    }
-}
-
-fn field(map: MapType, name: &str) -> Option<Vec<u8>> {
-    hostcalls::get_map_value_bytes(map, name).ok().flatten()
 }
 
 impl Context for HttpFilter {
     fn on_done(&mut self) -> bool {
-        let Self { worker, stream, has_response, .. } = self;
-        worker.holds.forget(*stream);
-        worker.engine.with(|it| it.on_properties(*stream, &|path| EnvoyRequest.property(path)));
-        if !*has_response && worker.engine.with(|engine| engine.is_counted(*stream)) == Some(true) {
-            worker.redirects.mark(*stream);
-            worker.engine.handle(Event::Interrupted(*stream));
-        } else {
-            worker.engine.handle(Event::End(*stream));
+        let Self { ref worker, stream, end, .. } = *self;
+        worker.holds.forget(stream);
+        if worker.engine.tell(move |engine| engine.on_end(stream, end)) == Some(true) {
+            worker.redirects.mark(stream);
         }
         worker.wake_if_needed();
         true
@@ -78,107 +56,85 @@ impl Context for HttpFilter {
 
 impl HttpContext for HttpFilter {
     fn on_http_request_headers(&mut self, _: usize, is_end: bool) -> Action {
-        let Self { worker, stream, .. } = self;
+        let Self { ref worker, stream, .. } = *self;
         if !worker.prepare() {
             abi::send_local_reply(&LocalReply::unavailable(Format::Problem));
             return Action::Pause;
         }
-        if let Some(earlier) = worker.redirects.earlier_stream() {
-            worker.engine.handle(Event::Redirect(earlier));
-        }
-        if worker.reads_requests && !is_end {
-            let has_reader = reader::listen(worker, *stream);
-            worker.engine.handle(Event::BodyFollows { stream: *stream, has_reader });
-        }
-        let flow = worker.engine.on_request(*stream, &EnvoyRequest, || worker.clock.read());
+        let body = match worker.reads_bodies && !is_end {
+            true => reader::listen(worker, stream),
+            false => RequestBody::Absent,
+        };
+        let redirected_from = worker.redirects.earlier_stream();
+        let arrival = Arrival { stream, request: &EnvoyRequest, body, redirected_from };
+        let flow = worker.engine.on_request(arrival, || worker.clock.read());
         worker.wake_if_needed();
-        match flow {
-            Flow::Pause => {
-                self.may_be_paused = true;
-                return Action::Pause;
-            }
-            Flow::Admit(annotation) => worker.annotate(annotation),
-            Flow::Continue => {}
-        }
-        worker.prepare_for_upstream(*stream);
+        let Flow::Pass(pass) = flow else {
+            worker.holds.paused.borrow_mut().extend((!is_end).then_some(stream));
+            return Action::Pause;
+        };
+        worker.annotate(pass.annotation);
+        prepare_for_upstream(pass);
         Action::Continue
     }
 
     fn on_http_request_body(&mut self, size: usize, _: bool) -> Action {
-        // While it is paused, `size` is that of all that Envoy has buffered.
-        let is_paused = self.is_paused();
-        let new_bytes = if is_paused {
-            size.saturating_sub(std::mem::replace(&mut self.held_bytes, size))
-        } else {
-            size
-        };
-        if self.worker.reads_responses && (is_paused || self.wants_bodies()) {
-            self.worker.engine.handle(Event::Uploaded(self.stream, new_bytes as u64));
+        if !self.is_paused() {
+            self.end.uploaded += size as u64;
+            return Action::Continue;
         }
-        if is_paused { Action::Pause } else { Action::Continue }
+        // `size` is then that of all that Envoy has buffered.
+        self.end.uploaded +=
+            size.saturating_sub(std::mem::replace(&mut self.held_bytes, size)) as u64;
+        Action::Pause
     }
 
     fn on_http_request_trailers(&mut self, _: usize) -> Action {
         // Envoy can pass these by the reader of a shadow policy, which holds nothing back.
-        if self.worker.reads_requests {
-            self.worker.engine.handle(Event::RequestEnd(self.stream));
-            self.worker.wake_if_needed();
+        let Self { ref worker, stream, .. } = *self;
+        if worker.reads_bodies {
+            worker.engine.tell(move |engine| engine.on_request_body(stream, &[], true));
+            worker.wake_if_needed();
         }
         if self.is_paused() { Action::Pause } else { Action::Continue }
     }
 
-    fn on_http_response_body(&mut self, size: usize, _: bool) -> Action {
-        if self.wants_bodies() {
-            for piece in pieces(BufferType::HttpResponseBody, 0..size) {
-                self.worker.engine.handle(Event::ResponseBody(self.stream, piece));
-            }
+    fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
+        let Self { ref worker, stream, .. } = *self;
+        let (requests, now) = (EffectiveContext::new(stream.0), || worker.clock.read());
+        let flow =
+            worker.engine.with(|engine| engine.on_response(stream, &EnvoyResponse, &requests, now));
+        let flow = flow.unwrap_or_default();
+        self.wants_response_body = flow.wants_body;
+        worker.annotate(flow.annotation);
+        if let Some(verdict) = flow.verdict {
+            let mut told = chain::told();
+            rate_limit_headers(&worker.config(), &verdict, told.as_mut(), &mut |name, value| {
+                let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, &name, Some(value));
+            });
+            told.iter().for_each(chain::tell);
+        }
+        if worker.settles_responses {
+            worker.wake_if_needed();
         }
         Action::Continue
     }
 
-    fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
-        self.has_response = true;
-        let Self { worker, stream, .. } = self;
-        if worker.holds.has(*stream)
-            && field(MapType::HttpResponseHeaders, ":status").is_some_and(|it| it == b"413")
+    fn on_http_response_body(&mut self, size: usize, _: bool) -> Action {
+        let (stream, mut pieces) = (self.stream, pieces(BufferType::HttpResponseBody, 0..size));
+        while self.wants_response_body
+            && let Some(piece) = pieces.next()
         {
-            let now = worker.clock.read();
-            let annotation =
-                worker.engine.with(|it| it.on_full_buffer(*stream, &EnvoyRequest, now));
-            annotation.flatten().into_iter().for_each(|it| worker.annotate(it));
-            worker.wake_if_needed();
-        }
-        let has_told = self.worker.engine.with(|engine| {
-            let wants_status = engine.wants_status(self.stream);
-            if wants_status {
-                let header = |name: &str| field(MapType::HttpResponseHeaders, name);
-                engine.on_response(self.stream, &header);
-                match response_status(header) {
-                    Some(status) => engine.handle(Event::Status(self.stream, status)),
-                    None => self.awaits_trailers = true,
-                }
-            }
-            let now = || self.worker.clock.read().steady;
-            let mut told = engine.is_counted(self.stream).then(chain::told).flatten();
-            engine.response_headers(self.stream, told.as_mut(), now, |name, value| {
-                let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, &name, Some(value));
-            });
-            told.iter().for_each(chain::tell);
-            wants_status
-        });
-        if has_told != Some(false) {
-            self.worker.wake_if_needed();
+            let wants_more =
+                self.worker.engine.tell(move |engine| engine.on_response_body(stream, &piece));
+            self.wants_response_body = wants_more != Some(false);
         }
         Action::Continue
     }
 
     fn on_http_response_trailers(&mut self, _: usize) -> Action {
-        if self.awaits_trailers
-            && let Some(code) = field(MapType::HttpResponseTrailers, "grpc-status")
-        {
-            self.worker.engine.handle(Event::Status(self.stream, grpc_status(&code)));
-            self.worker.wake_if_needed();
-        }
+        let code = hostcalls::get_map_value_bytes(MapType::HttpResponseTrailers, "grpc-status");
+        self.end.trailer_status = code.ok().flatten().map(|code| grpc_status(&code));
         Action::Continue
     }
 }

@@ -11,17 +11,17 @@ use rustc_hash::FxHashMap;
 use crate::config::{Config, Rule, RuleId};
 use crate::invariant::Required;
 use crate::store::redis::Cause;
-use crate::telemetry::{Incident, Outcome, rule_outcomes};
+use crate::telemetry::{Incident, Metric, Outcome, rule_outcomes};
 use crate::verdict::Verdict;
 
 #[derive(Clone, Copy)]
-struct Metric(Option<u32>);
+struct Stat(Option<u32>);
 
-impl Metric {
+impl Stat {
     fn define(kind: MetricType, name: String) -> Self {
         thread_local! {
             /// Envoy keeps each definition for as long as the VM lives, which is across reloads.
-            static DEFINED: RefCell<FxHashMap<String, Metric>> = RefCell::default();
+            static DEFINED: RefCell<FxHashMap<String, Stat>> = RefCell::default();
         }
         let define = |name: &String| {
             Self(hostcalls::define_metric(kind, name).ok().required("a metric can be defined"))
@@ -44,7 +44,7 @@ pub fn watch_load<T>(load: impl FnOnce() -> T) -> T {
     thread_local! {
         static IS_FRESH: Cell<bool> = const { Cell::new(true) };
     }
-    let loading = Metric::define(MetricType::Gauge, "slidegate_loading".into());
+    let loading = Stat::define(MetricType::Gauge, "slidegate_loading".into());
     if IS_FRESH.replace(false) {
         loading.record(0);
         return load();
@@ -60,29 +60,29 @@ pub fn watch_load<T>(load: impl FnOnce() -> T) -> T {
 
 pub struct Metrics {
     config: Rc<Config>,
-    decisions: RefCell<FxHashMap<(RuleId, Outcome), Metric>>,
+    decisions: RefCell<FxHashMap<(RuleId, Outcome), Stat>>,
     /// Summed up between flushes, which saves a host call for most requests.
     unflushed: RefCell<Vec<((RuleId, Outcome), i64)>>,
     /// Of the rules that have a ban, of those with `settle`, and of those in flight.
-    bans: Vec<(RuleId, Metric)>,
-    costs: Vec<(RuleId, Metric)>,
-    slots: Vec<(RuleId, Metric)>,
-    failures: [(Cause, Metric); Cause::ALL.len()],
-    incidents: [(Incident, Metric); Incident::ALL.len()],
-    latency: Metric,
-    batch_size: Metric,
-    degraded: Metric,
+    bans: Vec<(RuleId, Stat)>,
+    costs: Vec<(RuleId, Stat)>,
+    slots: Vec<(RuleId, Stat)>,
+    failures: [(Cause, Stat); Cause::ALL.len()],
+    incidents: [(Incident, Stat); Incident::ALL.len()],
+    latency: Stat,
+    batch_size: Stat,
+    degraded: Stat,
 }
 
 impl Metrics {
     pub fn new(config: Rc<Config>) -> Self {
         let failure = |cause: Cause| {
             let name = format!("slidegate_redis_errors_total.cause.{}", cause.label());
-            (cause, Metric::define(MetricType::Counter, name))
+            (cause, Stat::define(MetricType::Counter, name))
         };
-        let incident = |it: Incident| (it, Metric::define(MetricType::Counter, it.metric().into()));
+        let incident = |it: Incident| (it, Stat::define(MetricType::Counter, it.metric().into()));
         let by_rule = |kind, name: &str, has_it: fn(&Rule) -> bool| {
-            let define = |rule: &Rule| Metric::define(kind, format!("{name}.rule.{}", rule.name));
+            let define = |rule: &Rule| Stat::define(kind, format!("{name}.rule.{}", rule.name));
             config.rules().filter(|(_, it)| has_it(it)).map(|(id, it)| (id, define(it))).collect()
         };
         let metrics = Self {
@@ -95,12 +95,12 @@ impl Metrics {
             unflushed: RefCell::default(),
             failures: Cause::ALL.map(failure),
             incidents: Incident::ALL.map(incident),
-            latency: Metric::define(
+            latency: Stat::define(
                 MetricType::Histogram,
                 "slidegate_redis_latency_microseconds".into(),
             ),
-            batch_size: Metric::define(MetricType::Histogram, "slidegate_batch_size".into()),
-            degraded: Metric::define(MetricType::Gauge, "slidegate_degraded".into()),
+            batch_size: Stat::define(MetricType::Histogram, "slidegate_batch_size".into()),
+            degraded: Stat::define(MetricType::Gauge, "slidegate_degraded".into()),
             config,
         };
         // Prometheus misses the first rise of a counter that it has not seen at zero.
@@ -111,13 +111,24 @@ impl Metrics {
         metrics
     }
 
-    fn decision_counter(&self, rule: RuleId, outcome: Outcome) -> Metric {
+    fn decision_counter(&self, rule: RuleId, outcome: Outcome) -> Stat {
         *self.decisions.borrow_mut().entry((rule, outcome)).or_insert_with(|| {
-            Metric::define(MetricType::Counter, outcome.metric_for(rule, &self.config))
+            Stat::define(MetricType::Counter, outcome.metric_for(rule, &self.config))
         })
     }
 
-    pub fn count_verdict(&self, verdict: &Verdict) {
+    pub fn record(&self, metric: Metric) {
+        match metric {
+            Metric::Verdict(verdict) => self.count_verdict(&verdict),
+            Metric::Failure(cause) => add_to(&self.failures, cause, 1),
+            Metric::Incident(incident, count) => add_to(&self.incidents, incident, count as i64),
+            Metric::Slots(rule, change) => add_to(&self.slots, rule, change),
+            Metric::Cost(rule, cost) => add_to(&self.costs, rule, cost as i64),
+            Metric::Degraded(is_degraded) => self.degraded.record(is_degraded.into()),
+        }
+    }
+
+    fn count_verdict(&self, verdict: &Verdict) {
         if !self.bans.is_empty() {
             verdict.new_bans().for_each(|rule| add_to(&self.bans, rule, 1));
         }
@@ -136,35 +147,15 @@ impl Metrics {
         }
     }
 
-    pub fn count_failure(&self, cause: Cause) {
-        add_to(&self.failures, cause, 1);
-    }
-
-    pub fn count_incident(&self, incident: Incident, count: u64) {
-        add_to(&self.incidents, incident, count as i64);
-    }
-
-    pub fn count_cost(&self, rule: RuleId, cost: u64) {
-        add_to(&self.costs, rule, cost as i64);
-    }
-
-    pub fn count_slots(&self, rule: RuleId, change: i64) {
-        add_to(&self.slots, rule, change);
-    }
-
     pub fn record_call(&self, queries: usize, latency: Duration) {
         self.latency.record(latency.as_micros() as u64);
         if queries > 0 {
             self.batch_size.record(queries as u64);
         }
     }
-
-    pub fn set_degraded(&self, is_degraded: bool) {
-        self.degraded.record(is_degraded.into());
-    }
 }
 
-fn add_to<T: PartialEq>(counters: &[(T, Metric)], wanted: T, count: i64) {
+fn add_to<T: PartialEq>(counters: &[(T, Stat)], wanted: T, count: i64) {
     let found = counters.iter().find(|(it, _)| *it == wanted);
     found.required("all that is counted has a counter").iter().for_each(|(_, it)| it.add(count));
 }

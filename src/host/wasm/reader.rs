@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use super::abi;
 use super::body_chunks::pieces;
 use super::worker::Worker;
-use crate::engine::Event;
+use crate::engine::{BodyInterest, RequestBody};
 use crate::id::StreamId;
 
 type Listener = (Rc<Worker>, StreamId);
@@ -31,14 +31,20 @@ thread_local! {
     static UNBEGUN: RefCell<FxHashMap<u32, Option<Listener>>> = RefCell::default();
 }
 
-/// In the limiter's callback for a request's headers. False if there is no reader, or if some of the
-/// body has passed it already, while a filter between the two held the request.
-pub fn listen(worker: &Rc<Worker>, stream: StreamId) -> bool {
+const MISSING: &str = "a policy needs the request's body, but the reader is missing, so on_error decides; \
+                       put the reader from `slidegate render --for snippets` directly before this filter, \
+                       with the same vm_config";
+
+/// In the limiter's callback for a request's headers. The body is unreadable if there is no reader, or
+/// if some of it has passed the reader already, while a filter between the two held the request.
+pub fn listen(worker: &Rc<Worker>, stream: StreamId) -> RequestBody {
     worker.queue();
     let reader = PROPERTY.with(|name| abi::context_id_in(name));
     UNBEGUN.with_borrow_mut(|unbegun| {
         let place = reader.and_then(|id| unbegun.get_mut(&id));
-        place.filter(|it| it.is_none()).map(|it| *it = Some((worker.clone(), stream))).is_some()
+        let Some(place @ None) = place else { return RequestBody::Unreadable(MISSING) };
+        *place = Some((worker.clone(), stream));
+        RequestBody::Follows
     })
 }
 
@@ -63,24 +69,29 @@ impl Reader {
 
     fn pass_on(&mut self, size: usize, is_end: bool) -> Action {
         self.begin();
-        let Some((worker, stream)) = &self.listener else { return Action::Continue };
-        let is_wanted = || worker.engine.with(|it| it.wants_request_body(*stream)) != Some(false);
+        let Some((ref worker, stream)) = self.listener else { return Action::Continue };
+        let show = |piece: Vec<u8>, is_last| {
+            let interest =
+                worker.engine.tell(move |it| it.on_request_body(stream, &piece, is_last));
+            interest.unwrap_or(BodyInterest::Watch)
+        };
         let mut pieces = pieces(BufferType::HttpRequestBody, self.held_bytes..size);
-        while is_wanted()
+        let mut interest = show(Vec::new(), false);
+        while interest != BodyInterest::None
             && let Some(piece) = pieces.next()
         {
-            worker.engine.handle(Event::RequestBody(*stream, piece));
+            interest = show(piece, false);
         }
         if is_end {
-            worker.engine.handle(Event::RequestEnd(*stream));
+            interest = show(Vec::new(), true);
         }
-        let holds = worker.engine.with(|it| it.holds_request_body(*stream)) == Some(true);
+        let holds = interest == BodyInterest::Hold;
         match holds {
-            true => worker.holds.hold(*stream),
-            false => worker.holds.release(*stream),
+            true => worker.holds.hold(stream),
+            false => worker.holds.release(stream),
         }
         worker.wake_if_needed();
-        if !is_wanted() {
+        if interest == BodyInterest::None {
             self.listener = None;
         }
         self.held_bytes = if holds { size } else { 0 };

@@ -17,14 +17,16 @@ use super::redirects::Redirects;
 use super::shared_data::open_counters;
 use super::{abi, calls, chain, expectation, memory};
 use crate::budget::Claim;
-use crate::config::RuleId;
-use crate::engine::{Effect, Engine, EngineCell, Event};
-use crate::id::{CallId, StreamId};
+use crate::config::{Config, RuleId};
+use crate::engine::{Effect, Engine, Pass};
+use crate::host::engine_cell::EngineCell;
+use crate::host::timer::Timer;
+use crate::id::CallId;
 use crate::invariant::{self, Required};
 use crate::request::{Request, is_signed};
 use crate::store::redis::Call;
-use crate::telemetry::Annotation;
-use crate::time::Now;
+use crate::telemetry::{Annotation, Metric};
+use crate::time::{Instant, Now};
 
 thread_local! {
     /// Those of all limiters in this VM, oldest first.
@@ -46,6 +48,15 @@ pub fn make_room() {
     });
 }
 
+/// In the context of a request that is about to go on. Servers compress even event streams.
+pub fn prepare_for_upstream(pass: Pass) {
+    // An edit makes Envoy choose the route again, so there is none without need.
+    let name = "accept-encoding";
+    if pass.is_metered && EnvoyRequest.header(name).is_some() && !is_signed(&EnvoyRequest, name) {
+        let _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, name, None);
+    }
+}
+
 fn seed() -> u64 {
     u64::from_le_bytes(abi::random())
 }
@@ -62,9 +73,9 @@ struct SentCall {
 pub struct Worker {
     root_id: u32,
     policy: Rc<Policy>,
-    /// Whether the engine can ever want the body of a request, and of a response.
-    pub reads_requests: bool,
-    pub reads_responses: bool,
+    pub reads_bodies: bool,
+    /// Whether a response can leave the engine work to do.
+    pub settles_responses: bool,
     pub engine: EngineCell,
     pub clock: Clock,
     pub redirects: Redirects,
@@ -73,6 +84,7 @@ pub struct Worker {
     /// An item on this shared queue wakes the root, after this turn of the event loop.
     queue: Cell<Option<u32>>,
     is_waking: Cell<bool>,
+    timer: Cell<Timer>,
     /// By Envoy's token.
     calls: RefCell<FxHashMap<u32, SentCall>>,
 }
@@ -83,8 +95,8 @@ impl Worker {
         let worker = Rc::new(Self {
             root_id,
             policy: policy.clone(),
-            reads_requests: config.reads_bodies(),
-            reads_responses: config.reads_response_bodies(),
+            reads_bodies: config.reads_bodies(),
+            settles_responses: config.reads_bodies() || config.reads_statuses(),
             metrics: Metrics::new(config).into(),
             engine: EngineCell::new(move |caps| {
                 let config = policy.config();
@@ -96,9 +108,10 @@ impl Worker {
             holds: Holds::default(),
             queue: Cell::default(),
             is_waking: Cell::default(),
+            timer: Cell::default(),
             calls: RefCell::default(),
         });
-        worker.metrics.borrow().set_degraded(false);
+        worker.metrics.borrow().record(Metric::Degraded(false));
         WORKERS.with_borrow_mut(|workers| workers.push(Rc::downgrade(&worker)));
         worker
     }
@@ -130,32 +143,22 @@ impl Worker {
     }
 
     pub fn wake_if_needed(&self) {
-        if self.is_waking.get() || !(self.engine.has_work() || self.holds.has_released()) {
+        if self.is_waking.get()
+            || !(self.engine.needs_run(self.timer.get()) || self.holds.has_released())
+        {
             return;
         }
         let woken = self.queue().and_then(|it| hostcalls::enqueue_shared_queue(it, None).ok());
         self.is_waking.set(woken.required("the root can be woken").is_some());
     }
 
-    pub fn wants_response_body(&self, stream: StreamId) -> bool {
-        self.reads_responses && self.engine.with(|it| it.wants_response_body(stream)) != Some(false)
+    pub fn config(&self) -> Rc<Config> {
+        self.policy.config()
     }
 
     /// In the context of its request.
-    pub fn annotate(&self, annotation: Annotation) {
-        chain::annotate(annotation, &self.policy.config());
-    }
-
-    /// In the context of a request that is about to go on. Servers compress even event streams.
-    pub fn prepare_for_upstream(&self, stream: StreamId) {
-        // An edit makes Envoy choose the route again, so there is none without need.
-        let name = "accept-encoding";
-        if self.wants_response_body(stream)
-            && EnvoyRequest.header(name).is_some()
-            && !is_signed(&EnvoyRequest, name)
-        {
-            let _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, name, None);
-        }
+    pub fn annotate(&self, annotation: Option<Annotation>) {
+        annotation.into_iter().for_each(|annotation| chain::annotate(annotation, &self.config()));
     }
 
     pub fn on_wake(&self, queue: u32) {
@@ -165,7 +168,8 @@ impl Worker {
     }
 
     pub fn on_tick(&self) {
-        self.engine.handle(Event::Timer);
+        self.timer.set(Timer::Fired);
+        self.engine.tell(Engine::on_timer);
         self.run(self.clock.read());
     }
 
@@ -176,84 +180,87 @@ impl Worker {
         };
         let now = self.clock.read();
         self.metrics.borrow().record_call(queries, self.clock.last_steady().saturating_sub(at));
-        self.engine.handle(Event::Reply(id, calls::response_body(headers, body_size)));
+        let replies = calls::response_body(headers, body_size);
+        self.engine.tell(move |engine| engine.on_reply(id, replies.as_deref(), now));
         self.run(now);
     }
 
     /// Whether the root may go now. If not, Envoy is told when it may.
     pub fn retire(&self) -> bool {
-        let effects = self.engine.with(|engine| engine.retire(self.clock.read()));
-        self.apply_all(effects.unwrap_or_default(), &EffectiveContext::new(self.root_id))
+        let now = self.clock.read();
+        let effects = self.engine.with(|engine| engine.retire(now));
+        self.apply_all(effects.unwrap_or_default(), &EffectiveContext::new(self.root_id), now)
     }
 
     fn run(&self, now: Now) {
         let context = EffectiveContext::new(self.root_id);
         let mut effects = self.engine.run(&context, now);
         // One a run, since Envoy nests them as it does the engine's own.
-        effects.splice(..0, self.holds.take_released().map(Effect::Resume));
-        if self.apply_all(effects, &context) {
+        effects.splice(..0, self.holds.take_released().map(|(id, pass)| Effect::Resume(id, pass)));
+        if self.apply_all(effects, &context, now) {
             abi::done();
         }
     }
 
     /// Returns whether the engine has retired.
-    fn apply_all(&self, effects: Vec<Effect>, context: &EffectiveContext) -> bool {
+    fn apply_all(&self, effects: Vec<Effect>, context: &EffectiveContext, now: Now) -> bool {
         let is_retired = matches!(effects.last(), Some(Effect::Retired));
-        effects.into_iter().for_each(|effect| self.apply(effect, context));
+        effects.into_iter().for_each(|effect| self.apply(effect, context, now));
         context.enter(self.root_id);
         self.metrics.borrow().flush();
+        // A timer that is left set would go on even after its root is gone.
+        self.set_timer(if is_retired { Timer::Fired } else { self.timer.get() }, now.steady);
         self.wake_if_needed();
         is_retired
     }
 
-    fn apply(&self, effect: Effect, context: &EffectiveContext) {
+    fn set_timer(&self, mut timer: Timer, now: Instant) {
+        if let Some(period) = timer.aim_at(self.engine.with(|it| it.next_timer()).flatten(), now) {
+            let _ = hostcalls::set_tick_period(Duration::from_millis(period.0));
+        }
+        self.timer.set(timer);
+    }
+
+    fn apply(&self, effect: Effect, context: &EffectiveContext, now: Now) {
         let context_id = match effect {
-            Effect::Annotate(stream, ..) | Effect::Resume(stream) | Effect::Reply(stream, _) => {
-                Some(stream.0)
-            }
-            Effect::Call(_) | Effect::SetTimer(_) | Effect::StopTimer => Some(self.root_id),
+            Effect::Resume(stream, _) | Effect::Reply(stream, ..) => Some(stream.0),
+            Effect::Call(_) => Some(self.root_id),
             _ => None,
         };
         if context_id.is_some_and(|id| !context.enter(id)) {
             return invariant::broken("the context of an effect exists");
         }
         match effect {
-            Effect::Annotate(_, annotation) => self.annotate(annotation),
-            Effect::Resume(stream) if self.holds.defers(stream) => {}
-            Effect::Resume(stream) => {
-                self.prepare_for_upstream(stream);
-                let _ = hostcalls::resume_http_request();
+            Effect::Resume(stream, mut pass) => {
+                self.annotate(pass.annotation.take());
+                if !self.holds.defers(stream, pass) {
+                    self.holds.paused.borrow_mut().remove(&stream);
+                    prepare_for_upstream(pass);
+                    let _ = hostcalls::resume_http_request();
+                }
             }
-            Effect::Reply(_, mut reply) => {
+            Effect::Reply(_, mut reply, annotation) => {
+                self.annotate(annotation);
                 reply.adapt_to(EnvoyRequest.header("content-type").as_deref());
                 expectation::invite_retry(&mut reply);
                 abi::send_local_reply(&reply);
             }
-            Effect::Call(call) => self.send(&call),
-            Effect::SetTimer(delay) => {
-                _ = hostcalls::set_tick_period(Duration::from_millis(delay.0))
-            }
-            Effect::StopTimer => _ = hostcalls::set_tick_period(Duration::ZERO),
-            Effect::CountVerdict(verdict) => self.metrics.borrow().count_verdict(&verdict),
-            Effect::CountFailure(cause) => self.metrics.borrow().count_failure(cause),
-            Effect::Count(incident, count) => self.metrics.borrow().count_incident(incident, count),
-            Effect::CountSlots(rule, change) => self.metrics.borrow().count_slots(rule, change),
-            Effect::CountCost(rule, cost) => self.metrics.borrow().count_cost(rule, cost),
-            Effect::SetDegraded(is_degraded) => self.metrics.borrow().set_degraded(is_degraded),
+            Effect::Call(call) => self.send(&call, now),
+            Effect::Record(metric) => self.metrics.borrow().record(metric),
             Effect::Log(level, line) => log::log!(level, "slidegate: {line}"),
             Effect::Retired => {}
         }
     }
 
-    fn send(&self, call: &Call) {
-        let config = self.policy.config();
+    fn send(&self, call: &Call, now: Now) {
+        let (config, id) = (self.config(), call.id);
         let Some(redis) = config.redis.as_ref().required("only Redis is called") else {
             return;
         };
-        let sent = SentCall { id: call.id, queries: call.queries, at: self.clock.last_steady() };
+        let sent = SentCall { id, queries: call.queries, at: self.clock.last_steady() };
         match calls::send(call, &redis.bridge_cluster) {
             Ok(token) => _ = self.calls.borrow_mut().insert(token, sent),
-            Err(failure) => self.engine.handle(Event::Reply(call.id, Err(failure))),
+            Err(failure) => _ = self.engine.tell(move |it| it.on_reply(id, Err(&failure), now)),
         }
     }
 }

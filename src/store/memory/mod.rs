@@ -5,8 +5,7 @@ mod counters;
 mod fleet;
 mod shared;
 mod store;
-#[cfg(not(target_arch = "wasm32"))]
-#[warn(dead_code)]
+#[allow(dead_code, reason = "only the command and the library need it")]
 mod table;
 
 pub use counters::Counters;
@@ -14,5 +13,5 @@ pub use counters::Counters;
 pub use counters::Update;
 pub use shared::{SharedCounters, SharedData, Version};
 pub use store::MemoryStore;
-#[cfg(not(target_arch = "wasm32"))]
+#[allow(unused_imports, reason = "only the command and the library need it")]
 pub use table::Table;

@@ -18,7 +18,7 @@ use crate::time::{Millis, Now, Timestamp};
 const SHARE_WAIT: Millis = Millis::seconds(10);
 
 /// What has happened to a counter in Redis since the last run.
-struct News {
+struct RemoteChange {
     check: Check,
     /// The highest reading, since replies come in any order, and a time before Redis took it.
     reading: Option<(Reading, Timestamp)>,
@@ -30,7 +30,7 @@ struct News {
     is_cleared: bool,
 }
 
-impl News {
+impl RemoteChange {
     fn none(check: &Check) -> Self {
         Self { check: check.clone(), reading: None, refunded: 0, extra: 0, is_cleared: false }
     }
@@ -42,12 +42,12 @@ pub struct MemoryStore {
     amendments: Vec<Amendment>,
     /// A busy client's counter is written once a run, and not once a request. A run has too few for
     /// crafted collisions to matter, so the hash is a fast one.
-    news: IndexMap<CounterKey, News, FxBuildHasher>,
+    remote: IndexMap<CounterKey, RemoteChange, FxBuildHasher>,
 }
 
 impl MemoryStore {
     pub fn new(counters: Box<dyn Counters>) -> Self {
-        Self { counters, amendments: Vec::new(), news: IndexMap::default() }
+        Self { counters, amendments: Vec::new(), remote: IndexMap::default() }
     }
 
     fn decide_now(
@@ -119,44 +119,48 @@ impl MemoryStore {
         // A ban's wait covers the counter's own, and hides it.
         if !reading.is_banned()
             && (reading.used >= check.quota.capacity() / 100 || reading.used <= check.cost)
-            && let Some(news) = self.news_of(check)
-            && news.reading.is_none_or(|(highest, _)| highest.used <= reading.used)
+            && let Some(remote) = self.remote_change(check)
+            && remote.reading.is_none_or(|(highest, _)| highest.used <= reading.used)
         {
-            (news.check.quota, news.check.cost) = (check.quota, check.cost);
-            (news.reading, news.refunded) = (Some((reading, asked)), 0);
+            (remote.check.quota, remote.check.cost) = (check.quota, check.cost);
+            (remote.reading, remote.refunded) = (Some((reading, asked)), 0);
         }
     }
 
     pub fn follow_change(&mut self, check: &Check, change: Change) {
-        let Some(news) = self.news_of(check) else { return };
+        let Some(remote) = self.remote_change(check) else { return };
         match change {
             Change::To(final_cost) if final_cost > check.cost => {
-                news.extra += final_cost - check.cost
+                remote.extra += final_cost - check.cost
             }
             // A leaky bucket seldom takes a refund.
             Change::To(_) if check.quota.holds_requests() => {}
-            Change::To(final_cost) => news.refunded += check.cost - final_cost,
-            Change::Clear => *news = News { is_cleared: true, ..News::none(check) },
+            Change::To(final_cost) => remote.refunded += check.cost - final_cost,
+            Change::Clear => {
+                *remote = RemoteChange { is_cleared: true, ..RemoteChange::none(check) }
+            }
         }
     }
 
     /// Nothing for slots, which their streams hold in this store too.
-    fn news_of(&mut self, check: &Check) -> Option<&mut News> {
+    fn remote_change(&mut self, check: &Check) -> Option<&mut RemoteChange> {
         if check.quota.is_in_flight() {
             return None;
         }
-        Some(self.news.entry(check.key.clone()).or_insert_with(|| News::none(check)))
+        Some(self.remote.entry(check.key.clone()).or_insert_with(|| RemoteChange::none(check)))
     }
 
     pub fn is_behind(&self) -> bool {
-        !self.amendments.is_empty() || !self.news.is_empty()
+        !self.amendments.is_empty() || !self.remote.is_empty()
     }
 
     pub fn catch_up(&mut self, now: Timestamp) {
         for Amendment { check, priority, delta } in self.amendments.drain(..) {
             self.counters.amend(&check, priority, delta, now);
         }
-        for (_, News { check, reading, refunded, extra, is_cleared }) in self.news.drain(..) {
+        for (_, RemoteChange { check, reading, refunded, extra, is_cleared }) in
+            self.remote.drain(..)
+        {
             if is_cleared {
                 self.counters.amend(&check, Priority::Normal, Delta::Clear, now);
             }

@@ -10,7 +10,7 @@ use crate::store::contract::Query;
 use crate::store::grant::Amendment;
 use crate::time::{Instant, Timestamp};
 
-const READ_SLOTS: &[u8] = include_bytes!("../../../lua/slots.lua");
+const READ_TOPOLOGY: &[u8] = include_bytes!("../../../lua/topology.lua");
 const HEARTBEAT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heartbeat.lua"));
 
 /// How a call's scripts are sent.
@@ -34,7 +34,7 @@ pub enum Command {
         key: String,
     },
     /// Finds out which node of a Cluster has which hash slot.
-    Slots {
+    Topology {
         key: String,
     },
     /// Notes that this Envoy is alive, and counts those that are.
@@ -57,7 +57,7 @@ impl Command {
             Self::Amend(amendments) => amendments.first().map(|it| &it.check),
             Self::Lookup(lookup) => return &lookup.key,
             Self::Probe { key, .. }
-            | Self::Slots { key }
+            | Self::Topology { key }
             | Self::Heartbeat { key, .. }
             | Self::Reconnect { key } => return key,
         };
@@ -100,7 +100,9 @@ impl Command {
             Self::Lookup(lookup) => write_command(out, &lookup.command()),
             // Envoy would answer a PING itself.
             Self::Probe { key, .. } => write_command(out, &[b"PTTL", key.as_bytes()]),
-            Self::Slots { key } => write_command(out, &[b"EVAL", READ_SLOTS, b"1", key.as_bytes()]),
+            Self::Topology { key } => {
+                write_command(out, &[b"EVAL", READ_TOPOLOGY, b"1", key.as_bytes()])
+            }
             Self::Heartbeat { key, envoy } => {
                 let envoy = hex::encode(envoy.to_be_bytes());
                 write_command(out, &[b"EVAL", HEARTBEAT, b"1", key.as_bytes(), envoy.as_bytes()])

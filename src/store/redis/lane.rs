@@ -15,12 +15,12 @@ use crate::time::{Instant, Millis};
 const MAX_BATCH: usize = 256;
 /// For amendments, and for lookups. Queries need no cap here, since the engine caps those that wait.
 const MAX_QUEUED: usize = 20_000;
-/// Each call takes a connection to the bridge.
+/// Each call can take a connection of the host's.
 const MAX_CALLS: usize = 64;
 /// While some are late, calls are smaller and slower, so more are needed.
 const MAX_CALLS_IN_TROUBLE: usize = 256;
-/// For each millisecond of the timeout. With the last batch that makes three checks, which take Redis
-/// about a twentieth of it.
+/// The checks that may be in Redis at once, for each millisecond of `redis.timeout`. One more batch, of
+/// half as many, can go out at the limit. Redis needs about a twentieth of the timeout for them all.
 const WORK_PER_MILLISECOND: u64 = 2;
 /// For this long after an answer, the node is taken to be there.
 const TRUST: Millis = Millis(25);
@@ -170,12 +170,12 @@ impl Lane {
     }
 
     /// So many calls are late that further ones cannot be kept open for long.
-    pub fn is_crowded(&self) -> bool {
+    pub fn is_congested(&self) -> bool {
         self.late_calls >= self.limits.calls_in_trouble / 4
     }
 
     /// So many calls are late that no more are made, though no breaker says so.
-    pub fn is_clogged(&self) -> bool {
+    pub fn is_saturated(&self) -> bool {
         self.late_calls >= self.limits.calls_in_trouble
     }
 

@@ -22,11 +22,11 @@ mod wire;
 pub use client::{Call, RedisClient};
 pub use failure::{Cause, Failure};
 pub use results::Fetched;
-#[cfg(not(target_arch = "wasm32"))]
+#[allow(unused_imports, reason = "only the command needs these")]
 pub use {
     client::HEARTBEAT_KEY,
     nodes::Nodes,
     script::Script,
-    topology::SlotMap,
+    topology::Topology,
     wire::{Decided, Operation, ScriptCall, ScriptReply},
 };

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::topology::SlotMap;
+use super::topology::Topology;
 use crate::config::{Endpoint, Mode};
 use crate::store::contract::Grouping;
 
@@ -11,30 +11,30 @@ pub enum Node {
     /// A standalone Redis, or whichever server is primary under failover.
     Only,
     Primary(Rc<Endpoint>),
-    /// Any node of a ring, where only Envoy knows which has a key, or of a Cluster whose slot map
+    /// Any node of a ring, where only Envoy knows which has a key, or of a Cluster whose topology
     /// has not been read.
     Unknown,
 }
 
 pub struct Nodes {
     pub mode: Mode,
-    slots: SlotMap,
+    topology: Topology,
 }
 
 impl Nodes {
     pub fn new(mode: Mode) -> Self {
-        Self { mode, slots: SlotMap::default() }
+        Self { mode, topology: Topology::default() }
     }
 
-    pub fn set_slots(&mut self, slots: SlotMap) {
-        self.slots = slots;
+    pub fn set_topology(&mut self, topology: Topology) {
+        self.topology = topology;
     }
 
     pub fn of(&self, key: &str) -> Node {
         match self.mode {
             Mode::Standalone | Mode::Failover => Node::Only,
             Mode::Cluster => {
-                self.slots.primary_of(key).cloned().map_or(Node::Unknown, Node::Primary)
+                self.topology.primary_of(key).cloned().map_or(Node::Unknown, Node::Primary)
             }
             Mode::Ring => Node::Unknown,
         }

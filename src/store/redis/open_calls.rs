@@ -20,7 +20,7 @@ pub struct LaneId {
 
 /// The commands of one call.
 pub struct Batch {
-    /// Unset for a breaker's probe, the slot map, a heartbeat or a reconnection.
+    /// Unset for a breaker's probe, the topology, a heartbeat or a reconnection.
     pub lane: Option<LaneId>,
     pub commands: Vec<Command>,
     /// Whether the script goes as its text, and not as its SHA-1.

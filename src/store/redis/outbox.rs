@@ -9,7 +9,7 @@ use super::lane::{Contact, Lane, Limits, Work};
 use super::nodes::{Node, Nodes};
 use super::open_calls::{Batch, LaneId};
 use super::results::Results;
-use super::topology::SlotMap;
+use super::topology::Topology;
 use crate::config::Mode;
 use crate::invariant::Required;
 use crate::store::contract::{Query, StoreError};
@@ -45,8 +45,8 @@ impl Outbox {
     }
 
     /// Moves what waits to the node that has its key now.
-    pub fn set_slots(&mut self, slots: SlotMap, results: &mut Results) {
-        self.nodes.set_slots(slots);
+    pub fn set_topology(&mut self, topology: Topology, results: &mut Results) {
+        self.nodes.set_topology(topology);
         let mut waiting = Vec::new();
         for (id, lane) in &mut self.lanes {
             waiting.extend(lane.take_amendments().map(|work| (work, id.priority)));
@@ -70,7 +70,7 @@ impl Outbox {
     pub fn on_late(&mut self, batch: &Batch, results: &mut Results) {
         let Some(lane) = self.lane_of(batch) else { return };
         if !lane.has_room() {
-            let fail = |work| results.fail(work, batch.priority(), StoreError::Late);
+            let fail = |work| results.fail(work, batch.priority(), StoreError::TimedOut);
             lane.take_awaited().for_each(fail);
         }
         lane.on_late(batch.work());
@@ -100,8 +100,8 @@ impl Outbox {
         self.lanes.iter().map(|(_, lane)| lane.amendments()).sum()
     }
 
-    pub fn is_crowded(&mut self, batch: &Batch) -> bool {
-        self.lane_of(batch).is_some_and(|lane| lane.is_crowded())
+    pub fn is_congested(&mut self, batch: &Batch) -> bool {
+        self.lane_of(batch).is_some_and(|lane| lane.is_congested())
     }
 
     pub fn withdraw(&mut self, is_withdrawn: impl Fn(&Query) -> bool) -> Vec<Query> {
@@ -124,7 +124,7 @@ impl Outbox {
     pub fn take_batch(&mut self, breakers: &Breakers, now: Instant) -> Option<Batch> {
         let (id, lane) = self.lanes.iter_mut().find(|(id, lane)| can_send(id, lane, breakers))?;
         // Where the node is not known, each group gets a call of its own: on a Cluster, because
-        // that lasts only until the slot map is in, and on a ring once a node seems frozen.
+        // that lasts only until the topology is in, and on a ring once a node seems frozen.
         let is_apart =
             id.node == Node::Unknown && (self.nodes.mode == Mode::Cluster || lane.has_late_calls());
         Some(Batch::new(
@@ -135,11 +135,12 @@ impl Outbox {
 
     /// Whether work for this key would only fail.
     pub fn is_blocked(&self, key: &str, priority: Priority, breakers: &Breakers) -> bool {
-        let clogged = || self.lanes.iter().filter(|(_, lane)| lane.is_clogged()).map(|(id, _)| id);
-        let is_in_trouble = breakers.is_any_open() || clogged().next().is_some();
+        let saturated =
+            || self.lanes.iter().filter(|(_, lane)| lane.is_saturated()).map(|(id, _)| id);
+        let is_in_trouble = breakers.is_any_open() || saturated().next().is_some();
         is_in_trouble && {
             let id = LaneId { priority, node: self.nodes.of(key) };
-            breakers.is_open(&id.node) || clogged().any(|it| *it == id)
+            breakers.is_open(&id.node) || saturated().any(|it| *it == id)
         }
     }
 
@@ -152,7 +153,7 @@ impl Outbox {
     pub fn fail_blocked(&mut self, breakers: &Breakers, results: &mut Results) {
         for (id, lane) in &mut self.lanes {
             let mut fail = |work| results.fail(work, id.priority, StoreError::Unavailable);
-            if breakers.is_open(&id.node) || lane.is_clogged() {
+            if breakers.is_open(&id.node) || lane.is_saturated() {
                 lane.take_awaited().for_each(&mut fail);
             }
             if is_cut_off(id, lane, breakers) {
@@ -164,7 +165,7 @@ impl Outbox {
 
 /// Behind an open breaker only amendments wait, and those can go to a node that is merely slow.
 fn is_cut_off(id: &LaneId, lane: &Lane, breakers: &Breakers) -> bool {
-    lane.is_clogged() || breakers.is_silent(&id.node)
+    lane.is_saturated() || breakers.is_silent(&id.node)
 }
 
 fn can_send(id: &LaneId, lane: &Lane, breakers: &Breakers) -> bool {

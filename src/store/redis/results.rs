@@ -22,7 +22,7 @@ pub struct Fetched {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Timing {
     InTime,
-    /// Those who waited have had [`StoreError::Late`].
+    /// After `redis.timeout`, so nobody waits for it any more.
     Late,
     /// Envoy gave up on it while the worker was stalled, so Redis has not had its time.
     Stalled,
@@ -46,11 +46,6 @@ impl Results {
     /// For work that is never sent.
     pub fn fail(&mut self, work: Work, priority: Priority, error: StoreError) {
         match work {
-            // No charge can follow, so the last word comes with the first.
-            Work::Query(query) if error == StoreError::Late => {
-                self.queries.push_back((query.clone(), Err(error)));
-                self.queries.push_back((query, Err(StoreError::Unavailable)));
-            }
             Work::Query(query) => self.queries.push_back((query, Err(error))),
             Work::Lookup(lookup) => {
                 self.lookups.push(Fetched { lookup, priority, value: Err(error) })
@@ -67,13 +62,12 @@ impl Results {
         }
     }
 
+    /// A lookup changes nothing, so a late one simply fails. Its value may still follow, for the cache.
     pub fn on_late(&mut self, commands: &[Command], priority: Priority) {
         self.failures.push(Failure::new(Cause::Unreachable, "no reply within redis.timeout"));
         for command in commands {
-            let late = |query: &Query| (query.clone(), Err(StoreError::Late));
-            self.queries.extend(command.queries().iter().map(late));
             if let Command::Lookup(lookup) = command {
-                self.fail(Work::Lookup(lookup.clone()), priority, StoreError::Late);
+                self.fail(Work::Lookup(lookup.clone()), priority, StoreError::TimedOut);
             }
         }
     }
@@ -113,7 +107,7 @@ impl Results {
                 }
                 self.note(Some(failure));
             }
-            Command::Probe { .. } | Command::Slots { .. } => self.note(reply.err()),
+            Command::Probe { .. } | Command::Topology { .. } => self.note(reply.err()),
             Command::Heartbeat { .. } => match reply {
                 Ok(Reply::Integer(count)) => self.envoys = count.try_into().ok(),
                 // Requests show all other failures.

@@ -47,13 +47,13 @@ impl Script {
     }
 
     /// The same script for the commands, which only inspect counters with it.
-    #[cfg(not(target_arch = "wasm32"))]
+    #[allow(dead_code, reason = "only the command needs it")]
     pub fn read_only() -> Self {
         // Redis runs such a script even at `maxmemory`, and stops it at any write.
         Self::assemble("#!lua flags=no-writes\n", &MODULES, CLOCK, MAIN)
     }
 
-    #[cfg(not(target_arch = "wasm32"))]
+    #[allow(dead_code, reason = "only the command needs it")]
     pub fn of_migration() -> Self {
         Self::assemble(WRITES, &modules!["stored", "bucket", "calendar"], CLOCK, code!("migrate"))
     }

@@ -9,9 +9,9 @@ use crate::config::Endpoint;
 use crate::order::sort_by;
 
 #[derive(Debug, Default)]
-pub struct SlotMap(Vec<(RangeInclusive<i64>, Rc<Endpoint>)>);
+pub struct Topology(Vec<(RangeInclusive<i64>, Rc<Endpoint>)>);
 
-impl SlotMap {
+impl Topology {
     /// Reads the reply to `CLUSTER SLOTS`.
     pub fn new(reply: &Reply) -> Option<Self> {
         let Reply::Array(rows) = reply else { return None };
@@ -20,13 +20,13 @@ impl SlotMap {
         Some(Self(ranges))
     }
 
-    #[cfg(not(target_arch = "wasm32"))]
+    #[allow(dead_code, reason = "only the command needs it")]
     pub fn primaries(&self) -> std::collections::BTreeSet<&Endpoint> {
         self.0.iter().map(|(_, primary)| &**primary).collect()
     }
 
     pub fn primary_of(&self, key: &str) -> Option<&Rc<Endpoint>> {
-        let slot = slot(key.as_bytes());
+        let slot = hash_slot(key.as_bytes());
         let (slots, primary) =
             self.0.get(self.0.partition_point(|(slots, _)| *slots.end() < slot))?;
         slots.contains(&slot).then_some(primary)
@@ -49,7 +49,7 @@ fn range(row: &Reply) -> Option<(RangeInclusive<i64>, Rc<Endpoint>)> {
     Some((*first..=*last, Endpoint { host, port: (*port).try_into().ok()? }.into()))
 }
 
-pub fn slot(key: &[u8]) -> i64 {
+fn hash_slot(key: &[u8]) -> i64 {
     let hashed = match split_once(key, b'{').1.map(|rest| split_once(rest, b'}')) {
         Some((tag, Some(_))) if !tag.is_empty() => tag,
         _ => key,

@@ -1,9 +1,9 @@
-//! When a Cluster's slot map is read.
+//! When a Cluster's topology, the map of its hash slots, is read.
 
 use super::command::Command;
 use super::failure::{Cause, Failure};
 use super::resp::Reply;
-use super::topology::SlotMap;
+use super::topology::Topology;
 use crate::time::{Instant, Millis};
 
 /// The map is read again this long after it was last asked for.
@@ -14,17 +14,17 @@ const LIFE_AFTER_FAILURE: Millis = Millis(250);
 const LIFE_AFTER_REFUSAL: Millis = Millis::seconds(5);
 
 #[derive(Default)]
-pub struct SlotReader {
+pub struct TopologyRefresh {
     asked: Instant,
     life: Millis,
 }
 
-impl SlotReader {
+impl TopologyRefresh {
     pub fn take_command(&mut self, key_prefix: &str, now: Instant) -> Option<Command> {
         (now >= self.asked + self.life).then(|| {
             *self = Self { asked: now, life: LIFE };
             // The key picks the node that answers. Another each time reaches a live one before long.
-            Command::Slots { key: format!("{key_prefix}{{{}}}", now.0) }
+            Command::Topology { key: format!("{key_prefix}{{{}}}", now.0) }
         })
     }
 
@@ -32,12 +32,13 @@ impl SlotReader {
         self.life = LIFE_AFTER_FAILURE;
     }
 
-    pub fn on_reply(&mut self, reply: Result<Reply, Failure>) -> Result<SlotMap, Failure> {
-        let slots = reply.and_then(|it| SlotMap::new(&it).ok_or_else(Failure::unexpected_reply));
-        slots.map_err(|failure| match failure.cause {
+    pub fn on_reply(&mut self, reply: Result<Reply, Failure>) -> Result<Topology, Failure> {
+        let topology =
+            reply.and_then(|it| Topology::new(&it).ok_or_else(Failure::unexpected_reply));
+        topology.map_err(|failure| match failure.cause {
             Cause::Permission | Cause::Unexpected => {
                 self.life = LIFE_AFTER_REFUSAL;
-                Failure { cause: Cause::SlotMap, ..failure }
+                Failure { cause: Cause::Topology, ..failure }
             }
             _ => {
                 self.on_failure();

@@ -18,7 +18,7 @@ const MAX_NUMBER: u64 = 1 << 53;
 pub enum Operation {
     Decide = 1,
     /// Reads counters, and writes nothing.
-    #[cfg(not(target_arch = "wasm32"))]
+    #[allow(dead_code, reason = "only the command needs it")]
     Inspect = 2,
     Amend = 3,
 }

@@ -6,9 +6,8 @@ use crate::algorithm::{Algorithm, Reading};
 use crate::budget::Budget;
 use crate::id::{AdmissionId, StreamId};
 use crate::policy::Check;
-use crate::store::memory::{Counters, MemoryStore, Table};
-use crate::store::redis::RedisClient;
-use crate::store::{Change, Grant, Heartbeat, Intent, Owner, Priority, Query, Settlement, Stores};
+use crate::store::memory::{Counters, Table};
+use crate::store::{Change, Grant, Intent, Owner, Priority, Query, Settlement, Stores};
 use crate::testing::{Redis, START, SharedBuckets, check, config, send};
 use crate::time::{Instant, Now, Timestamp};
 
@@ -21,13 +20,9 @@ struct Subject {
 
 fn for_each_store(test: impl Fn(&mut Subject)) {
     let subject = |counters: Box<dyn Counters>, server: Option<Redis>| {
-        let config = config("redis: {}\npolicies: []");
-        let redis = server
-            .as_ref()
-            .and(config.redis.as_ref())
-            .map(|it| RedisClient::new(it, Budget::default(), 0));
-        let (memory, heartbeat) = (MemoryStore::new(counters), Heartbeat::default());
-        Subject { stores: Stores { redis, memory, heartbeat }, server }
+        let config =
+            config(if server.is_some() { "redis: {}\npolicies: []" } else { "policies: []" });
+        Subject { stores: Stores::new(&config, counters, Budget::default(), 0), server }
     };
     test(&mut subject(Box::<Table>::default(), Some(Redis::start())));
     test(&mut subject(Box::<Table>::default(), None));

@@ -1,6 +1,6 @@
 //! The permits that one worker holds of one counter, and when it wants more.
 
-use super::rate::Appetite;
+use super::rate::RequestRate;
 use crate::algorithm::{Fit, Reading};
 use crate::engine::delay_queue::Key;
 use crate::policy::Check;
@@ -20,7 +20,7 @@ pub struct Lease {
 
 /// What Redis last said of the counter.
 #[derive(Clone, Copy)]
-struct Sighting {
+struct LastReading {
     /// Without this worker's unspent permits, and with what it has spent since.
     reading: Reading,
     at: Instant,
@@ -28,10 +28,10 @@ struct Sighting {
 
 #[derive(Default)]
 pub struct Account {
-    appetite: Appetite,
+    rate: RequestRate,
     /// The oldest first.
     leases: Vec<Lease>,
-    sighting: Option<Sighting>,
+    last_reading: Option<LastReading>,
     /// The next lease is asked for once no more permits than this are left.
     low_water: u64,
     pub is_asking: bool,
@@ -41,16 +41,16 @@ pub struct Account {
 
 impl Account {
     pub fn note(&mut self, check: &Check, now: Instant) {
-        self.appetite.note(check.cost, check.lease, now);
+        self.rate.note(check.cost, check.lease, now);
     }
 
     pub fn is_busy(&self) -> bool {
-        self.appetite.is_busy()
+        self.rate.is_busy()
     }
 
     /// Whether it holds nothing, and has had no request for that long.
     pub fn is_idle_for(&self, length: Millis, now: Instant) -> bool {
-        self.leases.is_empty() && !self.is_asking && now.since(self.appetite.last()) >= length
+        self.leases.is_empty() && !self.is_asking && now.since(self.rate.last()) >= length
     }
 
     fn unspent(&self) -> u64 {
@@ -68,10 +68,10 @@ impl Account {
     }
 
     pub fn spend(&mut self, check: &Check, now: Instant) -> Option<(Reading, Option<Grant>)> {
-        let Sighting { mut reading, at } = self.sighting?;
+        let LastReading { mut reading, at } = self.last_reading?;
         let grant = self.lease_for(check, now)?.grant.split_off(check.cost)?;
         reading.used += check.cost;
-        self.sighting = Some(Sighting { reading, at });
+        self.last_reading = Some(LastReading { reading, at });
         let reset = reading.reset.saturating_sub(now.since(at)).max(Millis(1));
         Some((Reading { fit: Fit::AT_ONCE, reset, ..reading }, Some(grant)))
     }
@@ -97,17 +97,17 @@ impl Account {
         !self.is_asking
             && now >= self.rests_until
             && self.leases.len() < MAX_LEASES
-            && (is_waiting || self.appetite.is_steady())
+            && (is_waiting || self.rate.is_steady())
             && (is_running_out() || self.unspent() < check.cost)
             && self.lease_size(check, now) >= check.cost
     }
 
     pub fn lease_size(&self, check: &Check, now: Instant) -> u64 {
-        let recent = self.sighting.filter(|sighting| now < sighting.at + check.lease);
+        let recent = self.last_reading.filter(|last| now < last.at + check.lease);
         let room = recent.map_or(check.quota.limit, |it| it.reading.remaining(&check.quota));
         // Less than Redis would allow, since others have taken room since.
         let share = room.saturating_sub(self.unspent()) / (ROOM_PER_LEASE + 2);
-        let size = self.appetite.lease_size().min(share);
+        let size = self.rate.lease_size().min(share);
         size - size % check.cost.max(1)
     }
 
@@ -116,6 +116,6 @@ impl Account {
         self.low_water = lease.as_ref().map_or(0, |lease| lease.grant.check().cost / 4);
         self.leases.extend(lease);
         reading.used = reading.used.saturating_sub(self.unspent());
-        self.sighting = Some(Sighting { reading, at: now });
+        self.last_reading = Some(LastReading { reading, at: now });
     }
 }

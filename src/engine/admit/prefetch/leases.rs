@@ -16,8 +16,7 @@ use crate::id::AccountId;
 use crate::invariant::Required;
 use crate::policy::Check;
 use crate::store::{
-    Change, Grant, Intent, Owner, Priority, Query, QueryResult, Readings, Settlement, StoreError,
-    Stores,
+    Change, Grant, Intent, Owner, Priority, Query, QueryResult, Readings, Settlement, Stores,
 };
 use crate::time::{Instant, Millis, Now};
 
@@ -33,7 +32,7 @@ pub struct Leases {
     accounts: LruCache<AccountId, Account, FxBuildHasher>,
     hasher: SipHasher13,
     cap: usize,
-    /// Asked for after the turn's requests, so that size and reading take those into account.
+    /// The leases that the next [`Leases::ask`] sends for.
     wanted: Vec<(AccountId, Check, Priority)>,
     /// Leases that Redis has been asked for, also those of accounts that have been dropped since.
     asking: usize,
@@ -162,9 +161,6 @@ impl Leases {
         stores: &mut Stores,
         now: Now,
     ) {
-        if matches!(result, Err(StoreError::Late)) {
-            return;
-        }
         self.asking -= 1;
         let mut account = self.accounts.peek_mut(&id).filter(|account| account.is_asking);
         if let Some(account) = &mut account {

@@ -12,13 +12,13 @@ const SHARE: f32 = 2.0 / 3.0;
 
 /// Sums that fade over one lease's time. At a steady rate, they are what comes in that time.
 #[derive(Default)]
-pub struct Appetite {
+pub struct RequestRate {
     requests: f32,
     cost: f32,
     last: Instant,
 }
 
-impl Appetite {
+impl RequestRate {
     pub fn note(&mut self, cost: u64, lease: Millis, now: Instant) {
         let kept = lease.saturating_sub(now.since(self.last)).0 as f32 / lease.0 as f32;
         *self = Self {

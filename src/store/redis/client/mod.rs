@@ -1,4 +1,4 @@
-//! Turns queries, amendments and lookups into calls to the bridge.
+//! Turns queries, amendments and lookups into calls: Redis commands that are sent together.
 
 mod replies;
 
@@ -15,7 +15,7 @@ use super::outbox::Outbox;
 use super::pacer::Pacer;
 use super::results::{Fetched, Results};
 use super::script::Script;
-use super::topology_refresh::SlotReader;
+use super::topology_refresh::TopologyRefresh;
 use crate::budget::Budget;
 use crate::config::{Mode, Redis};
 use crate::id::CallId;
@@ -34,15 +34,15 @@ const DEADLINE_SLACK: Millis = Millis::seconds(1);
 /// For this long an engine that is retired goes on sending its backlog.
 const RETIREMENT: Millis = Millis::seconds(3600);
 
-/// An HTTP call for the host to make.
+/// Commands for the host to send to Redis. Their replies come back together, in order.
 #[derive(Debug)]
 pub struct Call {
     pub id: CallId,
-    /// Redis commands.
+    /// In RESP.
     pub body: Vec<u8>,
     pub commands: usize,
     pub queries: usize,
-    /// For Envoy. The engine stops waiting much sooner, but wants the reply all the same.
+    /// When the host may give up. The engine stops waiting much sooner, but wants the reply all the same.
     pub timeout: Millis,
 }
 
@@ -62,7 +62,7 @@ pub struct RedisClient {
     clock_lead: Millis,
     breakers: Breakers,
     pacer: Pacer,
-    slot_reader: SlotReader,
+    topology_refresh: TopologyRefresh,
     /// Commands that did not run, and when to send them. What may have run is never sent again.
     resends: VecDeque<(Instant, Batch)>,
     calls: OpenCalls,
@@ -71,7 +71,6 @@ pub struct RedisClient {
     discovery_ends: Option<Instant>,
     reconnected_at: Option<Instant>,
     results: Results,
-    is_cut_off: bool,
 }
 
 impl RedisClient {
@@ -87,19 +86,13 @@ impl RedisClient {
             clock_lead: Millis::ZERO,
             breakers: Breakers::default(),
             pacer: Pacer::new(settings.timeout),
-            slot_reader: SlotReader::default(),
+            topology_refresh: TopologyRefresh::default(),
             resends: VecDeque::new(),
             calls: OpenCalls::new(settings.timeout),
             discovery_ends: None,
             reconnected_at: None,
             results: Results::default(),
-            is_cut_off: false,
         }
-    }
-
-    /// From now on, all queries and lookups fail at once.
-    pub fn cut_off(&mut self) {
-        self.is_cut_off = true;
     }
 
     /// Takes what the fallback has served. Redis has just failed, so that goes to the backlog at once.
@@ -124,11 +117,11 @@ impl RedisClient {
     }
 
     fn is_blocked(&self, key: &str, priority: Priority) -> bool {
-        self.is_cut_off || self.outbox.is_blocked(key, priority, &self.breakers)
+        self.outbox.is_blocked(key, priority, &self.breakers)
     }
 
     /// Whether the lookup is taken on. If so, [`RedisClient::take_lookups`] gives its result, and
-    /// after [`StoreError::Late`] maybe its value too.
+    /// after [`StoreError::TimedOut`] maybe its value too.
     pub fn look_up(&mut self, lookup: &Lookup, priority: Priority) -> bool {
         let is_taken = !self.is_blocked(&lookup.key, priority);
         if is_taken {
@@ -240,10 +233,10 @@ impl RedisClient {
         }
         self.discovery_ends.get_or_insert(now + self.timeout);
         let commands = batch.commands.len();
-        // On a ring, calls to a frozen node go on until Envoy ejects it, and would soon clog the lane
+        // On a ring, calls to a frozen node go on until Envoy ejects it, and would soon fill the lane
         // that the other nodes share.
         let patience =
-            if self.outbox.is_crowded(&batch) { self.timeout } else { self.transport_timeout };
+            if self.outbox.is_congested(&batch) { self.timeout } else { self.transport_timeout };
         Some(Call {
             id: self.calls.open(batch, now),
             body,
@@ -263,7 +256,7 @@ impl RedisClient {
         let has_batch = self.has_batch();
         if self.outbox.nodes.mode == Mode::Cluster
             && (has_batch || self.breakers.is_any_open())
-            && let Some(command) = self.slot_reader.take_command(&self.key_prefix, now)
+            && let Some(command) = self.topology_refresh.take_command(&self.key_prefix, now)
         {
             return Some(Batch::new(None, vec![command]));
         }

@@ -1,8 +1,10 @@
 //! What a call's replies, or its being late, come to: results, further calls and the breakers' state.
 
+use std::ops::Range;
+
 use super::RedisClient;
 use crate::config::Mode;
-use crate::id::CallId;
+use crate::id::{AdmissionId, CallId};
 use crate::store::grant::Priority;
 use crate::store::redis::command::Command;
 use crate::store::redis::failure::{Cause, Failure};
@@ -22,14 +24,20 @@ const RECONNECT_INTERVAL: Millis = Millis::seconds(1);
 const TIMER_SLACK: Millis = Millis::seconds(1);
 
 impl RedisClient {
-    /// Finds the calls for which Redis has had all of its time.
-    pub fn on_timer(&mut self, now: Instant) {
+    /// Finds the calls for which Redis has had all of its time. They stay open, so each query still
+    /// gets its result. Returns the groups of checks that are late, for `on_error` to decide meanwhile.
+    pub fn on_timer(&mut self, now: Instant) -> Vec<(AdmissionId, Range<usize>)> {
+        let mut late = Vec::new();
         while let Some(batch) = self.calls.next_late(now) {
             if let Some(Command::Heartbeat { .. }) = batch.commands.first() {
                 continue;
             }
+            let queries = batch.commands.iter().flat_map(Command::queries);
+            late.extend(
+                queries.filter_map(|query| Some((query.admission()?, query.group.clone()))),
+            );
             self.results.on_late(&batch.commands, batch.priority());
-            self.slot_reader.on_failure();
+            self.topology_refresh.on_failure();
             match (&batch.lane, batch.commands.first()) {
                 (None, Some(Command::Probe { node, .. })) => {
                     self.breakers.on_failed_probe(node, now)
@@ -43,6 +51,7 @@ impl RedisClient {
             self.outbox.on_late(batch, &mut self.results);
             self.outbox.on_contact(batch, Contact::Failed, &mut self.results);
         }
+        late
     }
 
     /// Every call gets exactly one of these.
@@ -84,7 +93,7 @@ impl RedisClient {
 
     fn tell_breakers(&mut self, batch: &Batch, is_unanswered: bool, timing: Timing, now: Instant) {
         if is_unanswered {
-            self.slot_reader.on_failure();
+            self.topology_refresh.on_failure();
         }
         let (node, command) = match (&batch.lane, batch.commands.first()) {
             (None, Some(command @ Command::Probe { node, .. })) => (node, command),
@@ -157,12 +166,12 @@ impl RedisClient {
         {
             self.backlog.on_success();
         }
-        let Command::Slots { .. } = command else {
+        let Command::Topology { .. } = command else {
             return self.results.on_reply(command, reply, priority, timing);
         };
-        match self.slot_reader.on_reply(reply) {
-            Ok(slots) => {
-                self.outbox.set_slots(slots, &mut self.results);
+        match self.topology_refresh.on_reply(reply) {
+            Ok(topology) => {
+                self.outbox.set_topology(topology, &mut self.results);
                 self.breakers.forget_moved(&self.outbox.nodes);
             }
             Err(failure) => self.results.failures.push(failure),

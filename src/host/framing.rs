@@ -1,4 +1,4 @@
-//! Envoy's properties as text.
+//! Envoy's properties and maps, as proxy-wasm frames them.
 //!
 //! They carry no type: a number is 8 raw bytes, and a boolean is one. Text is told apart by being
 //! printable, which the bytes of a realistic number are not. A list is framed as a map of headers is,
@@ -43,6 +43,30 @@ fn as_text(raw: Vec<u8>) -> Vec<u8> {
         _ => return raw,
     };
     text.into_bytes()
+}
+
+/// The keys in one filter's part of `metadata`, which is the protobuf message of all dynamic metadata.
+pub fn metadata_keys(metadata: &[u8], filter: &str) -> Vec<Vec<u8>> {
+    let parts = map_entries(metadata).filter(|(name, _)| *name == filter);
+    parts.flat_map(|(_, part)| map_entries(part)).map(|(key, _)| key.into()).collect()
+}
+
+/// Of the map that is field 1 of both `Metadata` and `Struct`.
+fn map_entries(message: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
+    fields(message, 1).filter_map(|entry| {
+        Some((str::from_utf8(fields(entry, 1).next()?).ok()?, fields(entry, 2).next()?))
+    })
+}
+
+/// Those with this number, in a message whose fields all have a length and a number below 16.
+fn fields(mut message: &[u8], number: u8) -> impl Iterator<Item = &[u8]> {
+    let all = std::iter::from_fn(move || {
+        let tag = *message.split_off_first()?;
+        let varint = message.split_off(..=message.iter().take(4).position(|byte| *byte < 0x80)?)?;
+        let length = varint.iter().rev().fold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7f));
+        Some((tag >> 3, message.split_off(..length)?))
+    });
+    all.filter(move |field| field.0 == number).map(|field| field.1)
 }
 
 #[cfg(test)]

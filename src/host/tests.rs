@@ -2,16 +2,22 @@
 
 use std::cell::Cell;
 
-use super::host::{ONE_EACH, document};
-use crate::engine::{Effect, Engine, EngineCell, Event, Flow};
+use super::engine_cell::EngineCell;
+use crate::engine::{Effect, End, Engine, Flow};
 use crate::id::StreamId;
 use crate::invariant;
-use crate::request::Request;
-use crate::telemetry::Incident;
-use crate::testing::{SharedBuckets, assert_contains, config, request};
+use crate::telemetry::{Incident, Metric};
+use crate::testing::{SharedBuckets, arrival, assert_contains, config, request};
 use crate::time::{Instant, Now, Timestamp};
 
+const ONE_EACH: &str = "{ segment: [user], limit: 1, period: 1h }";
 const NOW: Now = Now { steady: Instant(1), wall: Timestamp(1) };
+
+fn document(settings: &str, rule: &str) -> String {
+    format!(
+        "redis: {{ {settings} }}\nattributes: {{ user: {{ header: u }} }}\npolicies: [{{ id: p, rules: [{rule}] }}]"
+    )
+}
 
 struct Worker {
     engine: EngineCell,
@@ -38,18 +44,20 @@ impl Worker {
     fn reenter(&self) -> Vec<Effect> {
         self.streams.update(|count| count + 1);
         let (id, request) = (StreamId(self.streams.get()), request(&[("u", b"a")]));
-        let flow = self.engine.with(|_| self.engine.on_request(id, &request, || NOW));
-        assert!(self.engine.has_work());
-        let mut effects = self.engine.run(&(id, &request as &dyn Request), NOW);
-        effects.extend(matches!(flow, Some(Flow::Admit(_))).then_some(Effect::Resume(id)));
+        let flow = self.engine.with(|_| self.engine.on_request(arrival(id, &request), || NOW));
+        assert!(self.engine.needs_run(Default::default()));
+        let mut effects = self.engine.run(&arrival(id, &request), NOW);
+        if let Some(Flow::Pass(pass)) = flow {
+            effects.push(Effect::Resume(id, pass));
+        }
         effects
     }
 }
 
 fn statuses(effects: &[Effect]) -> Vec<u16> {
     let status = |effect: &Effect| match effect {
-        Effect::Resume(_) => Some(200),
-        Effect::Reply(_, reply) => Some(reply.status),
+        Effect::Resume(..) => Some(200),
+        Effect::Reply(_, reply, _) => Some(reply.status),
         _ => None,
     };
     effects.iter().filter_map(status).collect()
@@ -76,13 +84,13 @@ fn each_broken_invariant_is_counted_and_the_log_is_throttled() {
     let (mut count, mut lines) = (0, Vec::new());
     for effect in (0..3).flat_map(|_| worker.reenter()) {
         match effect {
-            Effect::Count(Incident::BrokenInvariant, more) => count += more,
+            Effect::Record(Metric::Incident(Incident::BrokenInvariant, more)) => count += more,
             Effect::Log(level, line) => lines.push(format!("{level} {line}")),
             _ => {}
         }
     }
     assert_eq!((count, lines.len()), (3, 1));
-    assert_contains(&lines[0], "ERROR internal error at src/engine/cell.rs");
+    assert_contains(&lines[0], "ERROR internal error at src/host/engine_cell.rs");
     assert_contains(&lines[0], "expected that the engine is never re-entered");
 }
 
@@ -90,8 +98,9 @@ fn each_broken_invariant_is_counted_and_the_log_is_throttled() {
 fn an_event_that_finds_the_engine_in_use_is_not_lost() {
     let Worker { engine, .. } = Worker::new(&document("", "{ segment: [user], limit: 0 }"));
     let (id, request) = (StreamId(1), request(&[("u", b"a")]));
-    assert_eq!(engine.on_request(id, &request, || NOW), Flow::Pause);
-    engine.with(|_| engine.handle(Event::End(id)));
-    assert_eq!(statuses(&engine.run(&(id, &request as &dyn Request), NOW)), [0; 0]);
-    assert_eq!(engine.with(|engine| engine.phase(id)), Some(None));
+    assert_eq!(engine.on_request(arrival(id, &request), || NOW), Flow::Pause);
+    engine.with(|_| engine.tell(move |engine| engine.on_end(id, End::default())));
+    assert_eq!(statuses(&engine.run(&arrival(id, &request), NOW)), [0; 0]);
+    let effects = engine.with(|engine| engine.retire(NOW)).unwrap();
+    assert!(matches!(effects[..], [Effect::Retired]), "the stream is forgotten");
 }

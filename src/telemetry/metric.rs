@@ -1,5 +1,26 @@
-//! What is counted with no label.
+//! What the engine has a host count.
 
+use std::rc::Rc;
+
+use crate::config::RuleId;
+use crate::store::redis::Cause;
+use crate::verdict::Verdict;
+
+#[derive(Debug)]
+pub enum Metric {
+    /// What each rule made of a request.
+    Verdict(Rc<Verdict>),
+    Failure(Cause),
+    Incident(Incident, u64),
+    /// A change in the slots that open streams hold in a rule.
+    Slots(RuleId, i64),
+    /// What a request has cost in the end, in a rule with `settle`.
+    Cost(RuleId, u64),
+    /// Whether `on_error` decides.
+    Degraded(bool),
+}
+
+/// What is counted with no label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Incident {
     /// A client hung up while the filter held its request.
@@ -12,8 +33,8 @@ pub enum Incident {
     EstimatedUsage,
     /// It told too little even for an estimate, so the reservation stands.
     UnknownUsage,
-    /// A policy needed a request's body, and no reader could give it.
-    MissingReader,
+    /// A policy needed a request's body, and the host could not show it.
+    UnreadableBody,
     BrokenInvariant,
     /// The filter answered a request on `quota_path`.
     QuotaRequest,
@@ -26,7 +47,7 @@ impl Incident {
         Self::LostExtraCharge,
         Self::EstimatedUsage,
         Self::UnknownUsage,
-        Self::MissingReader,
+        Self::UnreadableBody,
         Self::BrokenInvariant,
         Self::QuotaRequest,
     ];
@@ -38,7 +59,7 @@ impl Incident {
             Self::LostExtraCharge => "slidegate_lost_extra_charges_total",
             Self::EstimatedUsage => "slidegate_estimated_responses_total",
             Self::UnknownUsage => "slidegate_unknown_usage_total",
-            Self::MissingReader => "slidegate_missing_reader_total",
+            Self::UnreadableBody => "slidegate_missing_reader_total",
             Self::BrokenInvariant => "slidegate_internal_errors_total",
             Self::QuotaRequest => "slidegate_quota_requests_total",
         }

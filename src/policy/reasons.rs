@@ -1,0 +1,83 @@
+//! Why a policy does not apply, and which cases a rule takes. Only `explain` asks.
+
+use super::amount::{Read, candidates, follow, read_amount, read_cost};
+use super::check::{Rejection, RuleResult};
+use super::matching::{exception, exemption, seek_match};
+use super::rule::resolve_quota;
+use crate::config::{Alternative, Amount, AttributeId, Cases, Dynamic, Policy, Rule, Shape};
+use crate::request::Attributes;
+
+/// Which condition keeps a policy from applying, and the attributes that make it so.
+pub fn why_not(policy: &Policy, attributes: &Attributes) -> (&'static str, Vec<AttributeId>) {
+    let seek = |id, from| seek_match(id, from, attributes);
+    if let Some(named) = exemption(attributes) {
+        return ("the top-level `except` holds", named.to_vec());
+    }
+    if let Some(named) =
+        policy.matches.find(&seek).and_then(|_| exception(&policy.except, attributes))
+    {
+        return ("its `except` holds", named.to_vec());
+    }
+    let failure = |Alternative { id, attributes }| {
+        attributes.iter().copied().find(|attribute| seek(*attribute, id) != Some(id))
+    };
+    (
+        "`match` does not hold",
+        policy.matches.alternatives().into_iter().filter_map(failure).collect(),
+    )
+}
+
+/// How one `by` was resolved: the rule's field, its cases, and the one taken, unless the default was.
+pub type Choice<'a> = (&'static str, &'a Cases, Option<usize>);
+
+/// Those that have led to the rule's result.
+pub fn choices<'a>(
+    rule: &'a Rule,
+    result: &RuleResult,
+    attributes: &Attributes,
+) -> Vec<Choice<'a>> {
+    if !matches!(
+        result,
+        RuleResult::Check(_) | RuleResult::Uncounted | RuleResult::Reject(Rejection::BadCost(..))
+    ) {
+        return Vec::new();
+    }
+    let mut choices = of_amount("limit", &rule.limit, attributes, read_amount);
+    if resolve_quota(rule, attributes, &mut ()).is_some() {
+        choices.extend(match &rule.shape {
+            Shape::SlidingWindow { period } => of_amount("period", period, attributes, read_amount),
+            Shape::TokenBucket { burst: Some(burst), .. } => {
+                of_amount("burst", burst, attributes, read_amount)
+            }
+            _ => Vec::new(),
+        });
+        choices.extend(of_amount("cost", &rule.cost, attributes, read_cost));
+    }
+    choices
+}
+
+fn of_amount<'a, T: Amount>(
+    field: &'static str,
+    mut amount: &'a Dynamic<T>,
+    attributes: &Attributes,
+    read: Read<T>,
+) -> Vec<Choice<'a>> {
+    let mut choices = Vec::new();
+    loop {
+        amount = match amount {
+            Dynamic::From { attribute, default }
+                if matches!(read(*attribute, attributes, &mut ()), Ok(None)) =>
+            {
+                default
+            }
+            Dynamic::By { cases, amounts, default } => {
+                let first = |_| candidates(cases, attributes).next().flatten();
+                let case =
+                    follow(amount, attributes, &mut (), read).map_or_else(first, |(_, case)| case);
+                choices.push((field, &**cases, case));
+                case.and_then(|case| amounts.get(case)).unwrap_or(default)
+            }
+            _ => return choices,
+        };
+    }
+}
