@@ -1,7 +1,7 @@
 //! The policy document as written, turned into validated policies or an error with its path.
 //!
-//! Each part of the document has a `…Section` as serde reads it, and the type that this
-//! becomes. The doc comments on the sections are the descriptions in the JSON Schema.
+//! `document/` reads and checks it. `validated/` is what it becomes, and all that the filter uses.
+//! `patterns/` finds a request's value among those that it lists.
 
 mod document;
 mod error;
@@ -21,14 +21,12 @@ pub use ids::{EntryId, PolicyId, RuleId, earliest};
 pub use patterns::READS;
 pub use patterns::paths::{PathTemplates, PathValue};
 pub use patterns::subject::{DIGEST_MARK, Subject};
-pub use validated::Config;
 pub use validated::amounts::{
     Amount, Cost, Count, FinalCost, Limit, Period, digits, duration, whole_number,
 };
 pub use validated::attribute::{
     Attribute, AttributeId, Credential, LlmValue, Origin, Secrecy, Source,
 };
-pub use validated::body::BodyLimits;
 pub use validated::cases::Cases;
 pub use validated::client_ip::{AddressSyntax, ClientIp, FORWARDED_FOR, Trust};
 pub use validated::connection::{Connection, Password, Tls};
@@ -40,4 +38,5 @@ pub use validated::policy::{Enforcement, Policy};
 pub use validated::redis::{Mode, OnError, Redis};
 pub use validated::response::{Format, HeaderSet, Reset};
 pub use validated::rule::{OnMissing, Rule, Shape};
+pub use validated::{BodyLimits, Config};
 pub use warnings::warnings;

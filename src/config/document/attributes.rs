@@ -3,14 +3,15 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::shapes::{OneOrMany, Text};
+use super::shapes::{OneOrMany, Text, parse_or};
+use super::values::header_name;
 use crate::algorithm::MAX_PERIOD;
 use crate::config::error::{ConfigError, Result, Within, ensure};
 use crate::config::patterns::paths::PathTemplates;
-use crate::config::validated::amounts::{duration, parse_or};
+use crate::config::validated::amounts::duration;
 use crate::config::validated::attribute::{
     Attribute, AttributeId, AttributeTable, Credential, LlmValue, Origin, RedisValue, Secrecy,
-    Source, header_name,
+    Source,
 };
 use crate::time::Millis;
 

@@ -1,11 +1,21 @@
-//! The whole document as it is written, and its schema.
+//! The document as it is written, and its schema.
+//!
+//! Each part has a `…Section` as serde reads it, which validates itself into a type of `validated/`.
+//! The doc comments on the sections are the descriptions in the JSON Schema.
 
 pub mod attributes;
+mod body;
+mod choice;
+mod client_ip;
+mod matcher;
+mod policy;
+mod redis;
 #[cfg(any(test, target_arch = "wasm32"))]
 mod remnant;
-pub mod rule;
+mod response;
+mod rule;
 pub mod secrets;
-pub mod server;
+mod server;
 pub mod shapes;
 pub mod tree;
 pub mod values;
@@ -16,21 +26,22 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::attributes::{AttributeSection, attribute_table};
+use self::body::BodySection;
+use self::client_ip::ClientIpSection;
+use self::matcher::{MatcherSection, for_except};
+use self::policy::{Earlier, Inherited, PolicySection};
+use self::redis::RedisSection;
+use self::response::ResponseSection;
+use self::rule::check_constants;
+use self::secrets::hide_secrets;
+use self::shapes::{Named, Text, parse_or};
+use self::tree::{check_nodes, read_section};
+use self::values::size;
 use super::error::{Result, Within, ensure};
 use super::patterns::paths::plain_path;
 use super::validated::Config;
-use super::validated::amounts::{parse_or, size};
-use super::validated::body::BodySection;
-use super::validated::client_ip::ClientIpSection;
-use super::validated::matcher::{Matcher, MatcherSection};
-use super::validated::policy::{Earlier, Inherited, PolicySection};
-use super::validated::redis::RedisSection;
-use super::validated::response::{Response, ResponseSection};
-use attributes::{AttributeSection, attribute_table};
-use rule::check_constants;
-use secrets::hide_secrets;
-use shapes::{Named, Text};
-use tree::{check_nodes, read_section};
+use super::validated::response::Response;
 
 const MAX_RULES: usize = 2000;
 
@@ -105,7 +116,7 @@ impl Config {
         let client_ip = document.client_ip.unwrap_or_default().validate().within("client_ip")?;
         let quota_path = document.quota_path.as_deref().map(plain_path);
         let quota_path = quota_path.transpose().within("quota_path")?;
-        let except = Matcher::for_except(document.except, &attributes).within("except")?;
+        let except = for_except(document.except, &attributes).within("except")?;
 
         let top = Inherited {
             attributes: &attributes,

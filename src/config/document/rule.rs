@@ -6,15 +6,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::shapes::{OneOrMany, Text};
+use super::choice::DynamicSection;
+use super::shapes::{OneOrMany, Text, parse_or};
+use super::values::status_range;
 use crate::algorithm::{Calendar, MAX_COUNT, MAX_PERIOD};
 use crate::config::error::{ConfigError, Result, Within, ensure};
 use crate::config::ids::PolicyId;
-use crate::config::validated::amounts::{Cost, Limit, Period, duration, parse_or, whole_number};
+use crate::config::validated::amounts::{Cost, Limit, Period, duration, whole_number};
 use crate::config::validated::attribute::{AttributeId, AttributeTable};
-use crate::config::validated::dynamic::{Dynamic, DynamicSection};
-use crate::config::validated::rule::{OnMissing, Rule, Shape};
-use crate::config::validated::statuses::Statuses;
+use crate::config::validated::dynamic::Dynamic;
+use crate::config::validated::rule::{OnMissing, Rule, Shape, Statuses};
 use crate::time::Millis;
 
 const MAX_NAME: usize = 128;
@@ -179,8 +180,8 @@ impl RuleSection {
             cost: cost.within("cost")?,
             settle_attributes,
             settle,
-            refund_on: Statuses::new(self.refund_on).within("refund_on")?,
-            reset_on: Statuses::new(self.reset_on).within("reset_on")?,
+            refund_on: statuses(self.refund_on).within("refund_on")?,
+            reset_on: statuses(self.reset_on).within("reset_on")?,
             // Permits that other workers hold unspent would get a client banned below its limit.
             prefetch: self.prefetch && self.ban.is_none(),
             asks_for_prefetch: self.prefetch,
@@ -280,4 +281,15 @@ impl RuleSection {
             }
         })
     }
+}
+
+fn statuses(section: Option<OneOrMany<Text>>) -> Result<Statuses> {
+    let mut ranges = Vec::new();
+    for range in section.unwrap_or_default().convert(|Text(text)| status_range(&text).within(""))? {
+        // Without repeats there are a few hundred at most.
+        if !ranges.contains(&range) {
+            ranges.push(range);
+        }
+    }
+    Ok(Statuses(ranges))
 }

@@ -38,7 +38,7 @@ pub fn without_secrets(tree: &Value) -> Value {
     hidden
 }
 
-pub(in crate::config) fn hide_secrets(tree: &mut Value) {
+pub fn hide_secrets(tree: &mut Value) {
     let secret = secret_attributes(tree);
     replace_listed(tree, &mut |name, text| {
         let (_, lowercase) = secret.iter().find(|(secret, _)| secret == name)?;
@@ -86,7 +86,7 @@ fn items(node: &mut Value) -> &mut [Value] {
 }
 
 /// Goes through the values in `match` and `except`, and the keys of `cases`.
-pub(in crate::config) fn replace_listed(node: &mut Value, replace: Replace) {
+pub fn replace_listed(node: &mut Value, replace: Replace) {
     for fields in items(node).iter_mut().filter_map(Value::as_object_mut) {
         let by = fields.get("by").and_then(Value::as_str).map(str::to_owned);
         for (name, value) in fields {

@@ -207,3 +207,12 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
         input.deserialize_any(ShapeVisitor::<Self>(PhantomData))
     }
 }
+
+/// Reads a field that may be left out.
+pub fn parse_or<T>(
+    field: Option<Text>,
+    default: T,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, String> {
+    field.map_or(Ok(default), |Text(text)| parse(&text))
+}

@@ -1,12 +1,17 @@
-//! The text that a policy compares an attribute with.
+//! Single values as a document writes them, and the texts that it compares an attribute with.
+
+use std::ops::RangeInclusive;
+
+use bytesize::ByteSize;
+use ipnet::{IpNet, Ipv4Net};
 
 use super::secrets::PATTERN_MARK;
 use crate::canonical;
 use crate::config::ids::EntryId;
 use crate::config::patterns::paths::{add_path, path_pattern, with_parent};
 use crate::config::patterns::subject::DIGEST_MARK;
+use crate::config::validated::amounts::whole_number;
 use crate::config::validated::attribute::{AttributeId, AttributeTable};
-use crate::config::validated::client_ip::network;
 
 /// A value from a policy, spelled as the attribute's own values are. A secret is a digest by now.
 pub fn literal(written: &str, id: AttributeId, table: &AttributeTable) -> Result<Vec<u8>, String> {
@@ -22,19 +27,11 @@ pub fn literal(written: &str, id: AttributeId, table: &AttributeTable) -> Result
 }
 
 /// Without the mark that a secret attribute's pattern may have. Any other such value is a digest.
-pub(in crate::config) fn unmarked<'a>(
-    written: &'a str,
-    id: AttributeId,
-    table: &AttributeTable,
-) -> &'a str {
+pub fn unmarked<'a>(written: &'a str, id: AttributeId, table: &AttributeTable) -> &'a str {
     written.strip_prefix(PATTERN_MARK).filter(|_| table.lists_digests(id)).unwrap_or(written)
 }
 
-pub(in crate::config) fn spelled(
-    written: &str,
-    id: AttributeId,
-    table: &AttributeTable,
-) -> Result<Vec<u8>, String> {
+pub fn spelled(written: &str, id: AttributeId, table: &AttributeTable) -> Result<Vec<u8>, String> {
     let bytes = written.as_bytes();
     if written.is_empty() || written.contains('\0') {
         return Err("expected text that is not empty; an empty value counts as absent".to_owned());
@@ -55,7 +52,7 @@ pub(in crate::config) fn spelled(
 }
 
 /// Lists one value of a `match` or an `except`.
-pub(in crate::config) fn add_value(
+pub fn add_value(
     written: &str,
     id: AttributeId,
     entry: EntryId,
@@ -72,7 +69,7 @@ pub(in crate::config) fn add_value(
 }
 
 /// Lists a text or a pattern, in each spelling that a request's value can have.
-pub(in crate::config) fn add_text(
+pub fn add_text(
     written: &str,
     id: AttributeId,
     entry: EntryId,
@@ -97,4 +94,46 @@ pub(in crate::config) fn add_text(
         listed.add_exact(b"HEAD", entry);
     }
     Ok(())
+}
+
+/// A header's name, in lower case as Envoy keeps it.
+pub fn header_name(written: &str) -> Result<String, String> {
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    let name = written.strip_prefix(':').unwrap_or(written);
+    if name.is_empty() || !name.bytes().all(is_token) {
+        return Err(format!("expected a header name, found `{written}`"));
+    }
+    Ok(written.to_ascii_lowercase())
+}
+
+/// A CIDR, or an address as a network of one. IPv4-mapped networks become IPv4, as clients do.
+pub fn network(written: &str) -> Result<IpNet, String> {
+    let network = (written.parse().ok())
+        .or_else(|| written.parse::<std::net::IpAddr>().ok().map(IpNet::from))
+        .ok_or_else(|| format!("expected an IP address or a CIDR, found `{written}`"))?;
+    if let IpNet::V6(ipv6) = network
+        && let Some(address) = ipv6.addr().to_ipv4_mapped()
+        && let Some(Ok(ipv4)) =
+            ipv6.prefix_len().checked_sub(96).map(|bits| Ipv4Net::new(address, bits))
+    {
+        return Ok(ipv4.into());
+    }
+    Ok(network)
+}
+
+pub fn status_range(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let range = match text.to_ascii_lowercase().strip_suffix("xx") {
+        Some(class) => whole_number(class, 1, 5).map(|class| (class * 100, class * 100 + 99)),
+        None => whole_number(text, 100, 599).map(|status| (status, status)),
+    };
+    range
+        .map(|(first, last)| first as u16..=last as u16)
+        .map_err(|_| format!("expected a status such as `503` or `2xx`, found `{text}`"))
+}
+
+/// In bytes. `range` says what `allowed` is.
+pub fn size(text: &str, allowed: RangeInclusive<u64>, range: &str) -> Result<u64, String> {
+    (text.parse().ok().map(|ByteSize(bytes)| bytes))
+        .filter(|bytes| allowed.contains(bytes))
+        .ok_or_else(|| format!("expected a size from {range}, found `{text}`"))
 }

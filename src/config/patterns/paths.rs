@@ -40,7 +40,7 @@ pub fn has_stray_braces(written: &str) -> bool {
 }
 
 /// Lists a path that is spelled as a request's is, and may have `*` or `{name}`.
-pub(in crate::config) fn add_path(listed: &Listed, pattern: &[u8], entry: EntryId) {
+pub fn add_path(listed: &Listed, pattern: &[u8], entry: EntryId) {
     let mut segments = pattern.split(|byte| *byte == b'/');
     if pattern.contains(&b'*') || segments.any(|segment| parameter(segment).is_some()) {
         listed.add_pattern(pattern, true, entry);

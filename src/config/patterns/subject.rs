@@ -14,7 +14,7 @@ const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b':').remove(b'/').remove(b'@').remove(b'-');
 
 /// Where a value is among all that the document lists for its attribute.
-pub(in crate::config) struct Hits {
+pub struct Hits {
     /// The row of the value itself.
     pub exact: Option<usize>,
     /// The rows of the patterns that fit it, if they are few.

@@ -54,7 +54,7 @@ impl Texts {
 
 /// Where one of several slices lies, if they follow each other and have these `ends`.
 #[inline(always)]
-pub(in crate::config) fn span(ends: &[u32], index: usize) -> Range<usize> {
+pub fn span(ends: &[u32], index: usize) -> Range<usize> {
     let start = ends.get(index.wrapping_sub(1)).map_or(0, |end| *end as usize);
     start..ends.get(index).map_or(start, |end| *end as usize)
 }

@@ -1,13 +1,9 @@
 //! Limits, counts, costs and periods, read from a policy, a request or Redis.
 
 use std::fmt::{self, Display};
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use bytesize::Unit;
-
 use crate::algorithm::{MAX_COUNT, MAX_PERIOD};
-use crate::config::document::shapes::Text;
 use crate::time::Millis;
 
 /// A value that a rule can take from an attribute.
@@ -63,32 +59,6 @@ pub fn duration(text: &str, least: Millis, most: Millis) -> Result<Millis, Strin
             let (least, most) = (Period(least), Period(most));
             format!("expected a duration such as `10s`, from {least} to {most}, found `{text}`")
         })
-}
-
-/// In bytes. `range` says what `allowed` is.
-pub fn size(text: &str, allowed: RangeInclusive<u64>, range: &str) -> Result<u64, String> {
-    // `ByteSize` would parse this too, but by way of `f64`, which adds 20 KB to the module.
-    let bytes = || {
-        let unit = text.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
-        let number = text.strip_suffix(unit)?;
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let fraction = fraction.get(..9).unwrap_or(fraction);
-        let scaled = u128::from(digits([whole, fraction].concat().as_bytes())?);
-        let factor = unit.trim_start().parse::<Unit>().ok()? * 1_u64;
-        (scaled * u128::from(factor) / 10u128.pow(fraction.len() as u32)).try_into().ok()
-    };
-    (text.parse().ok().or_else(bytes))
-        .filter(|bytes| allowed.contains(bytes))
-        .ok_or_else(|| format!("expected a size from {range}, found `{text}`"))
-}
-
-/// Reads a field that may be left out.
-pub fn parse_or<T>(
-    field: Option<Text>,
-    default: T,
-    parse: impl FnOnce(&str) -> Result<T, String>,
-) -> Result<T, String> {
-    field.map_or(Ok(default), |Text(text)| parse(&text))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -229,18 +199,5 @@ impl Display for Period {
             units.into_iter().find(|(length, _)| millis > 0 && millis.is_multiple_of(*length));
         let (length, unit) = exact.unwrap_or((1, "ms"));
         write!(out, "{}{unit}", millis / length)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn sizes_are_read_as_bytesize_reads_them() {
-        let texts =
-            ["7", "+7", "07b", "32 MiB", "1.5GB", ".5k", "2.mi", "1.5", "1.2.3kB", "MB", "1 x", ""];
-        for text in texts {
-            let expected = text.parse().ok().map(|size: bytesize::ByteSize| size.as_u64());
-            assert_eq!(super::size(text, 0..=u64::MAX, "").ok(), expected, "{text}");
-        }
     }
 }

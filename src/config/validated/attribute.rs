@@ -345,13 +345,3 @@ impl AttributeTable {
         )
     }
 }
-
-/// A header's name, in lower case as Envoy keeps it.
-pub fn header_name(written: &str) -> std::result::Result<String, String> {
-    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-    let name = written.strip_prefix(':').unwrap_or(written);
-    if name.is_empty() || !name.bytes().all(is_token) {
-        return Err(format!("expected a header name, found `{written}`"));
-    }
-    Ok(written.to_ascii_lowercase())
-}

@@ -4,9 +4,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::endpoint::Endpoint;
-use crate::config::document::server::Server;
-use crate::config::document::shapes::PlainOr;
-use crate::config::error::{Result, ensure};
 use crate::order::sort;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -53,36 +50,6 @@ pub struct Connection {
 impl Connection {
     pub const FIELDS: [&str; 4] = ["servers", "username", "password", "tls"];
 
-    /// A URL can give the user and ask for TLS. All servers share these, so they must agree.
-    pub(in crate::config) fn new(
-        listed: Vec<Server>,
-        mut username: Option<String>,
-        password: Option<Password>,
-        tls: Option<PlainOr<bool, Tls>>,
-    ) -> Result<Self> {
-        ensure(username.is_none() || password.is_some(), "username", "needs a `password`")?;
-        let mut has_tls = tls.as_ref().map(|tls| !matches!(tls, PlainOr::Plain(false)));
-        let mut servers = Vec::new();
-        for server in listed {
-            let one_user = "all URLs, and `username`, must name the same user";
-            ensure(agrees(&mut username, server.username), "servers", one_user)?;
-            let all_or_none =
-                "rediss:// is with TLS and redis:// without; all URLs, and `tls`, must agree";
-            ensure(agrees(&mut has_tls, server.has_tls), "servers", all_or_none)?;
-            servers.push(server.endpoint);
-        }
-        let distinct = distinct(servers.iter().collect()).len();
-        ensure(distinct == servers.len(), "servers", "lists a server twice")?;
-
-        let tls = match tls {
-            Some(PlainOr::Map(tls)) => Some(tls),
-            _ => (has_tls == Some(true)).then(Tls::default),
-        };
-        let is_paired = tls.as_ref().is_none_or(|tls| tls.cert.is_some() == tls.key.is_some());
-        ensure(is_paired, "tls", "needs both `cert` and `key`, or neither")?;
-        Ok(Self { servers, username, password, tls })
-    }
-
     #[cfg(not(target_arch = "wasm32"))]
     pub fn has_credentials(&self) -> bool {
         self.username.is_some() || self.password.is_some()
@@ -94,12 +61,7 @@ impl Connection {
     }
 }
 
-/// The first value that is stated becomes the known one.
-fn agrees<T: PartialEq + Clone>(known: &mut Option<T>, stated: Option<T>) -> bool {
-    stated.is_none_or(|stated| *known.get_or_insert(stated.clone()) == stated)
-}
-
-fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+pub fn distinct<T: Ord>(mut items: Vec<T>) -> Vec<T> {
     sort(&mut items);
     items.dedup();
     items

@@ -3,14 +3,9 @@
 //! An alternative's values are in the tables of its attributes, under its id. So the search for one
 //! that holds leaps: where a condition fails, it goes on at the next id that lists the request's value.
 
-use super::attribute::{AttributeId, AttributeTable};
-use crate::config::document::shapes::{Named, OneOrMany, Text};
-use crate::config::document::values::add_value;
-use crate::config::error::{Result, Within, ensure};
+use super::attribute::AttributeId;
 use crate::config::ids::EntryId;
 use crate::order::{sort, sort_by};
-
-pub type MatcherSection = OneOrMany<Named<OneOrMany<Text>>>;
 
 /// Gives an id back if that entry's condition on the attribute holds. Otherwise it gives a later id,
 /// before which no such condition holds, or nothing if no later one does.
@@ -34,7 +29,7 @@ struct Group {
 
 impl Group {
     /// `Ok` if the alternative holds, and otherwise the next of the group that may.
-    fn test(&self, id: EntryId, seek: Seek) -> std::result::Result<(), Option<EntryId>> {
+    fn test(&self, id: EntryId, seek: Seek) -> Result<(), Option<EntryId>> {
         for attribute in &self.attributes {
             let next = seek(*attribute, id).ok_or(None)?;
             if next != id {
@@ -55,36 +50,13 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    /// An absent `match` holds for every request.
-    pub(in crate::config) fn for_match(
-        section: Option<MatcherSection>,
-        table: &AttributeTable,
-    ) -> Result<Self> {
-        let matcher = Self::new(section.unwrap_or(OneOrMany::One(Named(Vec::new()))), table)?;
-        ensure(!matcher.groups.is_empty(), "", "is empty, so it would never hold")?;
-        Ok(matcher)
-    }
-
-    /// An absent `except` holds for no request.
-    pub(in crate::config) fn for_except(
-        section: Option<MatcherSection>,
-        table: &AttributeTable,
-    ) -> Result<Self> {
-        let matcher = Self::new(section.unwrap_or_default(), table)?;
-        let exempts_all = matcher.groups.iter().any(|group| group.attributes.is_empty());
-        ensure(!exempts_all, "", "names no attribute, so it would exempt every request")?;
-        Ok(matcher)
-    }
-
-    fn new(section: MatcherSection, table: &AttributeTable) -> Result<Self> {
-        let groups = section.convert(|Named(conditions)| {
-            let (id, mut attributes) = (table.new_entry(), Vec::with_capacity(conditions.len()));
-            for (name, values) in conditions {
-                attributes.push(add_condition(&name, values, id, table).within(&name)?);
-            }
-            Ok(Group { attributes, ids: vec![id] })
-        })?;
-        Ok(Self::merged(groups))
+    pub(in crate::config) fn new(alternatives: Vec<(EntryId, Vec<AttributeId>)>) -> Self {
+        Self::merged(
+            alternatives
+                .into_iter()
+                .map(|(id, attributes)| Group { attributes, ids: vec![id] })
+                .collect(),
+        )
     }
 
     /// All alternatives of these, without the conditions on attributes that are not `kept`.
@@ -177,16 +149,4 @@ impl Matcher {
             }
         }
     }
-}
-
-fn add_condition(
-    name: &str,
-    values: OneOrMany<Text>,
-    id: EntryId,
-    table: &AttributeTable,
-) -> Result<AttributeId> {
-    let attribute = table.find_of_request(name).within("")?;
-    ensure(!values.as_slice().is_empty(), "", "lists no value, so it would never hold")?;
-    values.convert(|Text(text)| add_value(&text, attribute, id, table).within(""))?;
-    Ok(attribute)
 }

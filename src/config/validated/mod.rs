@@ -2,7 +2,6 @@
 
 pub mod amounts;
 pub mod attribute;
-pub mod body;
 pub mod cases;
 pub mod client_ip;
 pub mod connection;
@@ -14,18 +13,24 @@ pub mod policy;
 pub mod redis;
 pub mod response;
 pub mod rule;
-pub mod statuses;
 
 use super::ids::{PolicyId, RuleId};
 use crate::algorithm::LONG_PERIOD;
 use crate::invariant::Required;
+use crate::time::Millis;
 use attribute::{AttributeId, AttributeTable};
-use body::BodyLimits;
 use client_ip::ClientIp;
 use matcher::Matcher;
 use policy::Policy;
-use redis::{OnError, Redis, RedisSection};
+use redis::{DEFAULT_PREFIX, OnError, Redis};
 use rule::Rule;
+
+/// How much of a request's body is read, and for how long.
+#[derive(Clone, Copy, Debug)]
+pub struct BodyLimits {
+    pub max_size: u64,
+    pub timeout: Millis,
+}
 
 #[derive(Debug)]
 pub struct Config {
@@ -47,7 +52,7 @@ pub struct Config {
 
 impl Config {
     pub fn key_prefix(&self) -> &str {
-        self.redis.as_ref().map_or(RedisSection::DEFAULT_PREFIX, |redis| &redis.key_prefix)
+        self.redis.as_ref().map_or(DEFAULT_PREFIX, |redis| &redis.key_prefix)
     }
 
     pub fn policies(&self) -> impl Iterator<Item = (PolicyId, &Policy)> {
@@ -110,7 +115,7 @@ impl Config {
         read.flat_map(|id| self.attributes.chain(id)).any(|it| it == id)
     }
 
-    /// Whether a policy can need a request's body, and so the reader.
+    /// Whether a policy can need a request's body.
     pub fn reads_bodies(&self) -> bool {
         self.policies.iter().any(|policy| !policy.body_attributes.is_empty())
     }

@@ -5,11 +5,12 @@ use std::rc::Rc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use std::ops::RangeInclusive;
+
 use super::amounts::{Cost, Count, FinalCost, Limit, Period};
 use super::attribute::AttributeId;
 use super::cases::Cases;
 use super::dynamic::Dynamic;
-use super::statuses::Statuses;
 use crate::algorithm::Calendar;
 use crate::config::ids::PolicyId;
 use crate::time::Millis;
@@ -127,5 +128,19 @@ impl Rule {
 
     pub fn counts_by_ip_alone(&self) -> bool {
         self.segment == [AttributeId::IP]
+    }
+}
+
+/// The HTTP statuses that a rule lists.
+#[derive(Debug)]
+pub struct Statuses(pub(in crate::config) Vec<RangeInclusive<u16>>);
+
+impl Statuses {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, status: u16) -> bool {
+        self.0.iter().any(|statuses| statuses.contains(&status))
     }
 }

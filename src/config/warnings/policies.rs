@@ -3,10 +3,10 @@
 use super::patterns::{of_matcher, samples, seek_all};
 use super::scope::{Scope, paths};
 use crate::canonical::path;
+use crate::config::document::values::network;
 use crate::config::ids::EntryId;
 use crate::config::validated::Config;
 use crate::config::validated::attribute::AttributeId;
-use crate::config::validated::client_ip::network;
 use crate::config::validated::matcher::Alternative;
 use crate::config::validated::policy::Policy;
 

@@ -1,12 +1,14 @@
-//! How much of a request's body is read, and for how long.
+//! The `body` section.
 
 use bytesize::{GIB, MIB};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::amounts::{duration, parse_or, size};
-use crate::config::document::shapes::Text;
+use super::shapes::{Text, parse_or};
+use super::values::size;
 use crate::config::error::{Result, Within};
+use crate::config::validated::BodyLimits;
+use crate::config::validated::amounts::duration;
 use crate::time::Millis;
 
 /// Limits on the request bodies that a policy reads. Other bodies have none.
@@ -18,12 +20,6 @@ pub struct BodySection {
     max_size: Option<Text>,
     /// A body that takes longer to arrive gets 408; 100ms to 1h. Default: 30s.
     timeout: Option<Text>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct BodyLimits {
-    pub max_size: u64,
-    pub timeout: Millis,
 }
 
 impl BodySection {

@@ -1,0 +1,156 @@
+//! An amount that is written with `from`, or with `by` and `cases`.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::shapes::{Named, PlainOr, Text};
+use super::values::{add_text, literal, network, status_range, unmarked};
+use crate::config::error::{ConfigError, Result, Within, ensure};
+use crate::config::ids::EntryId;
+use crate::config::patterns::template::Template;
+use crate::config::validated::amounts::Amount;
+use crate::config::validated::attribute::{AttributeId, AttributeTable, Origin, Secrecy};
+use crate::config::validated::cases::Cases;
+use crate::config::validated::dynamic::Dynamic;
+
+pub type DynamicSection = PlainOr<Text, Box<ChoiceSection>>;
+
+/// An amount that is read `from` an attribute, or chosen `by` one.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Choice")]
+pub struct ChoiceSection {
+    /// The attribute whose value is the amount.
+    from: Option<String>,
+    /// The attribute whose value picks one of the cases.
+    by: Option<String>,
+    /// The amount for each value of `by`. Keys are patterns as in `match`: an exact key wins, then
+    /// the longest pattern.
+    cases: Option<Named<DynamicSection>>,
+    /// The amount when the attribute gives none.
+    default: Option<DynamicSection>,
+}
+
+impl ChoiceSection {
+    /// The attribute, and for `by` its cases. It is not generic, so the module has it only once.
+    #[inline(never)]
+    fn subject(
+        &self,
+        is_final: bool,
+        table: &AttributeTable,
+    ) -> Result<(AttributeId, Option<Box<Cases>>)> {
+        let find = if is_final { AttributeTable::find } else { AttributeTable::find_of_request };
+        match (&self.from, &self.by, &self.cases) {
+            (Some(name), None, None) => {
+                let attribute = find(table, name).within("from")?;
+                let is_declared = table.secrecy(attribute) == Secrecy::Declared;
+                ensure(!is_declared, "from", "cannot be a secret attribute")?;
+                Ok((attribute, None))
+            }
+            (None, Some(name), Some(Named(sections))) => {
+                let mut keys = sections.iter().map(|(written, _)| written.as_str());
+                let cases =
+                    Box::new(Cases::new(find(table, name).within("by")?, &mut keys, table)?);
+                Ok((cases.attribute, Some(cases)))
+            }
+            _ => Err(ConfigError::at("", "expected either `from`, or `by` with `cases`")),
+        }
+    }
+}
+
+impl<T: Amount> Dynamic<T> {
+    pub(super) fn new(section: &DynamicSection, table: &AttributeTable) -> Result<Self> {
+        let choice = match section {
+            PlainOr::Plain(Text(text)) => return T::parse(text).map(Self::Constant).within(""),
+            PlainOr::Map(choice) => choice,
+        };
+        let default = Box::new(match (&choice.default, T::DEFAULT) {
+            (Some(section), _) => Self::new(section, table).within("default")?,
+            (None, Some(amount)) => Self::Constant(amount),
+            (None, None) => return Err(ConfigError::at("default", "is required")),
+        });
+        let (attribute, cases) = choice.subject(T::IS_FINAL, table)?;
+        let Some(cases) = cases else { return Ok(Self::From { attribute, default }) };
+        let sections = choice.cases.as_ref().map_or(&[][..], |Named(it)| it);
+        let mut amounts = Vec::with_capacity(sections.len());
+        for (written, section) in sections {
+            amounts.push(Self::new(section, table).within(format_args!("cases.{written}"))?);
+        }
+        Ok(Self::By { cases, amounts, default })
+    }
+}
+
+/// The rank of an exact key. That of a pattern is its length, and that of a network its prefix's.
+const EXACT: u32 = u32::MAX;
+
+impl Cases {
+    /// Keys must come in the order of the alphabet.
+    fn new(
+        attribute: AttributeId,
+        keys: &mut dyn ExactSizeIterator<Item = &str>,
+        table: &AttributeTable,
+    ) -> Result<Self> {
+        let (listed, ranks) = (table.listed(attribute).clone(), Vec::with_capacity(keys.len()));
+        let mut cases = Self { attribute, keys: Vec::new(), listed, first: EntryId::FIRST, ranks };
+        let mut exact = BTreeSet::new();
+        for written in keys {
+            cases.add(written, &mut exact, table).within(format_args!("cases.{written}"))?;
+        }
+        Ok(cases)
+    }
+
+    /// `exact` has the exact keys so far, in hex, since the module has the code for a set of strings.
+    fn add(
+        &mut self,
+        written: &str,
+        exact: &mut BTreeSet<String>,
+        table: &AttributeTable,
+    ) -> std::result::Result<(), String> {
+        let (entry, id) = (table.new_entry(), self.attribute);
+        let written = unmarked(written, id, table);
+        let spelled = match table.get(id).map(|it| &it.origin) {
+            Some(Origin::Status) => &status_pattern(written)?,
+            _ => written,
+        };
+        let template = (id == AttributeId::PATH).then(|| Template::new(written.as_bytes()));
+        // A parameter's name says nothing about the paths that fit.
+        let names: usize =
+            template.map_or(0, |it| it.parameters().map(|name| name.len() + 1).sum());
+        let (rank, key) = if id == AttributeId::IP && written.contains('/') {
+            let network = network(written)?;
+            self.listed.add_network(network, entry);
+            (network.prefix_len().into(), written.into())
+        } else if id != AttributeId::IP && (spelled.contains('*') || names > 0) {
+            add_text(spelled, id, entry, table)?;
+            ((written.len() - names) as u32, written.into())
+        } else {
+            let key = literal(spelled, id, table)?;
+            if exact.replace(hex::encode(&key)).is_some() {
+                return Err("is another spelling of an earlier case".to_owned());
+            }
+            self.listed.add_exact(&key, entry);
+            // Servers run HEAD as GET, so that case also takes HEAD, unless HEAD has its own.
+            let is_get = id == AttributeId::METHOD && key == b"GET";
+            if is_get {
+                self.listed.add_exact(b"HEAD", entry);
+            }
+            (EXACT - u32::from(is_get), key)
+        };
+        if self.ranks.is_empty() {
+            self.first = entry;
+        }
+        self.ranks.push(rank);
+        if table.keeps_written {
+            self.keys.push(key);
+        }
+        Ok(())
+    }
+}
+
+/// A status as it is, and a class such as `4xx` as `4*`.
+fn status_pattern(written: &str) -> std::result::Result<String, String> {
+    let (first, last) = status_range(written)?.into_inner();
+    Ok(if first == last { first.to_string() } else { format!("{}*", first / 100) })
+}
