@@ -15,7 +15,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1))
 export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 
 .PHONY: build module command release servers demo test test-faults test-llm test-compatibility test-matrix \
-	simulate fuzz-seeded fuzz test-compose test-package test-manifests lint bench bridge generated package install image clean
+	simulate fuzz-seeded fuzz test-compose test-package test-manifests lint bench generated package install image clean
 .NOTPARALLEL:
 
 build: command
@@ -108,11 +108,11 @@ test-manifests: module
 
 lint: .fuzz/Cargo.lock module
 	@scripts/tools.sh shellcheck selene ruff actionlint cargo-deny
-	cargo fmt --check
+	cargo fmt --all --check
 	cargo clippy --locked --all-targets --features benchmark --test compatibility --test faults --test llm --test manifests -- -D warnings
 	cargo clippy --locked --lib -- -D warnings
 	cargo clippy --locked --lib --target $(WASM) -- -D warnings
-	cargo clippy --locked --lib --target $(WASM) --features bridge-only -- -D warnings
+	cargo clippy --locked --package slidegate-bridge --target $(WASM) -- -D warnings
 	cd .fuzz && cargo fmt --check && cargo clippy --target-dir $(abspath $(TARGET_DIR)) -- -D warnings
 	shellcheck --external-sources .ci/run scripts/*.sh tests/*.sh
 	cd lua && selene .
@@ -124,19 +124,12 @@ bench: servers build release
 	@scripts/tools.sh wrk nginx
 	cargo bench --locked --features benchmark --bench load -- $(ARGS)
 
-# It is committed, so that every build renders the same bootstrap. A test compares the sums.
-BRIDGE_SOURCES := src/host/bridge/mod.rs src/host/wasm/bridge.rs src/host/wasm/bridge_module.rs src/store/redis/resp.rs
-bridge:
-	@scripts/tools.sh wasm-target
-	RUSTFLAGS="--remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo" cargo rustc --locked --lib \
-		--crate-type cdylib --target $(WASM) --profile module --features bridge-only --target-dir $(TARGET_DIR)/bridge
-	install -m 644 $(TARGET_DIR)/bridge/$(WASM)/module/slidegate.wasm src/cli/render/bridge.wasm
-	shasum -a 256 $(BRIDGE_SOURCES) src/cli/render/bridge.wasm >src/cli/render/bridge.sha256
-
-generated: bridge command
+# The bridge's bytes differ between toolchains, so the committed bootstrap has the module play that role.
+generated: command
 	dist/slidegate schema >envoy/policy.schema.json
 	dist/slidegate render envoy/policies/compose.yaml --listen 0.0.0.0:8080 --upstream upstream:8080 \
-		--wasm /etc/envoy/slidegate.wasm >envoy/bootstrap.yaml
+		--wasm /etc/envoy/slidegate.wasm | \
+		sed '/# A small module/d; s|inline_bytes: .*|filename: /etc/envoy/slidegate.wasm|' >envoy/bootstrap.yaml
 
 package: build
 	scripts/package.sh $(PACKAGE)

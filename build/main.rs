@@ -1,4 +1,4 @@
-//! Prepares what the crate includes: the script for both targets, and the module for the command.
+//! Prepares what the crate includes: the script for both targets, and the modules for the command.
 
 mod module;
 mod script;

@@ -1,4 +1,4 @@
-//! Builds the module that the command carries. Stable Cargo cannot depend on another target's
+//! Builds the modules that the command carries. Stable Cargo cannot depend on another target's
 //! build, so this runs Cargo a second time.
 
 use std::path::{Path, PathBuf};
@@ -15,20 +15,26 @@ const OF_NATIVE_BUILD: [&str; 3] = ["CARGO_CFG_", "CARGO_FEATURE_", "RUSTC_WORKS
 
 pub fn put_into(out: &Path) -> Result<()> {
     println!("cargo::rerun-if-env-changed={PREBUILT}");
+    if !has_target()? {
+        // Cargo shows this alone. After an `Err`, it shows all that the script has printed.
+        println!("cargo::error=the wasm target is missing; run: rustup target add {TARGET}");
+        return Ok(());
+    }
     let module = match env::var_os(PREBUILT).map(PathBuf::from) {
         Some(module) => {
             println!("cargo::rerun-if-changed={}", module.display());
             module
         }
-        None if has_target()? => build(out)?,
-        None => {
-            // Cargo shows this alone. After an `Err`, it shows all that the script has printed.
-            println!("cargo::error=the wasm target is missing; run: rustup target add {TARGET}");
-            return Ok(());
-        }
+        None => build("slidegate", &["src"], out)?,
     };
-    let code = fs::read(&module).map_err(|error| format!("{}: {error}", module.display()))?;
-    Ok(fs::write(out.join("slidegate.wasm"), code)?)
+    let sources = ["bridge", "src/host/bridge", "src/store/redis/resp.rs"];
+    for (built, name) in
+        [(module, "slidegate.wasm"), (build("slidegate-bridge", &sources, out)?, "bridge.wasm")]
+    {
+        fs::copy(&built, out.join(name))
+            .map_err(|error| format!("{}: {error}", built.display()))?;
+    }
+    Ok(())
 }
 
 fn has_target() -> Result<bool> {
@@ -37,8 +43,8 @@ fn has_target() -> Result<bool> {
     Ok(Path::new(String::from_utf8(libraries)?.trim_end()).is_dir())
 }
 
-fn build(out: &Path) -> Result<PathBuf> {
-    for source in ["src", "Cargo.toml", "Cargo.lock"] {
+fn build(package: &str, sources: &[&str], out: &Path) -> Result<PathBuf> {
+    for source in sources.iter().chain(&["Cargo.toml", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={source}");
     }
     // In a checkout, all profiles and `make module` share one build of it. Any other target folder
@@ -47,7 +53,10 @@ fn build(out: &Path) -> Result<PathBuf> {
     let folder = if out.starts_with(&own) { own } else { out.join("target") };
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.args(["rustc", "--locked", "--lib", "--crate-type", "cdylib", "--profile", "module"]);
-    cargo.args(["--target", TARGET, "--target-dir"]).arg(&folder).stdout(io::stderr());
+    cargo
+        .args(["--package", package, "--target", TARGET, "--target-dir"])
+        .arg(&folder)
+        .stdout(io::stderr());
     // This overrides every other source of flags. A linker or a CPU for the native build would break it.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
     for (name, _) in env::vars_os() {
@@ -56,7 +65,7 @@ fn build(out: &Path) -> Result<PathBuf> {
         }
     }
     if !cargo.status()?.success() {
-        return Err("the module does not build".into());
+        return Err(format!("{package} does not build for {TARGET}").into());
     }
-    Ok(folder.join(TARGET).join("module/slidegate.wasm"))
+    Ok(folder.join(TARGET).join(format!("module/{}.wasm", package.replace('-', "_"))))
 }

@@ -6,7 +6,6 @@
 // A panic in the module takes every request of an Envoy worker with it.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 #![deny(clippy::unreachable, clippy::string_slice, unsafe_code)]
-#![cfg_attr(feature = "bridge-only", allow(dead_code, unused_imports))]
 
 mod canonical;
 mod id;
@@ -61,7 +60,7 @@ mod testing;
 
 #[cfg(not(target_arch = "wasm32"))]
 #[doc(hidden)]
-pub use cli::main;
+pub use cli::{Module, main};
 #[cfg(not(target_arch = "wasm32"))]
 pub use rate_limiter::RateLimiter;
 

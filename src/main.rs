@@ -1,5 +1,8 @@
-/// From `build/module.rs`. It is here so that the library can be built without it.
-const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/slidegate.wasm"));
+/// From `build/module.rs`. They are here so that the library can be built without them.
+const MODULE: slidegate::Module = slidegate::Module {
+    code: include_bytes!(concat!(env!("OUT_DIR"), "/slidegate.wasm")),
+    bridge: include_bytes!(concat!(env!("OUT_DIR"), "/bridge.wasm")),
+};
 
 fn main() -> std::process::ExitCode {
     slidegate::main(MODULE)

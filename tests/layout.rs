@@ -154,3 +154,21 @@ fn a_circle_is_found_through_a_re_export_and_a_path_in_an_expression() {
     let files = Crate::read(&folder.path().join("lib.rs"));
     assert_eq!(files.circles(), ["a.rs", "b.rs"].map(|it| folder.path().join(it)));
 }
+
+#[test]
+fn no_layer_speaks_of_one_that_it_must_not_know() {
+    let of_the_host = ["wasm", "reader", "bridge", "http call"];
+    for (folder, words) in [
+        ("src/engine", &of_the_host[..]),
+        ("src/store", &of_the_host),
+        ("src/config/validated", &["document::"]),
+        ("src/config/patterns", &["document::", "validated::"]),
+    ] {
+        let files = Crate::read(&support::project(&format!("{folder}/mod.rs")));
+        assert!(files.0.len() > 10);
+        for File { path, .. } in files.0.values() {
+            let text = std::fs::read_to_string(path).unwrap().to_lowercase();
+            assert_eq!(words.iter().find(|word| text.contains(*word)), None, "{path:?}");
+        }
+    }
+}

@@ -48,12 +48,12 @@ fn forms() -> Vec<(String, String)> {
     let plain = "policies: [{ id: api, rules: [{ segment: [ip], limit: 1, period: 1h }] }]";
     let with_reader = "attributes: { model: { body: model } }
 policies: [{ id: chat, match: { path: /chat }, rules: [{ segment: [model], limit: 1, period: 1h }] }]";
-    let unnamed = ["istio --target app=shop", "istio --target edge", "envoy-gateway --target edge"]
+    let targets = ["istio --target app=shop", "istio --target edge", "envoy-gateway --target edge"]
         .map(|flags| format!("{flags} --image example.com/slidegate:1"));
-    let gateway = format!("{} --name a --listener http --listener udp-443", unnamed[2]);
+    let gateway = format!("{} --name a --listener http --listener udp-443", targets[2]);
     let named = [
-        format!("{} --name a", unnamed[0]),
-        format!("{} --name a", unnamed[1]),
+        format!("{} --name a", targets[0]),
+        format!("{} --name a", targets[1]),
         "istio --name a --target edge --wasm /slidegate.wasm".to_owned(),
         "istio --name a --target edge --wasm https://example.com/slidegate.wasm".to_owned(),
         gateway.clone(),
@@ -67,7 +67,6 @@ policies: [{ id: chat, match: { path: /chat }, rules: [{ segment: [model], limit
     });
     let mut forms = Vec::new();
     for store in modes.iter().chain([&String::new()]) {
-        forms.extend(unnamed.iter().map(|flags| (format!("{store}{plain}"), flags.clone())));
         for flags in named.iter().chain(with_redis.iter().filter(|_| !store.is_empty())) {
             forms.extend([plain, with_reader].map(|it| (format!("{store}{it}"), flags.clone())));
         }
@@ -98,7 +97,6 @@ fn manifests_fit_their_definitions() {
             assert_eq!(errors, [""; 0], "{kind} from --for {flags}:\n{policy}");
         }
     }
-    let kinds =
-        ["EnvoyExtensionPolicy", "EnvoyFilter", "EnvoyPatchPolicy", "EnvoyProxy", "WasmPlugin"];
+    let kinds = ["EnvoyFilter", "EnvoyPatchPolicy", "EnvoyProxy"];
     assert_eq!(Vec::from_iter(validators.into_keys()), kinds);
 }

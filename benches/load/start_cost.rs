@@ -33,7 +33,8 @@ pub fn print(rounds: usize) {
         let ratio = Spread::of(samples.iter().map(|[_, ours, old]| ours[figure] / old[figure]));
         print_row(&format!("{what}: slidegate ÷ release"), Some(ratio), Target::AtMost(most));
     }
-    let [module, bridge] = ["dist/slidegate.wasm", "src/cli/render/bridge.wasm"]
-        .map(|path| project(path).metadata().unwrap().len());
-    println!("\nThe module has {module} bytes, and the bridge's {bridge}.");
+    println!(
+        "\nThe module has {} bytes.",
+        project("dist/slidegate.wasm").metadata().unwrap().len()
+    );
 }

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
+use http::Uri;
 
 use super::given_values::{NamedValue, request_with};
 use crate::config::Config;
@@ -22,10 +23,9 @@ pub struct Described {
 impl Described {
     /// With curl's defaults.
     pub fn request(&self, config: &Config) -> Result<GivenRequest> {
-        let url = self.url.split_once("://").filter(|(scheme, _)| !scheme.contains('/'));
-        let url = url.map_or(&*self.url, |(_, rest)| rest);
-        let (authority, target) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
-        ensure!(!url.is_empty(), "expected a URL such as http://example.com/api, or a path");
+        let (authority, target) = self
+            .authority_and_target()
+            .context("expected a URL such as http://example.com/a%20b, or a path")?;
         let host = self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("host"));
 
         let mut request = GivenRequest {
@@ -34,13 +34,22 @@ impl Described {
         };
         let usual_method = if self.body.is_some() { "POST" } else { "GET" };
         request.add_header(":method", self.method.as_deref().unwrap_or(usual_method));
-        request.add_header(":authority", host.map_or(authority, |(_, value)| value));
-        request
-            .add_header(":path", [if target.starts_with('/') { "" } else { "/" }, target].concat());
+        request.add_header(":authority", host.map_or(authority, |(_, value)| value.clone()));
+        request.add_header(":path", target);
         self.headers.iter().for_each(|(name, value)| request.add_header(name, &**value));
         if self.body.is_some() && request.header("content-type").is_none() {
             request.add_header("content-type", "application/x-www-form-urlencoded");
         }
         Ok(request)
+    }
+
+    /// A path alone is taken as it is, so that any spelling that a client could send can be tried.
+    fn authority_and_target(&self) -> Option<(String, String)> {
+        if self.url.starts_with('/') {
+            return Some((String::new(), self.url.clone()));
+        }
+        let url = self.url.parse().ok().filter(|url: &Uri| url.scheme().is_some());
+        let url = url.or_else(|| format!("http://{}", self.url).parse().ok())?;
+        Some((url.authority()?.to_string(), url.path_and_query()?.to_string()))
     }
 }

@@ -61,13 +61,9 @@ fn parse_yaml(text: &str) -> Result<Value> {
                 at.column()
             );
         }
-        // Text from a web page has these, and no editor shows them.
-        let odd_space = text.lines().position(|line| line.contains('\u{a0}'));
-        match (limit_passed(&error), odd_space) {
-            (Some(limit), _) => anyhow!("the document is {limit}"),
-            (_, Some(index)) => anyhow!(error)
-                .context(format!("not valid YAML (line {} has a no-break space)", index + 1)),
-            _ => anyhow!(error).context("not valid YAML"),
+        match limit_passed(&error) {
+            Some(limit) => anyhow!("the document is {limit}"),
+            None => anyhow!(error).context("not valid YAML"),
         }
     })
 }

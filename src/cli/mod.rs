@@ -34,7 +34,7 @@ use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::invariant;
-use module::Module;
+pub use module::Module;
 
 /// Shared rate limits in Redis for stock Envoys.
 #[derive(Parser)]
@@ -116,7 +116,7 @@ fn execute(command: Command, module: Module) -> Result<String> {
     }
 }
 
-pub fn main(module: &'static [u8]) -> ExitCode {
+pub fn main(module: Module) -> ExitCode {
     let mut arguments = std::env::args_os().skip(1).peekable();
     let text = match arguments.peek().is_some_and(|first| first == run::watcher::COMMAND) {
         true => run::watcher::execute(&Watcher::parse_from(arguments).args, module),

@@ -5,8 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-/// The bytes of `slidegate.wasm`, which the command carries.
-pub type Module = &'static [u8];
+/// The wasm that the command carries.
+#[derive(Clone, Copy)]
+pub struct Module {
+    /// `slidegate.wasm`, which can play every role.
+    pub code: &'static [u8],
+    /// The bridge alone, which spares Envoy compiling the large one a second time.
+    pub bridge: &'static [u8],
+}
 
 /// Where an image or a mount usually has it.
 const USUAL_PATH: &str = "/etc/envoy/slidegate.wasm";
@@ -24,13 +30,13 @@ pub fn execute(args: &Args, module: Module) -> Result<String> {
     match args.path.as_ref().filter(|path| path.as_os_str() != "-") {
         Some(path) => {
             let path = if path.is_dir() { &path.join("slidegate.wasm") } else { path };
-            std::fs::write(path, module)
+            std::fs::write(path, module.code)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         None => {
             let mut out = io::stdout();
             ensure!(!out.is_terminal(), "the module is binary; name a file, such as {USUAL_PATH}");
-            out.write_all(module).and_then(|()| out.flush())?;
+            out.write_all(module.code).and_then(|()| out.flush())?;
         }
     }
     Ok(String::new())
@@ -41,7 +47,7 @@ pub fn path_for_envoy(own: Module) -> String {
     let path = find_installed().map_or(USUAL_PATH.into(), |it| it.to_string_lossy().into_owned());
     let advice = format!("write it with `slidegate module {path}`");
     match std::fs::read(&path) {
-        Ok(found) if found == own => {}
+        Ok(found) if found == own.code => {}
         Ok(_) => eprintln!("warning: {path} is not this command's module; {advice}"),
         Err(_) => eprintln!("note: Envoy needs the module; {advice}"),
     }

@@ -1,6 +1,6 @@
 //! What a policy relies on the Envoy around it for.
 
-use crate::config::{AttributeId, Config, OnMissing, Source};
+use crate::config::{AttributeId, Config, Source};
 
 /// An attribute that comes from `jwt_authn`.
 pub struct Claim<'a> {
@@ -40,11 +40,4 @@ pub fn use_of_ip(config: &Config) -> Option<String> {
         Some((_, rule)) => Some(format!("{} counts by `ip`", rule.name)),
         None => config.reads(AttributeId::IP).then(|| "The policy reads `ip`".to_owned()),
     }
-}
-
-/// The same, or a rule counts by it where a request lacks a value.
-pub fn may_use_ip(config: &Config) -> bool {
-    let mut rules = config.rules();
-    use_of_ip(config).is_some()
-        || rules.any(|(_, it)| it.on_missing == OnMissing::Ip && !it.segment.is_empty())
 }

@@ -9,10 +9,10 @@ pub mod framing;
 mod tests;
 pub mod timer;
 #[cfg(target_arch = "wasm32")]
-#[cfg_attr(feature = "bridge-only", path = "wasm/bridge_module.rs")]
 mod wasm;
 
 use crate::engine::Caps;
+use crate::store::redis::resp;
 
 /// Envoy nests each local reply, and each request that is resumed, inside the one before. About 400
 /// in one callback overflow the stack.

@@ -335,7 +335,7 @@ fn files_that_are_no_policy() {
     assert_refused("# nothing\n", "the document is empty");
     assert_refused("- a\n", "expected a map with `policies`");
     assert_refused("policies: [\n", "not valid YAML");
-    assert_refused("a:\u{a0}1\nb: 2\n", "not valid YAML (line 1 has a no-break space)");
+    assert_refused("a:\u{a0}1\nb: 2\n", "not valid YAML");
     assert_refused("policies:\n\t- id: a\n", "not valid YAML");
     assert_refused("policies: []\npolicies: []\n", "not valid YAML");
     assert_contains(

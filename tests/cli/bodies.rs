@@ -127,12 +127,6 @@ fn render_adds_the_reader_and_sizes_the_buffers_only_for_a_policy_that_needs_the
     let snippets = file.run("render --for snippets").ok();
     assert_eq!(yaml(&snippets)["http_filters"][0]["name"], "slidegate_reader");
     assert_contains(&snippets, "1000000.");
-    for mesh in ["istio", "envoy-gateway"] {
-        assert_contains(
-            &file.run(&format!("render --for {mesh} --target a --image b")).error(),
-            "have no reader",
-        );
-    }
 }
 
 #[test]

@@ -219,17 +219,9 @@ fn the_default_refuses_only_if_an_enforced_policy_would() {
 }
 
 #[test]
-fn the_output_says_what_the_image_and_an_upgrade_need() {
-    let [istio, gateway] =
-        Mesh::BOTH.map(|it| comments(&run(it, BY_USER, "--namespace shop").ok()));
+fn the_output_says_what_the_image_needs() {
+    let istio = comments(&run(Mesh::IstioGateway, BY_USER, "--namespace shop").ok());
     assert_contains(&istio, "The image must need no credentials");
-    for (text, kind) in [(istio, "WasmPlugin"), (gateway, "EnvoyExtensionPolicy")] {
-        assert_contains(&text, "upgrade with --name slidegate");
-        assert_contains(
-            &text,
-            &format!("-n shop {kind} slidegate`, or that stays as a second limiter"),
-        );
-    }
 }
 
 #[test]
@@ -256,20 +248,13 @@ fn what_the_manifests_cannot_give_a_policy_gets_a_warning() {
 }
 
 #[test]
-fn without_a_name_the_limiter_stays_in_the_meshs_own_resource_and_a_warning_says_what_that_misses()
-{
+fn without_a_name_nothing_is_printed_and_the_error_names_the_upgrade() {
     let file = PolicyFile::new(format!("{REDIS}{BY_USER}"));
-    for (mesh, kinds, missed) in [
-        ("istio", "WasmPlugin EnvoyFilter", "a sidecar limits its outgoing calls"),
-        (
-            "envoy-gateway",
-            "EnvoyProxy EnvoyExtensionPolicy EnvoyPatchPolicy",
-            "of its own is not limited",
-        ),
-    ] {
+    for mesh in ["istio", "envoy-gateway"] {
         let output = file.run(&format!("render --for {mesh} --target a --image b"));
-        [missed, "pass --name slidegate"].iter().for_each(|it| assert_contains(&output.stderr, it));
-        assert_eq!(outline(&documents(&output.ok()), &["/kind"]).join(" "), kinds);
+        assert_eq!(output.stdout, "");
+        let error = output.error();
+        ["need --name", "CHANGELOG.md"].iter().for_each(|it| assert_contains(&error, it));
     }
     let help = Output::of(slidegate().args(["render", "--help"])).ok();
     assert!(!help.contains("WasmPlugin") && !help.contains("EnvoyExtensionPolicy"));

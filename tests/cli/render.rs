@@ -1,7 +1,6 @@
 //! `slidegate render`. `tests/e2e` loads its output into Envoy.
 
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
@@ -18,18 +17,19 @@ fn filter_configuration(bootstrap: &str) -> serde_json::Value {
 fn the_committed_bootstrap_is_current() {
     let arguments = "render envoy/policies/compose.yaml --listen 0.0.0.0:8080 --upstream upstream:8080 --wasm /etc/envoy/slidegate.wasm";
     let rendered = Output::of(slidegate().args(arguments.split(' '))).ok();
-    assert!(rendered == read("envoy/bootstrap.yaml"), "run `make generated`");
+    let lines = rendered.lines().filter(|line| !line.contains("# A small module"));
+    let lines = lines.map(|line| match line.split_once("inline_bytes: ") {
+        Some((indent, _)) => format!("{indent}filename: /etc/envoy/slidegate.wasm\n"),
+        None => format!("{line}\n"),
+    });
+    assert!(lines.collect::<String>() == read("envoy/bootstrap.yaml"), "run `make generated`");
 }
 
 #[test]
-fn the_committed_bridge_is_current_and_small() {
-    let sums = read("src/cli/render/bridge.sha256");
-    for (sum, path) in sums.lines().map(|line| line.split_once("  ").unwrap()) {
-        let bytes = std::fs::read(project(path)).unwrap();
-        assert_eq!(hex::encode(Sha256::digest(bytes)), sum, "{path}: run `make generated`");
-    }
-    assert_contains(&sums, "src/bridge/mod.rs");
-    assert!(project("src/cli/render/bridge.wasm").metadata().unwrap().len() < 40_000);
+fn the_bridge_is_small() {
+    let rendered = PolicyFile::new("redis: { servers: ['a:1'] }\npolicies: []").run(ADDRESSES).ok();
+    let (_, encoded) = rendered.lines().find_map(|line| line.split_once("inline_bytes: ")).unwrap();
+    assert!(encoded.len() / 4 * 3 < 40_000);
 }
 
 #[test]
@@ -58,8 +58,15 @@ fn the_users_text_stays_text() {
         let policy = json!({ "response": { "body": text }, "policies": [{ "id": "a", "rules": [{ "segment": [], "limit": cases, "period": 1 }] }] });
         let file = PolicyFile::named(".json", policy.to_string());
         assert_eq!(filter_configuration(&file.run(ADDRESSES).ok()), policy, "{text:?}");
-        let manifest = yaml(&file.run("render --for istio --target a=b --image c").ok());
-        assert_eq!(manifest["spec"]["pluginConfig"], policy, "{text:?}");
+        let manifest = yaml(&file.run(&Mesh::IstioSidecar.arguments()).ok());
+        let plugin =
+            &manifest["spec"]["configPatches"][0]["patch"]["value"]["typed_config"]["config"];
+        let rendered = plugin["configuration"]["value"].as_str().unwrap();
+        assert_eq!(
+            serde_json::from_str::<serde_json::Value>(rendered).unwrap(),
+            policy,
+            "{text:?}"
+        );
     }
 }
 
@@ -93,7 +100,7 @@ fn missing_and_stray_flags_say_what_to_do() {
         ("render --for istio", "need --target and --image"),
         ("render --for snippets --listen 127.0.0.1:1", "apply only to a whole bootstrap"),
         (
-            "render --for envoy-gateway --target a --image b --wasm /a.wasm",
+            "render --for envoy-gateway --name a --listener a --target a --image b --wasm /a.wasm",
             "must end in /plugin.wasm",
         ),
         ("render --for ecds --access-log -", "apply only to a whole bootstrap"),
@@ -147,7 +154,7 @@ fn an_installed_module_of_another_version_gets_a_warning() {
 #[test]
 fn each_form_for_a_manager_that_may_believe_the_client_notes_the_peer() {
     let file = PolicyFile::new("policies: [{ id: a, rules: [{ segment: [ip], limit: 0 }] }]");
-    for form in ["snippets", "ecds", "istio --target app=web --image a"] {
+    for form in ["snippets", "ecds", "istio --name a --target app=web --image a"] {
         let rendered = file.run(&format!("render --for {form}")).ok();
         assert_contains(&rendered, "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%");
     }

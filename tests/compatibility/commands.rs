@@ -62,16 +62,12 @@ fn example_policies_check_and_explain_as_they_did() {
 #[test]
 fn example_policies_render_for_every_target_and_load_in_envoy() {
     for file in examples() {
-        let placement = "--namespace n --target t --image i --wasm /m/plugin.wasm";
         let named = [
             "render --for snippets --wasm /m.wasm".to_owned(),
             Mesh::IstioSidecar.arguments(),
             Mesh::EnvoyGateway.arguments(),
         ];
-        let unnamed = ["istio", "envoy-gateway"].map(|it| format!("render --for {it} {placement}"));
-        // Those have no reader.
-        let reads_bodies = read(file.path()).contains("{ body:");
-        for words in named.into_iter().chain(unnamed.into_iter().filter(|_| !reads_bodies)) {
+        for words in named {
             let [old, new] = [Build::Release, Build::Current].map(|build| {
                 let printed = Output::of(&mut file.command_of(build, &words)).ok();
                 let kind = |document: &str| yaml(document)["kind"].take();

@@ -80,52 +80,11 @@ fn assert_works_when_added(render: &str, add: impl FnOnce(&mut Value, Vec<Value>
     assert_eq!(redis.keys().len(), 1);
 }
 
-fn set_policy(bootstrap: &mut Value, policy: &Value) {
-    http_filters(bootstrap)[0]["typed_config"]["config"]["configuration"]["value"] =
-        policy.to_string().into();
-}
-
 #[test]
 fn snippets_work_in_another_bootstrap() {
     assert_works_when_added("render --for snippets", |bootstrap, documents| {
         add_snippets(bootstrap, &documents[0])
     });
-}
-
-#[test]
-fn what_istio_would_send_to_envoy_without_a_name_works() {
-    assert_works_when_added(
-        "render --for istio --target app=shop --image example.com/slidegate:1",
-        |bootstrap, documents| {
-            // Istio does this for every proxy, and leaves the limiter's vm_id empty.
-            bootstrap["bootstrap_extensions"] =
-                yaml(&read("envoy/bootstrap.yaml"))["bootstrap_extensions"].take();
-            http_filters(bootstrap)[0]["typed_config"]["config"]["vm_config"]["vm_id"] = "".into();
-            set_policy(bootstrap, &documents[0]["spec"]["pluginConfig"]);
-            let patches = documents[1]["spec"]["configPatches"].as_array().unwrap();
-            for patch in patches {
-                let value = &patch["patch"]["value"];
-                match patch["applyTo"] == "NETWORK_FILTER" {
-                    true => network_filters(bootstrap).insert(0, value.clone()),
-                    false => add_resource(bootstrap, value),
-                }
-            }
-        },
-    );
-}
-
-#[test]
-fn what_envoy_gateway_would_send_to_envoy_without_a_name_works() {
-    assert_works_when_added(
-        "render --for envoy-gateway --target edge --image example.com/slidegate:1",
-        |bootstrap, documents| {
-            let merged = yaml(documents[0]["spec"]["bootstrap"]["value"].as_str().unwrap());
-            bootstrap.as_object_mut().unwrap().extend(merged.as_object().unwrap().clone());
-            set_policy(bootstrap, &documents[1]["spec"]["wasm"][0]["config"]);
-            let patches = documents[2]["spec"]["jsonPatches"].as_array().unwrap();
-            patches.iter().for_each(|patch| add_resource(bootstrap, &patch["operation"]["value"]));
-        },
-    );
 }
 
 #[test]

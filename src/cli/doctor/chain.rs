@@ -44,7 +44,7 @@ impl Surroundings<'_> {
 
     fn cors(&self) -> Option<Problem> {
         let message = "The limiter runs before cors, so preflights are counted and a browser cannot \
-                       read a 429. Put it last before the router, as `slidegate render --name` does.";
+                       read a 429. Put it last before the router, as `slidegate render` does.";
         self.is_late(|it| matches!(it, HttpKind::Cors)).then(|| (Code::Order, message.into()))
     }
 
@@ -102,8 +102,7 @@ impl Surroundings<'_> {
         let rule = earlier.find_map(|other| shared_rule(self.dump, self.limiter, other))?;
         let message = format!(
             "Two limiters charge {rule}, so each request counts twice. If both are meant, give one \
-             another id for that policy, or its own redis.key_prefix. If not, remove one: {}.",
-            cures::twice(self.dump.proxy)
+             another id for that policy, or its own redis.key_prefix. If not, remove one."
         );
         Some((Code::Twice, message))
     }

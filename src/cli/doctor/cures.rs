@@ -7,11 +7,11 @@ const RENDER_AGAIN: &str = "Render the manifests again, and apply them";
 pub fn no_limiter(proxy: Proxy) -> &'static str {
     match proxy {
         Proxy::Waypoint => {
-            "Apply what `slidegate render --for istio --name` prints, with this waypoint's Gateway as \
+            "Apply what `slidegate render --for istio` prints, with this waypoint's Gateway as \
              --target and its --namespace. A waypoint ignores manifests that select it by labels"
         }
         Proxy::Sidecar | Proxy::IstioGateway => {
-            "Apply what `slidegate render --for istio --name` prints, with a --target and a \
+            "Apply what `slidegate render --for istio` prints, with a --target and a \
              --namespace that select this pod. If this needs none, name the others with --listener"
         }
         Proxy::Other => {
@@ -24,7 +24,7 @@ pub fn no_limiter(proxy: Proxy) -> &'static str {
 pub fn switched_off(proxy: Proxy) -> &'static str {
     match proxy.is_istio() {
         true => "Take `disabled` out of the EnvoyFilter that sets it",
-        false => "Take out `disabled`, or on Envoy Gateway, install with `slidegate render --name`",
+        false => "Take out `disabled`, or on Envoy Gateway, install with `slidegate render`",
     }
 }
 
@@ -40,9 +40,8 @@ pub fn missing_path(proxy: Proxy) -> &'static str {
 pub fn no_bridge(proxy: Proxy) -> &'static str {
     match proxy.is_istio() {
         true => {
-            "Run `slidegate render --for istio --name` again, apply both of its EnvoyFilters, and \
-             delete any WasmPlugin of slidegate's; if you have, the proxy's log says why it lacks \
-             this part"
+            "Run `slidegate render --for istio` again, and apply both of its EnvoyFilters; if you have, \
+             the proxy's log says why it lacks this part"
         }
         false => {
             "Apply all that `slidegate render` prints; if you have, Envoy's log says why it lacks \
@@ -65,13 +64,6 @@ pub fn forged_ip(proxy: Proxy) -> &'static str {
             "Add the network_filters of `slidegate render --for snippets`, or set use_remote_address \
              in the connection manager"
         }
-    }
-}
-
-pub fn twice(proxy: Proxy) -> &'static str {
-    match proxy.is_istio() {
-        true => "after an upgrade, the WasmPlugin",
-        false => "after an upgrade on Envoy Gateway, the EnvoyExtensionPolicy",
     }
 }
 

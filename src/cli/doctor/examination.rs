@@ -9,9 +9,11 @@ use super::chain::Surroundings;
 use super::dump::{
     Dump, Fallback, HttpFilter, HttpKind, Limiter, Listener, NetworkKind, Proxy, Resolved, Role,
 };
+use super::filter_chains::{
+    HttpChain, http_chains, is_outgoing, needs_no_limiter, only_ends_tunnels,
+};
 use super::finding::{Code, Finding};
 use super::health::Stats;
-use super::ways::{Way, is_outgoing, needs_no_limiter, only_ends_tunnels, ways};
 use super::{bridge, cures, rejection, switches};
 
 pub struct Examination<'a> {
@@ -59,8 +61,9 @@ impl<'a> Examination<'a> {
                 this.refused.insert(listener.name());
             }
         }
-        let ways = running.filter(|it| is_chosen(it)).flat_map(|listener| ways(dump, listener));
-        ways.for_each(|way| this.examine(&way));
+        let http_chains =
+            running.filter(|it| is_chosen(it)).flat_map(|listener| http_chains(dump, listener));
+        http_chains.for_each(|chain| this.examine(&chain));
         this.examine_bridges();
         this.note_doubts(is_chosen);
         Ok(this)
@@ -118,9 +121,9 @@ impl<'a> Examination<'a> {
         self.doubts.insert(why.into());
     }
 
-    fn examine(&mut self, way: &Way<'a>) {
+    fn examine(&mut self, chain: &HttpChain<'a>) {
         let dump = self.dump;
-        let all = way.filters.iter().map(|it| (it, it.resolve(&dump.http_extensions)));
+        let all = chain.filters.iter().map(|it| (it, it.resolve(&dump.http_extensions)));
         let filters: Vec<_> = all
             .filter(|(_, it)| !matches!(it, Resolved::Unknown | Resolved::Known(HttpKind::Other)))
             .collect();
@@ -130,13 +133,13 @@ impl<'a> Examination<'a> {
         });
         let jwt_keys: BTreeSet<_> = jwt_keys.map(String::as_str).collect();
         let watched: HashSet<_> = filters.iter().map(|(it, _)| it.name.as_str()).collect();
-        let combinations = switches::combinations(dump.routes_of(way.manager), &watched);
+        let combinations = switches::combinations(dump.routes_of(chain.manager), &watched);
 
         let mut unlimited = Vec::new();
         for (switched, routes) in &combinations {
             let running = filters.iter().filter(|(filter, _)| switched.runs(filter));
             let kinds: Vec<_> = running.clone().filter_map(|(_, it)| it.known()).collect();
-            let has_limiter = self.examine_limiters(way, &kinds, &jwt_keys);
+            let has_limiter = self.examine_limiters(chain, &kinds, &jwt_keys);
             // The last, since a reader that is awaited too comes before its limiter.
             let awaited = running.rev().find_map(|(filter, resolved)| match resolved {
                 Resolved::Awaited(it) if !has_limiter || is_named_limiter(filter) => Some(*it),
@@ -146,18 +149,18 @@ impl<'a> Examination<'a> {
                 unlimited.push((routes, awaited));
             }
         }
-        if needs_no_limiter(dump, way) {
+        if needs_no_limiter(dump, chain) {
             return;
         }
         let is_everywhere = unlimited.len() == combinations.len();
         let is_switched_off = filters.iter().any(|(_, it)| it.known().is_some_and(is_limiter));
-        let is_refused = self.refused.contains(&way.listener.name());
+        let is_refused = self.refused.contains(&chain.listener.name());
         for (routes, awaited) in unlimited {
             let message = absence(dump.proxy, awaited, is_switched_off, is_refused);
             match is_everywhere {
-                true => self.add(Code::NoLimiter, &way.place, message),
+                true => self.add(Code::NoLimiter, &chain.place, message),
                 false => (routes.iter()).for_each(|route| {
-                    self.add(Code::NoLimiter, &format!("{}, {route}", way.place), &message)
+                    self.add(Code::NoLimiter, &format!("{}, {route}", chain.place), &message)
                 }),
             }
         }
@@ -166,11 +169,11 @@ impl<'a> Examination<'a> {
     /// Returns whether there is one among `kinds`, which are the filters that run for some routes.
     fn examine_limiters(
         &mut self,
-        way: &Way<'a>,
+        chain: &HttpChain<'a>,
         kinds: &[&'a HttpKind],
         jwt_keys: &BTreeSet<&str>,
     ) -> bool {
-        let Way { place, listener, manager, has_peer, .. } = way;
+        let HttpChain { place, listener, manager, has_peer, .. } = chain;
         for (index, kind) in kinds.iter().enumerate() {
             match kind {
                 HttpKind::Slidegate(Role::InvalidLimiter(problem)) => {
@@ -182,11 +185,11 @@ impl<'a> Examination<'a> {
                     );
                 }
                 HttpKind::Slidegate(Role::Limiter(_)) if is_outgoing(self.dump, listener) => {
-                    let message = "This sidecar limits its own outgoing calls. Install with `slidegate \
-                                   render --for istio --name`, and delete the WasmPlugin.";
+                    let message = "This sidecar limits its own outgoing calls. Remove that limiter, and \
+                                   install with `slidegate render --for istio`.";
                     self.add(Code::Outbound, place, message);
                 }
-                HttpKind::Slidegate(Role::Limiter(_)) if only_ends_tunnels(self.dump, way) => {
+                HttpKind::Slidegate(Role::Limiter(_)) if only_ends_tunnels(self.dump, chain) => {
                     let message = format!(
                         "This listener only ends tunnels, so the limiter charges each connection, \
                          and cuts those that it turns away, TCP too. {}.",
@@ -246,7 +249,8 @@ impl<'a> Examination<'a> {
         let dump = self.dump;
         let has_findings = !self.findings.is_empty();
         let is_unexamined = |it: &&Listener| {
-            is_chosen(it) && ways(dump, it).iter().any(|way| !needs_no_limiter(dump, way))
+            is_chosen(it)
+                && http_chains(dump, it).iter().any(|chain| !needs_no_limiter(dump, chain))
         };
         // An install that is under way can be the cause of the findings.
         let is_install = |it: &&Listener| {

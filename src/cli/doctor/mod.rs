@@ -5,13 +5,13 @@ mod chain;
 mod cures;
 mod dump;
 mod examination;
+mod filter_chains;
 mod finding;
 mod health;
 mod rejection;
 mod report;
 mod source;
 mod switches;
-mod ways;
 
 use std::time::Duration;
 

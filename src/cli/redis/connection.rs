@@ -1,7 +1,8 @@
 //! One connection to one Redis server, with the credentials and TLS settings that Envoy gets.
 //!
-//! The `redis` crate cannot verify a certificate against another name than the address that it
-//! dials, which `tls.server_name` and every Cluster behind one certificate need.
+//! The `redis` crate's connection verifies a certificate only against the address that it dials, so it
+//! fails under `tls.server_name`, and on every Cluster that names its nodes by IP. Only its async client
+//! can be made to dial another address, and that adds 46 crates to the command's 123.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};

@@ -7,7 +7,6 @@ use super::names::Names;
 use super::resources::{merge, type_url};
 use super::yaml::note;
 use crate::cli::load::PolicyFile;
-use crate::cli::module::Module;
 use crate::config::{Connection, without_secrets};
 use crate::request::PEER_STATE;
 
@@ -15,8 +14,6 @@ use crate::request::PEER_STATE;
 const MAX_INDENTED: usize = 16 * 1024;
 const HTTP_FILTER_TYPE: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
 const LIMITER_VM: &str = "slidegate";
-/// From `make bridge`.
-const BRIDGE_MODULE: &[u8] = include_bytes!("bridge.wasm");
 
 /// Where Envoy gets a filter's code.
 #[derive(Clone)]
@@ -24,11 +21,11 @@ pub enum Code {
     /// The module, which can play every role.
     File(String),
     /// The same, inside the configuration.
-    Inline(Module),
+    Inline(&'static [u8]),
     /// The same, which Istio's agent fetches on Envoy's behalf.
     Remote { uri: String, sha256: Option<String> },
-    /// The bridge's own module, which spares Envoy compiling the large one a second time.
-    InlineBridge,
+    /// The bridge's own module, inside the configuration.
+    InlineBridge(&'static [u8]),
 }
 
 /// The policy without what only the command line uses, and without secrets.
@@ -58,9 +55,9 @@ fn code_source(code: &Code) -> Value {
             merge(&mut remote, sha256.iter().map(|sum| ("sha256", sum.as_str())).collect());
             json!({ "remote": remote })
         }
-        Code::InlineBridge => json!({ "local": {
+        Code::InlineBridge(module) => json!({ "local": {
             note("inline_bytes"): "A small module that is only the bridge. Copy the line whole.",
-            "inline_bytes": BASE64_STANDARD.encode(BRIDGE_MODULE),
+            "inline_bytes": BASE64_STANDARD.encode(module),
         }}),
     }
 }

@@ -146,7 +146,7 @@ impl Args {
 
     fn parts_for_envoy(&self, file: &PolicyFile, own: Module) -> Result<Parts> {
         let module = self.wasm.clone().unwrap_or_else(|| path_for_envoy(own));
-        let mut parts = Parts::new(file, Code::File(module), &Code::InlineBridge)?;
+        let mut parts = Parts::new(file, Code::File(module), &Code::InlineBridge(own.bridge))?;
         let usual = (self.kind == Kind::Ecds).then(|| ecds::USUAL_PATH.into());
         parts.ecds_path = self.ecds_path.clone().or(usual);
         Ok(parts)

@@ -13,7 +13,6 @@ use super::redis_cluster::redis_cluster;
 use super::resources::{BUFFER_BYTES, merge, type_url};
 use super::yaml::note;
 use crate::cli::load::PolicyFile;
-use crate::cli::needs;
 use crate::config::AttributeId;
 
 pub struct Parts {
@@ -28,7 +27,6 @@ pub struct Parts {
     pub max_body: Option<u64>,
     /// Whether a part of the path is a secret, which no log may show.
     pub has_secret_paths: bool,
-    pub may_use_ip: bool,
     /// Both are empty without Redis.
     pub listeners: Vec<Value>,
     pub clusters: Vec<Value>,
@@ -56,7 +54,6 @@ impl Parts {
             reader_path: None,
             max_body,
             has_secret_paths: file.config.attributes.is_secret(AttributeId::PATH),
-            may_use_ip: needs::may_use_ip(&file.config),
             listeners,
             clusters,
         })

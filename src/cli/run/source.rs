@@ -25,8 +25,8 @@ impl Source {
                 ensure!(path.is_file(), "{shown} is not a file; give the path of slidegate.wasm");
                 Code::File(shown.into_owned())
             }
-            None => Code::Inline(own),
+            None => Code::Inline(own.code),
         };
-        Parts::new(file, module, &Code::InlineBridge)
+        Parts::new(file, module, &Code::InlineBridge(own.bridge))
     }
 }

@@ -62,7 +62,7 @@ pub fn start(
     // Inside each update, the module would be most of what Envoy has to parse.
     let wasm = match &source.wasm {
         Some(path) => path.clone(),
-        None => fs::write(folder.path(MODULE), module).map(|()| folder.path(MODULE))?,
+        None => fs::write(folder.path(MODULE), module.code).map(|()| folder.path(MODULE))?,
     };
     let mut parts =
         Source { file: source.file.clone(), wasm: Some(wasm.clone()) }.parts(file, module)?;

@@ -4,10 +4,13 @@
 //! that many replies. Bytes that pass through stay in Envoy's buffers: the bridge only says what to
 //! cut from the front of a piece, or to put there.
 
+#[cfg(target_arch = "wasm32")]
+pub mod filter;
 #[cfg(test)]
 mod tests;
 
-use crate::store::redis::resp::{self, ParseError};
+// `bridge/lib.rs`, at the top of the project, builds this folder without the rest of the crate.
+use super::resp::{self, ParseError};
 
 /// A request's head is never longer, so no more of a piece needs to be read.
 pub const MAX_HEAD: usize = 4096;

@@ -3,7 +3,6 @@
 
 mod abi;
 mod body_chunks;
-mod bridge;
 mod calls;
 mod chain;
 mod clock;

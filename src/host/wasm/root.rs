@@ -5,7 +5,6 @@ use std::rc::Rc;
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::{Action, ContextType};
 
-use super::bridge::BridgeFilter;
 use super::http_filter::HttpFilter;
 use super::metrics::watch_load;
 use super::policy::Policy;
@@ -13,6 +12,7 @@ use super::reader::Reader;
 use super::shared_data::memory_bytes;
 use super::worker::{Worker, make_room};
 use crate::config::{Config, ConfigError, check_size, parse_json};
+use crate::host::bridge::filter::BridgeFilter;
 
 enum Role {
     Bridge,

@@ -6,14 +6,12 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::flags::Flags;
-use super::install::{
-    Component, Install, bridge_listeners, default_limiter, gateway, mount_folder,
-};
+use super::install::{Component, Install, bridge_listeners, default_limiter, gateway};
 use super::names;
 use crate::cli::load::PolicyFile;
 use crate::cli::render::ecds;
@@ -24,6 +22,8 @@ use crate::cli::render::yaml::{note, to_yaml, without_notes};
 use crate::config::{Config, Password};
 
 const API: &str = "gateway.envoyproxy.io/v1alpha1";
+/// The module's path when its image is mounted as a volume.
+const MOUNTED_MODULE: &str = "/slidegate/plugin.wasm";
 const POLICY_FOLDER: &str = "/etc/slidegate";
 const POLICY_FILE: &str = "slidegate.json";
 
@@ -31,8 +31,9 @@ pub fn manifests(
     install: &Install,
     file: &PolicyFile,
     flags: &Flags,
-    module: &str,
+    wasm: Option<&str>,
 ) -> Result<Vec<Value>> {
+    let module = wasm.unwrap_or(MOUNTED_MODULE);
     let Install { name, namespace } = install;
     let target = names::object("--target", flags.target()?)?;
     let owner = format!("{namespace}/{target}");
@@ -73,12 +74,9 @@ pub fn manifests(
             },
         }),
         json!({
-            note(""): format!(
-                "The limiter. Apply this last, and delete it first: a pod that starts with it and \
-                 without the EnvoyProxy has no listener. Envoy Gateway needs \
-                 extensionApis.enableEnvoyPatchPolicy for it. {}",
-                install.upgrade_advice("EnvoyExtensionPolicy")
-            ),
+            note(""): "The limiter. Apply this last, and delete it first: a pod that starts with it and \
+                       without the EnvoyProxy has no listener. Envoy Gateway needs \
+                       extensionApis.enableEnvoyPatchPolicy for it.",
             "apiVersion": API,
             "kind": "EnvoyPatchPolicy",
             "metadata": install.metadata(name, namespace, Component::Limiter),
@@ -104,7 +102,9 @@ fn bootstrap(parts: &Parts) -> Result<String> {
 }
 
 fn deployment(config: &Config, flags: &Flags, module: &str, config_map: &str) -> Result<Value> {
-    let folder = mount_folder(module)?;
+    let path = Some(Path::new(module)).filter(|path| path.ends_with("plugin.wasm"));
+    let folder = (path.and_then(|path| path.parent()?.to_str()))
+        .context("the image is mounted as a volume, so --wasm must end in /plugin.wasm")?;
     ensure!(
         folder.starts_with('/') && !Path::new(POLICY_FOLDER).starts_with(folder),
         "--wasm must be absolute, and in a folder of its own, like /slidegate/plugin.wasm"

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Istio and Envoy Gateway")]
 pub struct Flags {
-    /// What the manifests are named after, such as slidegate. Each install in a namespace needs its own
+    /// What the manifests are named after, such as slidegate (required). Each install in a namespace needs its own
     #[arg(long)]
     pub name: Option<String>,
     /// The workload's or the Gateway's namespace [default: default]

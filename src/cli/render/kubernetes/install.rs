@@ -1,7 +1,5 @@
 //! What the manifests of both meshes share.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
@@ -12,8 +10,9 @@ use crate::cli::render::resources::{merge, type_url};
 use crate::cli::render::yaml::note;
 use crate::config::{Config, OnError};
 
-/// The module's path when its image is mounted as a volume.
-const MOUNTED_MODULE: &str = "/slidegate/plugin.wasm";
+/// There is no default: a pipeline whose manifests had no name would silently get a second limiter.
+const NO_NAME: &str = "manifests need --name, such as --name slidegate. If slidegate was installed here \
+                       without one, follow the upgrade in CHANGELOG.md, or two limiters will run";
 
 /// A step of an install, which `kubectl apply -l` selects. All that the limiter relies on is `Bridge`.
 #[derive(Clone, Copy)]
@@ -28,8 +27,10 @@ pub struct Install<'a> {
 }
 
 impl<'a> Install<'a> {
-    pub fn new(name: &'a str, flags: &'a Flags) -> Result<Self> {
+    pub fn new(flags: &'a Flags) -> Result<Self> {
+        flags.target()?;
         let namespace = names::short("--namespace", flags.namespace())?;
+        let name = flags.name.as_deref().context(NO_NAME)?;
         Ok(Self { name: names::short("--name", name)?, namespace })
     }
 
@@ -44,30 +45,10 @@ impl<'a> Install<'a> {
             "app.kubernetes.io/component": component,
         }})
     }
-
-    /// For the comment on the limiter. The unnamed manifests have theirs in a resource of this `kind`.
-    pub fn upgrade_advice(&self, kind: &str) -> String {
-        format!(
-            "If slidegate was installed here without --name, upgrade with --name slidegate, and after \
-             this run `kubectl delete -n {} {kind} slidegate`, or that stays as a second limiter.",
-            self.namespace
-        )
-    }
 }
 
 pub fn gateway(name: &str) -> Value {
     json!({ "group": "gateway.networking.k8s.io", "kind": "Gateway", "name": name })
-}
-
-pub fn mounted_module(wasm: Option<&str>) -> &str {
-    wasm.unwrap_or(MOUNTED_MODULE)
-}
-
-/// Where the image's volume goes, for the module to be at this path.
-pub fn mount_folder(module: &str) -> Result<&str> {
-    let path = Some(Path::new(module)).filter(|path| path.ends_with("plugin.wasm"));
-    path.and_then(|path| path.parent()?.to_str())
-        .context("the image is mounted as a volume, so --wasm must end in /plugin.wasm")
 }
 
 /// The bridge's listener, under a `stat_prefix` by which both meshes take it for one of Envoy's own.

@@ -37,7 +37,7 @@ pub fn code(flags: &Flags, wasm: Option<&str>, own: Module) -> Result<Code> {
     ensure!(!flags.has_image(), "for Istio, --wasm takes the place of --image; pass only one");
     match place.split_once("://") {
         Some(("http" | "https", _)) => {
-            let sha256 = Some(hex::encode(Sha256::digest(own)));
+            let sha256 = Some(hex::encode(Sha256::digest(own.code)));
             Ok(Code::Remote { uri: place.to_owned(), sha256 })
         }
         None if place.starts_with('/') => Ok(Code::File(place.to_owned())),
@@ -83,7 +83,7 @@ pub fn manifests(
     let limiter = envoy_filter(
         &format!("{}-limiter", install.name),
         Component::Limiter,
-        format!("The limiter. {source} {}", install.upgrade_advice("WasmPlugin")),
+        format!("The limiter. {source}"),
         limiter_patches(&parts, &default_limiter(&file.config)),
     );
     let mut manifests: Vec<_> = bridge.into_iter().chain([limiter]).collect();
@@ -163,7 +163,7 @@ fn limiter_patches(parts: &Parts, default: &Value) -> Vec<Value> {
 
 /// A sidecar or a waypoint takes the last entry of `X-Forwarded-For` for the client. A gateway knows
 /// its own.
-pub fn peer_patch() -> Value {
+fn peer_patch() -> Value {
     let place = at_filter(INBOUND, &json!({ "name": MANAGER }));
     patch("NETWORK_FILTER", place, "INSERT_BEFORE", peer_filter())
 }

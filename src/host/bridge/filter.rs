@@ -4,7 +4,7 @@
 
 #![expect(unsafe_code, reason = "these are calls across the wasm boundary")]
 
-use crate::host::bridge::{Bridge, BridgeError, MAX_HEAD};
+use super::{Bridge, BridgeError, MAX_HEAD};
 
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {

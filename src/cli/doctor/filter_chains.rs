@@ -1,9 +1,9 @@
-//! The ways that a request can take through a listener, and which of them need a limiter.
+//! The chains of HTTP filters that a listener has, and which of them need a limiter.
 
 use super::dump::{Dump, HttpFilter, Listener, Manager, NetworkKind, Proxy, Resolved};
 
 /// The filters of one connection manager, or of one kind of upgrade in it.
-pub struct Way<'a> {
+pub struct HttpChain<'a> {
     pub place: String,
     pub listener: &'a Listener,
     pub manager: &'a Manager,
@@ -12,8 +12,8 @@ pub struct Way<'a> {
     pub has_peer: bool,
 }
 
-pub fn ways<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<Way<'a>> {
-    let (mut ways, is_only_chain) = (Vec::new(), listener.chains().nth(1).is_none());
+pub fn http_chains<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<HttpChain<'a>> {
+    let (mut http_chains, is_only_chain) = (Vec::new(), listener.chains().nth(1).is_none());
     for (index, chain) in listener.chains().enumerate() {
         let kinds = chain.filters.iter().map(|it| it.resolve(&dump.network_extensions));
         let mut has_peer = false;
@@ -34,7 +34,7 @@ pub fn ways<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<Way<'a>> {
         let upgrades =
             upgrades.map(|it| (format!("{place}, upgrade {}", it.upgrade_type), &it.filters));
         let all = [(place.clone(), &manager.http_filters)].into_iter().chain(upgrades);
-        ways.extend(all.map(|(place, filters)| Way {
+        http_chains.extend(all.map(|(place, filters)| HttpChain {
             place,
             listener,
             manager,
@@ -42,7 +42,7 @@ pub fn ways<'a>(dump: &'a Dump, listener: &'a Listener) -> Vec<Way<'a>> {
             has_peer,
         }));
     }
-    ways
+    http_chains
 }
 
 /// Istio marks a gateway's listeners as outbound too.
@@ -51,7 +51,7 @@ pub fn is_outgoing(dump: &Dump, listener: &Listener) -> bool {
 }
 
 /// Whether all that it sees is `CONNECT`, whose bytes go to the listener that reads the requests.
-pub fn only_ends_tunnels(dump: &Dump, Way { manager, .. }: &Way) -> bool {
+pub fn only_ends_tunnels(dump: &Dump, HttpChain { manager, .. }: &HttpChain) -> bool {
     let reads_requests = |cluster: &str| {
         let name = dump.clusters.as_ref()?.get(cluster)?.internal_listener.as_ref()?;
         let inner = dump.listeners.iter().find(|it| it.name() == *name)?;
@@ -66,10 +66,13 @@ pub fn only_ends_tunnels(dump: &Dump, Way { manager, .. }: &Way) -> bool {
 }
 
 /// A mesh's own listeners serve metrics and probes.
-pub fn needs_no_limiter(dump: &Dump, way @ Way { listener, manager, .. }: &Way) -> bool {
+pub fn needs_no_limiter(
+    dump: &Dump,
+    chain @ HttpChain { listener, manager, .. }: &HttpChain,
+) -> bool {
     let of_envoy_gateway = ["envoy-gateway-proxy-stats-", "envoy-gateway-proxy-ready-"];
     is_outgoing(dump, listener)
-        || only_ends_tunnels(dump, way)
+        || only_ends_tunnels(dump, chain)
         || of_envoy_gateway.iter().any(|prefix| listener.name().starts_with(prefix))
         || (dump.proxy.is_istio() && ["stats", "agent"].contains(&manager.stat_prefix.as_str()))
 }

@@ -1,17 +1,21 @@
-//! The host layer of the bridge's own module, which `render` writes inline.
+//! The bridge's own module, which `render` writes inline.
 //!
 //! Envoy compiles a module once for each `vm_id`, and the bridge needs its own. These are all the
 //! callbacks that it has a use for; Envoy skips the others.
 
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 #![expect(unsafe_code, reason = "Envoy finds the callbacks by their names")]
 
-#[path = "bridge.rs"]
+#[path = "../src/host/bridge/mod.rs"]
 mod bridge;
+#[allow(dead_code, reason = "the bridge only counts replies")]
+#[path = "../src/store/redis/resp.rs"]
+mod resp;
 
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
 
-use bridge::BridgeFilter;
+use bridge::filter::BridgeFilter;
 
 const CONTINUE: u32 = 0;
 
