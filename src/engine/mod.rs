@@ -140,7 +140,7 @@ impl Engine {
         self.gatherer.on_body(id, chunk, is_last)
     }
 
-    /// For every response but those that an [`Effect::Reply`] asks for, where it does no harm.
+    /// A response that an [`Effect::Reply`] has asked for need not be reported.
     pub fn on_response(
         &mut self,
         id: StreamId,

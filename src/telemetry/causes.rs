@@ -5,25 +5,6 @@ use std::fmt::{self, Display};
 use crate::store::redis::{Cause, Failure};
 
 impl Cause {
-    pub const ALL: [Self; 16] = [
-        Self::Timeout,
-        Self::Unreachable,
-        Self::NoHost,
-        Self::Transport,
-        Self::Auth,
-        Self::Permission,
-        Self::WrongMode,
-        Self::ReadOnly,
-        Self::OutOfMemory,
-        Self::NotReady,
-        Self::Moving,
-        Self::NoScript,
-        Self::WrongType,
-        Self::Overload,
-        Self::Topology,
-        Self::Unexpected,
-    ];
-
     /// The `cause` label of the metric.
     pub fn label(self) -> &'static str {
         self.describe().0

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use strum::{IntoStaticStr, VariantArray};
+
 use crate::config::RuleId;
 use crate::store::redis::Cause;
 use crate::verdict::Verdict;
@@ -20,48 +22,30 @@ pub enum Metric {
     Degraded(bool),
 }
 
-/// What is counted with no label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What is counted with no label, each under its metric's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 pub enum Incident {
     /// A client hung up while the filter held its request.
+    #[strum(serialize = "slidegate_abandoned_total")]
     Abandoned,
     /// A charge may stay in Redis for a request that should have none.
+    #[strum(serialize = "slidegate_unsettled_charges_total")]
     UnsettledCharge,
     /// A cost beyond a reservation, or what the fallback admitted, may be missing in Redis.
+    #[strum(serialize = "slidegate_lost_extra_charges_total")]
     LostExtraCharge,
     /// A response did not report all of its usage.
+    #[strum(serialize = "slidegate_estimated_responses_total")]
     EstimatedUsage,
     /// It told too little even for an estimate, so the reservation stands.
+    #[strum(serialize = "slidegate_unknown_usage_total")]
     UnknownUsage,
     /// A policy needed a request's body, and the host could not show it.
+    #[strum(serialize = "slidegate_missing_reader_total")]
     UnreadableBody,
+    #[strum(serialize = "slidegate_internal_errors_total")]
     BrokenInvariant,
     /// The filter answered a request on `quota_path`.
+    #[strum(serialize = "slidegate_quota_requests_total")]
     QuotaRequest,
-}
-
-impl Incident {
-    pub const ALL: [Self; 8] = [
-        Self::Abandoned,
-        Self::UnsettledCharge,
-        Self::LostExtraCharge,
-        Self::EstimatedUsage,
-        Self::UnknownUsage,
-        Self::UnreadableBody,
-        Self::BrokenInvariant,
-        Self::QuotaRequest,
-    ];
-
-    pub fn metric(self) -> &'static str {
-        match self {
-            Self::Abandoned => "slidegate_abandoned_total",
-            Self::UnsettledCharge => "slidegate_unsettled_charges_total",
-            Self::LostExtraCharge => "slidegate_lost_extra_charges_total",
-            Self::EstimatedUsage => "slidegate_estimated_responses_total",
-            Self::UnknownUsage => "slidegate_unknown_usage_total",
-            Self::UnreadableBody => "slidegate_missing_reader_total",
-            Self::BrokenInvariant => "slidegate_internal_errors_total",
-            Self::QuotaRequest => "slidegate_quota_requests_total",
-        }
-    }
 }

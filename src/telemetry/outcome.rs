@@ -1,12 +1,15 @@
 //! The `outcome` label of the decisions metric, which is also the verdict in filter state.
 
+use strum::IntoStaticStr;
+
 use crate::body::BodyProblem;
 use crate::config::{Config, RuleId};
 use crate::policy::Rejection;
 use crate::verdict::{CheckResult, Decision, Verdict};
 
 /// Of the outcomes that one request can have, the more degraded comes later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Allowed,
     Refused,
@@ -35,18 +38,7 @@ impl Outcome {
     }
 
     pub fn label(self) -> &'static str {
-        match self {
-            Self::Allowed => "allowed",
-            Self::Refused => "refused",
-            Self::LocalAllowed => "local_allowed",
-            Self::LocalRefused => "local_refused",
-            Self::ErrorAllowed => "error_allowed",
-            Self::ErrorDenied => "error_denied",
-            Self::Unauthorized => "unauthorized",
-            Self::BadCost => "bad_cost",
-            Self::Ambiguous => "ambiguous",
-            Self::BadBody => "bad_body",
-        }
+        self.into()
     }
 }
 

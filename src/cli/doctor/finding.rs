@@ -1,8 +1,11 @@
 //! What is wrong, and where.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use strum::IntoStaticStr;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Code {
     Rejected,
     NoLimiter,
@@ -18,30 +21,8 @@ pub enum Code {
 }
 
 impl Code {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Rejected => "rejected",
-            Self::NoLimiter => "no_limiter",
-            Self::NoBridge => "no_bridge",
-            Self::Order => "order",
-            Self::Outbound => "outbound",
-            Self::Tunnel => "tunnel",
-            Self::Twice => "twice",
-            Self::JwtKey => "jwt_key",
-            Self::ForgedIp => "forged_ip",
-            Self::Reader => "reader",
-            Self::Redis => "redis",
-        }
-    }
-
     pub fn at(self, place: &str, message: impl Into<String>) -> Finding {
         Finding { code: self, place: place.to_owned(), message: message.into() }
-    }
-}
-
-impl Serialize for Code {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.serialize_str(self.label())
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a live Envoy's metrics say: whether the module has loaded, and whether Redis answers.
 
+use strum::VariantArray;
+
 use super::dump::Offer;
 use super::finding::{Code, Finding};
 use crate::cli::stats::Sample;
@@ -111,7 +113,8 @@ impl Stats {
             let total = errors(later, *cause);
             (total.saturating_sub(errors(earlier, *cause)), total)
         };
-        let cause = Cause::ALL.into_iter().filter(|it| errors(later, *it) > 0).max_by_key(weight);
+        let cause =
+            Cause::VARIANTS.iter().copied().filter(|it| errors(later, *it) > 0).max_by_key(weight);
         let why = cause.map_or("Envoy's log says why".to_owned(), |cause| {
             format!("The cause is `{}`: {}", cause.label(), cause.advice())
         });

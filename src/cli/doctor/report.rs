@@ -55,7 +55,7 @@ impl Report {
         }
         let mut alike = IndexMap::<_, Vec<_>>::new();
         for Finding { code, place, message } in &self.findings {
-            alike.entry((code.label(), message)).or_default().push(place);
+            alike.entry((<&str>::from(*code), message)).or_default().push(place);
         }
         paragraphs(alike.into_iter().map(|((code, message), all)| {
             format!("{code}: {}\n{}", printable(message), places(all.into_iter()))

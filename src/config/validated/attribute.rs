@@ -66,7 +66,7 @@ impl Attribute {
 
     /// In the order in which they are tried. None, unless it comes from the request or the response.
     pub fn sources(&self) -> &[Source] {
-        if let Origin::Request(it) | Origin::Response(it) = &self.origin { it } else { &[] }
+        if let Origin::Request(all) | Origin::Response(all) = &self.origin { all } else { &[] }
     }
 
     pub fn reads_request_body(&self) -> bool {

@@ -30,8 +30,8 @@ impl Fillable {
         let (mut pieces, mut text) = (Vec::new(), parts.next().unwrap_or_default().to_owned());
         for part in parts {
             match NAMES.iter().find_map(|(name, it)| Some((part.strip_prefix(name)?, *it))) {
-                Some((rest, it)) => {
-                    pieces.push((std::mem::replace(&mut text, rest.into()), Some(it)))
+                Some((rest, placeholder)) => {
+                    pieces.push((std::mem::replace(&mut text, rest.into()), Some(placeholder)))
                 }
                 None => text.extend(["${", part]),
             }

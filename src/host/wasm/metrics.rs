@@ -7,6 +7,7 @@ use std::time::Duration;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 use rustc_hash::FxHashMap;
+use strum::VariantArray;
 
 use crate::config::{Config, Rule, RuleId};
 use crate::invariant::Required;
@@ -67,8 +68,8 @@ pub struct Metrics {
     bans: Vec<(RuleId, Stat)>,
     costs: Vec<(RuleId, Stat)>,
     slots: Vec<(RuleId, Stat)>,
-    failures: [(Cause, Stat); Cause::ALL.len()],
-    incidents: [(Incident, Stat); Incident::ALL.len()],
+    failures: Vec<(Cause, Stat)>,
+    incidents: Vec<(Incident, Stat)>,
     latency: Stat,
     batch_size: Stat,
     degraded: Stat,
@@ -80,21 +81,22 @@ impl Metrics {
             let name = format!("slidegate_redis_errors_total.cause.{}", cause.label());
             (cause, Stat::define(MetricType::Counter, name))
         };
-        let incident = |it: Incident| (it, Stat::define(MetricType::Counter, it.metric().into()));
+        let incident =
+            |it: Incident| (it, Stat::define(MetricType::Counter, <&str>::from(it).into()));
         let by_rule = |kind, name: &str, has_it: fn(&Rule) -> bool| {
             let define = |rule: &Rule| Stat::define(kind, format!("{name}.rule.{}", rule.name));
             config.rules().filter(|(_, it)| has_it(it)).map(|(id, it)| (id, define(it))).collect()
         };
         let metrics = Self {
             bans: by_rule(MetricType::Counter, "slidegate_bans_total", |it| it.ban.is_some()),
-            costs: by_rule(MetricType::Counter, "slidegate_settled_cost_total", |it| {
-                it.settle.is_some()
+            costs: by_rule(MetricType::Counter, "slidegate_settled_cost_total", |rule| {
+                rule.settle.is_some()
             }),
             slots: by_rule(MetricType::Gauge, "slidegate_in_flight", Rule::is_in_flight),
             decisions: RefCell::default(),
             unflushed: RefCell::default(),
-            failures: Cause::ALL.map(failure),
-            incidents: Incident::ALL.map(incident),
+            failures: Cause::VARIANTS.iter().copied().map(failure).collect(),
+            incidents: Incident::VARIANTS.iter().copied().map(incident).collect(),
             latency: Stat::define(
                 MetricType::Histogram,
                 "slidegate_redis_latency_microseconds".into(),

@@ -39,8 +39,8 @@ pub trait Counters {
         }
         if let (Intent::Lease, [check]) = (intent, checks) {
             let results = self.decide(checks, Intent::Read, priority, now);
-            let is_tight = |(it, _): &(Reading, _)| {
-                it.remaining(&check.quota) < check.cost.saturating_mul(ROOM_PER_LEASE)
+            let is_tight = |(reading, _): &(Reading, _)| {
+                reading.remaining(&check.quota) < check.cost.saturating_mul(ROOM_PER_LEASE)
             };
             let intent = if results.iter().any(is_tight) { Intent::Read } else { Intent::Charge };
             return self.decide(checks, intent, priority, now);
@@ -88,8 +88,8 @@ pub trait Counters {
         let mut decide_each = |charge| -> Vec<_> {
             let decide = |check: &&Check| match check.quota.limit {
                 0 => (Reading::NEVER, None),
-                _ => self.update(check, priority, now, &|it| {
-                    it.decide(&check.quota, check.cost, charge, now)
+                _ => self.update(check, priority, now, &|counter| {
+                    counter.decide(&check.quota, check.cost, charge, now)
                 }),
             };
             checks.iter().map(decide).collect()

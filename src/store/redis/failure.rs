@@ -2,7 +2,7 @@
 
 use crate::config::Mode;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::VariantArray)]
 pub enum Cause {
     /// The host gave up on the call. The commands may have run.
     Timeout,

@@ -36,7 +36,7 @@ impl Work {
     pub fn key(&self) -> &str {
         match self {
             Self::Query(query) => query.key(),
-            Self::Amendment(it) => it.check.key.as_str(),
+            Self::Amendment(amendment) => amendment.check.key.as_str(),
             Self::Lookup(lookup) => &lookup.key,
         }
     }
@@ -110,10 +110,12 @@ impl Lane {
     pub fn push(&mut self, work: Work) -> Option<Work> {
         match work {
             Work::Query(query) => self.queries.push_back(query),
-            Work::Amendment(it) if self.amendments.len() < MAX_QUEUED => {
-                self.amendments.push_back(it)
+            Work::Amendment(amendment) if self.amendments.len() < MAX_QUEUED => {
+                self.amendments.push_back(amendment)
             }
-            Work::Lookup(it) if self.lookups.len() < MAX_QUEUED => self.lookups.push_back(it),
+            Work::Lookup(lookup) if self.lookups.len() < MAX_QUEUED => {
+                self.lookups.push_back(lookup)
+            }
             excess => return Some(excess),
         }
         None
@@ -254,8 +256,8 @@ impl Lane {
             |one, other| !is_apart || is_one_key(one, other),
         );
         // A leaky bucket takes back only its last charge, so the latest goes first.
-        let receipt = |it: &Amendment| match it.delta {
-            Delta::Refund(refund) if it.check.quota.holds_requests() => Some(refund.receipt),
+        let receipt = |Amendment { check, delta, .. }: &Amendment| match delta {
+            Delta::Refund(refund) if check.quota.holds_requests() => Some(refund.receipt),
             _ => None,
         };
         sort_by(&mut amendments, |one, other| {
