@@ -51,6 +51,9 @@ impl Visit<'_> for File {
         visit::visit_path(self, path);
     }
 
+    /// `pub(in path)` imports nothing.
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+
     /// Inline modules hold tests or re-exports, and are passed over.
     fn visit_item_mod(&mut self, item: &syn::ItemMod) {
         let path = item.attrs.iter().find_map(|attribute| match &attribute.meta {

@@ -63,7 +63,7 @@ pub struct Engine {
     // The host chooses the ids, so no client can craft collisions in this fast hash.
     streams: FxHashMap<StreamId, Stream>,
     reads_statuses: bool,
-    /// Set from an event that has left work until the run that follows.
+    /// Set from a request or a reply that has left work, until the run that follows.
     is_run_due: bool,
     is_timer_due: bool,
     ready: VecDeque<StreamId>,
@@ -121,7 +121,8 @@ impl Engine {
             invariant::broken("no two streams have one id");
         }
         // A batch is evaluated faster than its requests one by one, where the host's code and the
-        // engine's push each other out of the CPU's caches. But a body would have passed by the run.
+        // engine's push each other out of the CPU's caches. A request with a body cannot wait for
+        // that, since the engine would miss the chunks that come before the run.
         let may_defer =
             body == RequestBody::Absent && self.deferred.len() < self.context.caps.deferred;
         if self.is_run_due && may_defer {
@@ -174,15 +175,15 @@ impl Engine {
 
     /// Every stream gets exactly one of these, whether its response was sent, cut off or never begun.
     ///
-    /// One that ends upstream with no response may be on its way through an internal redirect. This
-    /// then returns true, and the stream can be the next arrival's `redirected_from` until the next run.
+    /// One that a rule has counted, and that ends upstream with no response, may be in an internal redirect.
+    /// This then returns true, and the stream can be the next arrival's `redirected_from` until the next run.
     pub fn on_end(&mut self, id: StreamId, end: End) -> bool {
         if self.reads_statuses {
             self.update_with_predecessors(id, &mut |stream, phases| {
                 stream.note(end, &phases.cx.config)
             });
         }
-        let may_return = self.update(id, Stream::end_unless_unanswered) == Some(false);
+        let may_return = self.update(id, Stream::end_unless_interrupted) == Some(false);
         self.interrupted.extend(may_return.then_some(id));
         may_return
     }
@@ -298,7 +299,7 @@ impl Engine {
         Some((streams.get_mut(&id)?, phases))
     }
 
-    /// Every change to a stream goes through here, so that the stream is forgotten once it is over.
+    /// Has a stream take a step, and forgets it if that was its last.
     fn update<T>(
         &mut self,
         id: StreamId,

@@ -285,7 +285,7 @@ impl Stream {
 
 /// From the response to the end.
 impl Stream {
-    /// Adds what it has to say to `flow`, which has that of its successors.
+    /// After an internal redirect, `flow` has the later streams' verdicts, and gets this one's too.
     pub fn on_response(
         &mut self,
         response: &dyn Response,
@@ -324,9 +324,9 @@ impl Stream {
     }
 
     /// Returns false, and does not end, if a rule has counted it and no response has come.
-    pub fn end_unless_unanswered(&mut self, phases: &mut Phases) -> bool {
-        let is_unanswered = matches!(self.phase, Phase::Upstream { has_response: false, .. });
-        (!is_unanswered || !self.is_counted()).then(|| self.end(phases)).is_some()
+    pub fn end_unless_interrupted(&mut self, phases: &mut Phases) -> bool {
+        let lacks_response = matches!(self.phase, Phase::Upstream { has_response: false, .. });
+        (!lacks_response || !self.is_counted()).then(|| self.end(phases)).is_some()
     }
 
     pub fn end(&mut self, phases: &mut Phases) {
@@ -352,7 +352,7 @@ impl Stream {
         self.settle(0..self.admissions.len(), phases);
     }
 
-    /// Follows every change to the phase, or to these admissions.
+    /// Settles what can be of these admissions' charges, after a result, a status or the end.
     fn settle(&mut self, indices: Range<usize>, phases: &mut Phases) {
         if let Some(metering) = &mut self.metering {
             metering.conclude(self.phase.progress(), &self.inputs, phases.cx);

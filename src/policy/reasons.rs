@@ -71,11 +71,16 @@ fn of_amount<'a, T: Amount>(
                 default
             }
             Dynamic::By { cases, amounts, default } => {
-                let first = |_| candidates(cases, attributes).next().flatten();
-                let case =
-                    follow(amount, attributes, &mut (), read).map_or_else(first, |(_, case)| case);
+                let amount_of =
+                    |case: Option<usize>| case.and_then(|it| amounts.get(it)).unwrap_or(default);
+                let chosen =
+                    |amount| follow(amount, attributes, &mut (), read).map(|(_, case)| case);
+                // Of a list's cases, the first whose cost is no number has turned the request away.
+                let failed =
+                    || candidates(cases, attributes).find(|it| chosen(amount_of(*it)).is_err());
+                let case = chosen(amount).unwrap_or_else(|_| failed().flatten());
                 choices.push((field, &**cases, case));
-                case.and_then(|case| amounts.get(case)).unwrap_or(default)
+                amount_of(case)
             }
             _ => return choices,
         };

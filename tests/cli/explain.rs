@@ -163,3 +163,16 @@ api applies
     );
     assert_contains(&file.run("explain / --attr key=a --attr key=b").error(), "cannot be a list");
 }
+
+#[test]
+fn a_bad_cost_is_shown_with_the_case_that_led_to_it() {
+    let file = PolicyFile::new(
+        "attributes: { tags: { header: t, split: ',' }, count: { header: n } }
+policies: [{ id: a, rules: [{ segment: [], limit: 9, period: 1h, cost: { by: tags, cases: { a: 1, b: { from: count } } } }] }]",
+    );
+    let shown = file.run("explain / -H t:a,b -H n:many").ok();
+    assert_contains(
+        &shown,
+        "answers 400: count is not a whole number\n    cost by tags: case \"b\"",
+    );
+}

@@ -191,7 +191,7 @@ impl Admitter {
         let others = admission.queries_out.checked_sub(1).required("a result has a query");
         admission.queries_out = others.unwrap_or_default();
         let result = result.map(|readings| admission.charges.keep(readings));
-        // If the verdict came first, the fallback has counted the request itself.
+        // After the verdict, only the result's grants matter.
         let State::Deciding { rounds, retry } = &mut admission.state else { return };
         match result {
             Ok(readings) => {
@@ -263,7 +263,7 @@ impl Admitter {
         admission.state = State::Decided(verdict);
     }
 
-    /// Makes a paused request's verdict its own. Returns its turn, if a leaky bucket has it wait for one.
+    /// For a paused request that has got its verdict. Returns its turn, if a leaky bucket has it wait.
     pub fn schedule(
         &mut self,
         admission: &mut Admission,

@@ -14,7 +14,7 @@ pub struct Replies {
     rng: Rng,
     /// With `retry_jitter`, each reply has a wait of its own.
     can_share: bool,
-    /// Those of one run, which answers too few requests for this search to matter.
+    /// Those of one run. A host that can be flooded keeps this search short by `Caps::answers`.
     made: Vec<(Rc<Verdict>, Rc<LocalReply>)>,
 }
 

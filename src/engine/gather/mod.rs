@@ -174,7 +174,8 @@ impl Gatherer {
         }
     }
 
-    /// What the shadow policies ask that is known by now. They wait for nothing.
+    /// The shadow policies' checks that have not been taken yet. Those of a policy that needs the body
+    /// are among them once that has been read.
     pub fn take_demands(
         &mut self,
         attempt: Attempt,

@@ -72,7 +72,7 @@ impl Costs<'_> {
         verdict
     }
 
-    /// Whether [`Self::settled`] has its last word.
+    /// Whether a stream with `settle` has ended, so that its costs can change no more.
     pub(super) fn are_final(self) -> bool {
         self.metering.is_some() && self.progress.is_complete()
     }

@@ -98,7 +98,8 @@ impl Settler {
         }
     }
 
-    /// Keeps the slots of an admitted request from lapsing. No store charged them before `began`.
+    /// Keeps the slots of an admitted request from lapsing. The first renewal is timed from `began`,
+    /// which is the earliest that a store can have charged them.
     pub fn hold_slots(
         &mut self,
         verdict: &Verdict,

@@ -133,8 +133,10 @@ impl HttpContext for HttpFilter {
     }
 
     fn on_http_response_trailers(&mut self, _: usize) -> Action {
-        let code = hostcalls::get_map_value_bytes(MapType::HttpResponseTrailers, "grpc-status");
-        self.end.trailer_status = code.ok().flatten().map(|code| grpc_status(&code));
+        if self.worker.settles_responses {
+            let code = hostcalls::get_map_value_bytes(MapType::HttpResponseTrailers, "grpc-status");
+            self.end.trailer_status = code.ok().flatten().map(|code| grpc_status(&code));
+        }
         Action::Continue
     }
 }
