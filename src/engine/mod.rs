@@ -26,7 +26,7 @@ use gather::Gatherer;
 use phases::Phases;
 use reporter::Reporter;
 use rustc_hash::FxHashMap;
-use settle::Settler;
+use settle::Slots;
 use stream::Stream;
 
 use crate::budget::Budget;
@@ -59,7 +59,7 @@ pub struct Engine {
     context: Context,
     gatherer: Gatherer,
     admitter: Admitter,
-    settler: Settler,
+    slots: Slots,
     // The host chooses the ids, so no client can craft collisions in this fast hash.
     streams: FxHashMap<StreamId, Stream>,
     reads_statuses: bool,
@@ -99,7 +99,7 @@ impl Engine {
         Self {
             gatherer: Gatherer::new(&context),
             admitter: Admitter::new(&context, seed),
-            settler: Settler::new(&context.config),
+            slots: Slots::new(),
             context,
             streams: FxHashMap::default(),
             reads_statuses,
@@ -207,7 +207,7 @@ impl Engine {
         let timers = [
             self.gatherer.next_timer(),
             self.admitter.next_timer(),
-            self.settler.next_timer(),
+            self.slots.next_timer(),
             reporter.next_timer(),
             stores.next_timer(),
         ];
@@ -289,13 +289,12 @@ impl Engine {
         // The caches go with the configuration that they were filled under.
         (self.gatherer, self.admitter) =
             (Gatherer::new(&self.context), Admitter::new(&self.context, seed));
-        self.settler.set_config(&self.context.config);
         self.streams.shrink_to_fit();
     }
 
     fn lend(&mut self, id: StreamId) -> Option<(&mut Stream, Phases<'_>)> {
-        let Self { streams, gatherer, admitter, settler, ready, abandoned, context, .. } = self;
-        let phases = Phases { gatherer, admitter, settler, ready, abandoned, cx: context };
+        let Self { streams, gatherer, admitter, slots, ready, abandoned, context, .. } = self;
+        let phases = Phases { gatherer, admitter, slots, ready, abandoned, cx: context };
         Some((streams.get_mut(&id)?, phases))
     }
 

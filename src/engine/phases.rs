@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use super::admit::Admitter;
 use super::context::Context;
 use super::gather::{Attempt, Gatherer};
-use super::settle::Settler;
+use super::settle::Slots;
 use crate::id::StreamId;
 use crate::time::Now;
 
 pub struct Phases<'a> {
     pub gatherer: &'a mut Gatherer,
     pub admitter: &'a mut Admitter,
-    pub settler: &'a mut Settler,
+    pub slots: &'a mut Slots,
     /// Paused streams whose wait is over. Even a refusal that is known at once is queued, because
     /// Envoy refuses a flood 1.5 times as fast when it reads all of a turn's requests first and then
     /// sends all of the replies.

@@ -35,7 +35,7 @@ impl Engine {
             self.update(id.stream, |stream, phases| stream.on_late(id, group, phases, now));
         }
         while let Some(id) =
-            self.admitter.pop_retry(now.steady).or_else(|| self.settler.pop_renewal(now.steady))
+            self.admitter.pop_retry(now.steady).or_else(|| self.slots.pop_due(now.steady))
         {
             self.update(id.stream, |stream, phases| stream.on_timer(id, phases, now));
         }

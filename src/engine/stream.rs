@@ -9,7 +9,7 @@ use super::contract::{Effect, End, Flow, Pass, PausedRequests, RequestBody, Resp
 use super::delay_queue::Key;
 use super::gather::{Inputs, LookedUp, ReadBody, Shadows};
 use super::phases::Phases;
-use super::settle::{Costs, Ending, Metering, Progress};
+use super::settle::{Ending, Metering, Progress};
 use crate::config::{Config, Enforcement, Format, RuleId};
 use crate::id::{AdmissionId, StreamId};
 use crate::invariant::Required;
@@ -39,12 +39,14 @@ pub enum Phase {
 }
 
 impl Phase {
-    fn progress(self) -> Progress {
-        match self {
-            Self::Upstream { status, .. } => Progress { status, ending: None },
-            Self::Settled(ending) => Progress { status: ending.status(), ending: Some(ending) },
-            _ => Progress { status: None, ending: None },
-        }
+    fn progress(self, metering: Option<&Metering>) -> Progress<'_> {
+        let status = match self {
+            Self::Upstream { status, .. } | Self::Settled(Ending::Forwarded { status }) => status,
+            Self::Settled(Ending::Unauthorized) => Some(401),
+            _ => None,
+        };
+        let ending = if let Self::Settled(ending) = self { Some(ending) } else { None };
+        Progress { status, ending, metering }
     }
 }
 
@@ -94,8 +96,7 @@ impl Stream {
         else {
             return Flow::Pause;
         };
-        self.metering = phases.settler.meter(found.metered, request, &phases.cx.config);
-        self.shadows = found.shadows;
+        (self.metering, self.shadows) = (found.metering, found.shadows);
         if let Some(question) = found.question {
             self.phase = Phase::Admitting;
             self.admissions.reserve_exact(1 + self.shadows.as_ref().map_or(0, |it| it.len()));
@@ -164,9 +165,7 @@ impl Stream {
     /// An admission has a timer for its retry until it is decided, and for its slots from then on.
     pub fn on_timer(&mut self, id: AdmissionId, phases: &mut Phases, now: Now) {
         match self.admissions.get_mut(id.index).and_then(Admission::decided) {
-            Some((verdict, charges)) => {
-                phases.settler.renew_slots(verdict, charges, phases.cx, now)
-            }
+            Some((verdict, charges)) => phases.slots.renew(verdict, charges, phases.cx, now),
             None => self.advance(id.index, phases, now, |admitter, admission, cx| {
                 admitter.ask(admission, cx, now)
             }),
@@ -200,7 +199,11 @@ impl Stream {
         let Some(admission) = self.admissions.get_mut(index) else { return };
         let (enforcement, began) = (admission.enforcement, admission.began);
         let Some((verdict, charges)) = admission.decided() else { return };
-        phases.settler.hold_slots(verdict, charges, began, phases.cx, now);
+        if verdict.decision == Decision::Admit
+            && verdict.checks.iter().any(|it| it.quota.is_in_flight())
+        {
+            phases.slots.hold(verdict, charges, began, phases.cx, now);
+        }
         if enforcement == Enforcement::Shadow {
             let client = || self.shadows.as_ref().map(|it| it.client.clone()).unwrap_or_default();
             phases.cx.reporter.verdict(verdict, None, now.steady, client);
@@ -244,7 +247,7 @@ impl Stream {
             self.phase = Phase::Settled(Ending::Answered);
             return Effect::Reply(self.id, LocalReply::unavailable(Format::Problem).into(), None);
         };
-        let Some(reply) = phases.admitter.reply_to(verdict) else {
+        let Some(reply) = phases.admitter.reply_to(verdict, &phases.cx.config) else {
             return Effect::Resume(self.id, self.let_through(phases, now));
         };
         let annotation = phases.cx.reporter.verdict(verdict, reply.retry_after, now.steady, || {
@@ -304,8 +307,8 @@ impl Stream {
         }
         flow.wants_body |= self.is_metered();
         let Some(verdict) = self.verdict() else { return };
-        let costs = Costs { progress: self.phase.progress(), metering: self.metering.as_deref() };
-        let verdict = costs.applied_to(verdict, now.since(since), &phases.cx.config);
+        let progress = self.phase.progress(self.metering.as_deref());
+        let verdict = progress.applied_to(verdict, now.since(since), &phases.cx.config);
         let joined = flow.verdict.as_ref().map(|later| later.joined(&verdict).into());
         flow.verdict = joined.or(Some(verdict));
     }
@@ -355,12 +358,13 @@ impl Stream {
     /// Settles what can be of these admissions' charges, after a result, a status or the end.
     fn settle(&mut self, indices: Range<usize>, phases: &mut Phases) {
         if let Some(metering) = &mut self.metering {
-            metering.conclude(self.phase.progress(), &self.inputs, phases.cx);
+            let progress = self.phase.progress(None);
+            metering.conclude(progress.status, progress.is_complete(), &self.inputs, phases.cx);
         }
-        let costs = Costs { progress: self.phase.progress(), metering: self.metering.as_deref() };
+        let progress = self.phase.progress(self.metering.as_deref());
         let admissions = self.admissions.get_mut(indices).unwrap_or_default();
         for (verdict, charges) in admissions.iter_mut().filter_map(Admission::decided) {
-            phases.settler.settle(verdict, charges, costs, phases.cx);
+            progress.settle(verdict, charges, phases.slots, phases.cx);
         }
     }
 }

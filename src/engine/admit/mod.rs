@@ -3,9 +3,7 @@
 mod admission;
 mod flood_guard;
 mod prefetch;
-mod replies;
 mod rounds;
-mod verdict_cache;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -13,9 +11,9 @@ use std::task::Poll;
 
 pub use admission::{Admission, Purpose, Question};
 use admission::{Retry, State};
+use fastrand::Rng;
 use flood_guard::FloodGuard;
 use prefetch::Leases;
-use replies::Replies;
 use rounds::{Progress, Rounds};
 
 use super::context::Context;
@@ -23,6 +21,7 @@ use super::delay_queue::{DelayQueue, Key};
 use super::gather::Inputs;
 use super::settle::Charges;
 use crate::budget::Claim;
+use crate::config::Config;
 use crate::id::{AccountId, AdmissionId, StreamId};
 use crate::invariant::Required;
 use crate::order::sort_by;
@@ -38,7 +37,12 @@ const RETRY_DELAY: Millis = Millis(5);
 pub struct Admitter {
     flood_guard: FloodGuard,
     leases: Leases,
-    replies: Replies,
+    /// In a flood, many requests share a verdict, and so a reply. These are one run's, and a host that
+    /// can be flooded keeps them few by `Caps::answers`.
+    replies: Vec<(Rc<Verdict>, Rc<LocalReply>)>,
+    /// For `retry_jitter`, under which each reply has a wait of its own.
+    rng: Rng,
+    has_jitter: bool,
     retries: DelayQueue<AdmissionId>,
     /// Requests that wait for their turn in a leaky bucket.
     turns: DelayQueue<StreamId>,
@@ -51,7 +55,9 @@ impl Admitter {
         Self {
             flood_guard: FloodGuard::new(caps.refusals),
             leases: Leases::new(config.clone(), caps.accounts, seed),
-            replies: Replies::new(config.clone(), seed),
+            replies: Vec::new(),
+            rng: Rng::with_seed(seed),
+            has_jitter: config.policies().any(|(_, it)| it.response.retry_jitter > Millis::ZERO),
             retries: DelayQueue::new(),
             turns: DelayQueue::new(),
             waiting: 0,
@@ -126,6 +132,7 @@ impl Admitter {
         // Otherwise a refused flood is no reason to lease anything.
         let priority = purpose.enforcement().into();
         if if_room == Decision::Admit
+            && checks.iter().all(|check| check.is_prefetched() && !check.can_never_fit())
             && (refusal.is_none() || self.leases.cover(&checks, now.steady))
             && let Some(readings) = self.leases.spend(&checks, priority, stores, now.steady)
         {
@@ -291,9 +298,17 @@ impl Admitter {
         self.turns.remove(turn);
     }
 
-    /// Nothing for an admitted request. The requests of one run share replies, until [`Self::end_run`].
-    pub fn reply_to(&mut self, verdict: &Rc<Verdict>) -> Option<Rc<LocalReply>> {
-        self.replies.reply_to(verdict)
+    /// Nothing for an admitted request.
+    pub fn reply_to(&mut self, verdict: &Rc<Verdict>, config: &Config) -> Option<Rc<LocalReply>> {
+        if let Some((_, reply)) = self.replies.iter().find(|(known, _)| Rc::ptr_eq(known, verdict))
+        {
+            return Some(reply.clone());
+        }
+        let reply = Rc::new(LocalReply::for_verdict(config, verdict, &mut self.rng)?);
+        if !self.has_jitter && verdict.decision == Decision::Refuse {
+            self.replies.push((verdict.clone(), reply.clone()));
+        }
+        Some(reply)
     }
 
     /// Leases are asked for after the run's requests, so that their size takes those into account.

@@ -6,6 +6,8 @@ mod lookup_cache;
 mod lookups;
 mod shadows;
 
+use std::rc::Rc;
+
 use bodies::Bodies;
 pub use bodies::ReadBody;
 use inputs::Body;
@@ -17,9 +19,9 @@ pub use shadows::Shadows;
 use super::admit::{Purpose, Question};
 use super::context::Context;
 use super::contract::{BodyInterest, RequestBody};
-use crate::body::BodyProblem;
-use crate::budget::Claim;
-use crate::config::{Enforcement, RuleId};
+use super::settle::Metering;
+use crate::body::{BodyProblem, Fields};
+use crate::config::Enforcement;
 use crate::id::StreamId;
 use crate::policy::{BodyNeed, Demand, Evaluator, Inquiry, Lookup, Plan, Rejection};
 use crate::request::{Attributes, Request};
@@ -40,8 +42,7 @@ pub struct Gathered {
     /// Unset if no enforced rule applies.
     pub question: Option<Question>,
     pub shadows: Option<Box<Shadows>>,
-    /// The rules whose final cost depends on the response.
-    pub metered: Vec<RuleId>,
+    pub metering: Option<Box<Metering>>,
 }
 
 /// Names the values from Redis that are still missing, given those that are known.
@@ -51,16 +52,18 @@ pub struct Gatherer {
     evaluator: Evaluator,
     lookups: Lookups,
     bodies: Bodies,
-    has_metered_rules: bool,
+    /// What is read from a response. Unset if no rule has `settle`.
+    response_fields: Option<Rc<Fields>>,
 }
 
 impl Gatherer {
     pub fn new(Context { config, caps, budget, .. }: &Context) -> Self {
+        let settles = config.rules().any(|(_, rule)| rule.settle.is_some());
         Self {
             evaluator: Evaluator::new(config.clone()),
             lookups: Lookups::new(caps.lookups),
             bodies: Bodies::new(config, caps.bodies, budget.clone()),
-            has_metered_rules: config.rules().any(|(_, rule)| rule.settle.is_some()),
+            response_fields: settles.then(|| Fields::of_responses(config).into()),
         }
     }
 
@@ -101,7 +104,8 @@ impl Gatherer {
         };
         cx.reporter.mistakes(&bad_values, &attributes, now);
         let is_charged = inquiry.is_none() || plan.enforced.rejection.is_some();
-        let metered = (self.has_metered_rules && is_charged).then(|| metered_rules(&plan, cx));
+        let fields = self.response_fields.as_ref().filter(|_| is_charged);
+        let metering = fields.and_then(|fields| Metering::new(&plan, request, fields, cx));
         let Plan { mut enforced, waived, shadows, postponed, lacks_value } = plan;
         let (is_late, is_shed) =
             inputs.lookups.as_ref().map_or((false, false), |it| (it.is_late, it.is_shed));
@@ -122,10 +126,11 @@ impl Gatherer {
         }
         let purpose = inquiry.map_or(Purpose::Enforce, |_| Purpose::Inform);
         let is_asked = purpose == Purpose::Inform || !enforced.is_empty() || !waived.is_empty();
+        let has_shadows = !shadows.is_empty() || !postponed.is_empty();
         Some(Gathered {
             question: is_asked.then_some(Question { demand: enforced, purpose, waived, is_late }),
-            shadows: Shadows::new(shadows, postponed, request, &attributes),
-            metered: metered.unwrap_or_default(),
+            shadows: has_shadows.then(|| Shadows::new(shadows, postponed, request, &attributes)),
+            metering,
         })
     }
 
@@ -258,16 +263,4 @@ impl Gatherer {
         let (waiting, lookups, bodies) = (self.waiting(), self.lookups.cached(), self.bodies.len());
         super::contract::Caps { waiting, lookups, bodies, ..Default::default() }
     }
-}
-
-/// Under memory pressure, a shadow policy keeps its first cost.
-fn metered_rules(plan: &Plan, Context { config, budget, .. }: &Context) -> Vec<RuleId> {
-    let checks = plan.shadows.iter().chain([&plan.enforced]).flat_map(|demand| &demand.checks);
-    let mut rules: Vec<_> = checks.map(|check| check.rule).collect();
-    for policy in plan.postponed.iter().filter_map(|id| config.policy(*id)) {
-        rules.extend(config.rules_of(policy).map(|(id, _)| id));
-    }
-    let has_room = |id| !config.is_shadow(id) || budget.allows(Claim::Shadow);
-    rules.retain(|id| config.rule(*id).is_some_and(|it| it.settle.is_some()) && has_room(*id));
-    rules
 }

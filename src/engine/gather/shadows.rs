@@ -18,16 +18,12 @@ pub struct Shadows {
 }
 
 impl Shadows {
-    /// Nothing if no shadow policy can apply.
     pub(super) fn new(
         demands: Vec<Demand>,
         postponed: Vec<PolicyId>,
         request: &dyn Request,
         attributes: &Attributes,
-    ) -> Option<Box<Self>> {
-        if demands.is_empty() && postponed.is_empty() {
-            return None;
-        }
+    ) -> Box<Self> {
         let config = attributes.config;
         let read_all =
             |all: &Attributes| config.attributes.iter().for_each(|(id, _)| _ = all.subject(id));
@@ -35,7 +31,7 @@ impl Shadows {
             .then(|| (postponed, RequestCopy::of(request, config, &read_all)));
         let mut shadows = Box::new(Self { postponed, ..Self::default() });
         shadows.add(demands, attributes);
-        Some(shadows)
+        shadows
     }
 
     pub(super) fn add(&mut self, demands: Vec<Demand>, attributes: &Attributes) {

@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use super::progress::Progress;
 use crate::body::{Fields, ResponseScan, tokens_in};
+use crate::budget::Claim;
 use crate::config::{AttributeId, Config, Origin, RuleId, Source};
 use crate::engine::context::Context;
 use crate::engine::contract::End;
 use crate::engine::gather::Inputs;
-use crate::policy::resolve_final_cost;
+use crate::policy::{Plan, resolve_final_cost};
 use crate::request::{Attributes, Request, RequestCopy, Response};
 use crate::telemetry::Incident;
 
@@ -34,12 +34,21 @@ fn sources(rule: RuleId, config: &Config) -> impl Iterator<Item = (AttributeId, 
 }
 
 impl Metering {
+    /// Nothing if the plan has no such rule. Under memory pressure, a shadow policy keeps its first cost.
     pub fn new(
-        open: Vec<RuleId>,
+        plan: &Plan,
         request: &dyn Request,
-        config: &Config,
         fields: &Rc<Fields>,
-    ) -> Self {
+        Context { config, budget, .. }: &Context,
+    ) -> Option<Box<Self>> {
+        let checks = plan.shadows.iter().chain([&plan.enforced]).flat_map(|demand| &demand.checks);
+        let mut open: Vec<_> = checks.map(|check| check.rule).collect();
+        for policy in plan.postponed.iter().filter_map(|id| config.policy(*id)) {
+            open.extend(config.rules_of(policy).map(|(id, _)| id));
+        }
+        let has_room = |id| !config.is_shadow(id) || budget.allows(Claim::Shadow);
+        open.retain(|id| config.rule(*id).is_some_and(|it| it.settle.is_some()) && has_room(*id));
+        open.first()?;
         let (mut wanted_headers, mut reads_body) = (Vec::new(), false);
         for (id, source) in open.iter().flat_map(|rule| sources(*rule, config)) {
             wanted_headers.extend(matches!(source, Source::ResponseHeader(_)).then_some(id));
@@ -51,7 +60,7 @@ impl Metering {
                 rule.settle_attributes.iter().for_each(|id| _ = attributes.subject(*id))
             });
         });
-        Self {
+        Some(Box::new(Self {
             open,
             final_costs: Vec::new(),
             request,
@@ -59,7 +68,7 @@ impl Metering {
             headers: Vec::new(),
             scan: reads_body.then(|| ResponseScan::new(fields.clone())),
             uploaded: 0,
-        }
+        }))
     }
 
     pub fn open_rules(&self) -> impl Iterator<Item = RuleId> {
@@ -103,9 +112,14 @@ impl Metering {
     }
 
     /// Works out each final cost that nothing can change any more.
-    pub fn conclude(&mut self, progress: Progress, inputs: &Inputs, cx: &mut Context) {
-        let (Context { config, reporter, .. }, status) = (cx, progress.status);
-        let has_ended = progress.is_complete();
+    pub fn conclude(
+        &mut self,
+        status: Option<u16>,
+        has_ended: bool,
+        inputs: &Inputs,
+        cx: &mut Context,
+    ) {
+        let Context { config, reporter, .. } = cx;
         let is_due = |rule: &mut RuleId| {
             let comes_late = |it: &Source| it.is_of_response_body() || it.late_property().is_some();
             has_ended || (status.is_some() && !sources(*rule, config).any(|it| comes_late(it.1)))

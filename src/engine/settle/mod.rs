@@ -1,165 +1,143 @@
-//! What a request's charges come to, once its response or its end is known.
+//! What a request's charges come to, once its response or its end is known: each is kept, refunded,
+//! cleared or adjusted.
 
 mod charges;
-mod costs;
 mod metering;
-mod progress;
+mod slots;
 
 use std::rc::Rc;
 
 pub use charges::Charges;
-pub use costs::Costs;
 pub use metering::Metering;
-pub use progress::{Ending, Progress};
+pub use slots::Slots;
 
 use super::context::Context;
-use super::delay_queue::DelayQueue;
-use crate::body::Fields;
-use crate::config::{Config, RuleId};
-use crate::id::AdmissionId;
+use crate::config::{Config, Rule};
 use crate::policy::Check;
-use crate::request::Request;
-use crate::store::{Issuer, Settlement};
+use crate::store::{Change, Grant, Settlement};
 use crate::telemetry::Metric;
-use crate::time::{Instant, Millis, Now};
-use crate::verdict::{Decision, Verdict};
+use crate::time::Millis;
+use crate::verdict::{CheckResult, Decision, Verdict};
 
-/// A slot lasts at least 7/8 of `expire_after`, so two renewals in a row may fail.
-const RENEWALS_PER_EXPIRY: u64 = 4;
-
-pub struct Settler {
-    /// What is read from a response's body.
-    fields: Rc<Fields>,
-    /// The admissions that hold slots in `in_flight` rules, by when those must be renewed.
-    renewals: DelayQueue<AdmissionId>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// The filter answered it.
+    Answered,
+    /// The filter answered a caller whose key it does not know. The rules on `ip` count that as a 401.
+    Unauthorized,
+    /// It ended before it was let through.
+    Abandoned,
+    /// It ended after it was let through.
+    Forwarded { status: Option<u16> },
 }
 
-/// With their places among its checks.
-fn slots(verdict: &Verdict) -> impl Iterator<Item = (usize, &Check)> {
-    verdict.checks.iter().enumerate().filter(|(_, check)| check.quota.is_in_flight())
+/// How far a stream has come, as far as its charges depend on that.
+#[derive(Clone, Copy)]
+pub struct Progress<'a> {
+    pub status: Option<u16>,
+    /// Unset while the stream is open.
+    pub ending: Option<Ending>,
+    pub metering: Option<&'a Metering>,
 }
 
-/// Nothing if it has no slots.
-fn renewal_interval(verdict: &Verdict) -> Option<Millis> {
-    Some(slots(verdict).map(|(_, check)| check.quota.period).min()? / RENEWALS_PER_EXPIRY)
-}
-
-impl Settler {
-    pub fn new(config: &Config) -> Self {
-        Self { fields: Fields::of_responses(config).into(), renewals: DelayQueue::new() }
-    }
-
-    pub fn set_config(&mut self, config: &Config) {
-        self.fields = Fields::of_responses(config).into();
-    }
-
-    /// Begins to follow a request to its final cost in these rules, if there are any.
-    pub fn meter(
-        &self,
-        rules: Vec<RuleId>,
-        request: &dyn Request,
-        config: &Config,
-    ) -> Option<Box<Metering>> {
-        (!rules.is_empty()).then(|| Metering::new(rules, request, config, &self.fields).into())
+impl Progress<'_> {
+    /// Whether it has ended in a way that has a final cost.
+    pub fn is_complete(self) -> bool {
+        matches!(self.ending, Some(Ending::Forwarded { .. } | Ending::Unauthorized))
     }
 
     /// Settles each grant whose final cost is known by now. No other code settles a stream's grant,
     /// but for one that a renewal replaces.
     pub fn settle(
-        &mut self,
+        self,
         verdict: &Verdict,
         charges: &mut Charges,
-        costs: Costs,
+        slots: &mut Slots,
         cx: &mut Context,
     ) {
-        let Context { config, stores, reporter, .. } = cx;
-        if costs.are_final() && verdict.decision == Decision::Admit && !charges.is_counted {
-            charges.is_counted = true;
-            costs
-                .settled(verdict, config)
-                .for_each(|(rule, cost)| reporter.record(Metric::Cost(rule, cost)));
+        if self.metering.is_some()
+            && self.is_complete()
+            && !std::mem::replace(&mut charges.is_counted, true)
+        {
+            self.count_costs(verdict, cx);
         }
-        let settlement = |grant: &_| costs.settlement(grant, verdict, config);
+        let settlement = |grant: &_| self.settlement(grant, verdict, &cx.config);
         for grant in charges.grants.extract_if(.., |grant| settlement(grant).is_some()) {
             let settlement = settlement(&grant).unwrap_or(Settlement::Keep);
             // The fallback has a copy of what Redis read for this check, so the copy changes too.
             if let Settlement::Amend(change) = settlement
-                && config.has_fallback(grant.rule())
+                && cx.config.has_fallback(grant.rule())
                 && let Some(check) = verdict.read_checks().find(|check| grant.is_for(check))
             {
-                stores.memory.follow_change(check, change);
+                cx.stores.memory.follow_change(check, change);
             }
-            stores.settle(grant, settlement);
+            cx.stores.settle(grant, settlement);
         }
-        if let Some(timer) = charges.renewal.take_if(|_| costs.progress.ending.is_some()) {
-            self.renewals.remove(timer);
-            slots(verdict)
-                .for_each(|(_, it)| reporter.record(Metric::Slots(it.rule, -(it.cost as i64))));
+        if let Some(renewal) = charges.renewal.take_if(|_| self.ending.is_some()) {
+            slots.stop_renewing(renewal, verdict, cx);
         }
     }
 
-    /// Keeps the slots of an admitted request from lapsing. The first renewal is timed from `began`,
-    /// which is the earliest that a store can have charged them.
-    pub fn hold_slots(
-        &mut self,
-        verdict: &Verdict,
-        charges: &mut Charges,
-        began: Instant,
-        cx: &mut Context,
-        now: Now,
-    ) {
-        let Some(interval) =
-            renewal_interval(verdict).filter(|_| verdict.decision == Decision::Admit)
-        else {
-            return;
+    /// What a grant comes to, or nothing if that is not known yet.
+    fn settlement(self, grant: &Grant, verdict: &Verdict, config: &Config) -> Option<Settlement> {
+        let refund = Some(Settlement::Amend(Change::REFUND));
+        // Redis has answered late. It gets the fallback's charge for this request, and must not have both.
+        let is_duplicate = || {
+            let mut results = verdict.each().filter(|(check, _)| grant.is_for(check));
+            grant.is_replaceable() && results.any(|(_, it)| matches!(it, CheckResult::Fallback(_)))
         };
-        if cx.stores.redis.is_some() {
-            renew(Issuer::Memory, verdict, charges, cx, now);
-        }
-        charges.renewal = Some(self.renewals.insert(began + interval, charges.admission));
-        slots(verdict)
-            .for_each(|(_, it)| cx.reporter.record(Metric::Slots(it.rule, it.cost as i64)));
-    }
-
-    pub fn renew_slots(
-        &mut self,
-        verdict: &Verdict,
-        charges: &mut Charges,
-        cx: &mut Context,
-        now: Now,
-    ) {
-        [Issuer::Memory, Issuer::Redis]
-            .into_iter()
-            .for_each(|it| renew(it, verdict, charges, cx, now));
-        let next = renewal_interval(verdict).map(|interval| now.steady + interval);
-        charges.renewal = next.map(|time| self.renewals.insert(time, charges.admission));
-    }
-
-    pub fn next_timer(&self) -> Option<Instant> {
-        self.renewals.next_due()
-    }
-
-    /// An admission for [`Self::renew_slots`].
-    pub fn pop_renewal(&mut self, now: Instant) -> Option<AdmissionId> {
-        self.renewals.pop_due(now)
-    }
-}
-
-/// A renewal needs no old grant, so the same step gives a slot to a stream that has none: in Redis
-/// after an outage or a reset, and in the fallback, which thereby knows this Envoy's open streams if
-/// Redis fails.
-fn renew(issuer: Issuer, verdict: &Verdict, charges: &mut Charges, cx: &mut Context, now: Now) {
-    for (index, check) in slots(verdict) {
-        let is_due = match issuer {
-            Issuer::Redis => !charges.is_renewing(index),
-            Issuer::Memory => {
-                charges.grants.iter().any(|grant| grant.is_for(check) && grant.issuer() == issuer)
-                    || cx.config.redis.is_none()
-                    || cx.config.has_fallback(check.rule)
+        match self.ending {
+            _ if !verdict.decision.keeps_charges() || is_duplicate() => refund,
+            Some(Ending::Abandoned) => refund,
+            _ if let Some(change) = self.change(grant.check(), config) => {
+                Some(Settlement::Amend(change))
             }
-        };
-        if is_due {
-            charges.renew(&verdict.checks, index, issuer, &mut cx.stores, now);
+            Some(_) if config.rule(grant.rule()).is_some_and(Rule::is_in_flight) => refund,
+            Some(_) => Some(Settlement::Keep),
+            None => None,
+        }
+    }
+
+    /// What the response so far makes of a rule's charge.
+    fn change(self, check: &Check, config: &Config) -> Option<Change> {
+        match self.status.and_then(|status| Some((status, config.rule(check.rule)?))) {
+            Some((status, rule)) if rule.reset_on.contains(status) => {
+                Some(if check.is_certain { Change::Clear } else { Change::REFUND })
+            }
+            Some((status, rule)) if rule.refund_on.contains(status) => Some(Change::REFUND),
+            _ => self.metering?.final_cost(check.rule).map(Change::To),
+        }
+    }
+
+    /// The verdict as it stands this long after it was given, with those changes in it.
+    pub fn applied_to(self, verdict: &Rc<Verdict>, age: Millis, config: &Config) -> Rc<Verdict> {
+        let mut verdict = verdict.clone();
+        if age > Millis::ZERO {
+            Rc::make_mut(&mut verdict).age(age);
+        }
+        if self.status.is_some() {
+            Rc::make_mut(&mut verdict).change_readings(&|check, reading| match self
+                .change(check, config)
+            {
+                Some(Change::To(final_cost)) => reading.settled(check.cost, final_cost),
+                Some(Change::Clear) => reading.refunded(reading.used),
+                None => reading,
+            });
+        }
+        verdict
+    }
+
+    /// For the metrics of the rules that have `settle`.
+    fn count_costs(self, verdict: &Verdict, Context { config, reporter, .. }: &mut Context) {
+        for check in verdict.checks.iter().filter(|_| verdict.decision == Decision::Admit) {
+            let cost = match self.change(check, config) {
+                Some(Change::To(final_cost)) => final_cost,
+                Some(Change::Clear) => 0,
+                None => check.cost,
+            };
+            if cost > 0 && config.rule(check.rule).is_some_and(|rule| rule.settle.is_some()) {
+                reporter.record(Metric::Cost(check.rule, cost));
+            }
         }
     }
 }

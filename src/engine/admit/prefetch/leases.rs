@@ -54,12 +54,12 @@ impl Leases {
 
     pub fn cover(&mut self, checks: &[Check], now: Instant) -> bool {
         checks.iter().all(|check| {
-            let id = check.is_prefetched().then(|| self.id_of(check));
-            id.and_then(|id| self.accounts.peek_mut(&id)).is_some_and(|it| it.covers(check, now))
+            let id = self.id_of(check);
+            self.accounts.peek_mut(&id).is_some_and(|account| account.covers(check, now))
         })
     }
 
-    /// Notes a request, and charges it if leases cover all of its checks.
+    /// Notes a request whose checks are all prefetched, and charges it if leases cover them.
     pub fn spend(
         &mut self,
         checks: &[Check],
@@ -67,8 +67,7 @@ impl Leases {
         stores: &mut Stores,
         now: Instant,
     ) -> Option<Readings> {
-        let may_lease = |check: &Check| check.is_prefetched() && !check.can_never_fit();
-        if !(1..=self.cap).contains(&checks.len()) || !checks.iter().all(may_lease) {
+        if !(1..=self.cap).contains(&checks.len()) {
             return None;
         }
         let (mut is_busy, mut is_covered) = (true, true);
