@@ -6,13 +6,12 @@ use serde_json::{Map, Value};
 
 use super::attributes::AttributeSection;
 use super::tree::read_section;
+use super::values::PATTERN_MARK;
 use crate::canonical::{digest, folded};
 use crate::config::error::{ConfigError, Result};
 use crate::config::patterns::subject::DIGEST_MARK;
 use crate::config::validated::attribute::Secrecy;
 
-/// Starts a pattern for a secret attribute, to say that it is not itself a secret with a `*` in it.
-pub const PATTERN_MARK: &str = "pattern:";
 /// Room for `sk_live_*` or `*@example.com`, and less than any generated key takes.
 const MAX_UNMARKED_PATTERN: usize = 17;
 

@@ -5,13 +5,15 @@ use std::ops::RangeInclusive;
 use bytesize::ByteSize;
 use ipnet::{IpNet, Ipv4Net};
 
-use super::secrets::PATTERN_MARK;
 use crate::canonical;
 use crate::config::ids::EntryId;
 use crate::config::patterns::paths::{add_path, path_pattern, with_parent};
 use crate::config::patterns::subject::DIGEST_MARK;
 use crate::config::validated::amounts::whole_number;
 use crate::config::validated::attribute::{AttributeId, AttributeTable};
+
+/// Starts a pattern for a secret attribute, to say that it is not itself a secret with a `*` in it.
+pub const PATTERN_MARK: &str = "pattern:";
 
 /// A value from a policy, spelled as the attribute's own values are. A secret is a digest by now.
 pub fn literal(written: &str, id: AttributeId, table: &AttributeTable) -> Result<Vec<u8>, String> {
