@@ -1,5 +1,7 @@
 //! A host that a test moves step by step. Its calls go to real Redis, when the test says so.
 
+mod calls;
+
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
 
@@ -12,15 +14,15 @@ use crate::engine::{
 };
 use crate::host::caps;
 use crate::host::timer::Timer;
-use crate::id::{CallId, StreamId};
+use crate::id::StreamId;
 use crate::policy::Evaluator;
 use crate::reply::{LocalReply, rate_limit_headers};
 use crate::request::{Attributes, GivenRequest, Request};
 use crate::store::memory::Counters;
-use crate::store::redis::{Call, Cause, Failure, Script};
+use crate::store::redis::{Call, Script};
 use crate::store::{Intent, Priority};
 use crate::telemetry::{Incident, Metric, rule_outcomes};
-use crate::testing::{Redis, START, SharedBuckets, arrival, config, request, response, send};
+use crate::testing::{Redis, START, SharedBuckets, arrival, config, request, response};
 use crate::time::{Instant, Millis, Now, Timestamp};
 
 pub const ONE_EACH: &str = "{ segment: [user], limit: 1, period: 1h }";
@@ -255,70 +257,10 @@ impl Host {
         id
     }
 
-    /// The turn of the event loop goes on.
-    pub fn reply_in_turn(&mut self, call: CallId, replies: Result<&[u8], &Failure>) {
-        self.engine.on_reply(call, replies, self.now);
-    }
-
-    pub fn reply(&mut self, call: CallId, replies: Result<&[u8], &Failure>) {
-        self.reply_in_turn(call, replies);
-        self.run();
-    }
-
     pub fn tick(&mut self) {
         self.setting = Timer::Fired;
         self.engine.on_timer();
         self.run();
-    }
-
-    #[track_caller]
-    pub fn call(&mut self) -> Call {
-        self.calls.pop_front().expect("no call was made")
-    }
-
-    pub fn complete(&mut self, call: Call) {
-        let replies = send(&call, self.redis.port);
-        self.reply(call.id, Ok(&replies));
-    }
-
-    /// Envoy answers each command with this error, and Redis runs none.
-    pub fn refuse(&mut self, call: Call, error: &str) {
-        let replies = format!("-{error}\r\n").repeat(call.commands);
-        self.reply(call.id, Ok(replies.as_ref()));
-    }
-
-    pub fn time_out(&mut self, call: Call) {
-        self.reply(call.id, Err(&Failure::new(Cause::Timeout, "")));
-    }
-
-    pub fn serve(&mut self) {
-        while let Some(call) = self.calls.pop_front() {
-            self.complete(call);
-        }
-    }
-
-    /// Redis answers all that it is asked for a second.
-    pub fn recover(&mut self) {
-        for _ in 0..200 {
-            self.serve();
-            self.pass(5);
-        }
-    }
-
-    /// Envoy answers every call with this error, until no more are made.
-    pub fn refuse_all(&mut self, error: &str) {
-        while let Some(call) = self.calls.pop_front() {
-            self.refuse(call, error);
-        }
-    }
-
-    /// Redis answers the calls that are out, and the engine gets one run for all of them.
-    pub fn serve_for_one_run(&mut self) {
-        for call in std::mem::take(&mut self.calls) {
-            self.reply_in_turn(call.id, Ok(&send(&call, self.redis.port)));
-        }
-        let effects = self.engine.run(&self.paused, self.now);
-        self.apply(effects);
     }
 
     /// Time passes, and the timer fires whenever it is due.
