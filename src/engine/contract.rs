@@ -65,6 +65,8 @@ pub struct ResponseFlow {
     /// For access logs, if the response is the host's own 413 for a body that it could not hold.
     pub annotation: Option<Annotation>,
     pub wants_body: bool,
+    /// Set if gRPC has left the status for its trailers. The host then reports those as a response too.
+    pub wants_trailers: bool,
 }
 
 /// What is known of a stream only when it is over.
@@ -72,8 +74,6 @@ pub struct ResponseFlow {
 pub struct End<'a> {
     /// The size of the request's body.
     pub uploaded: u64,
-    /// The HTTP equivalent of `grpc-status`, if the response had that in its trailers.
-    pub trailer_status: Option<u16>,
     /// Only its properties are read, which later filters can have set by now.
     pub request: Option<&'a dyn Request>,
 }

@@ -152,6 +152,7 @@ impl Engine {
         let mut flow = ResponseFlow::default();
         if self.streams.get(&id).is_some_and(Stream::is_counted) {
             let (status, now) = (self.reads_statuses.then(|| response.status()).flatten(), now());
+            flow.wants_trailers = self.reads_statuses && status.is_none();
             self.update_with_predecessors(id, &mut |stream, phases| {
                 stream.on_response(response, status, &mut flow, phases, now.steady)
             });

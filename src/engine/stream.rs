@@ -321,9 +321,6 @@ impl Stream {
     /// Takes in what the end tells, before the stream or its successor is settled.
     pub fn note(&mut self, end: End, config: &Config) {
         self.metering.iter_mut().for_each(|metering| metering.on_end(end, config));
-        if let Phase::Upstream { status, .. } = &mut self.phase {
-            *status = status.or(end.trailer_status);
-        }
     }
 
     /// Returns false, and does not end, if a rule has counted it and no response has come.

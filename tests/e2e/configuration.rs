@@ -1,6 +1,6 @@
 //! How the module and its configuration get into Envoy.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::per_user;
 use crate::support::*;
@@ -64,27 +64,20 @@ fn the_module_is_small_and_imports_only_what_envoy_has() {
     assert_eq!(imports, ["clock_time_get", "random_get"].map(|it| ("wasi_snapshot_preview1", it)));
 }
 
-/// An Envoy without slidegate, to which `add` adds it. It must then limit in Redis.
-fn assert_works_when_added(render: &str, add: impl FnOnce(&mut Value, Vec<Value>)) {
+#[test]
+fn snippets_work_in_another_bootstrap() {
     let redis = Redis::start();
     let file = PolicyFile::new(redis.section(EXACT) + &per_user(1, "1m"));
-    let mount = tempfile::tempdir().unwrap();
-    let module = mount.path().join("plugin.wasm");
-    std::fs::copy(project("dist/slidegate.wasm"), &module).unwrap();
-    let printed = Output::of(file.command(render).arg("--wasm").arg(module)).ok();
+    let printed = Output::of(
+        file.command("render --for snippets --wasm").arg(project("dist/slidegate.wasm")),
+    )
+    .ok();
     let builder = EnvoyBuilder::new("policies: []").edit(|bootstrap| {
         bootstrap.as_object_mut().unwrap().remove("stats_config");
-        add(bootstrap, documents(&printed));
+        add_snippets(bootstrap, &yaml(&printed));
     });
     assert_eq!(builder.start().statuses("alice"), [200, 429]);
     assert_eq!(redis.keys().len(), 1);
-}
-
-#[test]
-fn snippets_work_in_another_bootstrap() {
-    assert_works_when_added("render --for snippets", |bootstrap, documents| {
-        add_snippets(bootstrap, &documents[0])
-    });
 }
 
 #[test]

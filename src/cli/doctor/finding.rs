@@ -4,7 +4,7 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
+#[serde(into = "&str")]
 #[strum(serialize_all = "snake_case")]
 pub enum Code {
     Rejected,

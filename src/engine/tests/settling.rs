@@ -94,3 +94,18 @@ fn a_redirected_request_is_settled_once_by_its_last_response() {
     host.serve();
     assert_eq!((host.used("alice"), host.settled_cost), (25, 25));
 }
+
+#[test]
+fn a_body_that_is_sent_again_after_a_redirect_counts_once_in_an_estimated_prompt() {
+    let rule = "{ segment: [user], limit: 100000, period: 1h, settle: { from: input } }";
+    let costs = [false, true].map(|is_redirected| {
+        let mut host =
+            Host::new(&document("", rule).replace("user:", "input: { llm: input }, user:"));
+        host.uploaded = 4000;
+        let first = host.served("a");
+        let last = if is_redirected { host.redirect(first, "a") } else { first };
+        host.finish(last, r#"{"choices":[{"message":{"content":"hello"}}]}"#);
+        host.settled_cost
+    });
+    assert_eq!(costs, [1000; 2]);
+}

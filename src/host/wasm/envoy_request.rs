@@ -13,7 +13,7 @@ use crate::engine::PausedRequests;
 use crate::host::framing;
 use crate::id::StreamId;
 use crate::invariant::Required;
-use crate::request::{HeaderLines, Request, Response};
+use crate::request::{HeaderLines, Request, Response, grpc_status};
 
 /// The effective context during one callback. Setting it is a host call, so it is remembered.
 pub struct EffectiveContext(Cell<u32>);
@@ -79,5 +79,19 @@ pub struct EnvoyResponse;
 impl Response for EnvoyResponse {
     fn header(&self, name: &str) -> Option<Vec<u8>> {
         hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, name).ok().flatten()
+    }
+}
+
+/// The same in the callback for its trailers, of which only gRPC's status is read.
+pub struct EnvoyTrailers;
+
+impl Response for EnvoyTrailers {
+    fn header(&self, _: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn status(&self) -> Option<u16> {
+        let code = hostcalls::get_map_value_bytes(MapType::HttpResponseTrailers, "grpc-status");
+        code.ok().flatten().map(|code| grpc_status(&code))
     }
 }

@@ -7,14 +7,14 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, BufferType, MapType};
 
 use super::body_chunks::pieces;
-use super::envoy_request::{EffectiveContext, EnvoyRequest, EnvoyResponse};
+use super::envoy_request::{EffectiveContext, EnvoyRequest, EnvoyResponse, EnvoyTrailers};
 use super::worker::{Worker, prepare_for_upstream};
 use super::{abi, chain, reader};
 use crate::config::Format;
-use crate::engine::{Arrival, End, Flow, RequestBody};
+use crate::engine::{Arrival, End, Flow, RequestBody, ResponseFlow};
 use crate::id::StreamId;
 use crate::reply::{LocalReply, rate_limit_headers};
-use crate::request::grpc_status;
+use crate::request::Response;
 
 pub struct HttpFilter {
     worker: Rc<Worker>,
@@ -23,6 +23,7 @@ pub struct HttpFilter {
     /// The request's body that has been seen while it was paused.
     held_bytes: usize,
     wants_response_body: bool,
+    wants_trailers: bool,
 }
 
 impl HttpFilter {
@@ -34,7 +35,19 @@ impl HttpFilter {
             end,
             held_bytes: 0,
             wants_response_body: false,
+            wants_trailers: false,
         }
+    }
+
+    fn report(&self, response: &dyn Response) -> ResponseFlow {
+        let Self { ref worker, stream, .. } = *self;
+        let (requests, now) = (EffectiveContext::new(stream.0), || worker.clock.read());
+        let flow =
+            worker.engine.with(|engine| engine.on_response(stream, response, &requests, now));
+        if worker.settles_responses {
+            worker.wake_if_needed();
+        }
+        flow.unwrap_or_default()
     }
 
     fn is_paused(&self) -> bool {
@@ -100,12 +113,8 @@ impl HttpContext for HttpFilter {
     }
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
-        let Self { ref worker, stream, .. } = *self;
-        let (requests, now) = (EffectiveContext::new(stream.0), || worker.clock.read());
-        let flow =
-            worker.engine.with(|engine| engine.on_response(stream, &EnvoyResponse, &requests, now));
-        let flow = flow.unwrap_or_default();
-        self.wants_response_body = flow.wants_body;
+        let (worker, flow) = (&self.worker, self.report(&EnvoyResponse));
+        (self.wants_response_body, self.wants_trailers) = (flow.wants_body, flow.wants_trailers);
         worker.annotate(flow.annotation);
         if let Some(verdict) = flow.verdict {
             let mut told = chain::told();
@@ -113,9 +122,6 @@ impl HttpContext for HttpFilter {
                 let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, &name, Some(value));
             });
             told.iter().for_each(chain::tell);
-        }
-        if worker.settles_responses {
-            worker.wake_if_needed();
         }
         Action::Continue
     }
@@ -133,9 +139,8 @@ impl HttpContext for HttpFilter {
     }
 
     fn on_http_response_trailers(&mut self, _: usize) -> Action {
-        if self.worker.settles_responses {
-            let code = hostcalls::get_map_value_bytes(MapType::HttpResponseTrailers, "grpc-status");
-            self.end.trailer_status = code.ok().flatten().map(|code| grpc_status(&code));
+        if self.wants_trailers {
+            self.report(&EnvoyTrailers);
         }
         Action::Continue
     }

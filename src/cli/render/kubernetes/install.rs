@@ -28,6 +28,7 @@ pub struct Install<'a> {
 
 impl<'a> Install<'a> {
     pub fn new(flags: &'a Flags) -> Result<Self> {
+        // Whoever gives no flags at all is new, and needs the examples rather than the upgrade.
         flags.target()?;
         let namespace = names::short("--namespace", flags.namespace())?;
         let name = flags.name.as_deref().context(NO_NAME)?;

@@ -73,6 +73,8 @@ pub struct Host {
     /// The counters of settled cost, together.
     pub settled_cost: u64,
     pub is_retired: bool,
+    /// The size of each request's body, for the end of its stream.
+    pub uploaded: u64,
     pub most_answers_in_a_run: usize,
 }
 
@@ -111,6 +113,7 @@ impl Host {
             slots: 0,
             settled_cost: 0,
             is_retired: false,
+            uploaded: 0,
             most_answers_in_a_run: 0,
         }
     }
@@ -235,7 +238,7 @@ impl Host {
     /// The stream ends, and the turn of the event loop goes on. Returns whether its request may come back.
     pub fn end_in_turn(&mut self, id: StreamId) -> bool {
         self.paused.0.remove(&id);
-        self.engine.on_end(id, End::default())
+        self.engine.on_end(id, End { uploaded: self.uploaded, ..End::default() })
     }
 
     pub fn end(&mut self, id: StreamId) {
