@@ -22,16 +22,21 @@ build: command
 
 # Each file is replaced by a rename, which is safe while the old one runs. An unchanged module is left
 # as it is, or the command would be built again.
-BUILT_MODULE := $(TARGET_DIR)/$(WASM)/module/slidegate.wasm
+to_dist = @cmp -s $(1) dist/$(notdir $(1)) || \
+	{ mkdir -p dist && cp $(1) dist/$@.$$$$ && mv dist/$@.$$$$ dist/$(notdir $(1)); }
+NATIVE := --no-default-features --features native
 module:
 	@scripts/tools.sh wasm-target
 	cargo rustc --locked --lib --crate-type cdylib --target $(WASM) --profile module
-	@cmp -s $(BUILT_MODULE) dist/slidegate.wasm || \
-		{ mkdir -p dist && cp $(BUILT_MODULE) dist/$@.$$$$ && mv dist/$@.$$$$ dist/slidegate.wasm; }
+	$(call to_dist,$(TARGET_DIR)/$(WASM)/module/slidegate.wasm)
+ifneq ($(shell rustc -vV | grep '^host: .*-linux-gnu$$'),)
+	cargo rustc --locked --lib --crate-type cdylib $(NATIVE) --profile native
+	$(call to_dist,$(TARGET_DIR)/native/libslidegate.so)
+endif
 
 command: module
 	SLIDEGATE_PREBUILT=dist/slidegate.wasm cargo build --locked --release
-	@mkdir -p dist && cp $(TARGET_DIR)/release/slidegate dist/$@.$$$$ && mv dist/$@.$$$$ dist/slidegate
+	$(call to_dist,$(TARGET_DIR)/release/slidegate)
 
 release:
 	@scripts/tools.sh wasm-target
@@ -111,6 +116,7 @@ lint: .fuzz/Cargo.lock module
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets --features benchmark --test compatibility --test faults --test llm --test manifests -- -D warnings
 	cargo clippy --locked --lib -- -D warnings
+	cargo clippy --locked --lib $(NATIVE) -- -D warnings
 	cargo clippy --locked --lib --target $(WASM) -- -D warnings
 	cargo clippy --locked --package slidegate-bridge --target $(WASM) -- -D warnings
 	cd .fuzz && cargo fmt --check && cargo clippy --target-dir $(abspath $(TARGET_DIR)) -- -D warnings

@@ -8,10 +8,11 @@ use std::{env, fs, io};
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const TARGET: &str = "wasm32-unknown-unknown";
-/// Names a module that is built already.
+const NATIVE: &str = "libslidegate.so";
+/// Names a wasm module that is built already, and has the native one beside it.
 const PREBUILT: &str = "SLIDEGATE_PREBUILT";
-/// Variables that start so describe the native build, or are clippy's.
-const OF_NATIVE_BUILD: [&str; 3] = ["CARGO_CFG_", "CARGO_FEATURE_", "RUSTC_WORKSPACE_WRAPPER"];
+/// Variables that start so describe the command's build, or are clippy's.
+const OF_OUTER_BUILD: [&str; 3] = ["CARGO_CFG_", "CARGO_FEATURE_", "RUSTC_WORKSPACE_WRAPPER"];
 
 pub fn put_into(out: &Path) -> Result<()> {
     println!("cargo::rerun-if-env-changed={PREBUILT}");
@@ -20,21 +21,31 @@ pub fn put_into(out: &Path) -> Result<()> {
         println!("cargo::error=the wasm target is missing; run: rustup target add {TARGET}");
         return Ok(());
     }
-    let module = match env::var_os(PREBUILT).map(PathBuf::from) {
-        Some(module) => {
-            println!("cargo::rerun-if-changed={}", module.display());
-            module
+    let [wasm, native] = match env::var_os(PREBUILT).map(PathBuf::from) {
+        Some(wasm) => {
+            let built = [wasm.clone(), wasm.with_file_name(NATIVE)];
+            built.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
+            built
         }
-        None => build("slidegate", &["src"], out)?,
+        None => [build_wasm("slidegate", &["src"], out)?, build_native(out)?],
     };
     let sources = ["bridge", "src/host/bridge", "src/store/redis/resp.rs"];
-    for (built, name) in
-        [(module, "slidegate.wasm"), (build("slidegate-bridge", &sources, out)?, "bridge.wasm")]
-    {
+    let bridge = build_wasm("slidegate-bridge", &sources, out)?;
+    let mut modules = vec![(wasm, "slidegate.wasm"), (bridge, "bridge.wasm")];
+    match has_native_host()? {
+        true => modules.push((native, NATIVE)),
+        false => fs::write(out.join(NATIVE), [])?,
+    }
+    for (built, name) in modules {
         fs::copy(&built, out.join(name))
             .map_err(|error| format!("{}: {error}", built.display()))?;
     }
     Ok(())
+}
+
+/// Envoy's own builds are for Linux with glibc.
+fn has_native_host() -> Result<bool> {
+    Ok(env::var("TARGET")?.ends_with("-linux-gnu"))
 }
 
 fn has_target() -> Result<bool> {
@@ -43,29 +54,48 @@ fn has_target() -> Result<bool> {
     Ok(Path::new(String::from_utf8(libraries)?.trim_end()).is_dir())
 }
 
-fn build(package: &str, sources: &[&str], out: &Path) -> Result<PathBuf> {
+fn build_wasm(package: &str, sources: &[&str], out: &Path) -> Result<PathBuf> {
+    let mut cargo = cargo(package, sources, out)?;
+    // This overrides every other source of flags. A linker or a CPU for the command would break it.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
+    if !cargo.args(["--profile", "module", "--target", TARGET]).status()?.success() {
+        return Err(format!("{package} does not build for {TARGET}").into());
+    }
+    Ok(target_folder(out)?.join(TARGET).join(format!("module/{}.wasm", package.replace('-', "_"))))
+}
+
+fn build_native(out: &Path) -> Result<PathBuf> {
+    let (mut cargo, mut folder) = (cargo("slidegate", &["src"], out)?, target_folder(out)?);
+    cargo.args(["--profile", "native", "--no-default-features", "--features", "native"]);
+    let target = env::var("TARGET")?;
+    if target != env::var("HOST")? {
+        cargo.args(["--target", &target]);
+        folder.push(target);
+    }
+    if has_native_host()? && !cargo.status()?.success() {
+        return Err(format!("{NATIVE} does not build").into());
+    }
+    Ok(folder.join("native").join(NATIVE))
+}
+
+/// In a checkout, all profiles and `make module` share one build of each module. Any other target
+/// folder may also hold another version's, which Cargo can take for this one's.
+fn target_folder(out: &Path) -> Result<PathBuf> {
+    let own = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("target");
+    Ok(if out.starts_with(&own) { own } else { out.join("target") })
+}
+
+fn cargo(package: &str, sources: &[&str], out: &Path) -> Result<Command> {
     for source in sources.iter().chain(&["Cargo.toml", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={source}");
     }
-    // In a checkout, all profiles and `make module` share one build of it. Any other target folder
-    // may also hold another version's, which Cargo can take for this one's.
-    let own = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("target");
-    let folder = if out.starts_with(&own) { own } else { out.join("target") };
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.args(["rustc", "--locked", "--lib", "--crate-type", "cdylib", "--profile", "module"]);
-    cargo
-        .args(["--package", package, "--target", TARGET, "--target-dir"])
-        .arg(&folder)
-        .stdout(io::stderr());
-    // This overrides every other source of flags. A linker or a CPU for the native build would break it.
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
+    cargo.args(["rustc", "--locked", "--lib", "--crate-type", "cdylib", "--package", package]);
+    cargo.arg("--target-dir").arg(target_folder(out)?).stdout(io::stderr());
     for (name, _) in env::vars_os() {
-        if OF_NATIVE_BUILD.iter().any(|start| name.to_string_lossy().starts_with(start)) {
+        if OF_OUTER_BUILD.iter().any(|start| name.to_string_lossy().starts_with(start)) {
             cargo.env_remove(name);
         }
     }
-    if !cargo.status()?.success() {
-        return Err(format!("{package} does not build for {TARGET}").into());
-    }
-    Ok(folder.join(TARGET).join(format!("module/{}.wasm", package.replace('-', "_"))))
+    Ok(cargo)
 }

@@ -1,7 +1,7 @@
 //! Shared rate limits in Redis for stock Envoys.
 //!
-//! Built for `wasm32`, this crate is the Envoy filter. Built natively, it is the `slidegate`
-//! command and [`RateLimiter`], a limiter for use inside one process.
+//! Built for `wasm32`, or with the feature `native`, this crate is the Envoy filter. Otherwise it is the
+//! `slidegate` command and [`RateLimiter`], a limiter for use inside one process.
 
 // A panic in the module takes every request of an Envoy worker with it.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
@@ -15,13 +15,13 @@ mod time;
 mod verdict;
 
 // The compiler finds dead code in the build that uses all of a module: for these, the command.
-#[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
+#[cfg_attr(in_envoy, allow(dead_code, unused_imports))]
 mod body;
-#[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
+#[cfg_attr(in_envoy, allow(dead_code, unused_imports))]
 mod config;
-#[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
+#[cfg_attr(in_envoy, allow(dead_code, unused_imports))]
 mod policy;
-#[cfg_attr(target_arch = "wasm32", allow(dead_code, unused_imports))]
+#[cfg_attr(in_envoy, allow(dead_code, unused_imports))]
 mod request;
 
 // For these, the filter.
@@ -38,13 +38,12 @@ mod store;
 #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, unused_imports))]
 mod telemetry;
 
-#[cfg(any(target_arch = "wasm32", test, feature = "fuzzing"))]
-#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
+#[cfg_attr(not(in_envoy), allow(dead_code))]
 mod host;
 
-#[cfg(not(target_arch = "wasm32"))]
+#[cfg(all(feature = "command", not(in_envoy)))]
 mod cli;
-#[cfg(not(target_arch = "wasm32"))]
+#[cfg(not(in_envoy))]
 mod rate_limiter;
 
 // Tests, which may panic.
@@ -58,10 +57,10 @@ mod simulation;
 #[allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 mod testing;
 
-#[cfg(not(target_arch = "wasm32"))]
+#[cfg(all(feature = "command", not(in_envoy)))]
 #[doc(hidden)]
 pub use cli::{Module, main};
-#[cfg(not(target_arch = "wasm32"))]
+#[cfg(not(in_envoy))]
 pub use rate_limiter::RateLimiter;
 
 /// What the benchmark needs to time the script by itself.

@@ -2,6 +2,7 @@
 const MODULE: slidegate::Module = slidegate::Module {
     code: include_bytes!(concat!(env!("OUT_DIR"), "/slidegate.wasm")),
     bridge: include_bytes!(concat!(env!("OUT_DIR"), "/bridge.wasm")),
+    native: include_bytes!(concat!(env!("OUT_DIR"), "/libslidegate.so")),
 };
 
 fn main() -> std::process::ExitCode {

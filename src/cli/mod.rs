@@ -62,7 +62,7 @@ enum Command {
     Render(render::Args),
     /// Start Envoy with the limiter, in front of an application
     Run(run::Args),
-    /// Write out slidegate.wasm, for an Envoy of your own
+    /// Write out the module, for an Envoy of your own
     Module(module::Args),
     /// Say whether an Envoy really enforces its policy
     Doctor(doctor::Args),

@@ -13,7 +13,7 @@ mod model;
 mod pairs;
 mod readings;
 mod response;
-#[cfg(any(target_arch = "wasm32", test))]
+#[cfg(any(in_envoy, test))]
 mod signature;
 mod sources;
 #[cfg(test)]
@@ -23,12 +23,14 @@ mod value;
 mod view;
 
 pub use attributes::Attributes;
+#[cfg(not(target_arch = "wasm32"))]
+pub use claims::JWT_FILTER;
 pub use client_ip::PEER_STATE;
 pub use copy::RequestCopy;
 pub use given::GivenRequest;
 pub use response::{Response, grpc_status};
-#[cfg(target_arch = "wasm32")]
+#[cfg(in_envoy)]
 pub use signature::is_signed;
-#[cfg(target_arch = "wasm32")]
+#[cfg(in_envoy)]
 pub use view::HeaderLines;
 pub use view::Request;

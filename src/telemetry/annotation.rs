@@ -33,7 +33,7 @@ impl Annotation {
 
     /// Gives `set` each name and value of its filter state. Of several limiters in a chain, the
     /// first one's stands until a later one has more to say than `allowed`.
-    pub fn write(&self, config: &Config, is_first: bool, set: fn(&str, &str)) {
+    pub fn write(&self, config: &Config, is_first: bool, set: impl Fn(&str, &str)) {
         if !is_first && self.outcome == Outcome::Allowed && self.wait.is_none() {
             return;
         }

@@ -29,10 +29,10 @@ impl Cause {
                  also the password and TLS settings; under failover, `slidegate top` says why no \
                  server passes as the primary",
             ),
-            Self::Transport => (
+            Self::Transport | Self::Unsent => (
                 "bridge",
-                "add the bridge's cluster and listener from `slidegate render --for snippets`, and \
-                 check that redis.bridge_cluster names that cluster",
+                "add the listener and the clusters from `slidegate render --for snippets`, and check \
+                 that redis.bridge_cluster, or the native filter's filter_name, leads there",
             ),
             Self::Auth => (
                 "auth",

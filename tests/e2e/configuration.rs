@@ -6,9 +6,8 @@ use crate::per_user;
 use crate::support::*;
 
 fn with_configuration(text: String) -> EnvoyBuilder {
-    EnvoyBuilder::new(&per_user(1, "1m")).edit(|it| {
-        http_filters(it)[0]["typed_config"]["config"]["configuration"]["value"] = text.into()
-    })
+    EnvoyBuilder::new(&per_user(1, "1m"))
+        .edit(|it| *Host::tested().policy_in(&mut http_filters(it)[0]) = text.into())
 }
 
 #[test]
@@ -69,7 +68,7 @@ fn snippets_work_in_another_bootstrap() {
     let redis = Redis::start();
     let file = PolicyFile::new(redis.section(EXACT) + &per_user(1, "1m"));
     let printed = Output::of(
-        file.command("render --for snippets --wasm").arg(project("dist/slidegate.wasm")),
+        Host::tested().render(Build::Current, &mut file.command("render --for snippets")),
     )
     .ok();
     let builder = EnvoyBuilder::new("policies: []").edit(|bootstrap| {

@@ -117,8 +117,10 @@ fn envoy_reloads_what_render_prints_for_ecds_and_its_parts_point_there() {
     let (path, draft) = (folder.path().join("limiter.yaml"), folder.path().join("draft"));
     let render = |policy: String| {
         let file = PolicyFile::new(policy);
-        let mut command = file.command("render --for ecds --wasm");
-        let output = Output::of(command.arg(Build::Current.module()).arg("--ecds-path").arg(&path));
+        let mut command = file.command("render --for ecds");
+        let output = Output::of(
+            Host::tested().render(Build::Current, &mut command).arg("--ecds-path").arg(&path),
+        );
         fs::write(&draft, &output.stdout).unwrap();
         fs::rename(&draft, &path).unwrap();
         output

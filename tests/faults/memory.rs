@@ -39,9 +39,11 @@ fn two_hundred_saves_of_the_largest_policy_with_a_stream_open_across_each() {
     assert!(policy.to_string().len() > 1_020_000);
     let (file, path) =
         (PolicyFile::named(".json", policy.to_string()), folder.path().join("ecds.yaml"));
-    let mut render = file.command("render --for ecds --wasm");
-    let rendered =
-        Output::of(render.arg(Build::Current.module()).arg("--ecds-path").arg(&path)).ok();
+    let mut render = file.command("render --for ecds");
+    let rendered = Output::of(
+        Host::tested().render(Build::Current, &mut render).arg("--ecds-path").arg(&path),
+    )
+    .ok();
     let (ecds, parts) = rendered.split_once("\n---\n").unwrap();
     let save = |limit: u64| {
         fs::write(folder.path().join("draft"), ecds.replace("777000", &limit.to_string())).unwrap();

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Build, Client, PolicyFile, Process, Response, Upstream, add_resource, add_snippets, curl,
-    eventually, free_port, manager, program, search_path, yaml,
+    Build, Client, Host, PolicyFile, Process, Response, Upstream, add_resource, add_snippets, curl,
+    eventually, free_port, manager, program, search_path, with_search_path, yaml,
 };
 
 pub struct EnvoyBuilder {
+    pub host: Host,
     pub port: u16,
     pub admin_port: u16,
     pub upstream: Arc<Upstream>,
@@ -21,27 +22,45 @@ pub struct EnvoyBuilder {
 
 impl EnvoyBuilder {
     pub fn new(policy: &str) -> Self {
-        Self::mixed(Build::Current, Build::Current, policy)
+        Self::on(Host::tested(), policy)
     }
 
-    /// One build renders the bootstrap, and one gives the module.
+    pub fn on(host: Host, policy: &str) -> Self {
+        Self::rendered(host, Build::Current, Build::Current, policy)
+    }
+
+    /// One build renders the bootstrap, and one gives the wasm module.
     pub fn mixed(renderer: Build, module: Build, policy: &str) -> Self {
+        Self::rendered(Host::Wasm, renderer, module, policy)
+    }
+
+    fn rendered(host: Host, renderer: Build, module: Build, policy: &str) -> Self {
         let (port, admin_port, upstream) = (free_port(), free_port(), Upstream::start());
-        let (policy, module) = (PolicyFile::new(policy), module.module());
+        let policy = PolicyFile::new(policy);
         let mut render = policy.command_of(renderer, &format!(
-            "render --listen 127.0.0.1:{port} --admin 127.0.0.1:{admin_port} --upstream 127.0.0.1:{} --wasm",
+            "render --listen 127.0.0.1:{port} --admin 127.0.0.1:{admin_port} --upstream 127.0.0.1:{}",
             upstream.port
         ));
-        let bootstrap = PolicyFile::new(super::Output::of(render.arg(module)).ok());
-        Self { port, admin_port, upstream, policy, bootstrap, workers: 1, variables: Vec::new() }
+        let bootstrap = PolicyFile::new(super::Output::of(host.render(module, &mut render)).ok());
+        Self {
+            host,
+            port,
+            admin_port,
+            upstream,
+            policy,
+            bootstrap,
+            workers: 1,
+            variables: Vec::new(),
+        }
     }
 
     /// An Envoy of the user's own, with these fields in its connection manager, to which the
     /// policy's snippets are added.
     pub fn with_snippets(policy: &str, fields: Value) -> Self {
         let policy = PolicyFile::new(policy);
-        let mut render = policy.command("render --for snippets --wasm");
-        let snippets = yaml(&super::Output::of(render.arg(Build::Current.module())).ok());
+        let mut render = policy.command("render --for snippets");
+        let snippets =
+            yaml(&super::Output::of(Host::tested().render(Build::Current, &mut render)).ok());
         Self { policy, ..Self::new("policies: []") }.edit(|bootstrap| {
             manager(bootstrap).as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
             add_snippets(bootstrap, &snippets);
@@ -72,6 +91,7 @@ impl EnvoyBuilder {
         command.args(["--config-path", self.bootstrap.path(), "--disable-hot-restart"]);
         command.args(["--file-flush-interval-msec", "20", "--drain-strategy", "immediate"]);
         command.args(["--concurrency", &self.workers.to_string()]).envs(self.variables.clone());
+        with_search_path(&mut command);
         command
     }
 
@@ -108,7 +128,7 @@ impl EnvoyBuilder {
 
     pub fn run_command(&self, flags: &str) -> std::process::Command {
         let Self { port, admin_port, workers, .. } = self;
-        let mut command = self.policy.command("run");
+        let mut command = self.policy.command(self.host.pick("run", "run --host native"));
         command.args([
             "--listen",
             &format!("127.0.0.1:{port}"),

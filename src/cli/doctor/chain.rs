@@ -7,6 +7,7 @@ use super::finding::Code;
 use super::{bridge, cures};
 use crate::cli::needs;
 use crate::config::{ClientIp, Trust};
+use crate::host::properties::needed_copies;
 use crate::policy::CounterKey;
 
 pub type Problem = (Code, String);
@@ -26,7 +27,14 @@ pub struct Surroundings<'a> {
 
 impl Surroundings<'_> {
     pub fn problems(&self) -> Vec<Problem> {
-        let single = [self.cors(), self.injector(), self.twice(), self.forged_ip(), self.reader()];
+        let single = [
+            self.cors(),
+            self.injector(),
+            self.twice(),
+            self.forged_ip(),
+            self.reader(),
+            self.copier(),
+        ];
         single
             .into_iter()
             .flatten()
@@ -130,14 +138,32 @@ impl Surroundings<'_> {
         Some((Code::ForgedIp, format!("{need}, which {forged}. {advice}.")))
     }
 
+    fn copier(&self) -> Option<Problem> {
+        let needed =
+            needed_copies(&self.limiter.config).ok().filter(|_| self.limiter.vm().is_none())?;
+        let place = self.before.iter().rposition(|kind| matches!(kind, HttpKind::Copier(_)));
+        let problem = match place.and_then(|place| self.before.get(place..)) {
+            _ if needed.is_empty() => return None,
+            Some([HttpKind::Copier(copies), between @ ..]) if needed.is_subset(copies) => {
+                let is_early = between.iter().any(|kind| matches!(kind, HttpKind::Jwt(_)));
+                is_early.then_some("slidegate_properties runs before jwt_authn. Put it directly before the limiter")?
+            }
+            _ => {
+                "no slidegate_properties filter copies them all. Render again, and apply all of the output"
+            }
+        };
+        Some((Code::Reader, format!("The policy reads claims or properties, but {problem}.")))
+    }
+
     fn reader(&self) -> Option<Problem> {
+        let own = self.limiter.vm()?;
         let mut vms = self.before.iter().filter_map(|kind| match kind {
             HttpKind::Slidegate(Role::Reader(vm)) => Some(vm),
             _ => None,
         });
         let problem = match vms.clone().next() {
             _ if !self.limiter.config.reads_bodies() => return None,
-            _ if vms.any(|vm| *vm == self.limiter.vm) => return None,
+            _ if vms.any(|vm| vm == own) => return None,
             Some(_) => "the reader is in another VM. Give it the limiter's vm_config",
             None => "no reader runs before the limiter. Render again, and apply all of the output",
         };
@@ -159,7 +185,11 @@ impl Surroundings<'_> {
 
     fn buffers(&self) -> impl Iterator<Item = Problem> {
         let config = &self.limiter.config;
-        let needed = if config.reads_bodies() { config.body.max_size } else { 0 };
+        let needed = if config.reads_bodies() && self.limiter.vm().is_some() {
+            config.body.max_size
+        } else {
+            0
+        };
         let has_http1 = matches!(self.manager.codec_type, Codec::Auto | Codec::Http1);
         let buffers = [
             ("per_connection_buffer_limit_bytes", has_http1.then(|| self.listener.buffer_bytes())),
@@ -179,10 +209,8 @@ impl Surroundings<'_> {
 /// The name of a rule whose counters both have.
 fn shared_rule<'a>(dump: &Dump, one: &'a Limiter, other: &Limiter) -> Option<&'a str> {
     let is_one_store = match (&one.config.redis, &other.config.redis) {
-        (Some(one), Some(other)) => {
-            bridge::lead_to_one_redis(dump, &one.bridge_cluster, &other.bridge_cluster)
-        }
-        (None, None) => one.vm.id == other.vm.id,
+        (Some(_), Some(_)) => bridge::lead_to_one_redis(dump, one, other),
+        (None, None) => one.vm().map(|vm| &vm.id) == other.vm().map(|vm| &vm.id),
         _ => false,
     };
     let key = |limiter: &Limiter, rule| CounterKey::with_tag(limiter.config.key_prefix(), "", rule);

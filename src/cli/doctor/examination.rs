@@ -109,7 +109,7 @@ impl<'a> Examination<'a> {
             NetworkKind::Slidegate(Role::Bridge(vm)) => Some(&vm.id),
             _ => None,
         });
-        let limiters = self.limited.iter().map(|(_, limiter)| &limiter.vm.id);
+        let limiters = self.limited.iter().filter_map(|(_, limiter)| Some(&limiter.vm()?.id));
         limiters.chain(bridges).collect::<HashSet<_>>().len()
     }
 
@@ -234,13 +234,13 @@ impl<'a> Examination<'a> {
 
     fn examine_bridges(&mut self) {
         let with_redis = self.limited.iter().filter_map(|(_, limiter)| {
-            Some(((&limiter.config.redis.as_ref()?.bridge_cluster, &limiter.vm.id), *limiter))
+            Some(((limiter.bridge()?, limiter.vm().map(|vm| &vm.id)), *limiter))
         });
         for ((first, _), limiter) in with_redis.collect::<IndexMap<_, _>>() {
             let Some(clusters) = &self.dump.clusters else {
                 return self.doubt("the dump has no section of clusters");
             };
-            let problem = bridge::problem(self.dump, clusters, limiter, first);
+            let problem = bridge::problem(self.dump, clusters, limiter);
             self.findings.extend(problem.map(|message| Code::NoBridge.at(first, message)));
         }
     }

@@ -7,13 +7,14 @@ use super::dump::{Dump, HttpKind, Listener, NetworkKind, Proxy, Resolved};
 
 const MAX_SHOWN: usize = 300;
 
-/// Whether it has the bridge, or a wasm filter without a configuration in the bridge's place.
+/// Whether it has the bridge, or a wasm filter without a configuration in the bridge's place. Only its
+/// name shows the native host's.
 pub fn holds_bridge(dump: &Dump, listener: &Listener) -> bool {
     let is_awaited = |it: Resolved<_>| matches!(it, Resolved::Awaited(_));
     let awaits = listener.filters().any(|it| is_awaited(it.resolve(&dump.network_extensions)));
     dump.kinds(listener).any(|kind| match kind {
         NetworkKind::Slidegate(_) => true,
-        NetworkKind::RedisProxy(_) => awaits,
+        NetworkKind::RedisProxy(_) => awaits || listener.name().starts_with("slidegate"),
         _ => false,
     })
 }

@@ -11,7 +11,7 @@ use crate::config::{Mode, Redis};
 
 const NO_CAP: u32 = 1_000_000;
 
-pub fn bridge_listener(redis: &Redis, code: &Code, names: &Names) -> Value {
+pub fn redis_proxy(redis: &Redis, names: &Names) -> Value {
     let mut settings = json!({
         note("op_timeout"): "Only to close a dead connection. The limiter keeps redis.timeout \
                              itself, and needs even a late reply, to refund its charges.",
@@ -26,23 +26,24 @@ pub fn bridge_listener(redis: &Redis, code: &Code, names: &Names) -> Value {
         }
     }
     json!({
+        "name": "envoy.filters.network.redis_proxy",
+        "typed_config": {
+            "@type": type_url("envoy.extensions.filters.network.redis_proxy.v3.RedisProxy"),
+            "stat_prefix": "slidegate",
+            "settings": settings,
+            "prefix_routes": { "catch_all_route": { "cluster": names.redis_cluster(redis) } },
+        },
+    })
+}
+
+pub fn bridge_listener(redis: &Redis, code: &Code, names: &Names) -> Value {
+    json!({
         note("name"): "The bridge. A wasm filter can call only HTTP, so the first filter here \
                        unwraps the limiter's calls, and Envoy's own Redis client takes them on. \
                        The listener has no port.",
         "name": names.bridge(redis),
         "internal_listener": {},
-        "filter_chains": [{ "filters": [
-            bridge_filter(code, names),
-            {
-                "name": "envoy.filters.network.redis_proxy",
-                "typed_config": {
-                    "@type": type_url("envoy.extensions.filters.network.redis_proxy.v3.RedisProxy"),
-                    "stat_prefix": "slidegate",
-                    "settings": settings,
-                    "prefix_routes": { "catch_all_route": { "cluster": names.redis_cluster(redis) } },
-                },
-            },
-        ]}],
+        "filter_chains": [{ "filters": [bridge_filter(code, names), redis_proxy(redis, names)] }],
     })
 }
 

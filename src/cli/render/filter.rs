@@ -77,15 +77,18 @@ fn plugin(name: &str, vm_id: &str, code: &Code, configuration: String) -> Value 
     })
 }
 
-pub fn limiter_filter(policy: &Value, module: &Code, names: &Names) -> Value {
+pub fn policy_text(policy: &Value) -> String {
     let compact = policy.to_string();
-    let text = if compact.len() > MAX_INDENTED { compact } else { format!("{policy:#}\n") };
+    if compact.len() > MAX_INDENTED { compact } else { format!("{policy:#}\n") }
+}
+
+pub fn limiter_filter(policy: &Value, module: &Code, names: &Names) -> Value {
     json!({
         note("name"): "The limiter. It goes after cors and jwt_authn, and before the router.",
         "name": names.own("slidegate"),
         "typed_config": {
             "@type": type_url(HTTP_FILTER_TYPE),
-            "config": plugin("slidegate", &names.own(LIMITER_VM), module, text),
+            "config": plugin("slidegate", &names.own(LIMITER_VM), module, policy_text(policy)),
         },
     })
 }

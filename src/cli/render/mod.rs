@@ -8,6 +8,7 @@ mod filter;
 mod health_checks;
 mod kubernetes;
 mod names;
+mod native;
 mod parts;
 mod proxy;
 mod redis_cluster;
@@ -15,22 +16,25 @@ mod resources;
 mod upstream;
 mod yaml;
 
+use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
+use serde_json::Value;
 
 pub use bootstrap::bootstrap;
 pub use ecds::{Revision, revised_file};
 pub use filter::Code;
 use kubernetes::Mesh;
-pub use parts::Parts;
+pub use names::Names;
+pub use parts::{Hosting, Parts};
 pub use proxy::Proxy;
 use resources::merge;
 pub use yaml::without_notes;
 
 use super::load::{PolicyFile, load};
-use super::module::{Module, path_for_envoy};
+use super::module::{Host, Module, note_search_path, path_for_envoy};
 use super::password::newline_warning;
 
 const BETWEEN_DOCUMENTS: &str = "---\n";
@@ -39,6 +43,7 @@ const BETWEEN_DOCUMENTS: &str = "---\n";
 #[command(after_help = "Examples:
   slidegate render policy.yaml --listen 0.0.0.0:8080 --upstream app:3000 > envoy.yaml
   slidegate render policy.yaml --for snippets --wasm /etc/envoy/slidegate.wasm
+  slidegate render policy.yaml --for snippets --host native --socket /run/envoy/slidegate.sock
   slidegate render policy.yaml --for ecds > next.yaml && mv next.yaml /etc/envoy/slidegate/limiter.yaml
   slidegate render policy.yaml --for istio --name slidegate --namespace istio-system \\
       --target istio=ingressgateway --image registry.example.com/slidegate:0.1.0
@@ -50,7 +55,14 @@ pub struct Args {
     /// What to print
     #[arg(long = "for", value_name = "KIND", default_value = "bootstrap")]
     kind: Kind,
-    /// The module's path as Envoy sees it; for istio, a path or a URL in place of --image [default:
+    /// What runs the limiter (bootstrap, snippets, ecds)
+    #[arg(long, default_value = "wasm")]
+    host: Host,
+    /// The Unix socket on which the native host reaches Envoy's Redis client, as Envoy sees it
+    /// [default: one in /tmp]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<String>,
+    /// The wasm module's path as Envoy sees it; for istio, a path or a URL in place of --image [default:
     /// the installed one, else /etc/envoy/slidegate.wasm; for envoy-gateway, /slidegate/plugin.wasm]
     #[arg(long, value_name = "PATH")]
     wasm: Option<String>,
@@ -132,6 +144,17 @@ impl Args {
                  istio or --for envoy-gateway"
             );
         }
+        match self.host {
+            Host::Native if is_mesh => bail!("the manifests of a mesh need --host wasm"),
+            Host::Native if self.wasm.is_some() => bail!("--wasm does not go with --host native"),
+            Host::Wasm if self.socket.is_some() => bail!("--socket needs --host native"),
+            _ => {}
+        }
+        let is_unfit =
+            |path: &String| !path.starts_with('/') || SocketAddr::from_pathname(path).is_err();
+        if self.socket.as_ref().is_some_and(is_unfit) {
+            bail!("--socket must be an absolute path of about a hundred bytes at most");
+        }
         if let Some(path) = &self.ecds_path {
             if !matches!(self.kind, Kind::Ecds | Kind::Bootstrap) {
                 bail!("--ecds-path needs --for ecds, or a whole bootstrap");
@@ -145,10 +168,28 @@ impl Args {
     }
 
     fn parts_for_envoy(&self, file: &PolicyFile, own: Module) -> Result<Parts> {
-        let module = self.wasm.clone().unwrap_or_else(|| path_for_envoy(own));
-        let mut parts = Parts::new(file, Code::File(module), &Code::InlineBridge(own.bridge))?;
         let usual = (self.kind == Kind::Ecds).then(|| ecds::USUAL_PATH.into());
-        parts.ecds_path = self.ecds_path.clone().or(usual);
+        let ecds_path = self.ecds_path.clone().or(usual);
+        let hosting = match self.host {
+            Host::Wasm => Hosting::Wasm {
+                module: Code::File(self.wasm.clone().unwrap_or_else(|| path_for_envoy(own))),
+                bridge: Code::InlineBridge(own.bridge),
+            },
+            Host::Native => {
+                note_search_path();
+                // A reloaded limiter must find the socket that Envoy started with. Nothing tells two
+                // Envoys with one set of snippets apart, but their sockets then lead to one Redis.
+                let owner = match (&ecds_path, self.kind) {
+                    (Some(path), _) => path.display().to_string(),
+                    (None, Kind::Bootstrap) => self.proxy.listen().to_string(),
+                    (None, _) => file.tree.get("redis").map(Value::to_string).unwrap_or_default(),
+                };
+                let socket = self.socket.clone().unwrap_or_else(|| native::usual_socket(&owner));
+                Hosting::Native { socket }
+            }
+        };
+        let mut parts = Parts::new(file, hosting, Names::default())?;
+        parts.ecds_path = ecds_path;
         Ok(parts)
     }
 }

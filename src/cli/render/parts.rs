@@ -1,22 +1,30 @@
 //! All that slidegate adds to an Envoy, for each kind of output to arrange.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::bridge::{bridge_cluster, bridge_listener};
-use super::ecds;
 use super::filter::{Code, filter_policy, limiter_filter, reader_filter};
 use super::names::Names;
 use super::redis_cluster::redis_cluster;
 use super::resources::{BUFFER_BYTES, merge, type_url};
 use super::yaml::note;
+use super::{ecds, native};
 use crate::cli::load::PolicyFile;
 use crate::config::AttributeId;
+use crate::host::properties::needed_copies;
+
+/// How Envoy runs the limiter, and how that reaches Redis.
+pub enum Hosting {
+    Wasm { module: Code, bridge: Code },
+    Native { socket: String },
+}
 
 pub struct Parts {
-    module: Code,
+    hosting: Hosting,
     pub names: Names,
     pub policy: Value,
     /// Set if Envoy takes the limiter from this file, which holds [`Parts::ecds_file`].
@@ -25,6 +33,8 @@ pub struct Parts {
     pub reader_path: Option<PathBuf>,
     /// Set if the policy needs the reader: the largest body that it reads.
     pub max_body: Option<u64>,
+    /// What a filter must copy for the native host.
+    pub copies: BTreeSet<String>,
     /// Whether a part of the path is a secret, which no log may show.
     pub has_secret_paths: bool,
     /// Both are empty without Redis.
@@ -33,21 +43,24 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn new(file: &PolicyFile, module: Code, bridge: &Code) -> Result<Self> {
-        Self::named(file, module, bridge, Names::default())
-    }
-
-    pub fn named(file: &PolicyFile, module: Code, bridge: &Code, names: Names) -> Result<Self> {
-        let (listeners, clusters) = match &file.config.redis {
-            Some(redis) => (
+    pub fn new(file: &PolicyFile, hosting: Hosting, names: Names) -> Result<Self> {
+        let (listeners, clusters) = match (&file.config.redis, &hosting) {
+            (Some(redis), Hosting::Wasm { bridge, .. }) => (
                 vec![bridge_listener(redis, bridge, &names)],
                 vec![bridge_cluster(redis, &names), redis_cluster(redis, &names)?],
             ),
-            None => Default::default(),
+            (Some(redis), Hosting::Native { socket }) => (
+                vec![native::socket_listener(redis, socket, &names)],
+                vec![redis_cluster(redis, &names)?],
+            ),
+            (None, _) => Default::default(),
         };
-        let max_body = file.config.reads_bodies().then_some(file.config.body.max_size);
+        let is_native = matches!(hosting, Hosting::Native { .. });
+        let max_body =
+            (file.config.reads_bodies() && !is_native).then_some(file.config.body.max_size);
         Ok(Self {
-            module,
+            hosting,
+            copies: if is_native { needed_copies(&file.config)? } else { BTreeSet::new() },
             policy: filter_policy(file, &names),
             names,
             ecds_path: None,
@@ -60,11 +73,15 @@ impl Parts {
     }
 
     pub fn limiter(&self) -> Value {
-        limiter_filter(&self.policy, &self.module, &self.names)
+        match &self.hosting {
+            Hosting::Wasm { module, .. } => limiter_filter(&self.policy, module, &self.names),
+            Hosting::Native { socket } => native::limiter_filter(&self.policy, socket, &self.names),
+        }
     }
 
     pub fn reader(&self) -> Option<Value> {
-        self.max_body.map(|_| reader_filter(&self.module, &self.names))
+        let Hosting::Wasm { module, .. } = &self.hosting else { return None };
+        self.max_body.map(|_| reader_filter(module, &self.names))
     }
 
     pub fn http_filters(&self) -> Vec<Value> {
@@ -73,7 +90,9 @@ impl Parts {
             None => filter,
         };
         let reader = self.reader().map(|reader| placed(reader, &self.reader_path));
-        reader.into_iter().chain([placed(self.limiter(), &self.ecds_path)]).collect()
+        let copier =
+            (!self.copies.is_empty()).then(|| native::copying_filter(&self.copies, &self.names));
+        reader.into_iter().chain(copier).chain([placed(self.limiter(), &self.ecds_path)]).collect()
     }
 
     pub fn ecds_file(&self) -> Value {
@@ -95,25 +114,38 @@ impl Parts {
         if self.ecds_path.is_some() {
             merge(&mut fields, ecds::node());
         }
+        let mut runtime = json!({});
         if self.has_bridge() {
-            merge(&mut fields, bridge_support());
+            let key = "redis.drain_close_enabled";
+            let why = "Keeps the bridge's connections open while Envoy drains.";
+            merge(&mut runtime, json!({ note(key): why, key: 0 }));
+        }
+        match self.hosting {
+            Hosting::Wasm { .. } if self.has_bridge() => merge(&mut fields, internal_listeners()),
+            Hosting::Wasm { .. } => {}
+            Hosting::Native { .. } => {
+                let key = "envoy.reloadable_features.dynamic_modules_strip_custom_stat_prefix";
+                let why = "Without it, Prometheus gets the names of all dynamic modules' metrics with \
+                           envoy_ and their namespace in front.";
+                merge(&mut runtime, json!({ note(key): why, key: true }));
+            }
+        }
+        if runtime != json!({}) {
+            let layers = json!({ "layers": [{ "name": "slidegate", "static_layer": runtime }] });
+            merge(&mut fields, json!({ "layered_runtime": layers }));
         }
         merge(&mut fields, stats_config());
         fields
     }
 }
 
-fn bridge_support() -> Value {
+fn internal_listeners() -> Value {
     json!({
         note("bootstrap_extensions"): "Allows internal listeners, which the bridge is.",
         "bootstrap_extensions": [{
             "name": "envoy.bootstrap.internal_listener",
             "typed_config": { "@type": type_url("envoy.extensions.bootstrap.internal_listener.v3.InternalListener") },
         }],
-        note("layered_runtime"): "Keeps the bridge's connections open while Envoy drains.",
-        "layered_runtime": { "layers": [
-            { "name": "slidegate", "static_layer": { "redis.drain_close_enabled": 0 } },
-        ]},
     })
 }
 

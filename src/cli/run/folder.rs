@@ -1,4 +1,4 @@
-//! The private folder through which the watcher and Envoy talk.
+//! The private folder of one `run`: its module, its sockets, and the files that Envoy reloads.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -9,13 +9,16 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
+use crate::cli::module::{NATIVE_FILE, WASM_FILE};
+
 /// The policy that Envoy was started with.
 pub const FIRST_POLICY: &str = "started-with.json";
-pub const MODULE: &str = "slidegate.wasm";
 pub const LIMITER: &str = "limiter.json";
 pub const READER: &str = "reader.json";
 /// Envoy's admin interface, unless that has a port.
 pub const ADMIN_SOCKET: &str = "admin";
+/// The native host's way to redis_proxy.
+pub const REDIS_SOCKET: &str = "redis";
 /// The user creates this to let a held save through.
 pub const GO_AHEAD: &str = "go-ahead";
 
@@ -58,7 +61,16 @@ impl Folder {
 
     /// Only the files that belong in it, since its path is an argument.
     pub fn remove(&self) {
-        for name in [FIRST_POLICY, MODULE, LIMITER, READER, ADMIN_SOCKET, GO_AHEAD] {
+        for name in [
+            FIRST_POLICY,
+            LIMITER,
+            READER,
+            GO_AHEAD,
+            WASM_FILE,
+            NATIVE_FILE,
+            ADMIN_SOCKET,
+            REDIS_SOCKET,
+        ] {
             self.take(name);
         }
         let _ = fs::remove_dir(&self.0);

@@ -4,7 +4,7 @@
 //! fails only there, as when that VM is out of memory, Envoy counts the update as a success and leaves
 //! the filter out of that worker's chain, whatever `failure_policy` says. The only trace is that it
 //! rejects all later updates for the same VM. So each limiter is offered twice, and one that is
-//! rejected either time is offered again in a new VM.
+//! rejected either time is offered again in a new VM. The native host is loaded once, for all workers.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,8 +14,9 @@ use serde_json::Value;
 
 use super::admin::Admin;
 use super::folder::{self, Folder};
+use crate::cli::module::Host;
 use crate::cli::output::tell;
-use crate::cli::render::{Revision, revised_file};
+use crate::cli::render::{Parts, Revision, revised_file};
 use crate::cli::stats::Sample;
 
 const INTERVAL: Duration = Duration::from_millis(10);
@@ -27,6 +28,8 @@ pub struct Loader<'a> {
     admin: Admin,
     /// The reader's filter, if Envoy has one. It must be in the limiter's VM.
     reader: Option<Value>,
+    /// Under the native host, the limiter that Envoy has. It would pass over an offer of the same.
+    native: Option<Value>,
     pub is_running: &'a dyn Fn() -> bool,
     /// Of the limiter, so far.
     offers: u32,
@@ -48,10 +51,13 @@ impl<'a> Loader<'a> {
     pub fn new(
         folder: &'a Folder,
         admin: Admin,
-        reader: Option<Value>,
+        host: Host,
+        first: &Parts,
         is_running: &'a dyn Fn() -> bool,
     ) -> Self {
-        Self { folder, admin, reader, is_running, offers: 0, vm: 0, is_off: true }
+        let (reader, native) = (first.reader(), (host == Host::Native).then(|| first.limiter()));
+        let is_off = native.is_none();
+        Self { folder, admin, reader, native, is_running, offers: 0, vm: 0, is_off }
     }
 
     pub fn await_start(&self) -> Result<()> {
@@ -60,6 +66,13 @@ impl<'a> Loader<'a> {
 
     /// Fails if that cannot be told.
     pub fn load(&mut self, limiter: &Value) -> Result<Outcome> {
+        if let Some(loaded) = &self.native {
+            if loaded != limiter && !self.offer_limiter(limiter, 0)? {
+                return Ok(Outcome::Rejected);
+            }
+            self.native = Some(limiter.clone());
+            return Ok(Outcome::Loaded);
+        }
         let first = self.offer_twice(limiter, self.vm)?;
         if first == Outcome::Loaded {
             return Ok(first);

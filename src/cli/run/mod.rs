@@ -10,6 +10,7 @@ mod preflight;
 mod restart;
 mod saves;
 mod source;
+mod version;
 pub mod watcher;
 
 use std::ffi::OsString;
@@ -23,7 +24,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::load::load;
-use super::module::Module;
+use super::module::{Host, Module, SEARCH_PATH};
 use super::password;
 use super::render::{Proxy, bootstrap, without_notes};
 use crate::config::{Config, Password};
@@ -43,7 +44,7 @@ pub struct Args {
     /// of an hour or more waits for your word
     #[arg(long)]
     watch: bool,
-    /// The Envoy to run, 1.36 or later
+    /// The Envoy to run: 1.36 or later, or 1.40 for the native host
     #[arg(long, value_name = "PATH", env = "ENVOY", default_value = "envoy")]
     envoy: PathBuf,
     /// More arguments for Envoy
@@ -56,12 +57,20 @@ pub struct Args {
 pub fn execute(args: &Args, module: Module) -> Result<String> {
     let mut file = load(&args.source.file)?;
     file.print_warnings();
+    let is_native = args.source.host == Host::Native;
+    if is_native {
+        version::check_for_native(&args.envoy)?;
+    }
     let password = check_redis(&mut file.config)?;
-    let (parts, admin_socket) = match args.watch {
-        true => watcher::start(&args.source, &file, module, &args.proxy)?,
-        false => (args.source.parts(&file, module)?, None),
+    let (parts, folder) = match args.watch || is_native {
+        true => watcher::start(&args.source, &file, module, &args.proxy, args.watch)
+            .map(|(parts, folder)| (parts, Some(folder)))?,
+        false => (args.source.parts(&file, module, None)?, None),
     };
     let mut bootstrap = without_notes(bootstrap(&parts, &args.proxy)?);
+    let needs_admin = args.watch && args.proxy.admin.is_none();
+    let admin_socket =
+        folder.as_ref().filter(|_| needs_admin).map(|it| it.path(folder::ADMIN_SOCKET));
     if let (Some(path), Some(fields)) = (admin_socket, bootstrap.as_object_mut()) {
         let pipe = json!({ "path": path.to_string_lossy(), "mode": 0o600 });
         fields.insert("admin".to_owned(), json!({ "address": { "pipe": pipe } }));
@@ -74,6 +83,7 @@ pub fn execute(args: &Args, module: Module) -> Result<String> {
     let mut envoy = Command::new(&args.envoy);
     envoy.args(["--config-path", "/dev/fd/0"]).args(&args.envoy_args).stdin(config);
     envoy.envs(password.map(|password| (PASSWORD_VARIABLE, OsString::from_vec(password))));
+    envoy.envs(folder.filter(|_| is_native).map(|folder| (SEARCH_PATH, folder.0)));
     // Without this, a second Envoy on the machine fails to start.
     let no_hot_restart = "--disable-hot-restart";
     if args.envoy_args.iter().all(|argument| argument != no_hot_restart) {

@@ -27,6 +27,9 @@ pub fn reasons(running: &Setup, next: &Setup, has_access_log: bool) -> Vec<Strin
     } else if new.buffer_bytes() > old.buffer_bytes() {
         reasons.push("body.max_size has grown".to_owned());
     }
+    if !new.copies.is_subset(&old.copies) {
+        reasons.push("the policy reads a further claim or property".to_owned());
+    }
     if has_access_log && new.has_secret_paths && !old.has_secret_paths {
         reasons.push("a part of the path is now a secret, and the access log shows it".to_owned());
     }

@@ -76,7 +76,8 @@ impl<'a> Saves<'a> {
     /// Returns the save if it can be applied now.
     fn examine(&mut self, text: &str) -> Result<Option<Setup>> {
         let file = PolicyFile::new(&self.source.file, text)?;
-        let next = Setup { parts: self.source.parts(&file, self.module)?, file };
+        let next =
+            Setup { parts: self.source.parts(&file, self.module, Some(self.loader.folder))?, file };
         let reasons = restart::reasons(self.started_with, &next, self.has_access_log).join(", ");
         let restart =
             (!reasons.is_empty()).then(|| format!("this change needs a restart: {reasons}"));

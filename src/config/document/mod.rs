@@ -10,7 +10,7 @@ mod client_ip;
 mod matcher;
 mod policy;
 mod redis;
-#[cfg(any(test, target_arch = "wasm32"))]
+#[cfg(any(test, in_envoy))]
 mod remnant;
 mod response;
 mod rule;
@@ -84,7 +84,7 @@ impl Config {
 
     /// The same policies in less memory: listed values are kept only in the form that is looked up, and
     /// the tree is gone before they are.
-    #[cfg(any(test, target_arch = "wasm32"))]
+    #[cfg(any(test, in_envoy))]
     pub fn for_filter(tree: Value) -> Result<Self> {
         Self::load(tree, false)
     }

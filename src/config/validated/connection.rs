@@ -50,12 +50,12 @@ pub struct Connection {
 impl Connection {
     pub const FIELDS: [&str; 4] = ["servers", "username", "password", "tls"];
 
-    #[cfg(not(target_arch = "wasm32"))]
+    #[cfg(not(in_envoy))]
     pub fn has_credentials(&self) -> bool {
         self.username.is_some() || self.password.is_some()
     }
 
-    #[cfg(target_arch = "wasm32")]
+    #[cfg(in_envoy)]
     pub fn is_given(&self) -> bool {
         !self.servers.is_empty() || self.password.is_some() || self.tls.is_some()
     }

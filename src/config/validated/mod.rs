@@ -35,7 +35,7 @@ pub struct BodyLimits {
 #[derive(Debug)]
 pub struct Config {
     pub redis: Option<Redis>,
-    #[cfg_attr(not(target_arch = "wasm32"), allow(dead_code, reason = "only Envoy has a cap"))]
+    #[cfg_attr(not(in_envoy), allow(dead_code, reason = "only Envoy has a cap"))]
     pub memory_bytes: u64,
     pub client_ip: ClientIp,
     /// In the form of a clean path.

@@ -77,7 +77,6 @@ pub fn context_id_in(name: &str) -> Option<u32> {
     str::from_utf8(&property(name)?).ok()?.parse().ok()
 }
 
-/// Access logs read it as `%FILTER_STATE(wasm.NAME:PLAIN)%`.
 pub fn set_filter_state(name: &str, value: &str) {
     // SAFETY: both slices are valid for the call.
     unsafe { proxy_set_property(name.as_ptr(), name.len(), value.as_ptr(), value.len()) };

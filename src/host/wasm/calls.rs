@@ -16,12 +16,7 @@ pub fn send(call: &Call, cluster: &str) -> Result<u32, Failure> {
     let headers = vec![(":method", "POST"), (":path", &path), (":authority", "slidegate")];
     let timeout = Duration::from_millis(call.timeout.0);
     hostcalls::dispatch_http_call(cluster, headers, Some(&call.body), Vec::new(), timeout).map_err(
-        |_| {
-            Failure::new(
-                Cause::Transport,
-                "the bridge's cluster is missing, or takes no more calls",
-            )
-        },
+        |_| Failure::new(Cause::Unsent, "the bridge's cluster is missing, or takes no more calls"),
     )
 }
 

@@ -1,9 +1,8 @@
-//! A limiter's configuration as text, from which its policy can be loaded again.
-//!
-//! Envoy shows the text only once. A large one that is put away goes to shared data, where it is outside
-//! the module's heap, and all workers share one copy.
+//! A limiter's configuration as text. A large one that is put away goes to shared data, where it is
+//! outside the module's heap, and all workers share one copy.
 
 use super::shared_data::{read, write};
+use crate::host::policy;
 use crate::invariant;
 
 /// Shared data cannot be deleted, and a name for each small text would cost more than it saves.
@@ -28,15 +27,17 @@ impl Document {
             .for_each(|name| _ = write(name, &[], None));
         Self { text: Some(text), name }
     }
+}
 
-    pub fn text(&self) -> Vec<u8> {
+impl policy::Document for Document {
+    fn text(&self) -> Vec<u8> {
         match (&self.text, &self.name) {
             (None, Some(name)) => read(name).0.get(4..).unwrap_or_default().to_vec(),
             (text, _) => text.clone().unwrap_or_default(),
         }
     }
 
-    pub fn put_away(&mut self) {
+    fn put_away(&mut self) {
         if let Some(name) = &self.name
             && let Some(text) = self.text.take()
         {

@@ -10,6 +10,7 @@ use proxy_wasm::types::MapType;
 
 use super::abi;
 use crate::engine::PausedRequests;
+use crate::host::exchange::Exchange;
 use crate::host::framing;
 use crate::id::StreamId;
 use crate::invariant::Required;
@@ -70,6 +71,24 @@ impl Request for EnvoyRequest {
 
     fn is_inside_envoy(&self) -> bool {
         true
+    }
+}
+
+impl Exchange for EnvoyRequest {
+    fn state(&self, name: &str) -> Option<Vec<u8>> {
+        abi::property(name)
+    }
+
+    fn set_state(&self, name: &str, value: &str) {
+        abi::set_filter_state(name, value);
+    }
+
+    fn set_request_header(&self, name: &str, value: Option<&str>) {
+        let _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, name, value);
+    }
+
+    fn set_response_header(&self, name: &str, value: &str) {
+        let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, name, Some(value));
     }
 }
 

@@ -2,18 +2,18 @@
 
 use std::rc::Rc;
 
-use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
-use proxy_wasm::types::{Action, BufferType, MapType};
+use proxy_wasm::types::{Action, BufferType};
 
 use super::body_chunks::pieces;
 use super::envoy_request::{EffectiveContext, EnvoyRequest, EnvoyResponse, EnvoyTrailers};
-use super::worker::{Worker, prepare_for_upstream};
-use super::{abi, chain, reader};
+use super::worker::Worker;
+use super::{abi, reader};
 use crate::config::Format;
 use crate::engine::{Arrival, End, Flow, RequestBody, ResponseFlow};
+use crate::host::exchange::Exchange;
 use crate::id::StreamId;
-use crate::reply::{LocalReply, rate_limit_headers};
+use crate::reply::LocalReply;
 use crate::request::Response;
 
 pub struct HttpFilter {
@@ -87,7 +87,7 @@ impl HttpContext for HttpFilter {
             return Action::Pause;
         };
         worker.annotate(pass.annotation);
-        prepare_for_upstream(pass);
+        EnvoyRequest.prepare_for_upstream(pass);
         Action::Continue
     }
 
@@ -117,11 +117,7 @@ impl HttpContext for HttpFilter {
         (self.wants_response_body, self.wants_trailers) = (flow.wants_body, flow.wants_trailers);
         worker.annotate(flow.annotation);
         if let Some(verdict) = flow.verdict {
-            let mut told = chain::told();
-            rate_limit_headers(&worker.config(), &verdict, told.as_mut(), &mut |name, value| {
-                let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, &name, Some(value));
-            });
-            told.iter().for_each(chain::tell);
+            EnvoyRequest.add_rate_limit_headers(&verdict, &worker.config());
         }
         Action::Continue
     }

@@ -4,20 +4,17 @@
 mod abi;
 mod body_chunks;
 mod calls;
-mod chain;
 mod clock;
 mod document;
 mod envoy_request;
-mod expectation;
 mod holds;
 mod http_filter;
 mod memory;
-mod metrics;
-mod policy;
 mod reader;
 mod redirects;
 mod root;
 mod shared_data;
+mod stats;
 mod worker;
 
 use proxy_wasm::traits::RootContext;

@@ -6,13 +6,13 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::{Action, ContextType};
 
 use super::http_filter::HttpFilter;
-use super::metrics::watch_load;
-use super::policy::Policy;
 use super::reader::Reader;
 use super::shared_data::memory_bytes;
+use super::stats::watch_load;
 use super::worker::{Worker, make_room};
 use crate::config::{Config, ConfigError, check_size, parse_json};
 use crate::host::bridge::filter::BridgeFilter;
+use crate::host::policy::warn_of_unused;
 
 enum Role {
     Bridge,
@@ -50,18 +50,8 @@ impl Root {
     }
 
     fn limiter(&self, config: Config, text: Vec<u8>) -> Role {
-        if config.redis.as_ref().is_some_and(|redis| redis.connection.is_given()) {
-            log::warn!(
-                "slidegate: the filter ignores redis.servers, username, password and tls; \
-                 `slidegate render` turns them into Envoy clusters"
-            );
-        }
-        if memory_bytes(&config) != config.memory_bytes {
-            log::warn!(
-                "slidegate: memory.size changes when Envoy restarts, so that counts are kept"
-            );
-        }
-        Role::Limiter(Worker::new(self.id, Policy::new(config, text)))
+        warn_of_unused(&config, memory_bytes(&config));
+        Role::Limiter(Worker::new(self.id, config, text))
     }
 }
 

@@ -4,6 +4,7 @@ use proxy_wasm::hostcalls;
 
 use super::abi;
 use crate::config::{Config, OnError};
+use crate::host::counters;
 use crate::invariant::Required;
 use crate::store::memory::{SharedCounters, SharedData, Version};
 
@@ -49,9 +50,7 @@ pub fn memory_bytes(config: &Config) -> u64 {
 /// Envoy configures the main thread before the workers, so that one creates what they share.
 pub fn open_counters(config: &Config) -> SharedCounters<EnvoySharedData> {
     let seed = agreed("seed", abi::random);
-    let counters = SharedCounters::new(EnvoySharedData, memory_bytes(config), seed);
-    let fleet = config.redis.as_ref().map(|it| format!("{} {}", it.bridge_cluster, it.key_prefix));
-    let counters = counters.in_fleet(&fleet.unwrap_or_default());
+    let counters = counters::open_counters(EnvoySharedData, memory_bytes(config), seed, config);
     if config.policies().any(|(_, policy)| policy.on_error == OnError::Local) {
         counters.create_buckets();
     }

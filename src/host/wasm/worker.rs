@@ -5,25 +5,26 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
-use proxy_wasm::types::MapType;
 use rustc_hash::FxHashMap;
 
 use super::clock::Clock;
+use super::document::Document;
 use super::envoy_request::{EffectiveContext, EnvoyRequest};
 use super::holds::Holds;
-use super::metrics::Metrics;
-use super::policy::Policy;
 use super::redirects::Redirects;
 use super::shared_data::open_counters;
-use super::{abi, calls, chain, expectation, memory};
+use super::stats::EnvoyStats;
+use super::{abi, calls, memory};
 use crate::budget::Claim;
 use crate::config::{Config, RuleId};
-use crate::engine::{Effect, Engine, Pass};
+use crate::engine::{Effect, Engine};
 use crate::host::engine_cell::EngineCell;
+use crate::host::exchange::Exchange;
+use crate::host::metrics::Metrics;
+use crate::host::policy::{Policy, Saves};
 use crate::host::timer::Timer;
 use crate::id::CallId;
 use crate::invariant::{self, Required};
-use crate::request::{Request, is_signed};
 use crate::store::redis::Call;
 use crate::telemetry::{Annotation, Metric};
 use crate::time::{Instant, Now};
@@ -31,6 +32,7 @@ use crate::time::{Instant, Now};
 thread_local! {
     /// Those of all limiters in this VM, oldest first.
     static WORKERS: RefCell<Vec<Weak<Worker>>> = const { RefCell::new(Vec::new()) };
+    static SAVES: Cell<Saves> = const { Cell::new(0) };
 }
 
 /// For before a policy is loaded. Cuts idle ones down until they are within their share of the budget.
@@ -39,22 +41,13 @@ pub fn make_room() {
         workers.retain(|worker| worker.strong_count() > 0);
         let is_short = |_: &Rc<Worker>| !memory::budget().allows(Claim::IdlePolicy);
         for worker in workers.iter().filter_map(Weak::upgrade).take_while(is_short) {
-            if worker.policy.is_idle()
+            if worker.policy.is_idle(SAVES.get())
                 && let Some(rules) = worker.engine.with(|engine| engine.rules_in_use()).flatten()
             {
                 worker.load_policy(Some(rules));
             }
         }
     });
-}
-
-/// In the context of a request that is about to go on. Servers compress even event streams.
-pub fn prepare_for_upstream(pass: Pass) {
-    // An edit makes Envoy choose the route again, so there is none without need.
-    let name = "accept-encoding";
-    if pass.is_metered && EnvoyRequest.header(name).is_some() && !is_signed(&EnvoyRequest, name) {
-        let _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, name, None);
-    }
 }
 
 fn seed() -> u64 {
@@ -72,7 +65,7 @@ struct SentCall {
 /// call back.
 pub struct Worker {
     root_id: u32,
-    policy: Rc<Policy>,
+    policy: Rc<Policy<Document>>,
     pub reads_bodies: bool,
     /// Whether a response can leave the engine work to do.
     pub settles_responses: bool,
@@ -80,7 +73,7 @@ pub struct Worker {
     pub clock: Clock,
     pub redirects: Redirects,
     pub holds: Holds,
-    metrics: RefCell<Metrics>,
+    metrics: RefCell<Metrics<EnvoyStats>>,
     /// An item on this shared queue wakes the root, after this turn of the event loop.
     queue: Cell<Option<u32>>,
     is_waking: Cell<bool>,
@@ -90,14 +83,16 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(root_id: u32, policy: Policy) -> Rc<Self> {
-        let (config, policy) = (policy.config(), Rc::new(policy));
+    pub fn new(root_id: u32, config: Config, text: Vec<u8>) -> Rc<Self> {
+        SAVES.set(SAVES.get() + 1);
+        let policy = Rc::new(Policy::new(config, Document::new(text), SAVES.get()));
+        let config = policy.config();
         let worker = Rc::new(Self {
             root_id,
             policy: policy.clone(),
             reads_bodies: config.reads_bodies(),
             settles_responses: config.reads_bodies() || config.reads_statuses(),
-            metrics: Metrics::new(config).into(),
+            metrics: Metrics::new(EnvoyStats, config).into(),
             engine: EngineCell::new(move |caps| {
                 let config = policy.config();
                 let counters = Box::new(open_counters(&config));
@@ -118,7 +113,7 @@ impl Worker {
 
     /// For each new request. Returns whether the engine has the whole policy, and can take it.
     pub fn prepare(&self) -> bool {
-        self.policy.on_request() || {
+        self.policy.on_request(SAVES.get()) || {
             make_room();
             memory::budget().allows(Claim::Request) && self.load_policy(None)
         }
@@ -126,7 +121,7 @@ impl Worker {
 
     fn load_policy(&self, remnant: Option<Vec<RuleId>>) -> bool {
         let Some(config) = self.policy.load(remnant) else { return false };
-        self.metrics.replace(Metrics::new(config.clone()));
+        self.metrics.replace(Metrics::new(EnvoyStats, config.clone()));
         self.engine.with(|engine| engine.set_config(config, seed())).is_some()
     }
 
@@ -158,7 +153,7 @@ impl Worker {
 
     /// In the context of its request.
     pub fn annotate(&self, annotation: Option<Annotation>) {
-        annotation.into_iter().for_each(|annotation| chain::annotate(annotation, &self.config()));
+        EnvoyRequest.annotate(annotation, &self.config());
     }
 
     pub fn on_wake(&self, queue: u32) {
@@ -235,14 +230,13 @@ impl Worker {
                 self.annotate(pass.annotation.take());
                 if !self.holds.defers(stream, pass) {
                     self.holds.paused.borrow_mut().remove(&stream);
-                    prepare_for_upstream(pass);
+                    EnvoyRequest.prepare_for_upstream(pass);
                     let _ = hostcalls::resume_http_request();
                 }
             }
             Effect::Reply(_, mut reply, annotation) => {
                 self.annotate(annotation);
-                reply.adapt_to(EnvoyRequest.header("content-type").as_deref());
-                expectation::invite_retry(&mut reply);
+                EnvoyRequest.prepare_reply(&mut reply);
                 abi::send_local_reply(&reply);
             }
             Effect::Call(call) => self.send(&call, now),

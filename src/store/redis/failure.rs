@@ -9,8 +9,10 @@ pub enum Cause {
     /// Redis did not answer in time, or at all. The command may have run.
     Unreachable,
     NoHost,
-    /// The host could not make the call, or it broke off. The commands may have run.
+    /// The call broke off on the host's way to Redis. The commands may have run.
     Transport,
+    /// The host could not make the call. Nothing ran.
+    Unsent,
     Auth,
     Permission,
     WrongMode,

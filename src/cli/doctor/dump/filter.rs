@@ -55,7 +55,7 @@ struct Subscription {
 
 pub enum Resolved<'a, Kind> {
     Known(&'a Kind),
-    /// A wasm filter whose configuration never arrived. Nothing shows whose it is.
+    /// A wasm filter or a dynamic module whose configuration never arrived. Nothing shows whose it is.
     Awaited(Fallback),
     Unknown,
 }
@@ -83,7 +83,9 @@ impl<Kind> Filter<Kind> {
         let arrived = kinds.clone().find_map(|it| extensions.get(&(self.name.clone(), it.into())));
         match arrived {
             Some(kind) => Resolved::Known(kind),
-            None if kinds.any(|it| it.ends_with(".Wasm")) => {
+            None if kinds
+                .any(|it| it.ends_with(".Wasm") || it.ends_with(".DynamicModuleFilter")) =>
+            {
                 Resolved::Awaited(match default_config {
                     None => Fallback::Error,
                     Some(default) if default.fields.get("abort").is_some() => Fallback::Abort,

@@ -39,6 +39,12 @@ impl Listener {
         }
     }
 
+    /// The path of its Unix socket, and the permissions that Envoy gives that.
+    pub fn socket(&self) -> Option<(&str, Option<u64>)> {
+        let pipe = self.address.get("pipe")?;
+        Some((pipe.get("path")?.as_str()?, pipe.get("mode").and_then(Value::as_u64)))
+    }
+
     pub fn is_outbound(&self) -> bool {
         self.traffic_direction == "OUTBOUND"
     }

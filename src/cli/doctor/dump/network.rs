@@ -33,7 +33,7 @@ impl TryFrom<Typed> for NetworkKind {
             "http_connection_manager.v3.HttpConnectionManager" => {
                 Self::Manager(serde_json::from_value(fields)?)
             }
-            "wasm.v3.Wasm" => Role::of(fields).map_or(Self::Other, Self::Slidegate),
+            "wasm.v3.Wasm" => Role::of_wasm(fields).map_or(Self::Other, Self::Slidegate),
             "redis_proxy.v3.RedisProxy" => {
                 let cluster = fields.pointer("/prefix_routes/catch_all_route/cluster");
                 Self::RedisProxy(cluster.and_then(Value::as_str).map(String::from))

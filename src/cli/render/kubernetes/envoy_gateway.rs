@@ -16,7 +16,8 @@ use super::names;
 use crate::cli::load::PolicyFile;
 use crate::cli::render::ecds;
 use crate::cli::render::filter::Code;
-use crate::cli::render::parts::Parts;
+use crate::cli::render::names::Names;
+use crate::cli::render::parts::{Hosting, Parts};
 use crate::cli::render::resources::{http2_windows, merge, type_url};
 use crate::cli::render::yaml::{note, to_yaml, without_notes};
 use crate::config::{Config, Password};
@@ -45,7 +46,8 @@ pub fn manifests(
          XDSNameSchemeV2, --listener tcp-443"
     );
     let code = Code::File(module.to_owned());
-    let parts = Parts::new(file, code.clone(), &code)?;
+    let parts =
+        Parts::new(file, Hosting::Wasm { module: code.clone(), bridge: code }, Names::default())?;
 
     let config_map = format!("{name}-{namespace}");
     let proxy_namespace = names::short("--proxy-namespace", flags.proxy_namespace())?;

@@ -14,7 +14,7 @@ use crate::cli::module::Module;
 use crate::cli::render::ecds;
 use crate::cli::render::filter::{Code, peer_filter};
 use crate::cli::render::names::Names;
-use crate::cli::render::parts::Parts;
+use crate::cli::render::parts::{Hosting, Parts};
 use crate::cli::render::resources::{http2_windows, merge, type_url};
 use crate::cli::render::yaml::note;
 
@@ -54,7 +54,8 @@ pub fn manifests(
     code: &Code,
 ) -> Result<Vec<Value>> {
     let names = Names::of_install(install.namespace, install.name);
-    let mut parts = Parts::named(file, code.clone(), code, names)?;
+    let mut parts =
+        Parts::new(file, Hosting::Wasm { module: code.clone(), bridge: code.clone() }, names)?;
     if let Some(identity) = &flags.redis_identity {
         istio_identity::apply(&mut parts, &file.config, identity)?;
     }

@@ -7,31 +7,35 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::document::Document;
 use crate::config::{Config, RuleId, parse_json};
 use crate::invariant::Required;
 
-thread_local! {
-    /// How many limiters this VM has been given. It stands in for a clock, which would be a host call.
-    static SAVES: Cell<u64> = const { Cell::new(0) };
+/// A limiter's configuration as text. Envoy shows it only once.
+pub trait Document {
+    fn text(&self) -> Vec<u8>;
+
+    /// It may not be needed for a long time.
+    fn put_away(&mut self) {}
 }
 
-pub struct Policy {
+/// How many limiters a worker has been given. It stands in for a clock, which can be slow to read.
+pub type Saves = u64;
+
+pub struct Policy<D> {
     config: RefCell<Rc<Config>>,
-    document: RefCell<Document>,
+    document: RefCell<D>,
     is_whole: Cell<bool>,
-    /// That number at its last request.
-    used_at: Cell<u64>,
+    /// At its last request.
+    used_at: Cell<Saves>,
 }
 
-impl Policy {
-    pub fn new(config: Config, text: Vec<u8>) -> Self {
-        SAVES.set(SAVES.get() + 1);
+impl<D: Document> Policy<D> {
+    pub fn new(config: Config, document: D, saves: Saves) -> Self {
         Self {
             config: Rc::new(config).into(),
-            document: Document::new(text).into(),
+            document: document.into(),
             is_whole: true.into(),
-            used_at: SAVES.get().into(),
+            used_at: saves.into(),
         }
     }
 
@@ -40,15 +44,15 @@ impl Policy {
     }
 
     /// Returns whether it is whole.
-    pub fn on_request(&self) -> bool {
-        self.used_at.set(SAVES.get());
+    pub fn on_request(&self, saves: Saves) -> bool {
+        self.used_at.set(saves);
         self.is_whole.get()
     }
 
     /// Whether it is whole, and has had no request through two saves. Requests alone make no policy idle,
     /// so limiters that are in use cannot keep pushing each other out.
-    pub fn is_idle(&self) -> bool {
-        self.is_whole.get() && self.used_at.get() + 2 <= SAVES.get()
+    pub fn is_idle(&self, saves: Saves) -> bool {
+        self.is_whole.get() && self.used_at.get() + 2 <= saves
     }
 
     /// Loads all of it, or else a remnant with these rules.
@@ -66,5 +70,18 @@ impl Policy {
             self.document.borrow_mut().put_away();
         }
         Some(config)
+    }
+}
+
+/// Logs what is in a policy, and has no effect. `memory_bytes` is the size that the memory store has.
+pub fn warn_of_unused(config: &Config, memory_bytes: u64) {
+    if config.redis.as_ref().is_some_and(|redis| redis.connection.is_given()) {
+        log::warn!(
+            "slidegate: the filter ignores redis.servers, username, password and tls; \
+             `slidegate render` turns them into Envoy clusters"
+        );
+    }
+    if memory_bytes != config.memory_bytes {
+        log::warn!("slidegate: memory.size changes when Envoy restarts, so that counts are kept");
     }
 }

@@ -1,0 +1,224 @@
+//! The hooks of one HTTP stream.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use super::abi::{Body, Filter, LifeSpan, Status, Stream};
+use super::clock::now;
+use super::envoy_request::{EnvoyResponse, EnvoyTrailers};
+use super::limiter::{Answer, Blueprint, Limiter};
+use super::streams::Streams;
+use super::worker::Worker;
+use super::worker_state::WorkerState;
+use crate::config::Format;
+use crate::engine::{Arrival, BodyInterest, End, Flow, RequestBody};
+use crate::host::exchange::Exchange;
+use crate::id::StreamId;
+use crate::reply::LocalReply;
+
+pub struct HttpFilter {
+    filter: Filter,
+    worker: Arc<Worker>,
+    blueprint: Arc<Blueprint>,
+    /// Set once its headers have come.
+    id: Cell<Option<StreamId>>,
+    /// The size of the request's body so far, and how much of that Envoy holds for this filter.
+    uploaded: Cell<u64>,
+    held_bytes: Cell<usize>,
+    wants_response_body: Cell<bool>,
+    wants_trailers: Cell<bool>,
+}
+
+impl HttpFilter {
+    pub fn new(filter: Filter, worker: Arc<Worker>, blueprint: Arc<Blueprint>) -> Self {
+        let (id, uploaded, held_bytes, wants_response_body, wants_trailers) = Default::default();
+        Self {
+            filter,
+            worker,
+            blueprint,
+            id,
+            uploaded,
+            held_bytes,
+            wants_response_body,
+            wants_trailers,
+        }
+    }
+
+    /// Tells the engine of an event. Nothing if the stream has none.
+    fn tell<R: Send>(
+        &self,
+        event: impl FnOnce(&mut Limiter, &mut Streams, StreamId) -> Option<R> + Send,
+    ) -> Option<R> {
+        let (id, limiter) = (self.id.get()?, self.blueprint.id);
+        self.worker.with(|state| {
+            let result = event(state.limiters.get_mut(&limiter)?, &mut state.streams, id);
+            state.arrange_run();
+            result
+        })
+    }
+
+    fn turn_away(&self) {
+        Answer::Reply(self.filter.clone(), LocalReply::unavailable(Format::Problem)).give();
+    }
+
+    /// Whether the request goes on, after the engine has seen more of its body.
+    fn show_body(&self, show: impl FnOnce(&mut Limiter, StreamId) + Send) -> Status {
+        self.tell(|limiter, _, id| {
+            show(limiter, id);
+            Some(())
+        });
+        let is_paused =
+            |id| self.worker.with(|it| it.streams.get_mut(id).is_some_and(|it| it.is_paused));
+        if self.id.get().is_some_and(is_paused) { Status::Hold } else { Status::Continue }
+    }
+}
+
+/// The filter state by which a request that is redirected inside Envoy names its earlier stream. No client
+/// can write it, and another limiter in the chain has streams of its own.
+fn redirect_state(limiter: &Limiter) -> String {
+    format!("slidegate.stream.{}", limiter.blueprint.id)
+}
+
+fn arrive(
+    state: &mut WorkerState,
+    blueprint: &Arc<Blueprint>,
+    id: StreamId,
+    is_end: bool,
+) -> Option<Status> {
+    state.prepare(blueprint).then_some(())?;
+    let (limiter, stream) = (state.limiters.get_mut(&blueprint.id)?, state.streams.get_mut(id)?);
+    let request = &stream.request;
+    if !request.has_copies(&blueprint.copies) {
+        limiter.report_missing_copies();
+    }
+    let has_body = limiter.reads_bodies && !is_end;
+    let body = if has_body { RequestBody::Follows } else { RequestBody::Absent };
+    let earlier = std::mem::take(&mut limiter.expects_redirect).then(|| {
+        str::from_utf8(&request.filter.state(&redirect_state(limiter))?).ok()?.parse().ok()
+    });
+    let redirected_from = earlier.flatten().map(StreamId);
+    let flow =
+        limiter.engine.on_request(Arrival { stream: id, request, body, redirected_from }, now);
+    if let Flow::Pass(pass) = flow {
+        request.annotate(pass.annotation, &limiter.policy.config());
+        request.prepare_for_upstream(pass);
+        return Some(Status::Continue);
+    }
+    stream.is_paused = true;
+    if has_body && limiter.engine.on_request_body(id, &[], false) == BodyInterest::Hold {
+        // Envoy stops reading at the limit, and the engine must see that a body is too large.
+        request.filter.raise_buffer_limit(limiter.policy.config().body.max_size + 1);
+        return Some(Status::HoldAndRead);
+    }
+    Some(Status::Hold)
+}
+
+impl Stream for HttpFilter {
+    fn on_request_headers(&self, is_end: bool) -> Status {
+        let (filter, blueprint) = (self.filter.clone(), &self.blueprint);
+        let id = self.worker.with(|state| state.streams.open(filter));
+        self.id.set(Some(id));
+        let status = self.worker.with(|state| {
+            let status = arrive(state, blueprint, id, is_end);
+            state.arrange_run();
+            status
+        });
+        status.unwrap_or_else(|| {
+            self.turn_away();
+            Status::Hold
+        })
+    }
+
+    fn on_request_body(&self, is_end: bool) -> Status {
+        // An earlier filter that has paused hands on the whole buffer, with what this one has held.
+        let mut seen = if self.filter.is_given_buffer() { self.held_bytes.get() } else { 0 };
+        let (filter, mut size) = (&self.filter, 0);
+        let status = self.show_body(|limiter, id| {
+            filter.read_body(Body::Request, |chunk| {
+                let new = chunk.get(seen..).unwrap_or_default();
+                (seen, size) = (seen.saturating_sub(chunk.len()), size + new.len());
+                limiter.reads_bodies.then(|| limiter.engine.on_request_body(id, new, false));
+            });
+            (is_end && limiter.reads_bodies).then(|| limiter.engine.on_request_body(id, &[], true));
+        });
+        self.uploaded.update(|uploaded| uploaded + size as u64);
+        self.held_bytes.update(|held| if status == Status::Hold { held + size } else { 0 });
+        status
+    }
+
+    fn on_request_trailers(&self) -> Status {
+        self.show_body(|limiter, id| _ = limiter.engine.on_request_body(id, &[], true))
+    }
+
+    fn on_response_headers(&self) {
+        let response = EnvoyResponse(&self.filter);
+        let wants = self.tell(|limiter, streams, id| {
+            let flow = limiter.engine.on_response(id, &response, streams, now);
+            let (request, config) = (&streams.get_mut(id)?.request, limiter.policy.config());
+            request.annotate(flow.annotation, &config);
+            flow.verdict
+                .iter()
+                .for_each(|verdict| request.add_rate_limit_headers(verdict, &config));
+            Some((flow.wants_body, flow.wants_trailers))
+        });
+        let (wants_body, wants_trailers) = wants.unwrap_or_default();
+        self.wants_response_body.set(wants_body);
+        self.wants_trailers.set(wants_trailers);
+    }
+
+    fn on_response_body(&self) {
+        if self.wants_response_body.get() {
+            let (filter, mut wants_more) = (&self.filter, true);
+            self.tell(|limiter, _, id| {
+                filter.read_body(Body::Response, |chunk| {
+                    wants_more = wants_more && limiter.engine.on_response_body(id, chunk)
+                });
+                Some(())
+            });
+            self.wants_response_body.set(wants_more);
+        }
+    }
+
+    fn on_response_trailers(&self) {
+        if self.wants_trailers.get() {
+            let trailers = EnvoyTrailers(&self.filter);
+            self.tell(|limiter, streams, id| {
+                limiter.engine.on_response(id, &trailers, streams, now);
+                Some(())
+            });
+        }
+    }
+
+    fn on_complete(&self) {
+        let uploaded = self.uploaded.get();
+        self.tell(|limiter, streams, id| {
+            let request = &mut streams.get_mut(id)?.request;
+            request.is_over = true;
+            if limiter.engine.on_end(id, End { uploaded, request: Some(request) }) {
+                let (name, id) = (redirect_state(limiter), id.0.to_string());
+                request.filter.set_state(&name, &id, LifeSpan::Request);
+                limiter.expects_redirect = true;
+            }
+            Some(())
+        });
+    }
+
+    fn on_wake(&self) {
+        self.worker.with(WorkerState::run).into_iter().for_each(Answer::give);
+    }
+
+    fn on_panic(&self, is_held: bool) {
+        // This finds that the lock's last holder has panicked, and answers those who waited.
+        self.worker.with(|_| {});
+        if is_held {
+            self.turn_away();
+        }
+    }
+}
+
+impl Drop for HttpFilter {
+    fn drop(&mut self) {
+        let answers = self.id.get().map(|id| self.worker.with(|state| state.close(id)));
+        answers.into_iter().flatten().for_each(Answer::give);
+    }
+}

@@ -1,0 +1,146 @@
+//! Envoy's stats, as a dynamic module has them.
+//!
+//! They can be defined only while a configuration is made, and are reached through that one. Two
+//! configurations that define one name have the same stat.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, Weak};
+
+use strum::VariantArray;
+
+use super::abi::{Change, Scope, lock};
+use crate::config::Config;
+use crate::host::metrics::{Kind, Metrics, Stats};
+use crate::telemetry::Outcome;
+
+/// An outcome that a rule may never have gets its counter from this one, when it first occurs.
+const DECISIONS: &str = "slidegate_decisions_total";
+const MAX_UNRECORDED: usize = 1024;
+
+/// Those of the configurations that Envoy has, oldest first.
+static TABLES: Mutex<Vec<Weak<Table>>> = Mutex::new(Vec::new());
+/// The names of such counters so far. Each would start afresh with a configuration that lacked it.
+static OCCURRED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// The stats of one configuration.
+pub struct Table {
+    scope: Scope,
+    ids: HashMap<String, usize>,
+    decisions: Option<usize>,
+}
+
+/// Takes the names from [`Metrics::new`].
+struct Definitions<'a>(&'a Scope, RefCell<HashMap<String, usize>>);
+
+impl Stats for &Definitions<'_> {
+    type Stat = ();
+
+    fn define(&self, kind: Kind, name: String) {
+        self.1.borrow_mut().extend(self.0.define(kind, &name, &[]).map(|id| (name, id)));
+    }
+
+    fn add(&self, (): &(), _: i64) {}
+
+    fn record(&self, (): &(), _: u64) {}
+}
+
+impl Table {
+    pub fn define(scope: Scope, config: Rc<Config>) -> Arc<Self> {
+        let definitions = &Definitions(&scope, RefCell::default());
+        Metrics::new(definitions, config.clone());
+        // A shadow's verdict can come after its stream's end, on a thread that cannot use labels.
+        for (rule, _) in config.rules().filter(|(rule, _)| config.is_shadow(*rule)) {
+            let names = Outcome::VARIANTS.iter().map(|outcome| outcome.metric_for(rule, &config));
+            names.for_each(|name| definitions.define(Kind::Counter, name));
+        }
+        let decisions = scope.define(Kind::Counter, DECISIONS, &["outcome", "rule"]);
+        let table = Arc::new(Self { ids: definitions.1.take(), scope, decisions });
+
+        let rules: BTreeSet<_> = config.rules().map(|(_, rule)| rule.name.as_str()).collect();
+        for name in lock(&OCCURRED).iter() {
+            if labels(name).is_some_and(|[_, rule]| rules.contains(rule)) {
+                table.update(Kind::Counter, name, &Change::Add(0));
+            }
+        }
+        let mut tables = lock(&TABLES);
+        tables.retain(|table| table.strong_count() > 0);
+        tables.push(Arc::downgrade(&table));
+        table
+    }
+
+    fn update(&self, kind: Kind, name: &str, change: &Change) -> bool {
+        match (self.ids.get(name), self.decisions.zip(labels(name))) {
+            (Some(id), _) => self.scope.update(kind, *id, &[], change),
+            (None, Some((id, labels))) => self.scope.update(kind, id, &labels, change),
+            (None, None) => false,
+        }
+    }
+}
+
+/// The outcome and the rule in the name of a decisions counter.
+fn labels(name: &str) -> Option<[&str; 2]> {
+    name.strip_prefix(DECISIONS)?.strip_prefix(".outcome.")?.split_once(".rule.").map(Into::into)
+}
+
+/// The stats of one engine.
+#[derive(Clone)]
+pub struct EngineStats {
+    table: Arc<Table>,
+    /// Samples from the module's own thread, until the engine next runs on Envoy's.
+    unrecorded: Rc<RefCell<Vec<(usize, u64)>>>,
+}
+
+pub struct Stat {
+    kind: Kind,
+    name: String,
+    id: Option<usize>,
+}
+
+impl EngineStats {
+    pub fn new(table: Arc<Table>) -> Self {
+        Self { table, unrecorded: Rc::default() }
+    }
+
+    fn update(&self, Stat { kind, name, id }: &Stat, change: Change) {
+        let is_done = match id {
+            Some(id) => self.table.scope.update(*kind, *id, &[], &change),
+            None => self.table.update(*kind, name, &change),
+        };
+        // An engine can outlast its configuration, to send what it owes.
+        if !is_done {
+            let tables = Vec::from_iter(lock(&TABLES).iter().filter_map(Weak::upgrade));
+            let _ = tables.iter().rev().any(|table| table.update(*kind, name, &change));
+        }
+    }
+}
+
+impl Stats for EngineStats {
+    type Stat = Stat;
+
+    fn define(&self, kind: Kind, name: String) -> Stat {
+        let id = self.table.ids.get(&name).copied();
+        if id.is_none() {
+            lock(&OCCURRED).insert(name.clone());
+        }
+        Stat { kind, name, id }
+    }
+
+    fn add(&self, stat: &Stat, count: i64) {
+        self.update(stat, Change::Add(count));
+    }
+
+    fn record(&self, stat: &Stat, value: u64) {
+        let (Kind::Histogram, Some(id)) = (stat.kind, stat.id) else {
+            return self.update(stat, Change::Record(value));
+        };
+        let mut samples = self.unrecorded.borrow_mut();
+        samples.truncate(MAX_UNRECORDED);
+        samples.push((id, value));
+        let record = |&mut (id, value): &mut _| {
+            self.table.scope.update(Kind::Histogram, id, &[], &Change::Record(value))
+        };
+        while samples.pop_if(record).is_some() {}
+    }
+}
