@@ -18,12 +18,16 @@ local REFUND, USAGE = 1, 2
 -- A debt stops here, which keeps every algorithm's sums exact.
 local MAX_USED = 1e13
 
+local function changes_of(algorithm)
+  return algorithm.changes and require(algorithm.changes) or algorithm
+end
+
 local function add_usage(key, quota, now, amount, age)
   local algorithm = quota.algorithm
   local counter = age < quota.period and algorithm.open(key, quota, now, true)
   if counter then
     if counter.used < MAX_USED then
-      local charge = age > 0 and algorithm.backdate or algorithm.charge
+      local charge = age > 0 and changes_of(algorithm).backdate or algorithm.charge
       charge(counter, math.min(amount, MAX_USED - counter.used), now - age)
     end
     algorithm.save(counter)
@@ -34,7 +38,7 @@ return function(input, start, quotas, now)
   for at = start, #input, 7 do
     local key, quota, kind, amount = KEYS[input[at]], quotas[input[at + 1]], input[at + 2], input[at + 3]
     if kind == REFUND then
-      quota.algorithm.refund(key, quota, now, amount, input[at + 5], input[at + 6], input[at + 4])
+      changes_of(quota.algorithm).refund(key, quota, now, amount, input[at + 5], input[at + 6], input[at + 4])
     elseif kind == USAGE then
       add_usage(key, quota, now, amount, input[at + 4])
     else

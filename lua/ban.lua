@@ -2,42 +2,51 @@
 --
 -- The key is a string of MessagePack integers: ends, step. `step` counts the bans so far. The key
 -- expires a day after the last of them ends, and the next is then the first again.
+--
+-- Arguments: now     the time
+--            writes  false to leave every key as it is
+-- Returns    the bans of one call, which reads each key once.
 
 local stored = require('stored')
 
 local MEMORY = 86400000
-local MOST = { stored.MAX_TIME, 2 ^ 52 }
+local MOST = { MAX_TIME, 2 ^ 52 }
 
-local ban = {}
-
-local function write(record)
+local function write(key, record)
   local expires = string.format('%d', record.ends + MEMORY)
-  redis.call('SET', record.key, cmsgpack.pack(record.ends, record.step), 'PXAT', expires)
+  redis.call('SET', key, cmsgpack.pack(record.ends, record.step), 'PXAT', expires)
 end
 
--- A record with the fields `key`, `ends` and `step`, or nil if the key holds something else.
-function ban.open(key)
-  local numbers = stored.numbers(key, MOST)
-  return numbers and { key = key, ends = numbers[1] or 0, step = numbers[2] or 0 }
-end
+return function(now, writes)
+  local records = {}
 
--- The time left. It is cut to the longest of the lengths, as after the clock has been set back.
-function ban.left(record, lengths, now, writes)
-  local latest = now + math.max(unpack(lengths))
-  if record.ends > latest + stored.MAX_LAG then
-    record.ends = latest
-    if writes then
-      write(record)
+  -- The time left, or nil if the key holds something else. It is cut to the longest of the lengths, as
+  -- after the clock has been set back.
+  local function left(key, lengths)
+    if not records[key] then
+      local numbers = stored.numbers(key, MOST)
+      if not numbers then
+        return nil
+      end
+      records[key] = { ends = numbers[1] or 0, step = numbers[2] or 0 }
     end
+    local record, latest = records[key], now + math.max(unpack(lengths))
+    if record.ends > latest + MAX_LAG then
+      record.ends = latest
+      if writes then
+        write(key, record)
+      end
+    end
+    return math.max(0, record.ends - now)
   end
-  return math.max(0, record.ends - now)
-end
 
--- The last of the lengths repeats.
-function ban.start(record, lengths, now)
-  record.step = record.step + 1
-  record.ends = now + lengths[math.min(record.step, #lengths)]
-  write(record)
-end
+  -- For a key that `left` has read. The last of the lengths repeats.
+  local function start(key, lengths)
+    local record = records[key]
+    record.step = record.step + 1
+    record.ends = now + lengths[math.min(record.step, #lengths)]
+    write(key, record)
+  end
 
-return ban
+  return { left = left, start = start }
+end

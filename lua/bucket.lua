@@ -18,7 +18,7 @@ local stored = require('stored')
 -- Counts and times stop here (317 years), which keeps them exact.
 local CEILING = 1e13
 
-local MOST = { stored.MAX_TIME, CEILING, 2 ^ 35, 1e12, 2 ^ 35, stored.MAX_TIME, 2 ^ 52 }
+local MOST = { MAX_TIME, CEILING, 2 ^ 35, 1e12, 2 ^ 35, MAX_TIME, 2 ^ 52 }
 
 local bucket = {}
 
@@ -56,7 +56,7 @@ function bucket.read(key, now)
   if time == 0 or limit == 0 or drained >= period then
     return nil
   end
-  local fall, is_ahead = 0, time > now + stored.MAX_LAG
+  local fall, is_ahead = 0, time > now + MAX_LAG
   if is_ahead then
     time, since = now, math.min(since, now)
   elseif now > time then

@@ -4,4 +4,5 @@
 -- which a caller could.
 
 local time = redis.call('TIME')
-return time[1] * 1000 + math.floor(time[2] / 1000)
+local millis = time[2] / 1000
+return time[1] * 1000 + (millis - millis % 1)

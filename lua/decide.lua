@@ -5,6 +5,7 @@
 --            quotas   main.lua's quotas
 --            now      the time
 --            writes   false to leave every key as it is
+--            output   the list to which the output is added
 --
 -- Input, for each request:  its intent, the number of checks, and for each check: key, quota, cost
 --                           To renew, there is one check, and then the receipt's time and mark.
@@ -33,6 +34,7 @@
 --   refund(key, quota, now, amount, time, mark, kept)  `kept` is the rest of that charge
 --   holds_requests            true if a request waits for the counter to empty
 --   release(counter, cost, time, mark, now)  a refund to a counter that is open, if it can renew
+--   changes                   the name of a module that has `backdate`, `refund` and `release` in its place
 
 -- The longest that a leaky bucket holds a request.
 local MAX_DELAY = 60000
@@ -40,112 +42,88 @@ local DAMAGED, DAMAGED_BAN = 2, 3
 local CHARGE, BAN, CHARGE_OR_BAN, RENEW, LEASE = 1, 2, 3, 4, 5
 local ROOM_PER_LEASE = 8
 
-return function(input, at, quotas, now, writes)
-  local keys, counters, output, size = KEYS, {}, {}, 0
-  -- By their counters' positions among the keys. Most calls have none.
+local function wait_for(counter, cost, now)
+  local quota, used = counter.quota, counter.used
+  if cost > quota.capacity then
+    -- Any wait will do: the caller sees for itself that this cost can never fit.
+    return 1
+  end
+  local algorithm, level = quota.algorithm, quota.capacity - (cost > 0 and cost or 1)
+  local wait = used > level and algorithm.falls_to(counter, level) - now or 0
+  if used > 0 and algorithm.holds_requests then
+    return math.max(wait, algorithm.falls_to(counter, 0) - now - MAX_DELAY)
+  end
+  return wait
+end
+
+return function(input, at, quotas, now, writes, output)
+  local keys, counters, size = KEYS, { false }, #output
+  -- Most calls have none.
   local bans
 
-  local function open(index, quota)
-    local counter = counters[index]
-    if counter and counter.quota == quota then
-      return counter
-    end
-    -- Two requests of one call can meet the same key with different quotas, as when a tier has just
-    -- changed. `used` depends on the quota, so the counter is saved and opened again.
-    if counter and writes then
-      counter.quota.algorithm.save(counter)
-    end
-    counter = quota.algorithm.open(keys[index], quota, now)
-    counters[index] = counter
-    return counter
-  end
-
-  local function time_to(counter, level)
-    if counter.used <= level then
-      return 0
-    end
-    return counter.quota.algorithm.falls_to(counter, level) - now
-  end
-
-  local function wait_for(counter, cost)
-    local quota = counter.quota
-    if cost > quota.capacity then
-      -- Any wait will do: the caller sees for itself that this cost can never fit.
-      return 1
-    end
-    local wait = time_to(counter, quota.capacity - (cost > 0 and cost or 1))
-    if quota.algorithm.holds_requests then
-      return math.max(wait, time_to(counter, 0) - MAX_DELAY)
-    end
-    return wait
-  end
-
-  local function reset_of(counter)
-    local used, capacity = counter.used, counter.quota.capacity
-    if used == 0 then
-      return 0
-    end
-    return time_to(counter, (used < capacity and used or capacity) - 1)
-  end
-
-  -- The time left of the ban on a counter, or nil if the ban's key holds something else.
-  local function ban_left(index)
-    bans = bans or {}
-    bans[index] = bans[index] or require('ban').open(keys[index + 1])
-    return bans[index] and require('ban').left(bans[index], counters[index].quota.bans, now, writes)
-  end
-
-  -- A request that would be refused in any case starts no ban.
-  local function may_ban(first, last)
-    for check = first, last, 3 do
-      local counter, cost = counters[input[check]], input[check + 2]
-      if counter.quota.bans then
-        if cost > counter.quota.capacity or ban_left(input[check]) > 0 then
-          return false
-        end
-      elseif wait_for(counter, cost) > 0 then
-        return false
-      end
-    end
-    return true
-  end
-
-  local function decide(intent, first, last)
+  while input[at] do
+    local intent, first, last = input[at], at + 2, at + 3 * input[at + 1] + 1
+    at = last + (intent == RENEW and 3 or 1)
     local charged = intent == CHARGE or intent == CHARGE_OR_BAN or intent == LEASE
+    local may_ban = intent == BAN or intent == CHARGE_OR_BAN
+    local damage
+
+    -- Opens the counters, and finds out whether all have room.
     for check = first, last, 3 do
-      local quota = quotas[input[check + 1]]
-      local counter = open(input[check], quota)
-      local banned_for = counter and ((intent == RENEW or not quota.bans) and 0 or ban_left(input[check]))
-      if not banned_for then
-        output[size + 1], output[size + 2], size = counter and DAMAGED_BAN or DAMAGED, (check - first) / 3, size + 2
-        return
+      local index, quota, cost = input[check], quotas[input[check + 1]], input[check + 2]
+      local counter, algorithm = counters[index], quota.algorithm
+      if not counter or counter.quota ~= quota then
+        -- Two requests of one call can meet the same key with different quotas, as when a tier has just
+        -- changed. `used` depends on the quota, so the counter is saved and opened again.
+        if counter and writes then
+          counter.quota.algorithm.save(counter)
+        end
+        counter = algorithm.open(keys[index], quota, now)
+        counters[index] = counter
       end
-      charged = charged and banned_for == 0 and wait_for(counter, input[check + 2]) == 0
+      local banned_for = counter and 0
+      if counter and quota.bans and intent ~= RENEW then
+        bans = bans or require('ban')(now, writes)
+        banned_for = bans.left(keys[index + 1], quota.bans)
+      end
+      if not banned_for then
+        damage = counter and DAMAGED_BAN or DAMAGED
+        output[size + 2] = (check - first) / 3
+        break
+      end
+
+      local has_room = banned_for == 0 and (charged or may_ban) and wait_for(counter, cost, now) == 0
+      charged = charged and has_room
+      -- A request that would be refused in any case starts no ban.
+      may_ban = may_ban and (has_room or (quota.bans and banned_for == 0 and cost <= quota.capacity))
       if intent == RENEW then
-        quota.algorithm.release(counter, input[last], input[last + 1], input[last + 2], now)
+        local changes = algorithm.changes and require(algorithm.changes) or algorithm
+        changes.release(counter, cost, input[last + 1], input[last + 2], now)
         charged = true
       elseif intent == LEASE then
-        charged = charged and quota.capacity - counter.used >= input[last] * ROOM_PER_LEASE
+        charged = charged and quota.capacity - counter.used >= cost * ROOM_PER_LEASE
       end
     end
-    local starts_bans = not charged and (intent == BAN or intent == CHARGE_OR_BAN) and may_ban(first, last)
 
-    size = size + 1
-    output[size] = charged and 1 or 0
-    for check = first, last, 3 do
+    -- Charges them or starts their bans, and reports. Damage has no readings.
+    output[size + 1] = damage or (charged and 1 or 0)
+    size = size + (damage and 2 or 1)
+    for check = first, damage and 0 or last, 3 do
       local counter, cost = counters[input[check]], input[check + 2]
-      local algorithm = counter.quota.algorithm
-      local delay = charged and algorithm.holds_requests and time_to(counter, 0)
-      local time_or_wait, mark
+      local quota = counter.quota
+      local algorithm, time_or_wait, mark = quota.algorithm, 0, 0
+      local delay = charged and algorithm.holds_requests and 0
+      if delay and counter.used > 0 then
+        delay = algorithm.falls_to(counter, 0) - now
+      end
       if not charged then
-        time_or_wait = wait_for(counter, cost)
+        time_or_wait = wait_for(counter, cost, now)
       elseif cost > 0 then
         time_or_wait, mark = algorithm.charge(counter, cost)
-      else
-        time_or_wait = 0
       end
-      output[size + 1] = counter.used
-      output[size + 2] = reset_of(counter)
+      local used, capacity = counter.used, quota.capacity
+      output[size + 1] = used
+      output[size + 2] = used > 0 and algorithm.falls_to(counter, (used < capacity and used or capacity) - 1) - now or 0
       output[size + 3] = time_or_wait
       size = size + 3
       if charged then
@@ -153,26 +131,20 @@ return function(input, at, quotas, now, writes)
         if delay then
           output[size + 1], size = delay, size + 1
         end
-      elseif counter.quota.bans then
-        local is_new = starts_bans and time_or_wait > 0
+      elseif quota.bans then
+        local key, is_new = keys[input[check] + 1], may_ban and time_or_wait > 0
         if is_new then
-          require('ban').start(bans[input[check]], counter.quota.bans, now)
+          bans.start(key, quota.bans)
         end
-        output[size + 1], output[size + 2], size = ban_left(input[check]), is_new and 1 or 0, size + 2
+        output[size + 1], output[size + 2], size = bans.left(key, quota.bans), is_new and 1 or 0, size + 2
       end
     end
   end
 
-  while input[at] do
-    local intent, last = input[at], at + 3 * input[at + 1] + 1
-    decide(intent, at + 2, last)
-    at = last + (intent == RENEW and 3 or 1)
-  end
-
-  if writes then
-    for _, counter in pairs(counters) do
+  for index = 1, writes and #keys or 0 do
+    local counter = counters[index]
+    if counter then
       counter.quota.algorithm.save(counter)
     end
   end
-  return output
 end

@@ -23,7 +23,7 @@ local stored = require('stored')
 
 local OPENED, CLOSES, USED = 1, 2, 3
 local INNER, MAX_WINDOWS = ':inner', 4
-local MOST = { stored.MAX_TIME, stored.MAX_TIME, 2 ^ 52 }
+local MOST = { MAX_TIME, MAX_TIME, 2 ^ 52 }
 
 local function closing_time(quota, opened)
   if quota.calendar > 0 then
@@ -34,7 +34,7 @@ end
 
 -- Whether the clock has been set back by more than the window's length.
 local function is_ahead(window, quota, now)
-  return window[OPENED] > now + math.max(quota.period, window[CLOSES] - window[OPENED], stored.MAX_LAG)
+  return window[OPENED] > now + math.max(quota.period, window[CLOSES] - window[OPENED], MAX_LAG)
 end
 
 -- Those that opened after `outer` did. Any others are left from before a reset.

@@ -26,9 +26,9 @@ local MAX_ENTRIES = 16
 -- Nobody knows when a stream will end, so this is only a hint.
 local WAIT = 1000
 
-local MOST = { stored.MAX_TIME, stored.MAX_TIME }
+local MOST = { MAX_TIME, MAX_TIME }
 for entry = 1, MAX_ENTRIES do
-  MOST[2 * entry + 1], MOST[2 * entry + 2] = stored.MAX_TIME, 2 ^ 48
+  MOST[2 * entry + 1], MOST[2 * entry + 2] = MAX_TIME, 2 ^ 48
 end
 
 local in_flight = {}
@@ -46,7 +46,7 @@ function in_flight.open(key, quota, now)
   end
   local since, time = numbers[1], math.max(now, numbers[2] or 0)
   -- The slots get a new entry and lapse within a period. Their streams take new ones as they renew.
-  local is_ahead = time > now + math.max(quota.period, stored.MAX_LAG)
+  local is_ahead = time > now + math.max(quota.period, MAX_LAG)
   if is_ahead then
     since, time, entries = now, now, { used > 0 and { lapses = now + quota.period, slots = used } or nil }
   end

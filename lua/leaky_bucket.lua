@@ -5,9 +5,6 @@
 
 local bucket = require('bucket')
 
--- Running totals wrap here, which keeps them exact.
-local WRAP = 2 ^ 52
-
 local leaky_bucket = {
   holds_requests = true,
   open = bucket.open,

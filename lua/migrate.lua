@@ -26,11 +26,8 @@ local call, format = redis.call, string.format
 local ID_LENGTH = 16
 local DELIVERED = 'delivered'
 local CLAIM_LIFE = 3600000
-local WRAP = 2 ^ 52
 local MAX_WINDOW_ENTRIES, MAX_SLOT_ENTRIES, MAX_FIXED_WINDOWS = 125, 16, 4
 local MAX_LIMIT, MAX_LEVEL, MAX_PERIOD = 1e12, 1e13, 366 * 86400000
--- As in sliding_window.lua.
-local SLICES = 120
 local ADDED, ADDED_EARLIER, TAKEN_OVER, BLOCKED, NO_COUNTER = 1, 2, 3, 4, 5
 
 local now = require('clock')
@@ -132,7 +129,7 @@ function sliding_window.add(key, own, moved, expires)
     call('DEL', key)
     call('ZADD', key, unpack(rows))
     -- A later charge in the newest entry's slice will leave the expiry as it is.
-    local needed = entries[#entries][1] + horizon + math.ceil(horizon / SLICES)
+    local needed = entries[#entries][1] + horizon + math.ceil(horizon / WINDOW_SLICES)
     call('PEXPIREAT', key, whole(math.max(expires, needed)))
   end
 end

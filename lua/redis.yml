@@ -5,3 +5,11 @@ globals:
   ARGV: { any: true }
   redis: { any: true }
   cmsgpack: { any: true }
+  # From constants.lua.
+  MAX_TIME: { property: read-only }
+  MAX_LAG: { property: read-only }
+  WRAP: { property: read-only }
+  NAN: { property: read-only }
+  WINDOW_SLICES: { property: read-only }
+  MAX_MEMBERS: { property: read-only }
+  ROUND: { property: read-only }

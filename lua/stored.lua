@@ -5,26 +5,25 @@
 
 local stored = {}
 
--- No time of a real counter is later (the year 10889), which also keeps the calendar's loops short.
-stored.MAX_TIME = 2 ^ 48
-
--- A counter whose time is further ahead than this, and a window also by more than its period, shows that
--- the clock was set back. It is moved back too, or it would stand still until the clock had caught up.
-stored.MAX_LAG = 1000
-
 -- Whether a value is a whole number from 0 to `most`.
 function stored.is_whole(value, most)
   return type(value) == 'number' and value >= 0 and value <= most and value % 1 == 0
 end
 
--- A command's reply, or nil if the key has another type. Other errors are not the key's.
+-- Raises an error that redis.pcall has returned, unless the key has another type. Others are not the key's.
+function stored.check_error(reply)
+  if not reply.err:find('^WRONGTYPE') then
+    error(reply)
+  end
+end
+
+-- A command's reply, or nil if the key has another type.
 function stored.call(...)
   local reply = redis.pcall(...)
   if type(reply) ~= 'table' or not reply.err then
     return reply
-  elseif not reply.err:find('^WRONGTYPE') then
-    error(reply)
   end
+  stored.check_error(reply)
 end
 
 -- A string key's MessagePack integers, one for each of `most` and none above it. An empty list if

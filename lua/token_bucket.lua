@@ -5,9 +5,6 @@
 
 local bucket = require('bucket')
 
--- Running totals wrap here, which keeps them exact.
-local WRAP = 2 ^ 52
-
 local function count_refill(counter)
   if counter then
     counter.tail = (counter.tail + counter.fall) % WRAP

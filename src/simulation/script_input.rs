@@ -18,10 +18,15 @@ pub enum Work {
     Amendment(Check, Delta),
 }
 
-/// A MessagePack array of integers.
-pub fn unpack(mut packed: &[u8]) -> Vec<u64> {
-    let count = rmp::decode::read_array_len(&mut packed).unwrap();
-    (0..count).map(|_| rmp::decode::read_int(&mut packed).unwrap()).collect()
+/// MessagePack integers, in an array or not.
+pub fn unpack(packed: &[u8]) -> Vec<u64> {
+    let mut items = packed;
+    let count = rmp::decode::read_array_len(&mut items).ok();
+    let mut rest = if count.is_some() { items } else { packed };
+    let next = || (!rest.is_empty()).then(|| rmp::decode::read_int(&mut rest).unwrap());
+    let numbers: Vec<_> = std::iter::from_fn(next).collect();
+    assert!(count.is_none_or(|count| count as usize == numbers.len()));
+    numbers
 }
 
 /// Each quota's numbers, and those of the work that follows them.

@@ -1,6 +1,6 @@
 //! The files of `lua/`, assembled into one script, since Redis gives a script no `require`.
 
-/// A file as `build/script.rs` leaves it, without its comments.
+/// A file as `build/script.rs` leaves it. Where a module would return, it sets `module`.
 macro_rules! code {
     ($name:literal) => {
         include_str!(concat!(env!("OUT_DIR"), "/", $name, ".lua"))
@@ -11,19 +11,25 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, code!($name))),*] };
 }
 
-const MODULES: [(&str, &str); 11] = modules![
-    "stored",
+const MODULES: [(&str, &str); 14] = modules![
+    "sliding_shortcut",
     "decide",
+    "sliding_window",
+    "sliding_history",
+    "sliding_changes",
+    "stored",
     "amend",
     "ban",
     "calendar",
     "bucket",
-    "sliding_window",
     "fixed_window",
     "token_bucket",
     "leaky_bucket",
     "in_flight"
 ];
+/// Modules that only an entry point requires, as `local NAME = require('MODULE')`. Their code takes the
+/// place of that line, which saves a call and an entry in a table.
+const IN_PLACE: [(&str, &str); 2] = [("clock", "now"), ("sliding_shortcut", "shortcut")];
 const CLOCK: &str = code!("clock");
 const MAIN: &str = code!("main");
 /// As a first line, it has Redis check memory and read-only state before anything is written.
@@ -59,17 +65,26 @@ impl Script {
     }
 
     fn assemble(first_line: &str, modules: &[(&str, &str)], clock: &str, main: &str) -> Self {
-        let mut source = String::from(first_line);
-        // Redis runs all of a script for each call, so a module is built only when it is needed.
-        source +=
-            "local modules = {}\nlocal function require(name)\nlocal module = modules[name]\n";
-        source += "if module then return module\n";
-        for (name, text) in modules.iter().copied().chain([("clock", clock)]) {
-            source +=
-                &format!("elseif name == '{name}' then module = (function()\n{text}\nend)()\n");
+        let clock = clock.replace("return ", "module = ");
+        let (mut main, mut branches) = (main.to_owned(), String::new());
+        for (name, text) in modules.iter().copied().chain([("clock", clock.as_str())]) {
+            let in_place = IN_PLACE.iter().find(|(module, _)| *module == name);
+            if let Some((_, local)) = in_place {
+                let statement = format!("local {local} = require('{name}')\n");
+                let block =
+                    format!("local {local}\ndo local module\n{text}\n{local} = module end\n");
+                main = main.replace(&statement, &block);
+            } else {
+                branches += &format!("elseif name == '{name}' then\n{text}");
+            }
         }
-        source += "end\nmodules[name] = module\nreturn module\nend\n";
-        source += main;
+        // Redis runs all of a script for each call, so a module is built only when it is needed.
+        let source = format!(
+            "{first_line}local modules = {{}}\n\
+             local function require(name)\nlocal module = modules[name]\n\
+             if module then return module\n{branches}end\n\
+             modules[name] = module\nreturn module\nend\n{main}"
+        );
         Self { sha1: sha1_smol::Sha1::from(&source).digest().to_string(), source }
     }
 }

@@ -13,6 +13,8 @@ use crate::time::{Millis, Timestamp};
 
 /// Lua counts exactly up to here.
 const MAX_NUMBER: u64 = 1 << 53;
+/// Redis reads numbers faster without an array, but onto Lua's stack, which holds 8,000.
+const MAX_BARE_NUMBERS: usize = 4000;
 
 #[derive(Clone, Copy)]
 pub enum Operation {
@@ -99,7 +101,9 @@ impl<'a> ScriptCall<'a> {
         }
         let count = head.len() + quotas.len() + self.work.len();
         let mut packed = rmp::encode::ByteBuf::with_capacity(2 * count + 16);
-        let _ = rmp::encode::write_array_len(&mut packed, count as u32);
+        if count > MAX_BARE_NUMBERS {
+            let _ = rmp::encode::write_array_len(&mut packed, count as u32);
+        }
         for number in head.into_iter().chain(quotas).chain(self.work.iter().copied()) {
             // Writing to memory cannot fail.
             let _ = rmp::encode::write_uint(&mut packed, number);

@@ -5,6 +5,7 @@ mod changes;
 mod contract;
 mod promises;
 mod shared_data;
+mod shortcut;
 mod slots;
 mod storage;
 mod timelines;

@@ -158,6 +158,15 @@ fn all_algorithms_in_one_decision() {
 }
 
 #[test]
+fn a_call_can_have_more_numbers_than_luas_stack_holds() {
+    let mut bench = Bench::new();
+    let request = (vec![check("one", Algorithm::SlidingWindow, 2000, 1000, 1)], Intent::Charge);
+    for count in [798, 799, 2000] {
+        bench.batch(&vec![request.clone(); count]);
+    }
+}
+
+#[test]
 fn counters_that_are_never_idle_outlive_the_wrap_of_their_totals() {
     let mut bench = Bench::new();
     let algorithms = [
