@@ -14,7 +14,7 @@ CARGO_TEST := scripts/with-open-files.sh cargo test --locked
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 export PATH := $(TOOLS)/rust/bin:$(PATH):$(TOOLS)/bin
 
-.PHONY: build module command release servers demo test test-faults test-llm test-compatibility test-matrix \
+.PHONY: build module command release servers demo test test-native test-faults test-llm test-compatibility test-matrix \
 	simulate fuzz-seeded fuzz test-compose test-package test-manifests lint bench generated package install image clean
 .NOTPARALLEL:
 
@@ -24,12 +24,15 @@ build: command
 # as it is, or the command would be built again.
 to_dist = @cmp -s $(1) dist/$(notdir $(1)) || \
 	{ mkdir -p dist && cp $(1) dist/$@.$$$$ && mv dist/$@.$$$$ dist/$(notdir $(1)); }
+# The native module is for Linux with glibc, as Envoy's own builds are.
+HAS_NATIVE := $(shell rustc -vV | grep '^host: .*-linux-gnu$$')
+MODULES := dist/slidegate.wasm $(if $(HAS_NATIVE),dist/libslidegate.so)
 NATIVE := --no-default-features --features native
 module:
 	@scripts/tools.sh wasm-target
 	cargo rustc --locked --lib --crate-type cdylib --target $(WASM) --profile module
 	$(call to_dist,$(TARGET_DIR)/$(WASM)/module/slidegate.wasm)
-ifneq ($(shell rustc -vV | grep '^host: .*-linux-gnu$$'),)
+ifneq ($(HAS_NATIVE),)
 	cargo rustc --locked --lib --crate-type cdylib $(NATIVE) --profile native
 	$(call to_dist,$(TARGET_DIR)/native/libslidegate.so)
 endif
@@ -51,13 +54,25 @@ demo: servers build
 # The tests of the simulation itself, and not of the product. `make simulate` runs them.
 OF_SIMULATION := simulation::tests::the_checker simulation::tests::a_seed
 
+# The tests in `native::` need Envoy 1.40, so only the targets for the native host run them.
 test: servers module
 	@scripts/tools.sh prometheus promtool grpc-python
-	$(CARGO_TEST) -- $(addprefix --skip ,$(OF_SIMULATION))
+	$(CARGO_TEST) -- $(addprefix --skip ,$(OF_SIMULATION) native::)
+
+# The end-to-end suite again, but for the meshes, which run only wasm.
+ON_NATIVE := SLIDEGATE_TEST_HOST=native ENVOY=$(TOOLS)/envoy@1.40.2/bin/envoy
+test-native: servers module
+	@scripts/tools.sh prometheus promtool grpc-python envoy@1.40.2
+	$(ON_NATIVE) $(CARGO_TEST) --test e2e -- $(patsubst %,--skip %::,ambient meshes two_limiters)
+
+# The faults that depend on the host: its timers, its way to Redis, its memory and its reloads.
+OF_HOST := envoy_changes:: in_flight:: memory:: native:: network:: overload:: pressure:: watch:: frozen killed \
+	during_a_restart
 
 test-faults: servers module
-	@scripts/tools.sh h2load
-	$(CARGO_TEST) --test faults -- --test-threads 1
+	@scripts/tools.sh h2load envoy@1.40.2
+	$(CARGO_TEST) --test faults -- --test-threads 1 --skip native::
+	$(ON_NATIVE) $(CARGO_TEST) --test faults -- --test-threads 1 $(OF_HOST)
 
 test-llm: servers module
 	@scripts/tools.sh ollama llm-python model
@@ -66,20 +81,17 @@ test-llm: servers module
 test-compatibility: servers module release
 	$(CARGO_TEST) --test compatibility
 
+VALKEY := $(TOOLS)/valkey-server@9/bin/valkey-server
 # The longest tests that no server's version can affect.
 SKIP_SERVERLESS := --skip simulation::tests::the_ --skip simulation::tests::a_seed
-# Tests that depend on Envoy's version but not on Redis's. `make test` has run them on the newest Envoy.
-SKIP_ENVOY_ONLY := $(patsubst %,--skip %::,ambient applications attributes bodies client_ip configuration credentials doctor \
-	examples expectations grpc jwt llm matching memory_store meshes monitoring peer recipes reloads replies spellings telemetry \
-	two_limiters)
 
 # `make test` has already covered Redis 8 if that is the usual server.
 test-matrix: servers module
-	@scripts/tools.sh prometheus promtool grpc-python envoy@1.36.4 envoy@1.40.2 redis-server@7.0 redis-server@8 valkey-server@9
+	@scripts/tools.sh prometheus promtool grpc-python envoy@1.36.4 redis-server@7.0 redis-server@8 valkey-server@9
 	ENVOY=$(TOOLS)/envoy@1.36.4/bin/envoy REDIS_SERVER=$(TOOLS)/redis-server@7.0/bin/redis-server \
-		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS)
-	ENVOY=$(TOOLS)/envoy@1.40.2/bin/envoy REDIS_SERVER=$(TOOLS)/valkey-server@9/bin/valkey-server \
-		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS) $(SKIP_ENVOY_ONLY)
+		$(CARGO_TEST) --test e2e --lib -- $(SKIP_SERVERLESS) --skip native::
+	REDIS_SERVER=$(VALKEY) $(CARGO_TEST) --lib -- $(SKIP_SERVERLESS)
+	REDIS_SERVER=$(VALKEY) $(MAKE) --no-print-directory test-native
 	$${REDIS_SERVER:-redis-server} --version | grep -q '^Redis server v=8' || \
 		REDIS_SERVER=$(TOOLS)/redis-server@8/bin/redis-server $(CARGO_TEST) --lib -- $(SKIP_SERVERLESS)
 
@@ -138,16 +150,17 @@ generated: command
 		sed '/# A small module/d; s|inline_bytes: .*|filename: /etc/envoy/slidegate.wasm|' >envoy/bootstrap.yaml
 
 package: build
-	scripts/package.sh $(PACKAGE)
+	scripts/package.sh $(PACKAGE) $(MODULES)
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/slidegate"
 	install -m 755 dist/slidegate "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 dist/slidegate.wasm envoy/policy.schema.json "$(DESTDIR)$(PREFIX)/share/slidegate"
+	install -m 644 $(MODULES) envoy/policy.schema.json "$(DESTDIR)$(PREFIX)/share/slidegate"
 
 image: module
-	tar -c -C dist slidegate.wasm -C ../docker plugin.Dockerfile | \
-		docker build --file plugin.Dockerfile --tag $(IMAGE) -
+	rm -rf dist/image && mkdir dist/image && cp $(MODULES) dist/image
+	mv dist/image/slidegate.wasm dist/image/plugin.wasm
+	docker build --file docker/plugin.Dockerfile --tag $(IMAGE) dist/image
 
 clean:
 	rm -rf dist target

@@ -1,3 +1,4 @@
-# The module as Istio and Envoy Gateway load it: one layer that holds /plugin.wasm.
+# The module as Istio and Envoy Gateway load it: one layer that holds /plugin.wasm. /libslidegate.so is
+# beside it, for an image of your own or a volume.
 FROM scratch
-COPY slidegate.wasm /plugin.wasm
+COPY . /

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Packs what `make build` left in dist/ as dist/NAME.tar.gz, with checksums inside and beside it.
+# package.sh NAME MODULE...: packs the command and its modules as dist/NAME.tar.gz, with checksums inside
+# and beside it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,7 +10,7 @@ checksums() { if command -v sha256sum >/dev/null; then sha256sum "$@"; else shas
 
 rm -rf "$folder"
 mkdir "$folder"
-cp -R dist/slidegate dist/slidegate.wasm envoy monitoring docs ./*.md LICENSE "$folder"
+cp -R dist/slidegate "${@:2}" envoy monitoring docs ./*.md LICENSE "$folder"
 sums=$(cd "$folder" && find . -type f | sort | while read -r file; do checksums "$file"; done)
 echo "$sums" >"$folder/SHA256SUMS"
 tar -czf "$folder.tar.gz" -C dist "$name"

@@ -38,7 +38,7 @@ serve() {
   exit 1
 }
 
-# serve_demo COMMAND EXAMPLES: Redis, an upstream and the limiter, with the demo's policy.
+# serve_demo COMMAND EXAMPLES [FLAG...]: Redis, an upstream and the limiter, with the demo's policy.
 serve_demo() {
   local upstream_port=${UPSTREAM_PORT:-18081} redis_port=${REDIS_PORT:-16379}
   url="http://127.0.0.1:${PORT:-8080}"
@@ -47,5 +47,5 @@ serve_demo() {
   serve "$redis_port" redis-server --bind 127.0.0.1 --port "$redis_port" --dir "$scratch" --save ''
   serve "$upstream_port" "${ENVOY:-envoy}" --config-path "$scratch/upstream.yaml" --disable-hot-restart --concurrency 1
   serve "${url##*:}" "$1" run "$scratch/policy.yaml" --listen "${url#*//}" \
-    --upstream "127.0.0.1:$upstream_port" -- --concurrency 2
+    --upstream "127.0.0.1:$upstream_port" "${@:3}" -- --concurrency 2
 }

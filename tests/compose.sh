@@ -76,4 +76,6 @@ make --no-print-directory image IMAGE="$project-plugin"
 docker create --name "$project-plugin" "$project-plugin" none >/dev/null
 docker cp "$project-plugin:/plugin.wasm" "$scratch/plugin.wasm"
 cmp "$scratch/plugin.wasm" dist/slidegate.wasm
-echo "ok: the image holds /plugin.wasm"
+docker cp "$project-plugin:/libslidegate.so" "$scratch/libslidegate.so"
+cmp "$scratch/libslidegate.so" dist/libslidegate.so
+echo "ok: the image holds both modules"

@@ -175,3 +175,11 @@ fn no_layer_speaks_of_one_that_it_must_not_know() {
         }
     }
 }
+
+#[test]
+fn the_native_hosts_unsafe_code_is_in_one_file() {
+    let is_unsafe = |path: &PathBuf| std::fs::read_to_string(path).unwrap().contains("unsafe");
+    let found =
+        Vec::from_iter(support::files("src/host/native", "rs").into_iter().filter(is_unsafe));
+    assert_eq!(found, [support::project("src/host/native/abi.rs")]);
+}

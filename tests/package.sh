@@ -17,10 +17,10 @@ fail() {
   exit 1
 }
 
-# limits WHAT COMMAND EXAMPLES
+# limits WHAT COMMAND EXAMPLES [FLAG...]
 limits() {
   local statuses
-  serve_demo "$2" "$3"
+  serve_demo "${@:2}"
   statuses=$(curl --silent --noproxy '*' --output /dev/null --write-out '%{http_code} ' "$url/[1-6]")
   stop_servers
   [ "$statuses" = "200 200 200 200 200 429 " ] || fail "$1 answered $statuses"
@@ -32,6 +32,7 @@ mkdir unpacked
 tar -xzf "$tarball" -C unpacked --strip-components 1
 (cd unpacked && sha256sum --check --quiet SHA256SUMS && test -s envoy/policy.schema.json)
 limits "the tarball" unpacked/slidegate unpacked/envoy
+unpacked/slidegate module --host native | cmp - unpacked/libslidegate.so
 
 git clone --quiet "file://$checkout" clone
 mkdir bare
@@ -42,6 +43,7 @@ echo "ok: a tool that cannot be fetched is named in one line"
 
 make --silent --directory clone install PREFIX="$scratch/prefix"
 limits "make install" prefix/bin/slidegate clone/envoy
+test -s prefix/share/slidegate/libslidegate.so
 
 # Job control gives the demo a process group of its own, which is what Ctrl-C signals.
 set -m
@@ -83,6 +85,7 @@ echo "ok: a user of the library needs no wasm target"
 
 "${install[@]}"
 limits "cargo install" cargo/bin/slidegate clone/envoy
+limits "cargo install, on the native host," cargo/bin/slidegate clone/envoy --host native
 
 mkdir elsewhere
 cp cargo/bin/slidegate elsewhere

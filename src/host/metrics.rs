@@ -13,6 +13,14 @@ use crate::store::redis::Cause;
 use crate::telemetry::{Incident, Metric, Outcome, rule_outcomes};
 use crate::verdict::Verdict;
 
+/// Each rule has these from the start. Prometheus misses the first rise of a counter that it has not seen
+/// at zero.
+const USUAL: [Outcome; 2] = [Outcome::Allowed, Outcome::Refused];
+/// A shadow's rule has these too. Its verdict can come after its stream's end, when the native host cannot
+/// add a counter.
+const OF_OUTAGE: [Outcome; 4] =
+    [Outcome::LocalAllowed, Outcome::LocalRefused, Outcome::ErrorAllowed, Outcome::ErrorDenied];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Counter,
@@ -75,10 +83,10 @@ impl<S: Stats> Metrics<S> {
             stats,
             config,
         };
-        // Prometheus misses the first rise of a counter that it has not seen at zero.
         for (rule, _) in metrics.config.rules() {
-            metrics.count_decisions(rule, Outcome::Allowed, 0);
-            metrics.count_decisions(rule, Outcome::Refused, 0);
+            let can_be_late = metrics.config.redis.is_some() && metrics.config.is_shadow(rule);
+            let outcomes = USUAL.iter().chain(OF_OUTAGE.iter().filter(|_| can_be_late));
+            outcomes.for_each(|outcome| metrics.count_decisions(rule, *outcome, 0));
         }
         metrics
     }

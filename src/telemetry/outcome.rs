@@ -1,6 +1,6 @@
 //! The `outcome` label of the decisions metric, which is also the verdict in filter state.
 
-use strum::{IntoStaticStr, VariantArray};
+use strum::IntoStaticStr;
 
 use crate::body::BodyProblem;
 use crate::config::{Config, RuleId};
@@ -8,7 +8,7 @@ use crate::policy::Rejection;
 use crate::verdict::{CheckResult, Decision, Verdict};
 
 /// Of the outcomes that one request can have, the more degraded comes later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Allowed,

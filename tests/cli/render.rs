@@ -159,3 +159,37 @@ fn each_form_for_a_manager_that_may_believe_the_client_notes_the_peer() {
         assert_contains(&rendered, "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%");
     }
 }
+
+#[test]
+fn what_does_not_go_with_a_host_is_refused() {
+    let late =
+        "attributes: { units: { property: [metadata, filter_metadata, billing, usage, units] } }
+policies: [{ id: api, rules: [{ segment: [], limit: 9, period: 1h, settle: { from: units } }] }]";
+    for (flags, expected) in [
+        ("--for snippets --host native", "attributes.units: the native host cannot read this"),
+        ("--for istio --host native", "need --host wasm"),
+        ("--for snippets --host native --wasm /a.wasm", "--wasm does not go"),
+        ("--for snippets --socket /a.sock", "--socket needs --host native"),
+        ("--for snippets --host native --socket @abstract", "must be an absolute path"),
+    ] {
+        assert_contains(&PolicyFile::new(late).run(&format!("render {flags}")).error(), expected);
+    }
+}
+
+#[test]
+fn the_native_hosts_socket_differs_between_envoys_and_stays_through_a_reload() {
+    let socket = |timeout: &str, words: &str| {
+        let file = PolicyFile::new(format!(
+            "redis: {{ servers: ['a:1'], timeout: {timeout} }}\npolicies: []"
+        ));
+        let rendered = file.run(&format!("{words} --host native")).ok();
+        assert!(!rendered.contains("wasm.v3") && !rendered.contains("internal_listener"));
+        rendered
+            .lines()
+            .find_map(|line| Some(line.split_once("filter_name: ")?.1.to_owned()))
+            .unwrap()
+    };
+    assert_eq!(socket("1s", "render --for ecds"), socket("2s", "render --for ecds"));
+    assert_ne!(socket("1s", ADDRESSES), socket("1s", &ADDRESSES.replace(".1:1", ".1:3")));
+    assert_eq!(socket("1s", "render --for snippets --socket /run/a.sock"), "/run/a.sock");
+}

@@ -29,6 +29,39 @@ fn run_says_what_it_lacks() {
 }
 
 #[test]
+fn run_says_that_an_envoy_is_too_old_for_the_native_host() {
+    let folder = tempfile::tempdir().unwrap();
+    let envoy = folder.path().join("envoy");
+    let script = "#!/bin/sh\necho 'envoy  version: 5e2b1c/1.39.1/Clean/RELEASE/BoringSSL'";
+    // A file that this process has open for writing could not be run.
+    Output::of(
+        std::process::Command::new("sh")
+            .args(["-c", "echo \"$1\" >$0; chmod +x $0"])
+            .arg(&envoy)
+            .arg(script),
+    )
+    .ok();
+    let start = format!(
+        "run envoy/policies/demo.yaml --upstream 127.0.0.1:2 --host native --envoy {}",
+        envoy.display()
+    );
+    assert_contains(&run(&start).error(), "needs Envoy 1.40 or later, and ");
+}
+
+#[test]
+fn the_native_module_is_written_as_a_new_file_since_an_envoy_may_have_the_old_one_loaded() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, loaded) = (folder.path().join("libslidegate.so"), folder.path().join("loaded"));
+    std::fs::write(&path, "old").unwrap();
+    std::fs::hard_link(&path, &loaded).unwrap();
+    Output::of(slidegate().args(["module", "--host", "native"]).arg(folder.path())).ok();
+    assert!(
+        std::fs::read(path).unwrap() == std::fs::read(project("dist/libslidegate.so")).unwrap()
+    );
+    assert_eq!(std::fs::read(loaded).unwrap(), b"old");
+}
+
+#[test]
 fn the_command_writes_out_the_module_but_not_to_a_terminal() {
     let (built, folder) =
         (std::fs::read(Build::Current.module()).unwrap(), tempfile::tempdir().unwrap());

@@ -10,6 +10,15 @@ const WAYS: [&[&str]; 5] =
     [&[], &CHUNKED, &["-H", "Expect: 100-continue"], &[HTTP2], &[HTTP2, CHUNKED[0], CHUNKED[1]]];
 
 fn start(settings: &str, limit: u64, edit: impl FnOnce(&mut Value)) -> (Redis, Envoy) {
+    start_on(Host::tested(), settings, limit, edit)
+}
+
+fn start_on(
+    host: Host,
+    settings: &str,
+    limit: u64,
+    edit: impl FnOnce(&mut Value),
+) -> (Redis, Envoy) {
     let (redis, port) = (Redis::start(), scripted_upstream(echo));
     let document = format!(
         "{settings}
@@ -18,7 +27,7 @@ policies:
   - {{ id: login, match: {{ path: /login }}, rules: [{{ segment: [account], limit: {limit}, period: 1h }}] }}
   - {{ id: all, rules: [{{ segment: [ip], limit: 1000, period: 1h }}] }}"
     );
-    let builder = EnvoyBuilder::new(&(redis.section(EXACT) + &document)).edit(|bootstrap| {
+    let builder = EnvoyBuilder::on(host, &(redis.section(EXACT) + &document)).edit(|bootstrap| {
         send_to(bootstrap, port);
         edit(bootstrap);
     });
@@ -182,13 +191,20 @@ fn a_body_over_the_limit_gets_413_and_a_slow_one_408() {
 }
 
 #[test]
-fn a_body_over_envoys_own_buffer_gets_413_and_the_log_says_what_to_raise() {
-    let (_redis, envoy) = assert_too_large("", 4_000_000, |bootstrap| {
+fn a_body_over_envoys_own_buffer_gets_413_under_wasm_and_is_read_by_the_native_host() {
+    let shrink = |bootstrap: &mut Value| {
         manager(bootstrap)["http2_protocol_options"]["initial_stream_window_size"] = 65_536.into();
         bootstrap["static_resources"]["listeners"][0]["per_connection_buffer_limit_bytes"] =
             32_768.into();
-    });
-    envoy.await_log("raise per_connection_buffer_limit_bytes");
+    };
+    if Host::tested() == Host::Wasm {
+        let (_redis, envoy) = assert_too_large("", 4_000_000, shrink);
+        return envoy.await_log("raise per_connection_buffer_limit_bytes");
+    }
+    let ((redis, envoy), body) = (start("", 9, shrink), body_of(4_000_000));
+    assert!(WAYS.iter().all(|way| post(&envoy, "/login", &body, way).body == body));
+    assert_eq!(usage([&redis])["bob"], WAYS.len() as u64);
+    assert_too_large("body: { max_size: 3MB }", 4_000_000, shrink);
 }
 
 #[test]
@@ -234,7 +250,7 @@ fn a_reader_that_is_missing_or_in_another_vm_is_reported_and_on_error_decides() 
         |bootstrap| plugin(bootstrap, 0)["vm_config"]["vm_id"] = "other".into(),
     ];
     for edit in edits {
-        let (_redis, envoy) = start("", 9, edit);
+        let (_redis, envoy) = start_on(Host::Wasm, "", 9, edit);
         assert_eq!(
             ["/login", "/files"].map(|path| post(&envoy, path, "email=bob", &[]).status),
             [503, 200]
@@ -249,7 +265,9 @@ fn a_paused_request_stays_paused_when_envoy_hands_the_limiter_its_body() {
     for path in ["/login", "/files"] {
         let (_redis, envoy) = start("", 9, |bootstrap| {
             manager(bootstrap)["http_protocol_options"] = json!({ "enable_trailers": true });
-            plugin(bootstrap, 1)["allow_on_headers_stop_iteration"] = true.into();
+            if Host::tested() == Host::Wasm {
+                plugin(bootstrap, 1)["allow_on_headers_stop_iteration"] = true.into();
+            }
         });
         let body = body_of(200_000);
         assert_eq!(post(&envoy, path, &body, &[]).body, body);

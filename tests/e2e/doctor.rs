@@ -13,7 +13,17 @@ policies: [{ id: chat, match: { path: /chat }, rules: [{ segment: [model], limit
 
 #[track_caller]
 fn assert_found(policy: &str, edit: impl FnOnce(&mut Value), patterns: &[&str]) -> Envoy {
-    let envoy = EnvoyBuilder::new(policy).edit(edit).start();
+    assert_found_on(Host::tested(), policy, edit, patterns)
+}
+
+#[track_caller]
+fn assert_found_on(
+    host: Host,
+    policy: &str,
+    edit: impl FnOnce(&mut Value),
+    patterns: &[&str],
+) -> Envoy {
+    let envoy = EnvoyBuilder::on(host, policy).edit(edit).start();
     assert_findings(&envoy.doctor("--json").findings(), patterns);
     envoy
 }
@@ -32,7 +42,10 @@ fn resources<'a>(bootstrap: &'a mut Value, kind: &str) -> &'a mut Vec<Value> {
 fn a_sound_envoy_has_no_finding_live_or_saved_whatever_its_filters_are_called() {
     let redis = Redis::start();
     let rename = |bootstrap: &mut Value| {
+        // The dynamic module's name is that of its file.
         let text = bootstrap.to_string().replace(r#""name":"slidegate""#, r#""name":"mine""#);
+        let text = text
+            .replace(r#"module_config":{"name":"mine""#, r#"module_config":{"name":"slidegate""#);
         *bootstrap = serde_json::from_str(&text.replace("slidegate_reader", "yours")).unwrap();
         http_filters(bootstrap).insert(0, filter("cors.v3.Cors", json!({})));
         http_filters(bootstrap)[0]["name"] = "slidegate".into();
@@ -63,8 +76,13 @@ fn run_has_no_finding_with_or_without_watch() {
 fn rejected_says_why_envoy_refused_a_listener() {
     let listeners = PolicyFile::named(".json", "");
     let lose_module = |bootstrap: &mut Value| {
-        let code = &mut http_filters(bootstrap)[0]["typed_config"]["config"]["vm_config"]["code"];
-        code["local"]["filename"] = "/no/such.wasm".into();
+        let limiter = &mut http_filters(bootstrap)[0]["typed_config"];
+        match Host::tested() {
+            Host::Wasm => {
+                limiter["config"]["vm_config"]["code"]["local"]["filename"] = "/no/such.wasm".into()
+            }
+            Host::Native => limiter["filter_config"]["value"] = "{}".into(),
+        }
         let mut listener = resources(bootstrap, "listeners").remove(0);
         listener["@type"] = "type.googleapis.com/envoy.config.listener.v3.Listener".into();
         std::fs::write(listeners.path(), json!({ "resources": [listener] }).to_string()).unwrap();
@@ -75,7 +93,10 @@ fn rejected_says_why_envoy_refused_a_listener() {
     assert_found(
         &per_user(1, "1h"),
         lose_module,
-        &["rejected at ingress: …Invalid path: /no/such.wasm"],
+        &[Host::tested().pick(
+            "rejected at ingress: …Invalid path: /no/such.wasm",
+            "rejected at ingress: …Failed to initialize dynamic module",
+        )],
     );
 }
 
@@ -140,20 +161,27 @@ fn no_limiter_names_the_listener_the_filter_chain_or_the_route() {
 #[test]
 fn no_bridge_names_the_part_that_is_missing() {
     let redis = Redis::start();
-    for (kind, name, expected) in [
-        ("listeners", "slidegate_bridge", "leads to no listener"),
-        ("clusters", "slidegate_bridge", "no cluster `slidegate_bridge`"),
-        ("clusters", "slidegate_redis", "no cluster `slidegate_redis`"),
+    let host = Host::tested();
+    for (host, kind, name, expected) in [
+        (
+            host,
+            "listeners",
+            "slidegate_bridge",
+            host.pick("leads to no listener", "no listener is on"),
+        ),
+        (Host::Wasm, "clusters", "slidegate_bridge", "no cluster `slidegate_bridge`"),
+        (host, "clusters", "slidegate_redis", "no cluster `slidegate_redis`"),
     ] {
         // Without the bridge's listener, only the timeout ends a call.
         let section = redis.section("timeout: 1s, on_error: deny");
-        let envoy = EnvoyBuilder::new(&(section + &per_user(1, "1h")))
+        let envoy = EnvoyBuilder::on(host, &(section + &per_user(1, "1h")))
             .edit(|bootstrap| resources(bootstrap, kind).retain(|it| it["name"] != name))
             .start();
         // It may or may not have noticed yet that it cannot reach Redis.
         let mut findings = envoy.doctor("--json").findings();
         findings.retain(|it| !it.starts_with("redis at"));
-        assert_findings(&findings, &[&format!("no_bridge at slidegate_bridge: …{expected}")]);
+        let place = host.pick("slidegate_bridge", "/tmp/slidegate-….sock");
+        assert_findings(&findings, &[&format!("no_bridge at {place}: …{expected}")]);
         assert_eq!(envoy.user("alice").status, 503);
     }
 }
@@ -166,7 +194,8 @@ fn order_names_the_filter_that_is_on_the_wrong_side() {
         |it| http_filters(it).insert(1, cors),
         &["order at ingress: …before cors"],
     );
-    let late = |it: &mut Value| http_filters(it).insert(1, jwt_authn("payload"));
+    let late =
+        |it: &mut Value| http_filters(it).insert(Host::tested().pick(1, 2), jwt_authn("payload"));
     assert_found(BY_CLAIM, late, &["order at ingress: …before the jwt_authn that gives it `user`"]);
 
     let inject = |bootstrap: &mut Value| {
@@ -219,6 +248,10 @@ fn twice_is_found_where_requests_are_charged_twice() {
                 .to_string()
                 .replace(r#"\"api\""#, &format!(r#"\"{id}\""#));
             let copy = copy.replace(r#""slidegate""#, r#""second""#);
+            let copy = copy.replace(
+                r#"module_config":{"name":"second""#,
+                r#"module_config":{"name":"slidegate""#,
+            );
             http_filters(bootstrap).insert(1, serde_json::from_str(&copy).unwrap());
         };
         let envoy = assert_found(&(redis.section(EXACT) + &per_user(9, "1h")), double, expected);
@@ -257,11 +290,16 @@ fn forged_ip_is_found_where_a_client_can_choose_its_address() {
 
 #[test]
 fn reader_is_found_missing_in_another_vm_behind_100_continue_or_without_room() {
-    assert_found(BY_BODY, |it| _ = http_filters(it).remove(0), &["reader at ingress: …no reader"]);
+    assert_found_on(
+        Host::Wasm,
+        BY_BODY,
+        |it| _ = http_filters(it).remove(0),
+        &["reader at ingress: …no reader"],
+    );
     let move_it = |it: &mut Value| {
         http_filters(it)[0]["typed_config"]["config"]["vm_config"]["vm_id"] = "other".into()
     };
-    assert_found(BY_BODY, move_it, &["reader at ingress: …another VM"]);
+    assert_found_on(Host::Wasm, BY_BODY, move_it, &["reader at ingress: …another VM"]);
     let shrink = |bootstrap: &mut Value| {
         manager(bootstrap)["proxy_100_continue"] = true.into();
         resources(bootstrap, "listeners")[0]["per_connection_buffer_limit_bytes"] = 32768.into();
@@ -272,7 +310,8 @@ fn reader_is_found_missing_in_another_vm_behind_100_continue_or_without_room() {
         "reader at ingress: per_connection_buffer_limit_bytes is 32768…8388608",
         "reader at ingress: initial_stream_window_size is 65536…8388608",
     ];
-    assert_found(BY_BODY, shrink, &expected);
+    // The native host makes room by itself.
+    assert_found(BY_BODY, shrink, Host::tested().pick(&expected[..], &expected[..1]));
 }
 
 #[test]

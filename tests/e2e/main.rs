@@ -29,6 +29,7 @@ mod memory_store;
 mod meshes;
 mod migrate;
 mod monitoring;
+mod native;
 mod operator_commands;
 mod outages;
 mod peer;

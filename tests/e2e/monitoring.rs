@@ -145,7 +145,12 @@ fn prometheus_has_what_every_query_names_from_istio_as_from_any_envoy() {
     let [of_istio, of_plain] = ["istio", "plain"].map(|name| {
         let series =
             prometheus.query(&format!(r#"{{instance="{name}",__name__=~".*slidegate_.*"}}"#));
-        all_queries().iter().for_each(|query| assert_has_what_it_names(query, &series));
+        // Only wasm's bridge has a metric that tells of it.
+        let is_native = name == "plain" && Host::tested() == Host::Native;
+        let bridge = if is_native { "envoy_wasm_slidegate_bridge" } else { "no metric" };
+        for query in all_queries() {
+            assert_has_what_it_names(&query.replace(bridge, "none"), &series);
+        }
         let labelled =
             series.into_iter().filter(|line| line.contains("rule=") || line.contains("cause="));
         let without_value =

@@ -101,8 +101,9 @@ fn the_timeout_holds_when_the_bridge_would_wait_longer() {
     let builder =
         EnvoyBuilder::new(&(redis.section("timeout: 200ms, on_error: deny") + &per_user(9, "1m")));
     let envoy = builder.edit(|it| {
-        it["static_resources"]["listeners"][1]["filter_chains"][0]["filters"][1]["typed_config"]
-            ["settings"]["op_timeout"] = "100s".into();
+        let filters = &mut it["static_resources"]["listeners"][1]["filter_chains"][0]["filters"];
+        filters[Host::tested().pick(1, 0)]["typed_config"]["settings"]["op_timeout"] =
+            "100s".into();
     });
     let envoy = envoy.start();
     eventually("Redis answers", || envoy.get("/").status == 200);
@@ -115,9 +116,13 @@ fn the_timeout_holds_when_the_bridge_would_wait_longer() {
 fn a_missing_bridge_says_what_to_add() {
     let policy = section([free_port()], "on_error: deny") + &per_user(9, "1m");
     let remove_bridge = |it: &mut serde_json::Value| {
-        _ = it["static_resources"]["clusters"].as_array_mut().unwrap().remove(1)
+        _ = it["static_resources"][Host::tested().pick("clusters", "listeners")]
+            .as_array_mut()
+            .unwrap()
+            .remove(1)
     };
     let envoy = EnvoyBuilder::new(&policy).edit(remove_bridge).start();
     assert_eq!(envoy.get("/").status, 503);
-    envoy.await_log("add the bridge's cluster and listener");
+    envoy.await_log("add the listener and the clusters from");
+    assert_eq!(envoy.metric(&["slidegate_unsettled_charges_total"]), 0, "nothing was sent");
 }

@@ -19,12 +19,16 @@ fn a_change_that_needs_a_restart_says_so_and_changes_nothing() {
     let policy = redis.section(EXACT) + &per_user(5, "1h");
     let envoy = EnvoyBuilder::new(&policy).run("--watch --access-log -");
     let raised = policy.replace("limit: 5", "limit: 6");
+    let on_one_host = Host::tested().pick(
+        (redis.section(EXACT) + BY_BODY, "the policy now reads request bodies;"),
+        (raised.replace("header: x-user-id", "jwt_claim: sub"), "the policy reads a further claim"),
+    );
     for (text, reason) in [
         (raised.replace("20s", "19s").replace("deny", "allow"), "redis.timeout has changed;"),
         (raised.replace("127.0.0.1", "127.0.0.2"), "redis.servers has changed;"),
         (per_user(6, "1h"), "the `redis` section was added or removed;"),
         (raised.clone() + "memory: { size: 1MiB }", "memory.size has changed;"),
-        (redis.section(EXACT) + BY_BODY, "the policy now reads request bodies;"),
+        on_one_host,
         (
             raised.replace("header: x-user-id", "path: '/{user}', secret: true"),
             "a part of the path is now a secret",
@@ -59,7 +63,10 @@ fn the_reader_and_the_memory_stores_counts_outlast_a_save() {
     assert_eq!(envoy.metric(&["slidegate_missing_reader_total"]), 0);
 
     fs::write(envoy.policy.path(), by_body.replace("1MiB", "2MiB")).unwrap();
-    envoy.await_log("this change needs a restart: body.max_size has grown");
+    match Host::tested() {
+        Host::Wasm => envoy.await_log("this change needs a restart: body.max_size has grown"),
+        Host::Native => eventually("it applies", || post(&envoy, "other").limit() == 2),
+    }
 }
 
 #[test]
@@ -130,7 +137,8 @@ fn envoy_reloads_what_render_prints_for_ecds_and_its_parts_point_there() {
     let envoy = EnvoyBuilder::new("policies: []").edit(|it| add_snippets(it, &parts)).start();
     assert_eq!([(); 3].map(|()| post(&envoy, "alice").status), [200, 200, 429]);
 
-    assert_eq!(render(policy.replace("limit: 2", "limit: 3")).stderr, "");
+    let said = render(policy.replace("limit: 2", "limit: 3")).stderr;
+    assert_eq!(said.lines().find(|it| !it.contains("ENVOY_DYNAMIC_MODULES_SEARCH_PATH")), None);
     eventually("the new limit applies", || post(&envoy, "other").limit() == 3);
     assert_eq!([(); 2].map(|()| post(&envoy, "alice").status), [200, 429]);
     let slower = policy.replace("20s", "19s");

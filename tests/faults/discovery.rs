@@ -10,7 +10,8 @@ pub struct Discovery(TempDir, Value);
 
 impl Discovery {
     /// `extract` takes a resource out of the bootstrap, and makes it come from the given source.
-    pub fn start(
+    pub fn start_on(
+        host: Host,
         policy: &str,
         kind: &str,
         extract: impl FnOnce(&mut Value, Value) -> Value,
@@ -19,7 +20,7 @@ impl Discovery {
         let source =
             json!({ "path_config_source": { "path": discovery.0.path().join("resources.json") } });
         let builder =
-            EnvoyBuilder::new(&(policy.to_owned() + VERSION)).workers(2).edit(|bootstrap| {
+            EnvoyBuilder::on(host, &(policy.to_owned() + VERSION)).workers(2).edit(|bootstrap| {
                 bootstrap["node"] = json!({ "id": "test", "cluster": "test" });
                 discovery.1 = extract(bootstrap, source);
                 discovery.1["@type"] = format!("type.googleapis.com/envoy.config.{kind}").into();
@@ -29,11 +30,11 @@ impl Discovery {
     }
 
     pub fn of_filter(policy: &str) -> (Self, Envoy) {
-        Self::of_filter_with(policy, |_| {})
+        Self::of_filter_on(Host::tested(), policy, |_| {})
     }
 
-    pub fn of_filter_with(policy: &str, edit: impl FnOnce(&mut Value)) -> (Self, Envoy) {
-        Self::start(policy, "core.v3.TypedExtensionConfig", |bootstrap, source| {
+    pub fn of_filter_on(host: Host, policy: &str, edit: impl FnOnce(&mut Value)) -> (Self, Envoy) {
+        Self::start_on(host, policy, "core.v3.TypedExtensionConfig", |bootstrap, source| {
             edit(bootstrap);
             let filter = &mut http_filters(bootstrap)[0];
             let discovery =

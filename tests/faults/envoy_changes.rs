@@ -77,7 +77,7 @@ fn a_change_of_the_memory_stores_size_keeps_the_counts_and_says_when_it_applies(
 #[test]
 fn the_listener_is_replaced() {
     survives_replacement(|policy| {
-        Discovery::start(policy, "listener.v3.Listener", |bootstrap, source| {
+        Discovery::start_on(Host::tested(), policy, "listener.v3.Listener", |bootstrap, source| {
             bootstrap["dynamic_resources"] = json!({ "lds_config": source });
             bootstrap["static_resources"]["listeners"].as_array_mut().unwrap().remove(0)
         })

@@ -18,8 +18,9 @@ policies:
 #[test]
 fn streams_that_last_ten_times_the_expiry_keep_their_slots_through_reloads() {
     let (redis, upstream) = (Redis::start(), OpenStreams::start());
-    let both =
-        [(); 2].map(|()| Discovery::of_filter_with(&policy(&redis), |it| upstream.behind(it)));
+    let both = [(); 2].map(|()| {
+        Discovery::of_filter_on(Host::tested(), &policy(&redis), |it| upstream.behind(it))
+    });
     let ports = both.each_ref().map(|(_, envoy)| envoy.port);
     let long = [Ending::Streamed, Ending::WebSocket, Ending::HangUp];
     let long = long.map(|ending| ports.map(|port| hold(port, ending, 600_000)));

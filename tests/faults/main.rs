@@ -14,6 +14,7 @@ mod exact;
 mod failover;
 mod in_flight;
 mod memory;
+mod native;
 mod network;
 mod overload;
 mod pressure;

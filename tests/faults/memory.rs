@@ -135,7 +135,9 @@ policies:
         "@type": "type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer",
         "max_request_bytes": 1024,
     }});
-    let envoy = EnvoyBuilder::new(&policy).edit(|it| http_filters(it).insert(2, waiting)).start();
+    let envoy = EnvoyBuilder::new(&policy)
+        .edit(|it| http_filters(it).insert(Host::tested().pick(2, 1), waiting))
+        .start();
     let (mut uploads, mut before) = (Vec::new(), envoy.process.resident_kib());
     let mut upload = |connections: usize, path: u8| {
         uploads.extend((0..connections).map(|_| unfinished_uploads(envoy.port, path)));

@@ -154,8 +154,9 @@ impl EnvoyBuilder {
 
     pub fn await_start(self, mut process: Process) -> Envoy {
         process.await_port(self.admin_port);
-        let Self { port, admin_port, upstream, policy, .. } = self;
+        let Self { port, admin_port, upstream, policy, bootstrap, .. } = self;
         let envoy = Envoy {
+            bootstrap,
             port,
             admin_port,
             upstream,
@@ -177,6 +178,7 @@ pub struct Envoy {
     pub upstream: Arc<Upstream>,
     pub policy: PolicyFile,
     pub process: Process,
+    bootstrap: PolicyFile,
     expects_rejections: bool,
     expects_traps: bool,
 }
@@ -184,6 +186,13 @@ pub struct Envoy {
 impl Envoy {
     pub fn start(policy: &str) -> Self {
         EnvoyBuilder::new(policy).start()
+    }
+
+    /// That of the native host's bridge.
+    pub fn socket(&self) -> Option<String> {
+        let text = std::fs::read_to_string(self.bootstrap.path()).unwrap_or_default();
+        let path = regex::Regex::new(r"/tmp/slidegate-\w+\.sock").unwrap().find(&text)?;
+        Some(path.as_str().to_owned())
     }
 
     pub fn curl(&self, path: &str, arguments: &[&str]) -> Response {
@@ -310,6 +319,7 @@ impl Envoy {
 /// Every test fails on either.
 impl Drop for Envoy {
     fn drop(&mut self) {
+        let _ = self.socket().map(std::fs::remove_file);
         if !std::thread::panicking() {
             assert!(self.process.is_running(), "Envoy ended");
             let log = self.process.log();

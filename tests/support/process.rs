@@ -103,6 +103,12 @@ impl Process {
         stats.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
     }
 
+    /// How many threads it has, and how many open files.
+    pub fn threads_and_files(&self) -> [usize; 2] {
+        ["task", "fd"]
+            .map(|it| std::fs::read_dir(format!("/proc/{}/{it}", self.id())).unwrap().count())
+    }
+
     pub fn resident_kib(&self) -> u64 {
         self.status_field("VmRSS").unwrap()
     }

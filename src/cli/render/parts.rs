@@ -114,26 +114,12 @@ impl Parts {
         if self.ecds_path.is_some() {
             merge(&mut fields, ecds::node());
         }
-        let mut runtime = json!({});
-        if self.has_bridge() {
-            let key = "redis.drain_close_enabled";
-            let why = "Keeps the bridge's connections open while Envoy drains.";
-            merge(&mut runtime, json!({ note(key): why, key: 0 }));
+        let is_native = matches!(self.hosting, Hosting::Native { .. });
+        if self.has_bridge() && !is_native {
+            merge(&mut fields, internal_listeners());
         }
-        match self.hosting {
-            Hosting::Wasm { .. } if self.has_bridge() => merge(&mut fields, internal_listeners()),
-            Hosting::Wasm { .. } => {}
-            Hosting::Native { .. } => {
-                let key = "envoy.reloadable_features.dynamic_modules_strip_custom_stat_prefix";
-                let why = "Without it, Prometheus gets the names of all dynamic modules' metrics with \
-                           envoy_ and their namespace in front.";
-                merge(&mut runtime, json!({ note(key): why, key: true }));
-            }
-        }
-        if runtime != json!({}) {
-            let layers = json!({ "layers": [{ "name": "slidegate", "static_layer": runtime }] });
-            merge(&mut fields, json!({ "layered_runtime": layers }));
-        }
+        let keys = [self.has_bridge().then(no_drain_close), is_native.then(plain_metric_names)];
+        merge(&mut fields, runtime(keys.into_iter().flatten().collect()));
         merge(&mut fields, stats_config());
         fields
     }
@@ -146,6 +132,35 @@ fn internal_listeners() -> Value {
             "name": "envoy.bootstrap.internal_listener",
             "typed_config": { "@type": type_url("envoy.extensions.bootstrap.internal_listener.v3.InternalListener") },
         }],
+    })
+}
+
+/// A key, its value, and why it is set.
+type RuntimeKey = (&'static str, Value, &'static str);
+
+fn no_drain_close() -> RuntimeKey {
+    (
+        "redis.drain_close_enabled",
+        0.into(),
+        "Keeps the bridge's connections open while Envoy drains.",
+    )
+}
+
+fn plain_metric_names() -> RuntimeKey {
+    let why =
+        "Keeps envoy_ and the namespace off the Prometheus names of all dynamic modules' metrics.";
+    ("envoy.reloadable_features.dynamic_modules_strip_custom_stat_prefix", true.into(), why)
+}
+
+fn runtime(keys: Vec<RuntimeKey>) -> Value {
+    if keys.is_empty() {
+        return Value::Null;
+    }
+    let reasons = Vec::from_iter(keys.iter().map(|(_, _, why)| *why)).join(" ");
+    let values: Value = keys.into_iter().map(|(key, value, _)| (key, value)).collect();
+    json!({
+        note("layered_runtime"): reasons,
+        "layered_runtime": { "layers": [{ "name": "slidegate", "static_layer": values }] },
     })
 }
 

@@ -8,12 +8,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, Weak};
 
-use strum::VariantArray;
-
 use super::abi::{Change, Scope, lock};
 use crate::config::Config;
 use crate::host::metrics::{Kind, Metrics, Stats};
-use crate::telemetry::Outcome;
 
 /// An outcome that a rule may never have gets its counter from this one, when it first occurs.
 const DECISIONS: &str = "slidegate_decisions_total";
@@ -50,11 +47,6 @@ impl Table {
     pub fn define(scope: Scope, config: Rc<Config>) -> Arc<Self> {
         let definitions = &Definitions(&scope, RefCell::default());
         Metrics::new(definitions, config.clone());
-        // A shadow's verdict can come after its stream's end, on a thread that cannot use labels.
-        for (rule, _) in config.rules().filter(|(rule, _)| config.is_shadow(*rule)) {
-            let names = Outcome::VARIANTS.iter().map(|outcome| outcome.metric_for(rule, &config));
-            names.for_each(|name| definitions.define(Kind::Counter, name));
-        }
         let decisions = scope.define(Kind::Counter, DECISIONS, &["outcome", "rule"]);
         let table = Arc::new(Self { ids: definitions.1.take(), scope, decisions });
 
@@ -85,11 +77,10 @@ fn labels(name: &str) -> Option<[&str; 2]> {
 }
 
 /// The stats of one engine.
-#[derive(Clone)]
 pub struct EngineStats {
     table: Arc<Table>,
-    /// Samples from the module's own thread, until the engine next runs on Envoy's.
-    unrecorded: Rc<RefCell<Vec<(usize, u64)>>>,
+    /// What the module's own thread could not record, until the engine next runs on Envoy's.
+    unrecorded: RefCell<Vec<(Rc<Stat>, Change)>>,
 }
 
 pub struct Stat {
@@ -100,47 +91,44 @@ pub struct Stat {
 
 impl EngineStats {
     pub fn new(table: Arc<Table>) -> Self {
-        Self { table, unrecorded: Rc::default() }
+        Self { table, unrecorded: RefCell::default() }
     }
 
-    fn update(&self, Stat { kind, name, id }: &Stat, change: Change) {
-        let is_done = match id {
-            Some(id) => self.table.scope.update(*kind, *id, &[], &change),
-            None => self.table.update(*kind, name, &change),
-        };
+    fn try_update(&self, Stat { kind, name, id }: &Stat, change: &Change) -> bool {
         // An engine can outlast its configuration, to send what it owes.
-        if !is_done {
+        let by_name = || {
             let tables = Vec::from_iter(lock(&TABLES).iter().filter_map(Weak::upgrade));
-            let _ = tables.iter().rev().any(|table| table.update(*kind, name, &change));
+            tables.iter().rev().any(|table| table.update(*kind, name, change))
+        };
+        id.is_some_and(|id| self.table.scope.update(*kind, id, &[], change)) || by_name()
+    }
+
+    fn update(&self, stat: &Rc<Stat>, change: Change) {
+        let mut unrecorded = self.unrecorded.borrow_mut();
+        if !self.try_update(stat, &change) {
+            unrecorded.truncate(MAX_UNRECORDED);
+            return unrecorded.push((stat.clone(), change));
         }
+        while unrecorded.pop_if(|(stat, change)| self.try_update(stat, change)).is_some() {}
     }
 }
 
 impl Stats for EngineStats {
-    type Stat = Stat;
+    type Stat = Rc<Stat>;
 
-    fn define(&self, kind: Kind, name: String) -> Stat {
+    fn define(&self, kind: Kind, name: String) -> Rc<Stat> {
         let id = self.table.ids.get(&name).copied();
         if id.is_none() {
             lock(&OCCURRED).insert(name.clone());
         }
-        Stat { kind, name, id }
+        Stat { kind, name, id }.into()
     }
 
-    fn add(&self, stat: &Stat, count: i64) {
+    fn add(&self, stat: &Rc<Stat>, count: i64) {
         self.update(stat, Change::Add(count));
     }
 
-    fn record(&self, stat: &Stat, value: u64) {
-        let (Kind::Histogram, Some(id)) = (stat.kind, stat.id) else {
-            return self.update(stat, Change::Record(value));
-        };
-        let mut samples = self.unrecorded.borrow_mut();
-        samples.truncate(MAX_UNRECORDED);
-        samples.push((id, value));
-        let record = |&mut (id, value): &mut _| {
-            self.table.scope.update(Kind::Histogram, id, &[], &Change::Record(value))
-        };
-        while samples.pop_if(record).is_some() {}
+    fn record(&self, stat: &Rc<Stat>, value: u64) {
+        self.update(stat, Change::Record(value));
     }
 }

@@ -16,13 +16,13 @@ pub use mesh::{Mesh, documents};
 pub use pod::Pod;
 pub use tunnels::{Caller, Tunnels};
 
-use super::{EnvoyBuilder, http_filters};
+use super::{EnvoyBuilder, Host, http_filters};
 
 impl Pod {
     /// A proxy with `cors` and no limiter, to which the manifests have then been applied.
     pub fn proxy(&self, manifests: &[Value]) -> EnvoyBuilder {
         self.publish(manifests);
-        EnvoyBuilder::new("policies: []").edit(|bootstrap| {
+        EnvoyBuilder::on(Host::Wasm, "policies: []").edit(|bootstrap| {
             bootstrap.as_object_mut().unwrap().remove("stats_config");
             let kind = "type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors";
             http_filters(bootstrap)[0] =
