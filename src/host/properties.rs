@@ -136,7 +136,7 @@ pub fn needed_copies(config: &Config) -> Result<BTreeSet<String>, ConfigError> {
             if can_change && top_of_metadata(&path).is_none() && is_settled() {
                 let problem = "the native host cannot read this once a response is over, as `settle` \
                                must; put the value at the top of a filter's metadata, or use wasm";
-                return Err(ConfigError::at(&format!("attributes.{}", attribute.name), problem));
+                return Err(ConfigError::at(format!("attributes.{}", attribute.name), problem));
             }
             copies.insert(copy_of(&path).0);
         }

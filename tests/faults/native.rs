@@ -89,16 +89,15 @@ fn a_hundred_thousand_requests_with_hang_ups_and_fifty_reloads_leave_nothing_beh
 fn the_last_configuration_takes_the_threads_and_sockets_with_it() {
     let redis = Redis::start();
     let policy = redis.section(EXACT) + RULES;
+    let cors = json!({ "@type": "type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors" });
     let (discovery, envoy) = Discovery::start_on(
         Host::Native,
         &policy,
         "core.v3.TypedExtensionConfig",
         |bootstrap, source| {
-            let cors = json!({ "@type": "type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors" });
             let filter = &mut http_filters(bootstrap)[0];
             let types = [&filter["typed_config"]["@type"], &cors["@type"]];
-            let discovery =
-                json!({ "config_source": source, "type_urls": types, "default_config": cors });
+            let discovery = json!({ "config_source": source, "type_urls": types });
             std::mem::replace(filter, json!({ "name": "slidegate", "config_discovery": discovery }))
         },
     );
@@ -111,7 +110,11 @@ fn the_last_configuration_takes_the_threads_and_sockets_with_it() {
     assert_eq!(admitted(&envoy, "alice", 12), 12);
     assert!(matches!(of_module(), (2, 1..)), "{:?}", of_module());
 
-    discovery.publish(1, |_| json!({ "version_info": "1", "resources": [] }).to_string());
+    discovery.publish(1, |text| {
+        let mut update: serde_json::Value = serde_json::from_str(&text).unwrap();
+        update["resources"][0]["typed_config"] = cors.clone();
+        update.to_string()
+    });
     eventually("they are gone", || of_module() == (0, 0));
     assert!(!envoy.user("alice").is_counted());
     discovery.publish(2, |it| it);

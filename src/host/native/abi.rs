@@ -5,16 +5,16 @@
 #![expect(unsafe_code, reason = "these are calls to and from Envoy, an allocator and an ioctl")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::{from_ref, null, null_mut};
+use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use super::heap;
+use super::hooks::*;
+use super::lock::lock;
 use crate::host::metrics::Kind;
 
 type Pointer = *mut c_void;
@@ -83,54 +83,6 @@ import! {
     fn http_filter_config_record_histogram_value(Pointer, usize, *const Buffer, usize, u64) -> u32;
 }
 
-#[repr(u32)]
-#[derive(Clone, Copy)]
-pub enum Map {
-    RequestHeaders = 0,
-    ResponseHeaders = 2,
-    ResponseTrailers = 3,
-}
-
-/// The piece that the current hook was given.
-#[repr(u32)]
-#[derive(Clone, Copy)]
-pub enum Body {
-    Request = 0,
-    Response = 2,
-}
-
-#[repr(u32)]
-#[derive(Clone, Copy)]
-pub enum LifeSpan {
-    Stream = 0,
-    /// It outlasts an internal redirect.
-    Request = 1,
-}
-
-/// What a hook has Envoy do with what it was given.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Status {
-    Continue,
-    /// Envoy buffers what follows, and stops reading at the stream's limit.
-    Hold,
-    /// The same, but the module is shown the body as it comes. Only for headers.
-    HoldAndRead,
-}
-
-thread_local! {
-    /// Set once a hook has run on this thread. Its address tells the threads apart.
-    static IS_ENVOYS: Cell<bool> = const { Cell::new(false) };
-}
-
-fn this_thread() -> usize {
-    IS_ENVOYS.with(|flag| from_ref(flag).addr())
-}
-
-/// A panic leaves nothing half done that these locks guard.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Envoy's filter on one stream. Any thread may wake it. All else does nothing on another thread than
 /// the stream's, or once the stream is complete.
 #[derive(Clone)]
@@ -166,8 +118,8 @@ fn copy(given: Buffer) -> Vec<u8> {
 
 impl Filter {
     fn pointer(&self) -> Option<Pointer> {
-        Some(self.0.filter.load(Relaxed))
-            .filter(|it| !it.is_null() && self.0.thread == this_thread())
+        let filter = self.0.filter.load(Relaxed);
+        (!filter.is_null() && self.0.thread == this_thread()).then_some(filter)
     }
 
     fn close(&self) {
@@ -216,11 +168,8 @@ impl Filter {
         let count = call!(self, http_get_headers_size(Map::RequestHeaders)).unwrap_or(0);
         let mut headers = vec![[NOTHING; 2]; count];
         call!(self, http_get_headers(Map::RequestHeaders, headers.as_mut_ptr()));
-        headers
-            .into_iter()
-            .filter(|[name, _]| name.1 == name_length)
-            .map(|it| it.map(copy))
-            .collect()
+        headers.retain(|[name, _]| name.1 == name_length);
+        headers.into_iter().map(|header| header.map(copy)).collect()
     }
 
     /// Without a value, the header is removed.
@@ -284,11 +233,6 @@ impl Filter {
 #[derive(Clone)]
 pub struct Scope(Arc<RwLock<AtomicPtr<c_void>>>);
 
-pub enum Change {
-    Add(i64),
-    Record(u64),
-}
-
 impl Scope {
     fn with<T>(&self, call: impl FnOnce(Pointer) -> T) -> Option<T> {
         let config = self.0.read().unwrap_or_else(PoisonError::into_inner);
@@ -316,10 +260,9 @@ impl Scope {
 
     /// Returns whether it was done. Only a thread of Envoy's can reach a histogram or a stat with labels.
     pub fn update(&self, kind: Kind, id: usize, labels: &[&str], change: &Change) -> bool {
+        let is_reachable = is_envoys_thread() || (kind != Kind::Histogram && labels.is_empty());
         let (update, value): (unsafe extern "C" fn(_, _, _, _, _) -> _, _) = match (kind, change) {
-            _ if (kind == Kind::Histogram || !labels.is_empty()) && !IS_ENVOYS.get() => {
-                return false;
-            }
+            _ if !is_reachable => return false,
             (Kind::Counter, Change::Add(n)) => (http_filter_config_increment_counter, *n as u64),
             (_, Change::Add(n @ 0..)) => (http_filter_config_increment_gauge, *n as u64),
             (_, Change::Add(n)) => (http_filter_config_decrement_gauge, n.unsigned_abs()),
@@ -333,21 +276,9 @@ impl Scope {
     }
 }
 
-struct EnvoyLog;
-
-impl log::Log for EnvoyLog {
-    fn enabled(&self, _: &log::Metadata) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record) {
-        // Envoy counts up from trace, and `log` from error.
-        let (level, line) = (5 - record.level() as u32, record.args().to_string());
-        // SAFETY: any thread may log, and the arguments outlive the call.
-        unsafe { log_v2(level, Buffer::of(&line), Buffer::of("slidegate"), 0) }
-    }
-
-    fn flush(&self) {}
+pub fn log(level: u32, line: &str) {
+    // SAFETY: any thread may log, and the arguments outlive the call.
+    unsafe { log_v2(level, Buffer::of(line), Buffer::of("slidegate"), 0) }
 }
 
 /// One configuration of the filter. Envoy drops it on any of its threads, after its last stream.
@@ -355,42 +286,9 @@ pub trait Configuration: Send + Sync {
     fn new_stream(&self, filter: Filter) -> Option<Box<dyn Stream>>;
 }
 
-/// The hooks of one stream. It is dropped after the turn of the event loop in which it completed.
-pub trait Stream {
-    fn on_request_headers(&self, is_end: bool) -> Status;
-    fn on_request_body(&self, is_end: bool) -> Status;
-    fn on_request_trailers(&self) -> Status;
-    fn on_response_headers(&self);
-    fn on_response_body(&self);
-    fn on_response_trailers(&self);
-    fn on_complete(&self);
-    fn on_wake(&self);
-    /// After any of the others has panicked. If that was for the request, Envoy now holds it.
-    fn on_panic(&self, is_held: bool);
-}
-
 /// What Envoy holds for the module, and hands to each hook.
 pub struct HeldConfiguration(Box<dyn Configuration>, Scope);
 struct HeldStream(Box<dyn Stream>, Filter);
-
-fn guarded<T>(hook: impl FnOnce() -> T) -> Option<T> {
-    IS_ENVOYS.set(true);
-    catch_unwind(AssertUnwindSafe(hook)).ok()
-}
-
-impl HeldStream {
-    fn ask(&self, hook: impl FnOnce(&dyn Stream) -> Status) -> Status {
-        let status = guarded(|| hook(&*self.0));
-        status.is_none().then(|| guarded(|| self.0.on_panic(true)));
-        status.unwrap_or(Status::Hold)
-    }
-
-    /// Returns the status that continues.
-    fn tell(&self, hook: impl FnOnce(&dyn Stream)) -> u32 {
-        guarded(|| hook(&*self.0)).or_else(|| guarded(|| self.0.on_panic(false)));
-        0
-    }
-}
 
 /// What Envoy has for a new configuration.
 pub struct Offer<'a> {
@@ -444,7 +342,6 @@ macro_rules! export {
 // The numbers that are returned are those of Envoy's statuses for each hook, where 0 continues.
 export! {
     fn program_init() -> *const c_char {
-        let _ = log::set_logger(&EnvoyLog).map(|()| log::set_max_level(log::LevelFilter::Info));
         c"v0.2.0".as_ptr()
     }
 
@@ -466,7 +363,7 @@ export! {
     }
 
     fn http_filter_request_headers(_: Pointer, held: &HeldStream, is_end: bool) -> u32 {
-        match held.ask(|stream| stream.on_request_headers(is_end)) {
+        match held.0.ask(|stream| stream.on_request_headers(is_end)) {
             Status::Continue => 0,
             Status::HoldAndRead => 1,
             Status::Hold => 4,
@@ -474,31 +371,31 @@ export! {
     }
 
     fn http_filter_request_body(_: Pointer, held: &HeldStream, is_end: bool) -> u32 {
-        if held.ask(|stream| stream.on_request_body(is_end)) == Status::Continue { 0 } else { 2 }
+        if held.0.ask(|stream| stream.on_request_body(is_end)) == Status::Continue { 0 } else { 2 }
     }
 
     fn http_filter_request_trailers(_: Pointer, held: &HeldStream) -> u32 {
-        (held.ask(|stream| stream.on_request_trailers()) != Status::Continue).into()
+        (held.0.ask(Stream::on_request_trailers) != Status::Continue).into()
     }
 
     fn http_filter_response_headers(_: Pointer, held: &HeldStream, _: bool) -> u32 {
-        held.tell(|stream| stream.on_response_headers())
+        held.0.tell(Stream::on_response_headers)
     }
 
     fn http_filter_response_body(_: Pointer, held: &HeldStream, _: bool) -> u32 {
-        held.tell(|stream| stream.on_response_body())
+        held.0.tell(Stream::on_response_body)
     }
 
     fn http_filter_response_trailers(_: Pointer, held: &HeldStream) -> u32 {
-        held.tell(|stream| stream.on_response_trailers())
+        held.0.tell(Stream::on_response_trailers)
     }
 
     fn http_filter_scheduled(_: Pointer, held: &HeldStream, _: u64) {
-        held.tell(|stream| stream.on_wake());
+        held.0.tell(Stream::on_wake);
     }
 
     fn http_filter_stream_complete(_: Pointer, held: &HeldStream) {
-        held.tell(|stream| stream.on_complete());
+        held.0.tell(Stream::on_complete);
         held.1.close();
     }
 

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use super::abi::lock;
 use super::heap::Unbudgeted;
+use super::lock::lock;
 use crate::config::Config;
 use crate::host::counters::open_counters;
 use crate::store::memory::{SharedCounters, SharedData, Version};

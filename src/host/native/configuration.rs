@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::abi::{self, Filter, Offer, Stream};
+use super::abi::{self, Filter, Offer};
 use super::heap::Unbudgeted;
+use super::hooks::Stream;
 use super::http_filter::HttpFilter;
 use super::limiter::Blueprint;
+use super::logger;
 use super::process::Process;
 use super::stats::Table;
 use crate::config::{Config, check_size, parse_json};
@@ -28,6 +30,7 @@ pub struct Configuration {
 impl Configuration {
     /// Nothing makes Envoy reject it.
     pub fn new(offer: Offer) -> Option<Self> {
+        logger::install();
         Self::load(offer).inspect_err(|error| log::error!("slidegate: {error}")).ok()
     }
 

@@ -6,7 +6,9 @@ use std::sync::Mutex;
 
 use serde_json::Value;
 
-use super::abi::{Filter, LifeSpan, Map, lock};
+use super::abi::Filter;
+use super::hooks::{LifeSpan, Map};
+use super::lock::lock;
 use crate::host::exchange::Exchange;
 use crate::host::properties::{self, COPIES, Direct};
 use crate::request::{HeaderLines, Request, Response, grpc_status};

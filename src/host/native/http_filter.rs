@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::abi::{Body, Filter, LifeSpan, Status, Stream};
+use super::abi::Filter;
 use super::clock::now;
 use super::envoy_request::{EnvoyResponse, EnvoyTrailers};
+use super::hooks::{Body, LifeSpan, Status, Stream};
 use super::limiter::{Answer, Blueprint, Limiter};
 use super::streams::Streams;
 use super::worker::Worker;

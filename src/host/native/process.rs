@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::abi::lock;
 use super::buckets::Buckets;
 use super::clock::{random, steady_time};
+use super::lock::lock;
 use super::worker::Worker;
 
 /// For this long the end of the last configuration waits for the refunds that are still on their way.

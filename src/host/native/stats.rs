@@ -8,7 +8,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::abi::{Change, Scope, lock};
+use super::abi::Scope;
+use super::hooks::Change;
+use super::lock::lock;
 use crate::config::Config;
 use crate::host::metrics::{Kind, Metrics, Stats};
 
