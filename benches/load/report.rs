@@ -1,28 +1,58 @@
-//! A group's cases, as a Markdown table.
+//! Markdown tables, whose rows are measured only if they are asked for.
 
-use crate::cases::Group;
-use crate::samples::{Sample, Samples, Spread};
+use std::fmt::{self, Display};
 
-pub fn print_cases(group: &Group, samples: &Samples) {
-    let baseline = group.cases[0].name;
-    println!("\n## {}\n\nMedians, with the quartiles in brackets.\n", group.name);
-    println!(
-        "| Case | Requests/s | ÷ {baseline} | p50, ms | p99, ms | Added p50, ms | CPU µs per request: Envoy + Redis + service |"
-    );
-    println!("|{}", " --- |".repeat(7));
-    for name in group.cases.iter().map(|case| case.name) {
-        let added = samples.paired([name, baseline], |[one, other]| (one.p50 - other.p50) / 1000.0);
-        let Some((added, ratio)) = added.zip(samples.throughput(name, baseline)) else { continue };
-        let of =
-            |figure: fn(&Sample) -> f64| Spread::of(samples.cases[name].iter().map(figure)).median;
-        println!(
-            "| {name} | {:.0} | {ratio:.2} | {:.2} | {:.2} | {added:.3} | {:.1} + {:.1} + {:.1} |",
-            of(|it| it.per_second),
-            of(|it| it.p50 / 1000.0),
-            of(|it| it.p99 / 1000.0),
-            of(|it| it.envoy),
-            of(|it| it.redis),
-            of(|it| it.service),
-        );
+#[derive(Default)]
+pub struct Report {
+    words: Vec<String>,
+    title: &'static str,
+    /// Printed with the table's first row.
+    head: Option<String>,
+    pub has_rows: bool,
+}
+
+impl Report {
+    pub fn new<'a>(words: impl Iterator<Item = &'a String>) -> Self {
+        Self { words: words.map(|it| it.to_lowercase()).collect(), ..Self::default() }
+    }
+
+    pub fn table(&mut self, title: &'static str, columns: &[&str]) {
+        let (names, rule) = (columns.join(" | "), " --- |".repeat(columns.len()));
+        (self.title, self.head) = (title, Some(format!("\n## {title}\n\n| {names} |\n|{rule}")));
+    }
+
+    /// `cells` gives nothing if a program that it needs is missing.
+    pub fn row(&mut self, name: &str, cells: impl FnOnce() -> Option<String>) {
+        let text = format!("{} {name}", self.title).to_lowercase();
+        if self.words.iter().all(|word| text.contains(word)) {
+            self.head.take().inspect(|head| println!("{head}"));
+            println!("| {name} | {} |", cells().unwrap_or("not installed".into()));
+            self.has_rows = true;
+        }
+    }
+}
+
+pub struct Spread {
+    pub median: f64,
+    quartiles: [f64; 2],
+}
+
+impl Spread {
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        let mut values: Vec<_> = values.into_iter().collect();
+        values.sort_by(f64::total_cmp);
+        let (count, quarter) = (values.len(), values.len() / 4);
+        Self {
+            median: values[count / 2],
+            quartiles: [values[quarter], values[count - 1 - quarter]],
+        }
+    }
+}
+
+impl Display for Spread {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (digits, Self { median, quartiles: [low, high] }) =
+            (out.precision().unwrap_or(2), self);
+        write!(out, "{median:.digits$} ({low:.digits$}–{high:.digits$})")
     }
 }

@@ -7,7 +7,7 @@ use std::net::TcpStream;
 
 use slidegate::benchmark::*;
 
-use crate::samples::Spread;
+use crate::report::{Report, Spread};
 use crate::support::Redis;
 
 const PERIOD: u64 = 600_000;
@@ -15,11 +15,11 @@ const COUNTERS: usize = 64;
 const BATCH: usize = 16;
 const STEPS: usize = 250;
 const SUBJECTS: [(&str, Algorithm, u64); 5] = [
-    ("sliding window, limit 10", Algorithm::SlidingWindow, 10),
-    ("sliding window, limit 10,000", Algorithm::SlidingWindow, 10_000),
-    ("fixed window", Algorithm::FixedWindow, 10_000),
-    ("token bucket", Algorithm::TokenBucket { burst: 10_000 }, 10_000),
-    ("leaky bucket", Algorithm::LeakyBucket { queue: 10_000 }, 10_000),
+    ("Sliding window, limit 10", Algorithm::SlidingWindow, 10),
+    ("Sliding window, limit 10,000", Algorithm::SlidingWindow, 10_000),
+    ("Fixed window", Algorithm::FixedWindow, 10_000),
+    ("Token bucket", Algorithm::TokenBucket { burst: 10_000 }, 10_000),
+    ("Leaky bucket", Algorithm::LeakyBucket { queue: 10_000 }, 10_000),
 ];
 
 struct Subject {
@@ -78,24 +78,15 @@ impl Subject {
     }
 }
 
-pub fn print(rounds: usize) {
-    let mut subjects = SUBJECTS.map(|(_, algorithm, limit)| Subject::new(algorithm, limit));
-    let samples: Vec<_> =
-        (0..rounds).map(|_| subjects.each_mut().map(|it| it.run(STEPS))).collect();
-    println!(
-        "\n## script\n\n| Algorithm | Redis CPU µs per decision | Bytes per counter |\n| --- | --- | --- |"
-    );
-    for (index, ((name, ..), subject)) in SUBJECTS.iter().zip(&subjects).enumerate() {
-        let bytes: u64 = subject
-            .redis
-            .get(&format!("MEMORY USAGE {} SAMPLES 0", subject.checks[0].key.as_str()));
-        println!(
-            "| {name} | {:.1} | {bytes} |",
-            Spread::of(samples.iter().map(|round| round[index]))
-        );
+pub fn print(report: &mut Report, rounds: usize) {
+    report.table("Script", &["Algorithm", "Redis's CPU for a decision, µs", "Bytes per counter"]);
+    for (name, algorithm, limit) in SUBJECTS {
+        report.row(name, || {
+            let mut subject = Subject::new(algorithm, limit);
+            let cpu = Spread::of((0..rounds).map(|_| subject.run(STEPS)));
+            let key = subject.checks[0].key.as_str();
+            let bytes: u64 = subject.redis.get(&format!("MEMORY USAGE {key} SAMPLES 0"));
+            Some(format!("{cpu:.1} | {bytes}"))
+        });
     }
-    let ratio = Spread::of(samples.iter().map(|round| round[1] / round[0]));
-    println!(
-        "\nA full window at limit 10,000 takes {ratio:.2} times the CPU of one at limit 10. The target is 1.5."
-    );
 }

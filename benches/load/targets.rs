@@ -1,94 +1,81 @@
-//! The ratios that slidegate is held to, for each group.
+//! The ratios that slidegate is held to. "Added" is what comes on top of an Envoy without a filter.
 
-use Target::{AtLeast, AtMost};
+use crate::report::{Report, Spread};
+use crate::setups::LIMITADOR;
+use crate::setups::Policy::*;
+use crate::setups::Setup::*;
+use crate::trials::Method::{Cpu, Latency, Start};
+use crate::trials::{Sample, Trials};
+use crate::wrk::{EVEN, FLOOD, HOT, LONE};
 
-use crate::samples::{Sample, Samples, Spread};
-
-pub enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-const NONE: &str = "no filter";
-const OURS: &str = "slidegate";
-const PREFETCH: &str = "slidegate, prefetch";
-const THEIRS: &str = "Limitador";
-
-pub fn print_head() {
-    println!("\n| Ratio within a round | Measured | Target |\n| --- | --- | --- |");
-}
-
-pub fn print_row(what: &str, measured: Option<Spread>, target: Target) {
-    let Some(measured) = measured else { return };
-    let (sign, bound, is_met) = match target {
-        AtLeast(least) => ('≥', least, measured.median >= least),
-        AtMost(most) => ('≤', most, measured.median <= most),
+pub fn print(report: &mut Report, trials: &mut Trials) {
+    report.table("Targets", &["Ratio", "Measured", "Target", "Met"]);
+    let mut row = |name: &str, most: f64, measure: &dyn Fn(&mut Trials) -> Option<Spread>| {
+        report.row(name, || {
+            let ratio = measure(trials)?;
+            let is_met = if ratio.median <= most { "Yes" } else { "**No**" };
+            Some(format!("{ratio} | ≤ {most} | {is_met}"))
+        })
     };
-    let missed = if is_met { "" } else { ", **missed**" };
-    println!("| {what} | {measured:.2} | {sign} {bound}{missed} |");
-}
 
-pub fn print(group: &str, samples: &Samples) {
-    print_head();
-    let throughput = |name: &str, baseline: &str, least| {
-        let what = format!("Throughput: {name} ÷ {baseline}");
-        print_row(&what, samples.throughput(name, baseline), AtLeast(least));
-    };
-    let ratio = |what: &str, names, figure: fn(Sample) -> f64, most| {
-        let measured = samples.paired(names, |[one, other]| figure(one) / figure(other));
-        print_row(&format!("{what}: {}", names.join(" ÷ ")), measured, AtMost(most));
-    };
-    let calls = |name: &str, most| {
-        let measured = samples.paired([name], |[it]| 100.0 * it.calls);
-        print_row(&format!("Redis calls for 100 requests: {name}"), measured, AtMost(most));
-    };
-    let added = |name: &str, baseline: &str, most| {
-        let measured = samples.paired([NONE, name, baseline], |[none, one, other]| {
-            (one.p50 - none.p50) / (other.p50 - none.p50)
+    for (name, most, load, setups) in [
+        ("CPU ÷ no filter", 1.25, EVEN, [Native(OneRule), NoFilter]),
+        ("CPU ÷ no filter, a hot client with `prefetch`", 1.15, HOT, [Native(Prefetch), NoFilter]),
+        ("CPU ÷ `local_ratelimit`'s, in a flood", 1.1, FLOOD, [Native(OneRule), LocalRateLimit]),
+    ] {
+        row(&format!("Native: {name}"), most, &|trials| {
+            trials.compare(Cpu(load), setups, |[it, other]| it.envoy / other.envoy)
         });
-        print_row(&format!("Added p50: {name} ÷ {baseline}"), measured, AtMost(most));
-    };
-    let round_trips = |what: &str, name: &str, figure: fn(Sample) -> f64, most| {
-        let micros = samples.round_trip.unwrap();
-        let measured =
-            samples.paired([NONE, name], |[none, one]| (figure(one) - figure(none)) / micros);
-        let what = format!("Added {what}: {name} ÷ a round trip of {:.1} ms", micros / 1000.0);
-        print_row(&what, measured, AtMost(most));
-    };
-    match group {
-        "even" => {
-            throughput(OURS, NONE, 0.72);
-            throughput(OURS, THEIRS, 1.8);
-            throughput(PREFETCH, OURS, 1.0);
-            throughput("slidegate, Cluster of three", NONE, 0.65);
-            throughput(OURS, "release", 0.95);
-            ratio("p99", [OURS, THEIRS], |it| it.p99, 1.0);
-        }
-        "hot" => {
-            throughput(PREFETCH, "no matching policy", 0.92);
-            throughput(PREFETCH, THEIRS, 2.0);
-            calls(PREFETCH, 2.0);
-        }
-        "zipf" => ratio("Redis's CPU per request", [PREFETCH, OURS], |it| it.redis, 0.5),
-        "flood" => {
-            throughput(OURS, THEIRS, 4.0);
-            throughput(OURS, "release", 0.95);
-            calls(OURS, 1.0);
-        }
-        "one connection" => {
-            added(PREFETCH, THEIRS, 0.15);
-            added(PREFETCH, OURS, 0.25);
-            added(OURS, THEIRS, 0.6);
-        }
-        "distant" => {
-            round_trips("p99", PREFETCH, |it| it.p99, 1.0);
-            round_trips("p50", OURS, |it| it.p50, 1.5);
-        }
-        "policies" => {
-            throughput("50,000 clients", OURS, 0.9);
-            throughput("1 of 500 policies", OURS, 0.9);
-        }
-        "streamed" => throughput("1 ms apart, settle", "1 ms apart", 0.85),
-        _ => unreachable!("{group} has no targets"),
+    }
+    for (case, most, policy) in [("", 0.6, OneRule), (", with `prefetch`", 0.1, Prefetch)] {
+        row(&format!("Native: added latency ÷ Limitador's{case}"), most, &|trials| {
+            trials.compare(Latency, [Native(policy), LIMITADOR, NoFilter], added(|it| it.latency))
+        });
+    }
+    let start = |[it, other]: [Sample; 2]| it.start_seconds / other.start_seconds;
+    row("Native: start ÷ wasm's", 0.4, &|trials| {
+        trials.compare(Start, [Native(OneRule), Wasm(OneRule)], start)
+    });
+    row("Native: memory ÷ no filter", 1.25, &|trials| {
+        let setups = [Native(OneRule), NoFilter];
+        trials.compare(Start, setups, |[it, none]| it.resident_mib / none.resident_mib)
+    });
+    row("Native: added CPU with two workers ÷ with one", 1.2, &|trials| {
+        let setups =
+            [TwoWorkers(&Native(OneRule)), TwoWorkers(&NoFilter), Native(OneRule), NoFilter];
+        trials.compare(Cpu(EVEN), setups, |[two, none_of_two, one, none]| {
+            (two.envoy - none_of_two.envoy) / (one.envoy - none.envoy)
+        })
+    });
+
+    let with_release = |policy| [Wasm(policy), Release(policy), NoFilter];
+    for (case, most, policy) in [
+        ("one Redis", 0.78, OneRule),
+        ("a Cluster", 0.75, OnCluster),
+        ("no policy matches", 0.6, NoMatch),
+    ] {
+        row(&format!("Wasm: added CPU ÷ the release's, {case}"), most, &|trials| {
+            trials.compare(Cpu(EVEN), with_release(policy), added(|it| it.envoy))
+        });
+    }
+    for (case, most, load, policy) in [
+        ("in batches", 0.8, EVEN, OneRule),
+        ("a lone request", 0.6, LONE, OneRule),
+        ("a Cluster", 0.7, EVEN, OnCluster),
+    ] {
+        row(&format!("Redis: CPU ÷ the release's, {case}"), most, &|trials| {
+            trials.compare(Cpu(load), with_release(policy), |[it, old, _]| it.redis / old.redis)
+        });
+    }
+    row("Wasm: start ÷ the release's", 1.5, &|trials| {
+        trials.compare(Start, [Wasm(OneRule), Release(OneRule)], start)
+    });
+}
+
+/// What the first set-up adds to the last, over what the second does.
+fn added(figure: fn(Sample) -> f64) -> impl Fn([Sample; 3]) -> f64 {
+    move |samples| {
+        let [it, other, none] = samples.map(figure);
+        (it - none) / (other - none)
     }
 }
