@@ -34,7 +34,7 @@ use crate::config::{Config, RuleId};
 use crate::id::{CallId, StreamId};
 use crate::invariant::{self, Required};
 use crate::order::sort;
-use crate::request::Response;
+use crate::request::{Attributes, Response};
 use crate::store::Stores;
 use crate::store::memory::Counters;
 use crate::store::redis::{Failure, RedisClient};
@@ -63,7 +63,7 @@ pub struct Engine {
     // The host chooses the ids, so no client can craft collisions in this fast hash.
     streams: FxHashMap<StreamId, Stream>,
     reads_statuses: bool,
-    /// Set from a request or a reply that has left work, until the run that follows.
+    /// Set from a reply, or a request that is paused or has left work, until the run that follows.
     is_run_due: bool,
     is_timer_due: bool,
     ready: VecDeque<StreamId>,
@@ -116,24 +116,35 @@ impl Engine {
     pub fn on_request(&mut self, arrival: Arrival, now: impl FnOnce() -> Now) -> Flow {
         let Arrival { stream: id, request, body, redirected_from } = arrival;
         let earlier = self.interrupted.pop_if(|last| Some(*last) == redirected_from);
-        let stream = Stream::new(id, body, earlier.and_then(|earlier| self.streams.get(&earlier)));
-        if self.streams.insert(id, stream).is_some() {
-            invariant::broken("no two streams have one id");
-        }
         // A batch is evaluated faster than its requests one by one, where the host's code and the
         // engine's push each other out of the CPU's caches. A request with a body cannot wait for
         // that, since the engine would miss the chunks that come before the run.
         let may_defer =
             body == RequestBody::Absent && self.deferred.len() < self.context.caps.deferred;
         if self.is_run_due && may_defer {
+            self.open(id, body, earlier);
             self.deferred.push(id);
             return Flow::Pause;
         }
-        let flow = self.update(id, |stream, phases| stream.gather(request, phases, now()));
+        let config = self.context.config.clone();
+        let mut attributes = Attributes::new(&config, request);
+        if earlier.is_none() && body == RequestBody::Absent && self.gatherer.ignores(&attributes) {
+            return Flow::Pass(Pass { annotation: None, is_metered: false });
+        }
+        self.open(id, body, earlier);
+        let flow = self.update(id, |stream, phases| stream.gather(&mut attributes, phases, now()));
         let flow = flow.unwrap_or(Flow::Pause);
         let is_limited = !matches!(flow, Flow::Pass(Pass { annotation: None, .. }));
-        self.is_run_due |= is_limited && self.has_work();
+        // A busy worker holds its queries back for a larger call, and so has no work. That is when
+        // the rest of the turn's requests gain the most from being deferred.
+        self.is_run_due |= (may_defer && flow == Flow::Pause) || (is_limited && self.has_work());
         flow
+    }
+
+    /// False for a request that has passed since no policy concerns it. It has left no work, and a
+    /// host need not report its other events.
+    pub fn follows(&self, id: StreamId) -> bool {
+        self.streams.contains_key(&id)
     }
 
     /// With an empty chunk, it only asks what is wanted.
@@ -291,6 +302,13 @@ impl Engine {
         (self.gatherer, self.admitter) =
             (Gatherer::new(&self.context), Admitter::new(&self.context, seed));
         self.streams.shrink_to_fit();
+    }
+
+    fn open(&mut self, id: StreamId, body: RequestBody, earlier: Option<StreamId>) {
+        let stream = Stream::new(id, body, earlier.and_then(|earlier| self.streams.get(&earlier)));
+        if self.streams.insert(id, stream).is_some() {
+            invariant::broken("no two streams have one id");
+        }
     }
 
     fn lend(&mut self, id: StreamId) -> Option<(&mut Stream, Phases<'_>)> {

@@ -14,7 +14,7 @@ use crate::config::{Config, Enforcement, Format, RuleId};
 use crate::id::{AdmissionId, StreamId};
 use crate::invariant::Required;
 use crate::reply::LocalReply;
-use crate::request::{Request, Response};
+use crate::request::{Attributes, Request, Response};
 use crate::store::{Intent, Query, QueryResult};
 use crate::telemetry::{Annotation, Incident};
 use crate::time::{Instant, Now};
@@ -90,9 +90,9 @@ impl Stream {
     }
 
     /// Takes it out of `Gathering`, unless it must first wait for some of its values.
-    pub fn gather(&mut self, request: &dyn Request, phases: &mut Phases, now: Now) -> Flow {
+    pub fn gather(&mut self, attributes: &mut Attributes, phases: &mut Phases, now: Now) -> Flow {
         let attempt = phases.attempt(self.id, now);
-        let Some(found) = phases.gatherer.gather(attempt, request, &mut self.inputs, phases.cx)
+        let Some(found) = phases.gatherer.gather(attempt, attributes, &mut self.inputs, phases.cx)
         else {
             return Flow::Pause;
         };
@@ -225,10 +225,13 @@ impl Stream {
         let id = self.id;
         let request = || requests.get(id).required(IS_READABLE);
         match self.phase {
-            Phase::Gathering => match self.gather(request()?, phases, now) {
-                Flow::Pass(pass) => Some(Effect::Resume(id, pass)),
-                Flow::Pause => None,
-            },
+            Phase::Gathering => {
+                let config = phases.cx.config.clone();
+                match self.gather(&mut Attributes::new(&config, request()?), phases, now) {
+                    Flow::Pass(pass) => Some(Effect::Resume(id, pass)),
+                    Flow::Pause => None,
+                }
+            }
             Phase::Admitting | Phase::Delayed(_) => Some(self.answer(&request, phases, now)),
             Phase::Upstream { .. } => None.required("a request is resumed only once"),
             // It ended while it was in the queue.

@@ -19,9 +19,11 @@ pub fn map_fields(map: &[u8]) -> Option<Vec<[&[u8]; 2]>> {
         Some(text)
     };
     let sizes = sizes.as_chunks().0.as_chunks().0;
-    let fields: Option<_> =
-        sizes.iter().map(|[name, value]| Some([next(name)?, next(value)?])).collect();
-    fields.filter(|_| texts.is_empty())
+    let mut fields = Vec::with_capacity(sizes.len());
+    for [name, value] in sizes {
+        fields.push([next(name)?, next(value)?]);
+    }
+    texts.is_empty().then_some(fields)
 }
 
 /// The items of a list, or else the one value.

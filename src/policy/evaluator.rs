@@ -70,6 +70,11 @@ impl Evaluator {
         Self { index: Index::new(&config), has_lookups, has_chains, config }
     }
 
+    /// Whether a request without a body has an empty plan, whatever Redis has for it.
+    pub fn ignores(&self, attributes: &Attributes) -> bool {
+        exemption(attributes).is_some() || !self.index.has_candidate(attributes)
+    }
+
     /// The values that [`Evaluator::plan`] may read and that `attributes` lacks. A value that both
     /// kinds of policy read counts as enforced. In a chain, only the first that it lacks is named.
     pub fn lookups(&self, attributes: &Attributes) -> Vec<(Lookup, Enforcement)> {

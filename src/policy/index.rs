@@ -27,13 +27,8 @@ impl Index {
 
     /// All policies that match under some reading, and maybe some that do not, in order.
     pub fn candidates(&self, attributes: &Attributes) -> Vec<PolicyId> {
-        // A request has one address, which need not be spelled out to know that.
-        let seek = |id, from| match id != AttributeId::IP && attributes.is_ambiguous(id) {
-            true => Some(from),
-            false => seek_match(id, from, attributes),
-        };
         let mut found = Vec::new();
-        self.matcher.visit(&seek, &mut |alternative| {
+        self.matcher.visit(&|id, from| seek(id, from, attributes), &mut |alternative| {
             let next = self.starts.partition_point(|(start, _)| *start <= alternative);
             found.extend(self.starts.get(next.wrapping_sub(1)).map(|(_, policy)| *policy));
             self.starts.get(next).map(|(start, _)| *start)
@@ -41,5 +36,17 @@ impl Index {
         sort(&mut found);
         found.dedup();
         found
+    }
+
+    pub fn has_candidate(&self, attributes: &Attributes) -> bool {
+        self.matcher.find(&|id, from| seek(id, from, attributes)).is_some()
+    }
+}
+
+fn seek(id: AttributeId, from: EntryId, attributes: &Attributes) -> Option<EntryId> {
+    // A request has one address, which need not be spelled out to know that.
+    match id != AttributeId::IP && attributes.is_ambiguous(id) {
+        true => Some(from),
+        false => seek_match(id, from, attributes),
     }
 }

@@ -17,10 +17,13 @@ pub struct Inquiry;
 impl Inquiry {
     /// If the request is one, makes `attributes` forget its endpoint.
     pub fn of(attributes: &mut Attributes) -> Option<Self> {
-        let path = attributes.config.quota_path.as_deref()?;
-        let is_inquiry = attributes.value(AttributeId::PATH) == Some(path)
-            && matches!(attributes.value(AttributeId::METHOD), Some(b"GET" | b"HEAD"));
-        is_inquiry.then(|| attributes.forget_endpoint()).map(|()| Self)
+        Self::is_made(attributes).then(|| attributes.forget_endpoint()).map(|()| Self)
+    }
+
+    pub fn is_made(attributes: &Attributes) -> bool {
+        let path = attributes.config.quota_path.as_deref();
+        path.is_some_and(|path| attributes.value(AttributeId::PATH) == Some(path))
+            && matches!(attributes.value(AttributeId::METHOD), Some(b"GET" | b"HEAD"))
     }
 
     /// As `Evaluator::lookups`.

@@ -11,7 +11,7 @@ use super::candidates::{Candidate, Candidates};
 use super::client_ip::{BadAddress, client_ip};
 use super::readings::Readings;
 use super::sources::{Collector, Target};
-use super::value::{MAX_ITEMS, finished, stripped};
+use super::value::{MAX_ITEMS, finished, plain_path, stripped};
 use super::view::Request;
 use crate::body::{BodyProblem, BodyValues};
 use crate::canonical::{self, PathForm};
@@ -35,7 +35,7 @@ struct LookedUp {
 /// see [`Attributes::each_reading`].
 pub struct Attributes<'a> {
     pub config: &'a Config,
-    request: &'a dyn Request,
+    pub request: &'a dyn Request,
     values: Vec<OnceCell<Candidates>>,
     readings: Readings,
     given: Vec<AttributeId>,
@@ -322,6 +322,7 @@ impl<'a> Attributes<'a> {
             Origin::Ip => self.ip().map(|ip| ip.to_string().into_bytes()),
             Origin::Method => self.request.header(":method").map(|it| it.to_ascii_uppercase()),
             Origin::Host => self.request.header(":authority").map(|it| canonical::host(&it)),
+            Origin::Path if let Some(path) = plain_path(self.target()) => Some(path.to_vec()),
             Origin::Path => (!self.target().is_empty()).then(|| canonical::path(self.target())),
             Origin::Route => self.request.route(),
             Origin::Request(_) | Origin::Redis(_) | Origin::Status | Origin::Response(_) => None,

@@ -2,7 +2,7 @@
 
 use super::candidates::Candidates;
 use super::pairs::{self, Found};
-use super::value::{Overlong, finished, stripped};
+use super::value::{Overlong, finished, stripped, whole};
 use super::view::Request;
 use super::{authorization, basic_auth, claims, model, tunnel};
 use crate::canonical::{self, PathForm};
@@ -113,8 +113,12 @@ impl<'a> Collector<'a> {
     /// had joined them.
     fn add_each(&mut self, texts: Vec<Vec<u8>>, is_incidental: bool) {
         let (mut has_value, mut has_empty) = (false, false);
-        let is_split = self.attribute.split.is_some();
-        let mut add = |texts| match self.value_of(texts) {
+        let (attribute, list) = (self.attribute, |texts| self.value_of(texts));
+        let (list, texts) = match attribute.split {
+            Some(_) => (Some(list(texts)), Vec::new()),
+            None => (None, texts),
+        };
+        let mut add = |value| match value {
             Ok(None) => has_empty = true,
             Ok(value) => {
                 self.candidates.add(value, is_incidental);
@@ -122,10 +126,8 @@ impl<'a> Collector<'a> {
             }
             Err(Overlong) => self.candidates.is_unclear = true,
         };
-        match is_split {
-            true => add(texts),
-            false => texts.into_iter().for_each(|text| add(vec![text])),
-        }
+        list.into_iter().for_each(&mut add);
+        texts.into_iter().for_each(|text| add(Ok(whole(attribute, text))));
         // To a server that takes the empty one, there is none.
         if has_value && has_empty {
             self.candidates.add(None, is_incidental);

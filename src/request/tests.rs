@@ -5,6 +5,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::Attributes;
 use super::response::Response;
 use super::signature::is_signed;
+use super::value::plain_path;
+use crate::canonical;
 use crate::testing::{config, request};
 
 /// The value of the attribute `a`, which has these fields.
@@ -36,6 +38,19 @@ fn a_path_gives_the_own_segment_of_the_first_template_that_fits_or_else_that_tem
         ("/channels/", None),
     ] {
         assert_eq!(value(templates, &[(":path", path)]).as_deref(), expected, "{path}");
+    }
+}
+
+#[test]
+fn a_path_that_is_taken_as_it_stands_is_clean() {
+    assert_eq!(plain_path(b"/v1/a-b_c.json?X=%2e//"), Some(&b"/v1/a-b_c.json"[..]));
+    const BYTES: &[u8; 8] = b"/.aA%;?#";
+    for (length, number) in
+        (0..=6).flat_map(|it| (0..1 << (3 * it)).map(move |number| (it, number)))
+    {
+        let target = Vec::from_iter((0..length).map(|place| BYTES[number >> (3 * place) & 7]));
+        let is_right = plain_path(&target).is_none_or(|path| path == canonical::path(&target));
+        assert!(is_right, "{}", target.escape_ascii());
     }
 }
 

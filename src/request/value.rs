@@ -18,6 +18,27 @@ pub fn stripped(attribute: &Attribute, value: Vec<u8>) -> Option<Vec<u8>> {
     Some(rest.unwrap_or(value)).filter(|value| !value.is_empty())
 }
 
+/// The path of a request target, if it is sure to be clean as it stands. Most are.
+pub fn plain_path(target: &[u8]) -> Option<&[u8]> {
+    let (mut last, mut length) = (*target.first().filter(|first| **first == b'/')?, 1);
+    for &byte in target.iter().skip(1).take_while(|byte| **byte != b'?') {
+        let is_plain = match byte {
+            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => true,
+            b'/' | b'.' => last != b'/',
+            _ => false,
+        };
+        (last, length) = is_plain.then_some((byte, length + 1))?;
+    }
+    target.get(..length).filter(|_| last != b'/')
+}
+
+/// What [`stripped`] and [`finished`] make of one text that is not to be split, but with no copies.
+pub fn whole(attribute: &Attribute, text: Vec<u8>) -> Option<Subject> {
+    let text = stripped(attribute, text)?;
+    let text = if attribute.lowercase { folded(&text) } else { text };
+    (!text.is_empty()).then(|| Subject::new(text))
+}
+
 /// Applies `split` and `lowercase` to texts that have been stripped. Empty items are dropped.
 pub fn finished(
     attribute: &Attribute,

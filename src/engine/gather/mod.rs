@@ -67,30 +67,37 @@ impl Gatherer {
         }
     }
 
+    /// Whether a request without a body has no checks, and nothing to be logged either.
+    pub fn ignores(&self, attributes: &Attributes) -> bool {
+        !Inquiry::is_made(attributes)
+            && self.evaluator.ignores(attributes)
+            && attributes.bad_address().is_none()
+            && attributes.overlong_list().is_none()
+    }
+
     /// Nothing if the stream must wait, for [`Self::take_lookups`] or [`Self::take_body`].
     pub fn gather(
         &mut self,
         attempt: Attempt,
-        request: &dyn Request,
+        attributes: &mut Attributes,
         inputs: &mut Inputs,
         cx: &mut Context,
     ) -> Option<Gathered> {
-        let (config, Attempt { stream, now, .. }) = (cx.config.clone(), attempt);
-        let mut attributes = Attributes::new(&config, request);
-        let inquiry = Inquiry::of(&mut attributes);
+        let (config, request) = (attributes.config, attributes.request);
+        let Attempt { stream, now, .. } = attempt;
+        let inquiry = Inquiry::of(attributes);
         if let Body::Announced(body) = inputs.body {
             let is_wanted = inquiry.is_none() && !bodies::is_tunnel(request);
-            let begun =
-                is_wanted.then(|| self.begin_body(attempt, body, request, &mut attributes, cx));
+            let begun = is_wanted.then(|| self.begin_body(attempt, body, request, attributes, cx));
             inputs.body = begun.flatten().unwrap_or(Body::Unused);
         }
-        inputs.give_body(&mut attributes);
-        self.look_up(attempt, inputs, &mut attributes, cx, &|evaluator, known| match &inquiry {
+        inputs.give_body(attributes);
+        self.look_up(attempt, inputs, attributes, cx, &|evaluator, known| match &inquiry {
             Some(inquiry) => inquiry.lookups(known),
             None => evaluator.lookups(known),
         })?;
         if let Body::Arriving = inputs.body {
-            let need = self.evaluator.body_need(&attributes, true);
+            let need = self.evaluator.body_need(attributes, true);
             self.bodies.confirm(stream, need);
             if need.is_some_and(|need| need.enforcement == Enforcement::Enforced) {
                 return None;
@@ -99,10 +106,10 @@ impl Gatherer {
 
         let mut bad_values = Vec::new();
         let plan = match &inquiry {
-            Some(inquiry) => inquiry.plan(&attributes, &mut bad_values),
-            None => self.evaluator.plan_without(&inputs.counted, &attributes, &mut bad_values),
+            Some(inquiry) => inquiry.plan(attributes, &mut bad_values),
+            None => self.evaluator.plan_without(&inputs.counted, attributes, &mut bad_values),
         };
-        cx.reporter.mistakes(&bad_values, &attributes, now);
+        cx.reporter.mistakes(&bad_values, attributes, now);
         let is_charged = inquiry.is_none() || plan.enforced.rejection.is_some();
         let fields = self.response_fields.as_ref().filter(|_| is_charged);
         let metering = fields.and_then(|fields| Metering::new(&plan, request, fields, cx));
@@ -122,14 +129,14 @@ impl Gatherer {
             cx.reporter.body_problem(problem, now);
         }
         if enforced.checks.iter().any(|check| check.quota.holds_requests()) {
-            inputs.note_unread_body(request, &config);
+            inputs.note_unread_body(request, config);
         }
         let purpose = inquiry.map_or(Purpose::Enforce, |_| Purpose::Inform);
         let is_asked = purpose == Purpose::Inform || !enforced.is_empty() || !waived.is_empty();
         let has_shadows = !shadows.is_empty() || !postponed.is_empty();
         Some(Gathered {
             question: is_asked.then_some(Question { demand: enforced, purpose, waived, is_late }),
-            shadows: has_shadows.then(|| Shadows::new(shadows, postponed, request, &attributes)),
+            shadows: has_shadows.then(|| Shadows::new(shadows, postponed, request, attributes)),
             metering,
         })
     }

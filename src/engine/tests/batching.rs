@@ -2,6 +2,7 @@
 
 use super::host::{Host, ONE_EACH, PASSED, PAUSED, document};
 use crate::engine::Caps;
+use crate::engine::stream::Phase;
 use crate::host::caps;
 
 #[test]
@@ -44,6 +45,33 @@ fn only_a_busy_worker_waits_for_a_reply_and_for_five_milliseconds_at_most() {
         host.pass(1);
         assert_eq!(host.calls.len(), 2);
     }
+}
+
+#[test]
+fn a_busy_worker_evaluates_a_turns_requests_together_while_it_holds_back_a_call() {
+    let mut host = Host::new(&document("", ONE_EACH));
+    (0..4).for_each(|_| _ = host.arrive("a"));
+    host.run();
+    let streams = ["b", "c"].map(|user| host.arrive(user));
+    assert_eq!(streams.map(|it| host.phase(it)), [Phase::Admitting, Phase::Gathering].map(Some));
+    host.run();
+    assert_eq!(streams.map(|it| host.phase(it)), [Some(Phase::Admitting); 2]);
+    assert_eq!(host.calls.len(), 1);
+}
+
+#[test]
+fn nothing_is_kept_of_a_request_that_is_exempt_or_matches_no_policy() {
+    let document = document("", ONE_EACH).replace("id: p,", "id: p, match: { path: '/api/*' },");
+    let mut host = Host::new(&(document + "except: { user: admin }\nquota_path: /quota"));
+    for (path, user) in [("/other", "a"), ("/api/x", "admin")] {
+        let stream = host.get(path, user);
+        assert_eq!((host.answer(stream), host.phase(stream)), (PASSED, None));
+        assert!(!host.respond(stream, 200) && !host.end_in_turn(stream));
+    }
+    let streams = ["/api/x", "/api/%2e%2e/x"].map(|path| host.get(path, "a"));
+    assert_eq!(streams.map(|it| host.answer(it)), [PASSED, Some(429)]);
+    host.get("/quota", "a");
+    assert_eq!(host.last_reply.as_ref().map(|it| it.status), Some(200));
 }
 
 #[test]

@@ -4,9 +4,7 @@
 
 use std::time::Duration;
 
-use crate::host::framing::map_fields;
 use crate::reply::LocalReply;
-use crate::request::HeaderLines;
 
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {
@@ -55,13 +53,10 @@ fn returned_bytes(call: impl FnOnce(*mut *mut u8, *mut usize) -> u32) -> Option<
     is_returned.then(|| unsafe { Vec::from_raw_parts(data, size, size) })
 }
 
-/// The SDK's own version unwraps each name as UTF-8.
-pub fn request_header_lines(wanted: &str) -> Option<HeaderLines> {
+/// As a framed map. The SDK's own version unwraps each name as UTF-8.
+pub fn request_headers() -> Option<Vec<u8>> {
     // SAFETY: both pointers are valid for the call.
-    let map = returned_bytes(|data, size| unsafe {
-        proxy_get_header_map_pairs(REQUEST_HEADERS, data, size)
-    })?;
-    Some(HeaderLines::among(map_fields(&map)?, wanted))
+    returned_bytes(|data, size| unsafe { proxy_get_header_map_pairs(REQUEST_HEADERS, data, size) })
 }
 
 /// The parts of `path` are separated by NUL.

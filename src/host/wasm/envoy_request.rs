@@ -3,7 +3,7 @@
 //! Host calls name no stream. They act on the effective context, which is that of the current
 //! callback until the module sets another.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MapType;
@@ -17,31 +17,39 @@ use crate::invariant::Required;
 use crate::request::{HeaderLines, Request, Response, grpc_status};
 
 /// The effective context during one callback. Setting it is a host call, so it is remembered.
-pub struct EffectiveContext(Cell<u32>);
+pub struct EffectiveContext {
+    id: Cell<u32>,
+    request: EnvoyRequest,
+}
 
 impl EffectiveContext {
     pub fn new(context_id: u32) -> Self {
-        Self(context_id.into())
+        Self { id: context_id.into(), request: EnvoyRequest::default() }
     }
 
     /// False if the context is gone.
     pub fn enter(&self, context_id: u32) -> bool {
-        if self.0.get() != context_id && hostcalls::set_effective_context(context_id).is_ok() {
-            self.0.set(context_id);
+        if self.id.get() != context_id && hostcalls::set_effective_context(context_id).is_ok() {
+            self.id.set(context_id);
         }
-        self.0.get() == context_id
+        self.id.get() == context_id
     }
 }
 
 impl PausedRequests for EffectiveContext {
     fn get(&self, stream: StreamId) -> Option<&dyn Request> {
-        self.enter(stream.0).then_some(&EnvoyRequest)
+        self.request.headers.take();
+        self.enter(stream.0).then_some(&self.request)
     }
 }
 
 /// The request of the effective context. Only for use before the stream is resumed: after that,
 /// reading a header panics in the SDK.
-pub struct EnvoyRequest;
+#[derive(Default)]
+pub struct EnvoyRequest {
+    /// Envoy gives a header's lines only with all others, so those are kept for the next attribute.
+    headers: RefCell<Option<Vec<u8>>>,
+}
 
 impl Request for EnvoyRequest {
     fn header(&self, name: &str) -> Option<Vec<u8>> {
@@ -49,7 +57,15 @@ impl Request for EnvoyRequest {
     }
 
     fn header_lines(&self, name: &str) -> HeaderLines {
-        abi::request_header_lines(name).required("a paused request has headers").unwrap_or_default()
+        let mut headers = self.headers.borrow_mut();
+        if headers.is_none() {
+            *headers = abi::request_headers();
+        }
+        let fields = headers.as_deref().and_then(framing::map_fields);
+        HeaderLines::among(
+            fields.required("a paused request has headers").unwrap_or_default(),
+            name,
+        )
     }
 
     fn remote_address(&self) -> Option<Vec<u8>> {
@@ -84,6 +100,7 @@ impl Exchange for EnvoyRequest {
     }
 
     fn set_request_header(&self, name: &str, value: Option<&str>) {
+        self.headers.take();
         let _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, name, value);
     }
 

@@ -10,7 +10,7 @@ use super::envoy_request::{EffectiveContext, EnvoyRequest, EnvoyResponse, EnvoyT
 use super::worker::Worker;
 use super::{abi, reader};
 use crate::config::Format;
-use crate::engine::{Arrival, End, Flow, RequestBody, ResponseFlow};
+use crate::engine::{Arrival, End, Flow, Pass, RequestBody, ResponseFlow};
 use crate::host::exchange::Exchange;
 use crate::id::StreamId;
 use crate::reply::LocalReply;
@@ -19,7 +19,9 @@ use crate::request::Response;
 pub struct HttpFilter {
     worker: Rc<Worker>,
     stream: StreamId,
-    end: End<'static>,
+    /// Set if the request has passed, and the engine keeps nothing of it.
+    is_ignored: bool,
+    uploaded: u64,
     /// The request's body that has been seen while it was paused.
     held_bytes: usize,
     wants_response_body: bool,
@@ -28,11 +30,11 @@ pub struct HttpFilter {
 
 impl HttpFilter {
     pub fn new(worker: Rc<Worker>, context_id: u32) -> Self {
-        let end = End { request: Some(&EnvoyRequest), ..End::default() };
         Self {
             worker,
             stream: StreamId(context_id),
-            end,
+            is_ignored: false,
+            uploaded: 0,
             held_bytes: 0,
             wants_response_body: false,
             wants_trailers: false,
@@ -57,9 +59,15 @@ impl HttpFilter {
 
 impl Context for HttpFilter {
     fn on_done(&mut self) -> bool {
-        let Self { ref worker, stream, end, .. } = *self;
+        let Self { ref worker, stream, is_ignored, uploaded, .. } = *self;
+        if is_ignored {
+            return true;
+        }
         worker.holds.forget(stream);
-        if worker.engine.tell(move |engine| engine.on_end(stream, end)) == Some(true) {
+        let may_return = worker.engine.tell(move |engine| {
+            engine.on_end(stream, End { uploaded, request: Some(&EnvoyRequest::default()) })
+        });
+        if may_return == Some(true) {
             worker.redirects.mark(stream);
         }
         worker.wake_if_needed();
@@ -79,26 +87,32 @@ impl HttpContext for HttpFilter {
             false => RequestBody::Absent,
         };
         let redirected_from = worker.redirects.earlier_stream();
-        let arrival = Arrival { stream, request: &EnvoyRequest, body, redirected_from };
+        let request = EnvoyRequest::default();
+        let arrival = Arrival { stream, request: &request, body, redirected_from };
         let flow = worker.engine.on_request(arrival, || worker.clock.read());
+        self.is_ignored = matches!(flow, Flow::Pass(Pass { annotation: None, .. }))
+            && worker.engine.with(|engine| engine.follows(stream)) == Some(false);
+        if self.is_ignored {
+            worker.begin();
+            return Action::Continue;
+        }
         worker.wake_if_needed();
         let Flow::Pass(pass) = flow else {
             worker.holds.paused.borrow_mut().extend((!is_end).then_some(stream));
             return Action::Pause;
         };
         worker.annotate(pass.annotation);
-        EnvoyRequest.prepare_for_upstream(pass);
+        request.prepare_for_upstream(pass);
         Action::Continue
     }
 
     fn on_http_request_body(&mut self, size: usize, _: bool) -> Action {
         if !self.is_paused() {
-            self.end.uploaded += size as u64;
+            self.uploaded += size as u64;
             return Action::Continue;
         }
         // `size` is then that of all that Envoy has buffered.
-        self.end.uploaded +=
-            size.saturating_sub(std::mem::replace(&mut self.held_bytes, size)) as u64;
+        self.uploaded += size.saturating_sub(std::mem::replace(&mut self.held_bytes, size)) as u64;
         Action::Pause
     }
 
@@ -113,11 +127,14 @@ impl HttpContext for HttpFilter {
     }
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
+        if self.is_ignored {
+            return Action::Continue;
+        }
         let (worker, flow) = (&self.worker, self.report(&EnvoyResponse));
         (self.wants_response_body, self.wants_trailers) = (flow.wants_body, flow.wants_trailers);
         worker.annotate(flow.annotation);
         if let Some(verdict) = flow.verdict {
-            EnvoyRequest.add_rate_limit_headers(&verdict, &worker.config());
+            EnvoyRequest::default().add_rate_limit_headers(&verdict, &worker.config());
         }
         Action::Continue
     }

@@ -77,6 +77,7 @@ pub struct Worker {
     /// An item on this shared queue wakes the root, after this turn of the event loop.
     queue: Cell<Option<u32>>,
     is_waking: Cell<bool>,
+    has_begun: Cell<bool>,
     timer: Cell<Timer>,
     /// By Envoy's token.
     calls: RefCell<FxHashMap<u32, SentCall>>,
@@ -103,6 +104,7 @@ impl Worker {
             holds: Holds::default(),
             queue: Cell::default(),
             is_waking: Cell::default(),
+            has_begun: Cell::default(),
             timer: Cell::default(),
             calls: RefCell::default(),
         });
@@ -137,6 +139,13 @@ impl Worker {
         queue
     }
 
+    /// For a request that has left no work. The first still starts the heartbeat.
+    pub fn begin(&self) {
+        if !self.has_begun.replace(true) {
+            self.wake_if_needed();
+        }
+    }
+
     pub fn wake_if_needed(&self) {
         if self.is_waking.get()
             || !(self.engine.needs_run(self.timer.get()) || self.holds.has_released())
@@ -153,7 +162,7 @@ impl Worker {
 
     /// In the context of its request.
     pub fn annotate(&self, annotation: Option<Annotation>) {
-        EnvoyRequest.annotate(annotation, &self.config());
+        EnvoyRequest::default().annotate(annotation, &self.config());
     }
 
     pub fn on_wake(&self, queue: u32) {
@@ -230,13 +239,13 @@ impl Worker {
                 self.annotate(pass.annotation.take());
                 if !self.holds.defers(stream, pass) {
                     self.holds.paused.borrow_mut().remove(&stream);
-                    EnvoyRequest.prepare_for_upstream(pass);
+                    EnvoyRequest::default().prepare_for_upstream(pass);
                     let _ = hostcalls::resume_http_request();
                 }
             }
             Effect::Reply(_, mut reply, annotation) => {
                 self.annotate(annotation);
-                EnvoyRequest.prepare_reply(&mut reply);
+                EnvoyRequest::default().prepare_reply(&mut reply);
                 abi::send_local_reply(&reply);
             }
             Effect::Call(call) => self.send(&call, now),
