@@ -22,7 +22,7 @@ use trials::Trials;
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
     let rounds = arguments.iter().find_map(|it| it.strip_prefix("rounds="));
-    let rounds = rounds.map_or(7, |it| it.parse().expect("rounds is a number"));
+    let rounds = rounds.map_or(5, |it| it.parse().expect("rounds is a number"));
     let mut report = Report::new(arguments.iter().filter(|it| !it.starts_with("rounds=")));
 
     let mut trials = Trials::new(rounds);
