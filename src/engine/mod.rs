@@ -40,6 +40,8 @@ use crate::store::memory::Counters;
 use crate::store::redis::{Failure, RedisClient};
 use crate::time::{Instant, Now};
 
+const IGNORED_PER_DEFERRAL: usize = 64;
+
 /// The rate limiter of one thread: an Envoy worker, `slidegate replay`, or a test.
 ///
 /// It owns every request from its arrival to its last byte, and every charge until that is settled.
@@ -66,6 +68,9 @@ pub struct Engine {
     /// Set from a reply, or a request that is paused or has left work, until the run that follows.
     is_run_due: bool,
     is_timer_due: bool,
+    /// Requests that no policy concerns leave no work, and so would never be deferred. After this many
+    /// more, one is all the same, to find out whether others come in its turn.
+    until_deferral: usize,
     ready: VecDeque<StreamId>,
     abandoned: Vec<StreamId>,
     /// Requests that are evaluated in the next run.
@@ -107,6 +112,7 @@ impl Engine {
             is_timer_due: false,
             ready: VecDeque::new(),
             abandoned: Vec::new(),
+            until_deferral: IGNORED_PER_DEFERRAL,
             deferred: Vec::new(),
             interrupted: Vec::new(),
             lifecycle: Lifecycle::Serving,
@@ -121,14 +127,16 @@ impl Engine {
         // that, since the engine would miss the chunks that come before the run.
         let may_defer =
             body == RequestBody::Absent && self.deferred.len() < self.context.caps.deferred;
-        if self.is_run_due && may_defer {
+        if may_defer && (self.is_run_due || self.until_deferral == 0) {
             self.open(id, body, earlier);
             self.deferred.push(id);
+            self.is_run_due = true;
             return Flow::Pause;
         }
         let config = self.context.config.clone();
         let mut attributes = Attributes::new(&config, request);
         if earlier.is_none() && body == RequestBody::Absent && self.gatherer.ignores(&attributes) {
+            self.until_deferral = self.until_deferral.saturating_sub(1);
             return Flow::Pass(Pass { annotation: None, is_metered: false });
         }
         self.open(id, body, earlier);

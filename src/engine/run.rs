@@ -3,7 +3,7 @@
 use super::contract::{Effect, PausedRequests};
 use super::phases::Phases;
 use super::stream::Stream;
-use super::{Engine, Lifecycle};
+use super::{Engine, IGNORED_PER_DEFERRAL, Lifecycle};
 use crate::invariant::Required;
 use crate::store::{Owner, Query, QueryResult, StoreError};
 use crate::time::{Instant, Now};
@@ -76,6 +76,9 @@ impl Engine {
     /// Moves on the deferred requests, and then those whose wait is over.
     pub(super) fn answer(&mut self, requests: &dyn PausedRequests, now: Now) -> Vec<Effect> {
         let (mut deferred, most) = (std::mem::take(&mut self.deferred), self.context.caps.answers);
+        if self.until_deferral == 0 && deferred.len() == 1 {
+            self.until_deferral = IGNORED_PER_DEFERRAL;
+        }
         // An answer comes with a count, and a run adds a few effects of its own.
         let answers = (deferred.len() + self.ready.len()).min(most);
         let mut effects = Vec::with_capacity(4 + 2 * answers);

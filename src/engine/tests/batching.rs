@@ -75,6 +75,21 @@ fn nothing_is_kept_of_a_request_that_is_exempt_or_matches_no_policy() {
 }
 
 #[test]
+fn requests_that_match_no_policy_are_deferred_only_while_they_come_together() {
+    let document = document("", ONE_EACH).replace("id: p,", "id: p, match: { path: '/api/*' },");
+    let mut host = Host::new(&document);
+    let mut deferred_in_a_turn_of = |requests| {
+        let streams = Vec::from_iter((0..requests).map(|_| host.arrive("a")));
+        let deferred = streams.iter().filter(|it| host.answer(**it) == PAUSED).count();
+        host.run();
+        assert!(streams.iter().all(|it| host.answer(*it) == PASSED));
+        deferred
+    };
+    assert_eq!((0..130).map(|_| deferred_in_a_turn_of(1)).sum::<usize>(), 2);
+    assert_eq!([60, 10, 10, 1, 10].map(deferred_in_a_turn_of), [0, 6, 10, 1, 0]);
+}
+
+#[test]
 fn a_run_answers_too_few_requests_to_overflow_envoys_stack() {
     let mut host = Host::new(&document("on_error: deny", ONE_EACH));
     (0..1000).for_each(|_| _ = host.arrive("a"));
