@@ -16,7 +16,7 @@ pub const COPIES: &str = "slidegate.properties";
 /// The payloads of all providers are one copy.
 pub const CLAIMS: [&str; 3] = ["metadata", "filter_metadata", JWT_FILTER];
 
-const ROOTS: [&str; 9] = [
+const ROOTS: [&str; 10] = [
     "connection",
     "destination",
     "filter_state",
@@ -25,6 +25,7 @@ const ROOTS: [&str; 9] = [
     "response",
     "source",
     "upstream",
+    "upstream_filter_state",
     "xds",
 ];
 
@@ -58,16 +59,20 @@ pub fn direct<'a>(path: &[&'a str]) -> Option<Direct<'a>> {
         ["request", "host"] => Text(2),
         ["request", "scheme"] => Text(3),
         ["request", "method"] => Text(4),
+        ["request", "referer"] => Text(6),
+        ["request", "useragent"] => Text(7),
+        ["request", "id"] => Text(9),
         ["request", "protocol"] => Text(10),
         ["response", "code"] => Number(15),
         ["response", "code_details"] => Text(16),
         ["response", "grpc_status"] => Number(18),
+        // Envoy has an id for the total size too, but answers it with this.
         ["response", "size"] => Number(21),
-        ["response", "total_size"] => Number(22),
         ["source", "address"] => Text(24),
         ["source", "port"] => Number(25),
         ["destination", "address"] => Text(26),
         ["destination", "port"] => Number(27),
+        ["connection", "id"] | ["connection_id"] => Number(28),
         ["connection", "mtls"] => Flag(29),
         ["connection", "requested_server_name"] => Text(30),
         ["connection", "subject_peer_certificate"] => Text(33),
@@ -95,7 +100,10 @@ pub fn top_of_metadata<'a>(path: &[&'a str]) -> Option<[&'a str; 2]> {
 
 /// The name of the copy that has a property, which is a CEL expression, and the path within that copy.
 pub fn copy_of<'a, 'b>(path: &'a [&'b str]) -> (String, &'a [&'b str]) {
-    let (copied, within) = path.strip_prefix(&CLAIMS).map_or((path, &[][..]), |it| (&CLAIMS, it));
+    // Only the value shows whether a number is a list's index or a key.
+    let before_number = path.iter().take_while(|name| name.parse::<usize>().is_err()).count();
+    let length = if path.starts_with(&CLAIMS) { CLAIMS.len() } else { before_number };
+    let (copied, within) = path.split_at_checked(length).unwrap_or((path, &[]));
     let (root, names) = copied.split_first().map_or(("", copied), |(root, names)| (root, names));
     (names.iter().fold(root.to_owned(), |expression, name| expression + &selector(name)), within)
 }
@@ -132,7 +140,7 @@ pub fn needed_copies(config: &Config) -> Result<BTreeSet<String>, ConfigError> {
             }
             let can_change = source.late_property().is_some()
                 && !path.starts_with(&CLAIMS)
-                && path.first() != Some(&"xds");
+                && (path.first() != Some(&"xds") || path.get(1) == Some(&"upstream_host_metadata"));
             if can_change && top_of_metadata(&path).is_none() && is_settled() {
                 let problem = "the native host cannot read this once a response is over, as `settle` \
                                must; put the value at the top of a filter's metadata, or use wasm";

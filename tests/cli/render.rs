@@ -191,5 +191,7 @@ fn the_native_hosts_socket_differs_between_envoys_and_stays_through_a_reload() {
     };
     assert_eq!(socket("1s", "render --for ecds"), socket("2s", "render --for ecds"));
     assert_ne!(socket("1s", ADDRESSES), socket("1s", &ADDRESSES.replace(".1:1", ".1:3")));
+    let snippets = "render --for snippets";
+    assert_eq!(socket("1s", snippets), socket("1s, on_error: deny", snippets));
     assert_eq!(socket("1s", "render --for snippets --socket /run/a.sock"), "/run/a.sock");
 }

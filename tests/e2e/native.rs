@@ -41,30 +41,53 @@ fn envoys_on_both_hosts_share_one_exact_limit_in_every_mode() {
 
 const NESTED: &str = r#"attributes:
   user: { jwt_claim: [org, id] }
+  group: { jwt_claim: [groups, "1"] }
+  zone: { property: [xds, route_metadata, filter_metadata, "it's 100%)", zones, "0"] }
   site: { property: [xds, virtual_host_name] }
   plan: { property: [xds, route_metadata, filter_metadata, "it's 100%)", in, plan] }
   seats: { property: [xds, route_metadata, filter_metadata, "it's 100%)", seats] }
   agent: { property: [request, useragent] }
   mutual: { property: [connection, mtls] }
-policies: [{ id: api, rules: [{ id: r, segment: [user, site, plan, seats, agent, mutual], limit: 9, period: 1h }] }]"#;
+policies: [{ id: api, rules: [{ id: r, segment: [user, group, zone, site, plan, seats, agent, mutual], limit: 9, period: 1h }] }]"#;
 
 fn with_nested_values(bootstrap: &mut Value) {
     http_filters(bootstrap).insert(0, jwt_authn("payload"));
-    let values = json!({ "in": { "plan": "pro" }, "seats": 12 });
+    let values = json!({ "in": { "plan": "pro" }, "seats": 12, "zones": ["eu"] });
     usual_route(bootstrap)["metadata"] = json!({ "filter_metadata": { "it's 100%)": values } });
 }
 
 #[test]
 fn claims_and_properties_that_the_module_cannot_ask_for_give_the_keys_that_wasm_has() {
     let redis = Redis::start();
-    let token = bearer(json!({ "org": { "id": 123_456_789_012_u64 } }));
+    let token =
+        bearer(json!({ "org": { "id": 1_956_164_437_093_599_665_u64 }, "groups": ["a", "b"] }));
     for (host, remaining) in HOSTS.into_iter().zip([8, 7]) {
         let builder = EnvoyBuilder::on(host, &(redis.section(EXACT) + NESTED));
         let envoy = builder.edit(with_nested_values).start();
         assert_eq!(envoy.curl("/", &["-H", &token, "-A", "me"]).remaining(), remaining);
         assert_findings(&envoy.doctor("--json").findings(), &[]);
     }
-    assert_eq!(redis.keys(), ["ratelimit:{123456789012,all,pro,12,me,false}:v1:api.r:sw"]);
+    assert_eq!(
+        redis.keys(),
+        ["ratelimit:{1956164437093599700,b,eu,all,pro,12,me,false}:v1:api.r:sw"]
+    );
+}
+
+#[test]
+fn both_hosts_settle_by_the_same_properties_of_a_response() {
+    for property in ["size", "code", "grpc_status"] {
+        let document = format!(
+            "attributes: {{ user: {{ header: x-user-id }}, n: {{ property: [response, {property}] }} }}
+policies: [{{ id: api, rules: [{{ id: r, segment: [user], limit: 9000, period: 1h, cost: 77, settle: {{ from: n }} }}] }}]"
+        );
+        let [wasm, native] = HOSTS.map(|host| {
+            let envoy = EnvoyBuilder::on(host, &document).start();
+            envoy.user("alice");
+            envoy.user("alice").remaining()
+        });
+        assert_eq!(native, wasm, "{property}");
+        assert_ne!(native, 9000 - 2 * 77, "{property}");
+    }
 }
 
 #[test]

@@ -177,12 +177,11 @@ impl Args {
             },
             Host::Native => {
                 note_search_path();
-                // A reloaded limiter must find the socket that Envoy started with. Nothing tells two
-                // Envoys with one set of snippets apart, but their sockets then lead to one Redis.
+                // A reloaded limiter must find the socket that Envoy started with.
                 let owner = match (&ecds_path, self.kind) {
                     (Some(path), _) => path.display().to_string(),
                     (None, Kind::Bootstrap) => self.proxy.listen().to_string(),
-                    (None, _) => file.tree.get("redis").map(Value::to_string).unwrap_or_default(),
+                    (None, _) => lasting_redis_fields(file),
                 };
                 let socket = self.socket.clone().unwrap_or_else(|| native::usual_socket(&owner));
                 Hosting::Native { socket }
@@ -192,4 +191,14 @@ impl Args {
         parts.ecds_path = ecds_path;
         Ok(parts)
     }
+}
+
+/// Of the `redis` section, only the limiter reads these.
+pub const RELOADED_FIELDS: [&str; 2] = ["key_prefix", "on_error"];
+
+fn lasting_redis_fields(file: &PolicyFile) -> String {
+    let mut fields = file.tree.get("redis").and_then(Value::as_object).cloned().unwrap_or_default();
+    fields.retain(|name, _| !RELOADED_FIELDS.contains(&name.as_str()));
+    fields.sort_keys();
+    Value::from(fields).to_string()
 }

@@ -1,10 +1,7 @@
 //! Which changes a running Envoy cannot take, because they are outside the limiter's own filter.
 
 use crate::cli::load::PolicyFile;
-use crate::cli::render::Parts;
-
-/// Of the `redis` section, only the limiter reads these.
-const RELOADED_FIELDS: [&str; 2] = ["key_prefix", "on_error"];
+use crate::cli::render::{Parts, RELOADED_FIELDS};
 
 pub struct Setup {
     pub file: PolicyFile,

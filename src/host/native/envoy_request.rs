@@ -40,7 +40,10 @@ impl EnvoyRequest {
 
     fn copied(&self, path: &[&str]) -> Option<&Value> {
         let (name, within) = properties::copy_of(path);
-        within.iter().try_fold(self.copies().get(name)?, |value, name| value.get(name))
+        within.iter().try_fold(self.copies().get(name)?, |value, name| match value {
+            Value::Array(items) => items.get(name.parse::<usize>().ok()?),
+            _ => value.get(name),
+        })
     }
 
     fn read(&self, property: Direct) -> Option<Vec<u8>> {

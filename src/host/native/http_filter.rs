@@ -11,11 +11,9 @@ use super::limiter::{Answer, Blueprint, Limiter};
 use super::streams::Streams;
 use super::worker::Worker;
 use super::worker_state::WorkerState;
-use crate::config::Format;
 use crate::engine::{Arrival, BodyInterest, End, Flow, RequestBody};
 use crate::host::exchange::Exchange;
 use crate::id::StreamId;
-use crate::reply::LocalReply;
 
 pub struct HttpFilter {
     filter: Filter,
@@ -23,23 +21,24 @@ pub struct HttpFilter {
     blueprint: Arc<Blueprint>,
     /// Set once its headers have come.
     id: Cell<Option<StreamId>>,
-    /// The size of the request's body so far, and how much of that Envoy holds for this filter.
+    /// Set if the request has passed, and the engine keeps nothing of it.
+    is_ignored: Cell<bool>,
+    /// The size of the request's body so far.
     uploaded: Cell<u64>,
-    held_bytes: Cell<usize>,
     wants_response_body: Cell<bool>,
     wants_trailers: Cell<bool>,
 }
 
 impl HttpFilter {
     pub fn new(filter: Filter, worker: Arc<Worker>, blueprint: Arc<Blueprint>) -> Self {
-        let (id, uploaded, held_bytes, wants_response_body, wants_trailers) = Default::default();
+        let (id, is_ignored, uploaded, wants_response_body, wants_trailers) = Default::default();
         Self {
             filter,
             worker,
             blueprint,
             id,
+            is_ignored,
             uploaded,
-            held_bytes,
             wants_response_body,
             wants_trailers,
         }
@@ -50,7 +49,7 @@ impl HttpFilter {
         &self,
         event: impl FnOnce(&mut Limiter, &mut Streams, StreamId) -> Option<R> + Send,
     ) -> Option<R> {
-        let (id, limiter) = (self.id.get()?, self.blueprint.id);
+        let (id, limiter) = (self.id.get().filter(|_| !self.is_ignored.get())?, self.blueprint.id);
         self.worker.with(|state| {
             let result = event(state.limiters.get_mut(&limiter)?, &mut state.streams, id);
             state.arrange_run();
@@ -59,18 +58,16 @@ impl HttpFilter {
     }
 
     fn turn_away(&self) {
-        Answer::Reply(self.filter.clone(), LocalReply::unavailable(Format::Problem)).give();
+        Answer::Unavailable(self.filter.clone()).give();
     }
 
-    /// Whether the request goes on, after the engine has seen more of its body.
-    fn show_body(&self, show: impl FnOnce(&mut Limiter, StreamId) + Send) -> Status {
-        self.tell(|limiter, _, id| {
-            show(limiter, id);
-            Some(())
-        });
+    /// Whether the request goes on, after the engine has seen more of its body. A request that was paused
+    /// stays so if its engine has panicked.
+    fn after_body(&self) -> Status {
+        let id = self.id.get().filter(|_| !self.is_ignored.get());
         let is_paused =
             |id| self.worker.with(|it| it.streams.get_mut(id).is_some_and(|it| it.is_paused));
-        if self.id.get().is_some_and(is_paused) { Status::Hold } else { Status::Continue }
+        if id.is_some_and(is_paused) { Status::Hold } else { Status::Continue }
     }
 }
 
@@ -119,11 +116,14 @@ impl Stream for HttpFilter {
         let (filter, blueprint) = (self.filter.clone(), &self.blueprint);
         let id = self.worker.with(|state| state.streams.open(filter));
         self.id.set(Some(id));
-        let status = self.worker.with(|state| {
+        let (status, is_ignored) = self.worker.with(|state| {
             let status = arrive(state, blueprint, id, is_end);
+            let is_ignored = status == Some(Status::Continue)
+                && state.limiters.get(&blueprint.id).is_some_and(|it| !it.engine.follows(id));
             state.arrange_run();
-            status
+            (status, is_ignored)
         });
+        self.is_ignored.set(is_ignored);
         status.unwrap_or_else(|| {
             self.turn_away();
             Status::Hold
@@ -131,24 +131,27 @@ impl Stream for HttpFilter {
     }
 
     fn on_request_body(&self, is_end: bool) -> Status {
-        // An earlier filter that has paused hands on the whole buffer, with what this one has held.
-        let mut seen = if self.filter.is_given_buffer() { self.held_bytes.get() } else { 0 };
-        let (filter, mut size) = (&self.filter, 0);
-        let status = self.show_body(|limiter, id| {
+        let filter = &self.filter;
+        let size = self.tell(|limiter, streams, id| {
+            let (stream, mut size) = (streams.get_mut(id)?, 0);
+            // An earlier filter that has paused hands on the whole buffer, with what this one has held.
+            let mut seen = if filter.is_given_buffer() { stream.held_bytes } else { 0 };
             filter.read_body(Body::Request, |chunk| {
                 let new = chunk.get(seen..).unwrap_or_default();
                 (seen, size) = (seen.saturating_sub(chunk.len()), size + new.len());
                 limiter.reads_bodies.then(|| limiter.engine.on_request_body(id, new, false));
             });
             (is_end && limiter.reads_bodies).then(|| limiter.engine.on_request_body(id, &[], true));
+            stream.held_bytes += if stream.is_paused { size } else { 0 };
+            Some(size as u64)
         });
-        self.uploaded.update(|uploaded| uploaded + size as u64);
-        self.held_bytes.update(|held| if status == Status::Hold { held + size } else { 0 });
-        status
+        self.uploaded.update(|uploaded| uploaded + size.unwrap_or(0));
+        self.after_body()
     }
 
     fn on_request_trailers(&self) -> Status {
-        self.show_body(|limiter, id| _ = limiter.engine.on_request_body(id, &[], true))
+        self.tell(|limiter, _, id| Some(limiter.engine.on_request_body(id, &[], true)));
+        self.after_body()
     }
 
     fn on_response_headers(&self) {

@@ -11,12 +11,13 @@ use mio::{Registry, Token};
 use super::abi::Filter;
 use super::buckets::Buckets;
 use super::clock::{self, steady_time};
+use super::envoy_request::EnvoyRequest;
 use super::heap::Unbudgeted;
 use super::pool::Pool;
 use super::stats::{EngineStats, Table};
 use super::streams::Streams;
 use crate::budget::Budget;
-use crate::config::{Config, RuleId, parse_json};
+use crate::config::{Config, Format, RuleId, parse_json};
 use crate::engine::{Caps, Effect, Engine};
 use crate::host::exchange::Exchange;
 use crate::host::metrics::Metrics;
@@ -28,6 +29,8 @@ use crate::time::Now;
 
 /// How soon a timer that a stalled worker has put off is tried again.
 const POSTPONEMENT: Duration = Duration::from_millis(1);
+/// More than a turn of Envoy's loop usually brings.
+const MAX_DEFERRED: usize = 256;
 
 const NO_COPIES: &str = "slidegate: the policy reads claims or properties that no filter has copied for \
                          it, so they have no values; put the filter slidegate_properties from \
@@ -55,6 +58,8 @@ impl Document for Arc<Blueprint> {
 pub enum Answer {
     Resume(Filter),
     Reply(Filter, LocalReply),
+    /// For a request that no engine can decide.
+    Unavailable(Filter),
 }
 
 impl Answer {
@@ -64,6 +69,11 @@ impl Answer {
             Self::Reply(filter, LocalReply { status, headers, body, .. }) => {
                 let headers = headers.iter().map(|(name, value)| [&**name, value]);
                 filter.reply(status, &Vec::from_iter(headers), &body);
+            }
+            Self::Unavailable(filter) => {
+                let mut reply = Rc::new(LocalReply::unavailable(Format::Problem));
+                EnvoyRequest::new(filter.clone()).prepare_reply(&mut reply);
+                Self::Reply(filter, Rc::unwrap_or_clone(reply)).give();
             }
         }
     }
@@ -77,7 +87,7 @@ pub struct Limiter {
     /// Whether the next request can be one that was redirected. Otherwise, none is checked.
     pub expects_redirect: bool,
     metrics: Metrics<EngineStats>,
-    pool: Pool,
+    pub pool: Pool,
     /// No timer fires before this.
     postponed_until: Duration,
     /// What the engine gave when it was retired, until the next run.
@@ -101,7 +111,8 @@ impl Limiter {
         let config = config.required("a policy loads as it did before")?;
         let policy = Policy::new(config, blueprint.clone(), saves);
         let config = policy.config();
-        let (counters, caps) = (Box::new(blueprint.buckets.counters(&config)), Caps::default());
+        let counters = Box::new(blueprint.buckets.counters(&config));
+        let caps = Caps { deferred: MAX_DEFERRED, ..Caps::default() };
         let timeout = config.redis.as_ref().map(|redis| redis.timeout).unwrap_or_default();
         Some(Self {
             engine: Engine::new(config.clone(), counters, caps, budget, seed()),
@@ -180,7 +191,7 @@ impl Limiter {
         match effect {
             Effect::Resume(id, pass) => {
                 let stream = streams.get_mut(id).required(exists)?;
-                stream.is_paused = false;
+                (stream.is_paused, stream.held_bytes) = (false, 0);
                 stream.request.annotate(pass.annotation, &self.policy.config());
                 stream.request.prepare_for_upstream(pass);
                 return Some(Answer::Resume(stream.request.filter.clone()));

@@ -77,6 +77,12 @@ impl Pool {
         });
     }
 
+    /// One stays, since an Envoy that has drained takes no new ones.
+    pub fn close_spare_connections(&mut self) {
+        let mut is_first = true;
+        self.connections.retain(|it| !it.is_idle() || std::mem::take(&mut is_first));
+    }
+
     pub fn deadline(&self) -> Option<Duration> {
         self.connections.iter().filter_map(Connection::deadline).min()
     }

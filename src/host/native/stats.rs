@@ -102,7 +102,11 @@ impl EngineStats {
             let tables = Vec::from_iter(lock(&TABLES).iter().filter_map(Weak::upgrade));
             tables.iter().rev().any(|table| table.update(*kind, name, change))
         };
-        id.is_some_and(|id| self.table.scope.update(*kind, id, &[], change)) || by_name()
+        let own = match id {
+            Some(id) => self.table.scope.update(*kind, *id, &[], change),
+            None => self.table.update(*kind, name, change),
+        };
+        own || by_name()
     }
 
     fn update(&self, stat: &Rc<Stat>, change: Change) {

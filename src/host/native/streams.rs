@@ -12,6 +12,8 @@ use crate::request::Request;
 pub struct OpenStream {
     pub request: EnvoyRequest,
     pub is_paused: bool,
+    /// How much of the request's body Envoy holds for this filter.
+    pub held_bytes: usize,
 }
 
 #[derive(Default)]
@@ -27,7 +29,8 @@ impl Streams {
         while self.open.contains_key(&StreamId(self.last_id)) {
             self.last_id = self.last_id.wrapping_add(1);
         }
-        let stream = OpenStream { request: EnvoyRequest::new(filter), is_paused: false };
+        let request = EnvoyRequest::new(filter);
+        let stream = OpenStream { request, is_paused: false, held_bytes: 0 };
         self.open.insert(StreamId(self.last_id), stream);
         StreamId(self.last_id)
     }

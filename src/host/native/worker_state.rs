@@ -17,11 +17,9 @@ use super::heap;
 use super::limiter::{Answer, Blueprint, Limiter};
 use super::streams::Streams;
 use crate::budget::{Budget, Claim};
-use crate::config::Format;
 use crate::host::policy::Saves;
 use crate::id::StreamId;
 use crate::invariant;
-use crate::reply::LocalReply;
 
 pub struct WorkerState {
     /// By their configurations' ids, oldest first. Each is made at its first request here.
@@ -37,21 +35,39 @@ pub struct WorkerState {
     /// When the module's thread looks at the timers next, and how it is made to look now.
     alarm: Option<Duration>,
     thread: Arc<Waker>,
-    /// For the next run.
+    /// They stay here until a run is over, so that a panic in it loses none.
     answers: Vec<Answer>,
+    /// Until the worker has counted it, which the module's thread cannot.
+    has_panicked: bool,
 }
 
 impl WorkerState {
     pub fn new(registry: Registry, thread: Arc<Waker>, workers: usize) -> Self {
-        let (limiters, streams, saves, ready, waking, alarm, answers) = Default::default();
+        let (limiters, streams, saves, ready, waking, alarm, answers, has_panicked) =
+            Default::default();
         let (budget, registry) = (heap::budget(workers), registry.into());
-        Self { limiters, streams, saves, budget, registry, ready, waking, alarm, thread, answers }
+        Self {
+            limiters,
+            streams,
+            saves,
+            budget,
+            registry,
+            ready,
+            waking,
+            alarm,
+            thread,
+            answers,
+            has_panicked,
+        }
     }
 
     /// For each new request. Returns whether its limiter is there and has the whole policy.
     pub fn prepare(&mut self, blueprint: &Arc<Blueprint>) -> bool {
         if self.limiters.get(&blueprint.id).is_some_and(|it| it.policy.on_request(self.saves)) {
             return true;
+        }
+        if std::mem::take(&mut self.has_panicked) {
+            invariant::broken("nothing in the native host panics");
         }
         self.make_room();
         if let Some(limiter) = self.limiters.get_mut(&blueprint.id) {
@@ -63,8 +79,10 @@ impl WorkerState {
         limiter.map(|limiter| self.limiters.insert(blueprint.id, limiter)).is_some()
     }
 
-    /// Cuts idle policies down until they are within their share of the budget.
+    /// Closes the spare connections of idle policies, and cuts those down until they are within their share of the budget.
     fn make_room(&mut self) {
+        let idle = self.limiters.values_mut().filter(|it| it.policy.is_idle(self.saves));
+        idle.for_each(|limiter| limiter.pool.close_spare_connections());
         let is_short = |_: &&mut Limiter| !self.budget.allows(Claim::IdlePolicy);
         for limiter in self.limiters.values_mut().take_while(is_short) {
             if limiter.policy.is_idle(self.saves)
@@ -79,10 +97,9 @@ impl WorkerState {
     /// a new engine.
     pub fn start_afresh(&mut self) {
         self.limiters.clear();
-        invariant::broken("nothing in the native host panics");
-        let reply = LocalReply::unavailable(Format::Problem);
-        self.answers
-            .extend(self.streams.paused().map(|it| Answer::Reply(it.clone(), reply.clone())));
+        self.has_panicked = true;
+        self.answers.retain(|answer| matches!(answer, Answer::Resume(_)));
+        self.answers.extend(self.streams.paused().cloned().map(Answer::Unavailable));
         self.waking = None;
         self.arrange_run();
     }
@@ -126,14 +143,13 @@ impl WorkerState {
     }
 
     fn run_engines(&mut self) -> Vec<Answer> {
-        let mut answers = std::mem::take(&mut self.answers);
         self.waking = None;
         self.limiters.retain(|_, limiter| {
-            limiter.run(&self.ready, &mut self.streams, &mut answers);
+            limiter.run(&self.ready, &mut self.streams, &mut self.answers);
             !limiter.is_retired
         });
         self.ready.clear();
-        answers
+        std::mem::take(&mut self.answers)
     }
 
     /// For a stream that Envoy is done with.
