@@ -97,5 +97,7 @@ fn cargo(package: &str, sources: &[&str], out: &Path) -> Result<Command> {
             cargo.env_remove(name);
         }
     }
+    // Under its usual name, a dependency that watches it would make this and `make module` undo each other.
+    cargo.env_remove("RUSTC").env("CARGO_BUILD_RUSTC", env::var("RUSTC")?);
     Ok(cargo)
 }
