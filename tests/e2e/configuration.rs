@@ -48,7 +48,7 @@ fn the_filter_warns_of_settings_that_only_the_command_line_uses() {
 #[test]
 fn the_module_is_small_and_imports_only_what_envoy_has() {
     let module = std::fs::read(project("dist/slidegate.wasm")).unwrap();
-    assert!(module.len() < 1_500_000, "{} bytes", module.len());
+    assert!(module.len() < 1_200_000, "{} bytes", module.len());
     let mut imports = Vec::new();
     for payload in wasmparser::Parser::new(0).parse_all(&module) {
         if let wasmparser::Payload::ImportSection(section) = payload.unwrap() {
