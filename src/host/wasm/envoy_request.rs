@@ -3,7 +3,7 @@
 //! Host calls name no stream. They act on the effective context, which is that of the current
 //! callback until the module sets another.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MapType;
@@ -15,6 +15,9 @@ use crate::host::framing;
 use crate::id::StreamId;
 use crate::invariant::Required;
 use crate::request::{HeaderLines, Request, Response, grpc_status};
+
+/// In bytes. What a stream keeps is allocated behind the kept headers, which then leave a hole in the heap.
+const MAX_KEPT_HEADERS: usize = 4 << 10;
 
 /// The effective context during one callback. Setting it is a host call, so it is remembered.
 pub struct EffectiveContext {
@@ -48,7 +51,7 @@ impl PausedRequests for EffectiveContext {
 #[derive(Default)]
 pub struct EnvoyRequest {
     /// Envoy gives a header's lines only with all others, so those are kept for the next attribute.
-    headers: RefCell<Option<Vec<u8>>>,
+    headers: Cell<Option<Vec<u8>>>,
 }
 
 impl Request for EnvoyRequest {
@@ -57,15 +60,12 @@ impl Request for EnvoyRequest {
     }
 
     fn header_lines(&self, name: &str) -> HeaderLines {
-        let mut headers = self.headers.borrow_mut();
-        if headers.is_none() {
-            *headers = abi::request_headers();
-        }
+        let headers = self.headers.take().or_else(abi::request_headers);
         let fields = headers.as_deref().and_then(framing::map_fields);
-        HeaderLines::among(
-            fields.required("a paused request has headers").unwrap_or_default(),
-            name,
-        )
+        let fields = fields.required("a paused request has headers").unwrap_or_default();
+        let lines = HeaderLines::among(fields, name);
+        self.headers.set(headers.filter(|it| it.len() <= MAX_KEPT_HEADERS));
+        lines
     }
 
     fn remote_address(&self) -> Option<Vec<u8>> {
