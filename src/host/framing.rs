@@ -4,6 +4,8 @@
 //! printable, which the bytes of a realistic number are not. A list is framed as a map of headers is,
 //! with its items as the names.
 
+use crate::request::property_item;
+
 /// Whole numbers up to here are exact in a double, and as integers they look like no real double.
 const EXACT: u64 = 1 << 53;
 
@@ -26,10 +28,11 @@ pub fn map_fields(map: &[u8]) -> Option<Vec<[&[u8]; 2]>> {
     texts.is_empty().then_some(fields)
 }
 
-/// The items of a list, or else the one value.
+/// The items of a list or an object, or else the one value.
 pub fn as_texts(raw: Vec<u8>) -> Vec<Vec<u8>> {
-    match map_fields(&raw).filter(|fields| fields.iter().all(|[_, value]| value.is_empty())) {
-        Some(items) => items.iter().map(|[item, _]| as_text(item.to_vec())).collect(),
+    let as_item = |field: &[&[u8]; 2]| property_item(field.map(|part| as_texts(part.to_vec())));
+    match map_fields(&raw) {
+        Some(fields) => fields.iter().map(as_item).collect(),
         None => vec![as_text(raw)],
     }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::config::{Config, ConfigError, Source};
-use crate::request::JWT_FILTER;
+use crate::request::{JWT_FILTER, property_item};
 
 /// The filter state that holds the copies.
 pub const COPIES: &str = "slidegate.properties";
@@ -152,14 +152,21 @@ pub fn needed_copies(config: &Config) -> Result<BTreeSet<String>, ConfigError> {
     Ok(copies)
 }
 
-/// The items of a list, or else the one value, as the wasm host would give them.
-pub fn as_texts(value: &Value) -> Vec<Vec<u8>> {
-    let text = |value: &Value| match value {
+/// The items of a list or an object, or else the one value, as the wasm host would give them. Envoy gives
+/// that host nothing that holds a null.
+pub fn as_texts(value: &Value) -> Option<Vec<Vec<u8>>> {
+    let one = |text: String| vec![text.into_bytes()];
+    match value {
         Value::Null => None,
-        Value::String(text) => Some(text.clone()),
-        Value::Number(number) => number.as_f64().map(|number| number.to_string()),
-        other => Some(other.to_string()),
-    };
-    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    items.iter().filter_map(text).map(String::into_bytes).collect()
+        Value::Bool(flag) => Some(one(flag.to_string())),
+        Value::Number(number) => Some(one(number.as_f64()?.to_string())),
+        Value::String(text) => Some(one(text.clone())),
+        Value::Array(items) => {
+            items.iter().map(|it| Some(property_item([as_texts(it)?, vec![]]))).collect()
+        }
+        Value::Object(members) => members
+            .iter()
+            .map(|(name, it)| Some(property_item([one(name.clone()), as_texts(it)?])))
+            .collect(),
+    }
 }

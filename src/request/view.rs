@@ -1,6 +1,7 @@
 //! A read-only view of a request.
 
 use crate::config::AttributeId;
+use crate::order::sort;
 
 /// The lines of a header, in order.
 #[derive(Default)]
@@ -27,6 +28,16 @@ impl HeaderLines {
     }
 }
 
+/// A list's item, or an object's member as `name=value`. Envoy gives members in any order, so what is
+/// nested is sorted.
+pub fn property_item(parts: [Vec<Vec<u8>>; 2]) -> Vec<u8> {
+    let [name, value] = parts.map(|mut items| {
+        sort(&mut items);
+        items.join(&b',')
+    });
+    if value.is_empty() { name } else { [name, value].join(&b'=') }
+}
+
 /// What is known of a request: by Envoy, by a command line, or by a line of an access log.
 pub trait Request {
     /// The first line of a header. Names are in lower case, and include `:path` and the like.
@@ -40,7 +51,8 @@ pub trait Request {
 
     fn route(&self) -> Option<Vec<u8>>;
 
-    /// One of Envoy's attributes as text: the items of a list, or else its one value. Empty if it is absent.
+    /// One of Envoy's attributes as text: the items of a list or an object, or else its one value. Empty if it
+    /// is absent.
     fn property(&self, _path: &[&str]) -> Vec<Vec<u8>> {
         Vec::new()
     }

@@ -74,6 +74,25 @@ fn claims_and_properties_that_the_module_cannot_ask_for_give_the_keys_that_wasm_
 }
 
 #[test]
+fn a_claim_that_is_an_object_has_one_key_on_both_hosts() {
+    let redis = Redis::start();
+    let policy = "attributes: { org: { jwt_claim: org } }
+policies: [{ id: api, rules: [{ id: r, segment: [org], limit: 18, period: 1h }] }]";
+    let teams = json!([{ "name": "b", "is_paid": true }, { "name": "a" }]);
+    let token = bearer(json!({ "org": { "id": 7, "zone": "eu", "note": "", "teams": teams } }));
+    let with_null = bearer(json!({ "org": ["acme", null] }));
+    for (host, last) in HOSTS.into_iter().zip([200, 429]) {
+        let builder = EnvoyBuilder::on(host, &(redis.section(EXACT) + policy));
+        let envoy = builder.edit(with_nested_values).start();
+        assert_eq!([(); 10].map(|()| envoy.with_header(&token).status)[9], last);
+        envoy.with_header(&with_null);
+    }
+    // A client whose claim has no value is counted by its address.
+    let tags = ["+#b8ca44412d787deed1f182ebf4c2e9f1", "~127.0.0.1"];
+    assert_eq!(redis.keys(), tags.map(|tag| format!("ratelimit:{{{tag}}}:v1:api.r:sw")));
+}
+
+#[test]
 fn both_hosts_settle_by_the_same_properties_of_a_response() {
     for property in ["size", "code", "grpc_status"] {
         let document = format!(
@@ -106,7 +125,7 @@ fn a_copying_filter_that_is_missing_or_too_early_is_reported() {
     assert_eq!(envoy.metric(&["slidegate_missing_reader_total"]), 1);
 
     let findings = start(|filters| filters.swap(0, 1)).doctor("--json").findings();
-    assert_findings(&findings, &["reader at ingress: …runs before jwt_authn"]);
+    assert_findings(&findings, &["reader at ingress: …misses what later filters add"]);
 }
 
 #[test]

@@ -144,9 +144,9 @@ impl Surroundings<'_> {
         let place = self.before.iter().rposition(|kind| matches!(kind, HttpKind::Copier(_)));
         let problem = match place.and_then(|place| self.before.get(place..)) {
             _ if needed.is_empty() => return None,
-            Some([HttpKind::Copier(copies), between @ ..]) if needed.is_subset(copies) => {
-                let is_early = between.iter().any(|kind| matches!(kind, HttpKind::Jwt(_)));
-                is_early.then_some("slidegate_properties runs before jwt_authn. Put it directly before the limiter")?
+            Some([HttpKind::Copier(copies)]) if needed.is_subset(copies) => return None,
+            Some([HttpKind::Copier(copies), ..]) if needed.is_subset(copies) => {
+                "slidegate_properties misses what later filters add. Put it directly before the limiter"
             }
             _ => {
                 "no slidegate_properties filter copies them all. Render again, and apply all of the output"

@@ -97,7 +97,7 @@ impl Request for EnvoyRequest {
         match (properties::direct(path), properties::top_of_metadata(path)) {
             (Some(property), _) => Vec::from_iter(self.read(property)),
             (None, Some(place)) if self.is_over => Vec::from_iter(self.metadata(place)),
-            (None, _) => self.copied(path).map(properties::as_texts).unwrap_or_default(),
+            (None, _) => self.copied(path).and_then(properties::as_texts).unwrap_or_default(),
         }
     }
 

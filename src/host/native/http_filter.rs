@@ -8,7 +8,7 @@ use super::clock::now;
 use super::envoy_request::{EnvoyResponse, EnvoyTrailers};
 use super::hooks::{Body, LifeSpan, Status, Stream};
 use super::limiter::{Answer, Blueprint, Limiter};
-use super::streams::Streams;
+use super::streams::{OpenStream, Streams};
 use super::worker::Worker;
 use super::worker_state::WorkerState;
 use crate::engine::{Arrival, BodyInterest, End, Flow, RequestBody};
@@ -44,12 +44,16 @@ impl HttpFilter {
         }
     }
 
+    fn followed_id(&self) -> Option<StreamId> {
+        self.id.get().filter(|_| !self.is_ignored.get())
+    }
+
     /// Tells the engine of an event. Nothing if the stream has none.
     fn tell<R: Send>(
         &self,
         event: impl FnOnce(&mut Limiter, &mut Streams, StreamId) -> Option<R> + Send,
     ) -> Option<R> {
-        let (id, limiter) = (self.id.get().filter(|_| !self.is_ignored.get())?, self.blueprint.id);
+        let (id, limiter) = (self.followed_id()?, self.blueprint.id);
         self.worker.with(|state| {
             let result = event(state.limiters.get_mut(&limiter)?, &mut state.streams, id);
             state.arrange_run();
@@ -61,13 +65,26 @@ impl HttpFilter {
         Answer::Unavailable(self.filter.clone()).give();
     }
 
-    /// Whether the request goes on, after the engine has seen more of its body. A request that was paused
-    /// stays so if its engine has panicked.
-    fn after_body(&self) -> Status {
-        let id = self.id.get().filter(|_| !self.is_ignored.get());
-        let is_paused =
-            |id| self.worker.with(|it| it.streams.get_mut(id).is_some_and(|it| it.is_paused));
-        if id.is_some_and(is_paused) { Status::Hold } else { Status::Continue }
+    /// Tells the engine more of the request's body, with an event that returns how many bytes. A request
+    /// that was paused stays so if its engine has panicked.
+    fn upload(
+        &self,
+        event: impl FnOnce(&mut Limiter, &OpenStream, StreamId) -> usize + Send,
+    ) -> Status {
+        let limiter = self.blueprint.id;
+        let tell = |id| {
+            self.worker.with(|state| {
+                let stream = state.streams.get_mut(id)?;
+                let size = state.limiters.get_mut(&limiter).map_or(0, |it| event(it, stream, id));
+                let is_paused = stream.is_paused;
+                stream.held_bytes += if is_paused { size } else { 0 };
+                state.arrange_run();
+                Some((size as u64, is_paused))
+            })
+        };
+        let (size, is_paused) = self.followed_id().and_then(tell).unwrap_or_default();
+        self.uploaded.update(|uploaded| uploaded + size);
+        if is_paused { Status::Hold } else { Status::Continue }
     }
 }
 
@@ -114,6 +131,7 @@ fn arrive(
 impl Stream for HttpFilter {
     fn on_request_headers(&self, is_end: bool) -> Status {
         let (filter, blueprint) = (self.filter.clone(), &self.blueprint);
+        // Apart from the rest, so that the stream is closed even if that panics.
         let id = self.worker.with(|state| state.streams.open(filter));
         self.id.set(Some(id));
         let (status, is_ignored) = self.worker.with(|state| {
@@ -132,8 +150,8 @@ impl Stream for HttpFilter {
 
     fn on_request_body(&self, is_end: bool) -> Status {
         let filter = &self.filter;
-        let size = self.tell(|limiter, streams, id| {
-            let (stream, mut size) = (streams.get_mut(id)?, 0);
+        self.upload(|limiter, stream, id| {
+            let mut size = 0;
             // An earlier filter that has paused hands on the whole buffer, with what this one has held.
             let mut seen = if filter.is_given_buffer() { stream.held_bytes } else { 0 };
             filter.read_body(Body::Request, |chunk| {
@@ -142,16 +160,15 @@ impl Stream for HttpFilter {
                 limiter.reads_bodies.then(|| limiter.engine.on_request_body(id, new, false));
             });
             (is_end && limiter.reads_bodies).then(|| limiter.engine.on_request_body(id, &[], true));
-            stream.held_bytes += if stream.is_paused { size } else { 0 };
-            Some(size as u64)
-        });
-        self.uploaded.update(|uploaded| uploaded + size.unwrap_or(0));
-        self.after_body()
+            size
+        })
     }
 
     fn on_request_trailers(&self) -> Status {
-        self.tell(|limiter, _, id| Some(limiter.engine.on_request_body(id, &[], true)));
-        self.after_body()
+        self.upload(|limiter, _, id| {
+            limiter.engine.on_request_body(id, &[], true);
+            0
+        })
     }
 
     fn on_response_headers(&self) {

@@ -21,6 +21,10 @@ const MAX_IDLE: usize = 64;
 /// How often, within `redis.timeout`, a slow call's connection is checked for neglect.
 const CHECKS_PER_TIMEOUT: usize = 10;
 
+/// An Envoy that starts takes the path from any other that has it.
+const SOCKET_ADVICE: &str =
+    "Envoy needs the bridge's listener there, and no other Envoy may use that path";
+
 /// No connection has it.
 pub const NO_CONNECTION: Token = Token(0);
 
@@ -53,7 +57,8 @@ impl Pool {
         let on_busy = |error: io::Error| {
             let is_sent =
                 self.connections.iter_mut().any(|it| it.send(call, registry, now).is_ok());
-            let detail = format!("cannot connect to {}: {error}", socket.display());
+            let detail =
+                format!("cannot connect to {}: {error}; {SOCKET_ADVICE}", socket.display());
             if is_sent { Ok(()) } else { Err(Failure::new(Cause::Unsent, &detail)) }
         };
         on_new.or_else(on_busy)
