@@ -43,7 +43,7 @@ fn reloads_of_two_thousand_rules_leave_envoys_memory_flat() {
     let redis = Redis::start();
     let policies: String = (0..1997).map(policy).collect();
     let (discovery, envoy) = Discovery::of_filter(&(redis.section(EXACT) + RULES + &policies));
-    let resident_after = |versions: std::ops::RangeInclusive<u64>| {
+    let memory_after = |versions: std::ops::RangeInclusive<u64>| {
         for version in versions {
             discovery.publish(version, |it| it);
             await_version(&envoy, version);
@@ -54,11 +54,11 @@ fn reloads_of_two_thousand_rules_leave_envoys_memory_flat() {
                 reloads.ends_with(&format!(": {}\n", 1 + version))
             });
         }
-        envoy.process.resident_kib()
+        envoy.memory_kib()
     };
     assert_eq!(admitted(&envoy, "alice", 12), 12);
-    let (warm, later) = (resident_after(1..=20), resident_after(21..=80));
-    println!("Envoy's resident memory: {warm} KiB after 20 reloads, {later} KiB after 60 more");
+    let (warm, later) = (memory_after(1..=20), memory_after(21..=80));
+    println!("Envoy's memory: {warm} KiB after 20 reloads, {later} KiB after 60 more");
     assert!(later < warm + 60 * 100, "from {warm} KiB to {later} KiB");
     assert_eq!([admitted(&envoy, "alice", 30), used(&envoy, "alice")], [LIMIT - 12, LIMIT]);
 }

@@ -55,7 +55,7 @@ fn a_hundred_thousand_requests_with_hang_ups_and_fifty_reloads_leave_nothing_beh
     let (discovery, envoy) =
         Discovery::of_filter_on(Host::Native, &(redis.section(EXACT) + BUSY), answer_in_envoy);
     let idle = envoy.process.threads_and_files();
-    let mut resident_after = |versions: std::ops::RangeInclusive<u64>| {
+    let mut allocated_after = |versions: std::ops::RangeInclusive<u64>| {
         for version in versions {
             let mut waves =
                 |count| (0..count).map(|_| send_wave(envoy.port, &mut random)).sum::<usize>();
@@ -64,10 +64,10 @@ fn a_hundred_thousand_requests_with_hang_ups_and_fifty_reloads_leave_nothing_beh
             waves(20);
             await_version(&envoy, version);
         }
-        envoy.process.resident_kib()
+        envoy.allocated_kib()
     };
-    let (warm, later) = (resident_after(1..=15), resident_after(16..=50));
-    println!("Envoy's resident memory: {warm} KiB after 15 reloads, {later} KiB after 35 more");
+    let (warm, later) = (allocated_after(1..=15), allocated_after(16..=50));
+    println!("Envoy's heap: {warm} KiB after 15 reloads, {later} KiB after 35 more");
     assert!(later < warm + 4096, "from {warm} KiB to {later} KiB");
     assert!(
         envoy.metric(&["slidegate_abandoned_total"]) > 5000 && envoy.decisions("refused") > 5000

@@ -22,16 +22,16 @@ policies:
         cost: { from: cost, default: 1 }
         period: 1h";
     let envoy = EnvoyBuilder::new(&policy).edit(answer_in_envoy).start();
-    let resident_after = |wave: usize, clients: usize| {
+    let memory_after = |wave: usize, clients: usize| {
         // Every fourth cost cannot fit. A second request would not do, as a full store may forget.
         let headers =
             |number| format!("x-user-id: {wave}-{number}\r\nx-cost: {}\r\n", 1 + number % 4);
         let tally = flood_each(&[&envoy], 128, clients, headers);
         assert_eq!(tally, [(200, clients / 4 * 3), (429, clients / 4)].into());
-        envoy.process.resident_kib()
+        envoy.memory_kib()
     };
-    let (full, more) = (resident_after(1, 560_000), resident_after(2, 200_000));
-    println!("Envoy's resident memory: {full} KiB with every cap reached, and then {more} KiB");
+    let (full, more) = (memory_after(1, 560_000), memory_after(2, 200_000));
+    println!("Envoy's memory: {full} KiB with every cap reached, and then {more} KiB");
     assert!(more < full + 2048, "from {full} KiB to {more} KiB");
     assert_eq!([redis.keys().len() as u64, envoy.decisions("local_allowed")], [0, 570_000]);
     // The backlog has 400,000, and a portion more while that is being tried.

@@ -286,6 +286,23 @@ impl Envoy {
         stats.trim().rsplit(' ').next().unwrap().parse().unwrap()
     }
 
+    /// What is in use of Envoy's heap, which has the native module's and not a VM's. Resident memory has
+    /// the allocator's free pages too, which grow by some MiB at no fixed time.
+    pub fn allocated_kib(&self) -> u64 {
+        let memory = Client::new(self.admin_port).request("GET /memory", b"").json();
+        let bytes: u64 = memory["allocated"].as_str().unwrap().parse().unwrap();
+        assert!(bytes > 0, "this Envoy does not measure its heap");
+        bytes >> 10
+    }
+
+    /// What would grow if the tested host leaked.
+    pub fn memory_kib(&self) -> u64 {
+        match Host::tested() {
+            Host::Wasm => self.process.resident_kib(),
+            Host::Native => self.allocated_kib(),
+        }
+    }
+
     /// Until a rule's counter holds this much, by the policy's `quota_path: /quota`.
     #[track_caller]
     pub fn await_used(&self, user: &str, rule: &str, expected: u64) {
