@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, test-faults, test-llm, test-compatibility, test-matrix, test-package, test-compose IMAGES=official]
+        target: [lint, test, test OLDEST=1, test-faults, test-llm, test-compatibility, test-matrix, test-package, test-compose IMAGES=official]
     steps:
       - uses: actions/checkout@v4
         with: { fetch-depth: 0 }
