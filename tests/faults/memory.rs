@@ -145,10 +145,10 @@ policies:
         growth(&envoy, std::mem::replace(&mut before, envoy.process.resident_kib()))
     };
     // No policy matches the first ones, which show what Envoy itself holds.
-    let (unmatched, matched) = (upload(20, INDEX), upload(194, ROOT));
-    // The shadow policy's share of the budget, and as much again for the streams and the heap's holes.
-    assert!(matched < unmatched * 194 / 20 + 2 * 128);
-    assert_eq!(envoy.stat("http.ingress.downstream_rq_active"), 21_400);
+    let (unmatched, matched) = (upload(97, INDEX), upload(194, ROOT));
+    // The shadow policy's share of the budget, and half as much again for the streams and the heap's holes.
+    assert!(matched < 2 * unmatched + 128 + 64);
+    assert_eq!(envoy.stat("http.ingress.downstream_rq_active"), 29_100);
     assert_eq!(envoy.statuses("alice"), [200, 200, 429]);
     assert!(envoy.decisions("shadow_error_denied") > 15_000);
 }
