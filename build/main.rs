@@ -1,7 +1,8 @@
-//! Prepares what the crate includes: the script for both targets, and the modules for the command.
+//! Prepares what the crate includes: the script and the time zones for all targets, and the modules for the command.
 
 mod module;
 mod script;
+mod zones;
 
 use std::env;
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 fn main() -> module::Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     script::write_without_comments(&out)?;
+    zones::write_table(&out)?;
     let is_wasm = env::var("CARGO_CFG_TARGET_ARCH")? == "wasm32";
     let is_module = is_wasm || cfg!(feature = "native");
     println!("cargo::rustc-check-cfg=cfg(in_envoy)");

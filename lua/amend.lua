@@ -8,13 +8,16 @@
 --            start    the position in it of the first amendment
 --            quotas   main.lua's quotas
 --            now      the time
+--            output   the list to which the output is added
 --
 -- Input, for each: key, quota, and five numbers:
 --   a refund  1, the amount, the rest of that charge, and its receipt's time and mark
 --   usage     2, the amount, how long ago it was served, 0, 0
 --   a clear   3, 0, 0, 0, 0
+--   a grant   4, the amount to add, the amount to take back, 0, 0
+-- Output, for each usage under a quota that notifies: the rise of its peak.
 
-local REFUND, USAGE = 1, 2
+local REFUND, USAGE, CLEAR = 1, 2, 3
 -- A debt stops here, which keeps every algorithm's sums exact.
 local MAX_USED = 1e13
 
@@ -23,26 +26,40 @@ local function changes_of(algorithm)
 end
 
 local function add_usage(key, quota, now, amount, age)
-  local algorithm = quota.algorithm
+  local algorithm, from, to = quota.algorithm, 0, 0
   local counter = age < quota.period and algorithm.open(key, quota, now, true)
   if counter then
     if counter.used < MAX_USED then
       local charge = age > 0 and changes_of(algorithm).backdate or algorithm.charge
       charge(counter, math.min(amount, MAX_USED - counter.used), now - age)
     end
+    if quota.notifies then
+      from, to = require('plan').raise_peak(counter)
+    end
     algorithm.save(counter)
   end
+  return from, to
 end
 
-return function(input, start, quotas, now)
+return function(input, start, quotas, now, output)
   for at = start, #input, 7 do
     local key, quota, kind, amount = KEYS[input[at]], quotas[input[at + 1]], input[at + 2], input[at + 3]
     if kind == REFUND then
       changes_of(quota.algorithm).refund(key, quota, now, amount, input[at + 5], input[at + 6], input[at + 4])
     elseif kind == USAGE then
-      add_usage(key, quota, now, amount, input[at + 4])
-    else
+      local from, to = add_usage(key, quota, now, amount, input[at + 4])
+      if quota.notifies then
+        output[#output + 1] = from
+        output[#output + 1] = to
+      end
+    elseif kind == CLEAR then
       redis.call('DEL', key)
+    else
+      local counter = quota.algorithm.open(key, quota, now)
+      if counter then
+        require('plan').grant(counter, amount - input[at + 4])
+        quota.algorithm.save(counter)
+      end
     end
   end
 end

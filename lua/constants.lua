@@ -23,3 +23,13 @@ MAX_MEMBERS = 127
 -- Redis writes out a number faster than string.format does. But early versions of 7.2 give an exponent to one
 -- that ends in many zeros, which only a score may have. So a multiple of this goes to it as text.
 ROUND = 1e6
+
+-- The largest limit, and the most that can be granted on top of one.
+MAX_COUNT = 1e12
+
+-- The places of a fixed window's numbers, which fixed_window.lua describes, and how many windows a counter has.
+OPENED, CLOSES, USED, UNIT, GRANTED, PEAK = 1, 2, 3, 4, 5, 6
+MAX_WINDOWS = 4
+
+-- The highest share that `notify` can have, in percent.
+MAX_PEAK = 1000

@@ -18,6 +18,7 @@
 -- Output, for each request: 1 if it was charged, else 0, and for each check: used, reset, and
 --                           if charged: the receipt's time and mark, and a leaky bucket's delay
 --                           if not: the wait, and for a quota with bans: the time left, and 1 if it is new
+--                           on a calendar, after those: what is granted, and if it notifies, the peak's rise
 --                           If a key holds something else: only 2 for a counter's or 3 for a ban's,
 --                           and that check's position from 0.
 --
@@ -25,7 +26,8 @@
 -- A cost of 0 needs some room, and takes none. Its receipt is all zeros.
 --
 -- An algorithm provides:
---   open(key, quota, now, keeps_rate)  a counter: a table in memory, with the fields `quota` and `used`;
+--   open(key, quota, now, keeps_rate)  a counter: a table in memory, with the fields `quota` and `used`,
+--                             and maybe `granted`, which adds to the capacity;
 --                             nil if the key holds something else (see stored.lua)
 --   falls_to(counter, level)  when usage will have fallen to a level that it is above now
 --   charge(counter, cost)     spends, and returns the receipt's time, and its mark if it has one
@@ -44,11 +46,11 @@ local ROOM_PER_LEASE = 8
 
 local function wait_for(counter, cost, now)
   local quota, used = counter.quota, counter.used
-  if cost > quota.capacity then
+  local algorithm, level = quota.algorithm, quota.capacity + (counter.granted or 0) - (cost > 0 and cost or 1)
+  if level < 0 then
     -- Any wait will do: the caller sees for itself that this cost can never fit.
     return 1
   end
-  local algorithm, level = quota.algorithm, quota.capacity - (cost > 0 and cost or 1)
   local wait = used > level and algorithm.falls_to(counter, level) - now or 0
   if used > 0 and algorithm.holds_requests then
     return math.max(wait, algorithm.falls_to(counter, 0) - now - MAX_DELAY)
@@ -95,13 +97,14 @@ return function(input, at, quotas, now, writes, output)
       local has_room = banned_for == 0 and (charged or may_ban) and wait_for(counter, cost, now) == 0
       charged = charged and has_room
       -- A request that would be refused in any case starts no ban.
-      may_ban = may_ban and (has_room or (quota.bans and banned_for == 0 and cost <= quota.capacity))
+      local capacity = quota.capacity + (counter.granted or 0)
+      may_ban = may_ban and (has_room or (quota.bans and banned_for == 0 and math.max(cost, 1) <= capacity))
       if intent == RENEW then
         local changes = algorithm.changes and require(algorithm.changes) or algorithm
         changes.release(counter, cost, input[last + 1], input[last + 2], now)
         charged = true
       elseif intent == LEASE then
-        charged = charged and quota.capacity - counter.used >= cost * ROOM_PER_LEASE
+        charged = charged and capacity - counter.used >= cost * ROOM_PER_LEASE
       end
     end
 
@@ -121,7 +124,7 @@ return function(input, at, quotas, now, writes, output)
       elseif cost > 0 then
         time_or_wait, mark = algorithm.charge(counter, cost)
       end
-      local used, capacity = counter.used, quota.capacity
+      local used, capacity = counter.used, quota.capacity + (counter.granted or 0)
       output[size + 1] = used
       output[size + 2] = used > 0 and algorithm.falls_to(counter, (used < capacity and used or capacity) - 1) - now or 0
       output[size + 3] = time_or_wait
@@ -137,6 +140,15 @@ return function(input, at, quotas, now, writes, output)
           bans.start(key, quota.bans)
         end
         output[size + 1], output[size + 2], size = bans.left(key, quota.bans), is_new and 1 or 0, size + 2
+      end
+      if quota.calendar then
+        output[size + 1], size = counter.granted, size + 1
+        if quota.notifies then
+          output[size + 1], output[size + 2], size = 0, 0, size + 2
+          if intent == CHARGE or intent == CHARGE_OR_BAN then
+            output[size - 1], output[size] = require('plan').raise_peak(counter, not charged and cost)
+          end
+        end
       end
     end
   end

@@ -1,19 +1,26 @@
 -- The fixed window, on a period or on the calendar.
 --
--- The key is a string of MessagePack integers: opened, closes, used. A window is a list of those.
+-- A window is a list of numbers, which the key has as MessagePack integers: when it opened, when it closes,
+-- and the cost charged in it. Three more follow if one of them is not 0:
+--   UNIT     the calendar's unit, if that does not close the window at this time in UTC
+--   GRANTED  what `slidegate grant` has added to its limit
+--   PEAK     under `notify`, the highest percentage of that limit which it has reached
 --
 -- No request ends a stored window early. If the period becomes shorter, as by a mistake that is then
 -- rolled back, the long window goes on counting, and the short ones are counted inside it, in a second
--- key that holds a list of windows. That key is not among KEYS: it seldom exists, and while a hash slot
--- moves, a Cluster refuses every script that names a key which is missing.
+-- key that holds a list of windows. A calendar's closed window stays for one more period: in the key until
+-- the next one opens, and then in a third key. Those two are not among KEYS: they need not exist, and while
+-- a hash slot moves, a Cluster refuses every script that names a key which is missing.
 --
 -- A counter has these fields:
 --   key, quota, now  as given to `open`
 --   windows          those that are open, oldest first
 --   is_whole         whether the second key was read; if not, `windows` has only the first
 --   had_inner        whether that key exists
+--   closed           the key's window, if that is of this quota's calendar and is over
 --   own              the position of the oldest window that is open under this quota; nil if none is
---   closes, used     when that one ends under this quota, and the cost charged in it
+--   closes           when that one ends under this quota
+--   used, granted    what is charged in it, and what is added to its limit
 --   changed          whether `save` has anything to write
 --
 -- A charge counts in its own window and in those around it. Its receipt has the time at which its own
@@ -21,15 +28,32 @@
 
 local stored = require('stored')
 
-local OPENED, CLOSES, USED = 1, 2, 3
-local INNER, MAX_WINDOWS = ':inner', 4
-local MOST = { MAX_TIME, MAX_TIME, 2 ^ 52 }
+local INNER, PREVIOUS = ':inner', '-previous'
+local MOST = { MAX_TIME, MAX_TIME, WRAP, 6, WRAP, MAX_PEAK }
 
-local function closing_time(quota, opened)
-  if quota.calendar > 0 then
-    return require('calendar')(quota.calendar, opened)
+local function is_of_unit(window, unit)
+  local stated = window[UNIT] or 0
+  return stated == unit or (stated == 0 and window[CLOSES] == require('calendar')({ unit }, window[OPENED]))
+end
+
+-- A window of the quota's unit keeps its end, whatever has become of the client's calendar.
+local function closing_time(quota, window)
+  local calendar = quota.calendar
+  if not calendar then
+    return window[OPENED] + quota.period
+  elseif (window[UNIT] or calendar[3]) and is_of_unit(window, calendar[1]) then
+    return window[CLOSES]
   end
-  return opened + quota.period
+  return require('calendar')(calendar, window[OPENED])
+end
+
+-- Sets the end that a window has if it opens under this quota, after one that closed at that time.
+local function set_end(window, quota, closed)
+  local calendar, opened = quota.calendar, window[OPENED]
+  window[CLOSES] = calendar and require('calendar')(calendar, opened, closed) or opened + quota.period
+  window[UNIT] = nil
+  window[UNIT] = calendar and not is_of_unit(window, calendar[1]) and calendar[1] or nil
+  return window
 end
 
 -- Whether the clock has been set back by more than the window's length.
@@ -37,70 +61,72 @@ local function is_ahead(window, quota, now)
   return window[OPENED] > now + math.max(quota.period, window[CLOSES] - window[OPENED], MAX_LAG)
 end
 
--- Those that opened after `outer` did. Any others are left from before a reset.
-local function read_inner(key, outer)
+-- The windows in the second key or the third. While a slot moves, one that is missing cannot even be read.
+local function read_beside(key)
   local most, windows = {}, {}
-  for at = 1, 3 * (MAX_WINDOWS - 1) do
-    most[at] = MOST[(at - 1) % 3 + 1]
+  for at = 1, PEAK * (MAX_WINDOWS - 1) do
+    most[at] = MOST[(at - 1) % PEAK + 1]
   end
-  local numbers = stored.numbers(key .. INNER, most, 3) or {}
-  for at = 1, #numbers - 2, 3 do
-    if numbers[at] > outer[OPENED] then
-      windows[#windows + 1] = { unpack(numbers, at, at + 2) }
-    end
+  local is_read, numbers = pcall(stored.numbers, key, most, USED)
+  for at = 1, is_read and numbers and #numbers - 2 or 0, PEAK do
+    windows[#windows + 1] = { unpack(numbers, at, at + PEAK - 1) }
   end
-  return windows, numbers[1] ~= nil
+  return windows
 end
 
 local function pack(windows, first, last)
   local packed = ''
   for index = first, last do
-    packed = packed .. cmsgpack.pack(unpack(windows[index]))
+    local window = windows[index]
+    local unit, granted, peak = window[UNIT] or 0, window[GRANTED] or 0, window[PEAK] or 0
+    packed = packed .. cmsgpack.pack(window[OPENED], window[CLOSES], window[USED])
+    if index < last or unit + granted + peak > 0 then
+      packed = packed .. cmsgpack.pack(unit, granted, peak)
+    end
   end
   return packed
 end
 
-local function add_inner(counter, outer)
-  local inner, now = {}, counter.now
-  if outer[OPENED] then
-    inner, counter.had_inner = read_inner(counter.key, outer)
-    counter.windows[1], counter.changed = now < outer[CLOSES] and outer or nil, now >= outer[CLOSES]
-  end
-  for _, window in ipairs(inner) do
-    if now < window[CLOSES] and not is_ahead(window, counter.quota, now) then
-      counter.windows[#counter.windows + 1] = window
-    else
-      counter.changed = true
-    end
-  end
-end
-
-local fixed_window = {}
+local fixed_window = { most = MOST, closing_time = closing_time, set_end = set_end, read_beside = read_beside, pack = pack }
 
 function fixed_window.open(key, quota, now)
-  local outer = stored.numbers(key, MOST)
+  local outer = stored.numbers(key, MOST, USED)
   if not outer then
     return nil
   end
-  local counter = { key = key, quota = quota, now = now, windows = {}, used = 0, changed = false }
-  local closes = outer[OPENED] and closing_time(quota, outer[OPENED])
+  local windows = {}
+  local counter = { key = key, quota = quota, now = now, windows = windows, used = 0, granted = 0, changed = false }
+  local closes = outer[OPENED] and closing_time(quota, outer)
   if closes and now < closes and closes <= outer[CLOSES] and outer[OPENED] <= now then
-    counter.windows[1], counter.own, counter.closes, counter.used = outer, 1, closes, outer[USED]
+    windows[1], counter.own, counter.closes = outer, 1, closes
+    counter.used, counter.granted = outer[USED], quota.calendar and outer[GRANTED] or 0
     return counter
   end
 
-  counter.is_whole = true
+  local inner = closes and read_beside(key .. INNER) or {}
+  counter.is_whole, counter.had_inner = true, inner[1] ~= nil
   if closes and is_ahead(outer, quota, now) then
-    counter.windows[1], counter.changed = { now, closing_time(quota, now), outer[USED] }, true
-    counter.had_inner = select(2, read_inner(key, outer))
-  else
-    add_inner(counter, outer)
+    outer[OPENED], inner = now, {}
+    windows[1], counter.changed = set_end(outer, quota), true
+  elseif closes and now < outer[CLOSES] then
+    windows[1] = outer
+  elseif closes then
+    counter.closed = quota.calendar and is_of_unit(outer, quota.calendar[1]) and outer
+    counter.changed = not counter.closed or counter.had_inner
   end
-  for index, window in ipairs(counter.windows) do
-    closes = closing_time(quota, window[OPENED])
+  for _, window in ipairs(inner) do
+    -- One that opened before `outer` did is left from before a reset.
+    if window[OPENED] > outer[OPENED] then
+      local is_open = now < window[CLOSES] and not is_ahead(window, quota, now)
+      windows[#windows + 1], counter.changed = is_open and window or nil, counter.changed or not is_open
+    end
+  end
+  for index, window in ipairs(windows) do
+    closes = closing_time(quota, window)
     if now < closes then
-      counter.own, counter.closes, counter.used = index, closes, window[USED]
-      counter.changed, window[CLOSES] = counter.changed or closes > window[CLOSES], math.max(closes, window[CLOSES])
+      counter.own, counter.closes = index, closes
+      counter.used, counter.granted = window[USED], quota.calendar and window[GRANTED] or 0
+      counter.changed = (closes > window[CLOSES] and set_end(window, quota) and true) or counter.changed
       break
     end
   end
@@ -115,13 +141,14 @@ end
 function fixed_window.charge(counter, cost, served)
   local windows = counter.windows
   if not counter.own then
-    local opened = not windows[1] and served or counter.now
-    local closes = closing_time(counter.quota, opened)
-    counter.own, counter.closes = math.min(#windows + 1, MAX_WINDOWS), closes
-    windows[counter.own] = { opened, closes, 0 }
+    local is_first, closed = not windows[1], counter.closed
+    local window = { is_first and served or counter.now, 0, 0 }
+    set_end(window, counter.quota, is_first and closed and closed[CLOSES])
+    counter.own, counter.closes = math.min(#windows + 1, MAX_WINDOWS), window[CLOSES]
+    windows[counter.own] = window
   end
   for index = 1, counter.own do
-    windows[index][USED] = math.min(windows[index][USED] + cost, MOST[USED])
+    windows[index][USED] = math.min(windows[index][USED] + cost, WRAP)
   end
   counter.used, counter.changed = counter.used + cost, true
   local opened = windows[counter.own][OPENED]
@@ -130,11 +157,11 @@ end
 
 -- The first key lasts as long as any window, since the second is found only by way of it.
 function fixed_window.save(counter)
-  local key, windows = counter.key, counter.windows
+  local key, windows, quota = counter.key, counter.windows, counter.quota
   if not counter.changed then
     return
-  elseif not counter.is_whole then
-    redis.call('SET', key, cmsgpack.pack(unpack(windows[1])), 'KEEPTTL')
+  elseif not counter.is_whole and not quota.calendar then
+    redis.call('SET', key, pack(windows, 1, 1), 'KEEPTTL')
     return
   end
   local last = 0
@@ -148,13 +175,18 @@ function fixed_window.save(counter)
     redis.call('DEL', key .. INNER)
   end
   if windows[1] then
-    redis.call('SET', key, pack(windows, 1, 1), 'PXAT', string.format('%d', last))
-  else
+    -- A report is not worth a failed request, so this one is left out while its slot moves.
+    if counter.closed then
+      redis.pcall('SET', key .. PREVIOUS, pack({ counter.closed }, 1, 1), 'PXAT', string.format('%d', last))
+    end
+    local expires = last + (quota.calendar and quota.period or 0)
+    redis.call('SET', key, pack(windows, 1, 1), 'PXAT', string.format('%d', expires))
+  elseif not counter.closed then
     redis.call('DEL', key)
   end
 end
 
-function fixed_window.refund(key, _, _, amount, time, mark)
+function fixed_window.refund(key, quota, _, amount, time, mark)
   local function lower(name, windows)
     local is_found = false
     for _, window in ipairs(windows) do
@@ -167,11 +199,11 @@ function fixed_window.refund(key, _, _, amount, time, mark)
     end
   end
 
-  local outer = stored.numbers(key, MOST)
+  local outer = stored.numbers(key, MOST, USED)
   if outer and outer[OPENED] then
-    local inner = mark > 0 and read_inner(key, outer) or {}
     lower(key, { outer })
-    lower(key .. INNER, inner)
+    lower(key .. INNER, mark > 0 and read_beside(key .. INNER) or {})
+    lower(key .. PREVIOUS, quota.calendar and time < outer[OPENED] and read_beside(key .. PREVIOUS) or {})
   end
 end
 

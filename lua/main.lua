@@ -12,8 +12,8 @@
 -- ARGV[1]  MessagePack integers, in an array only if there are too many for Lua's stack:
 --            the operation: 1 decide, 2 inspect (decide, but write nothing), 3 amend
 --            the time after which nobody waits for the call, or 0
---            the number of quotas, and for each: algorithm, limit, period, capacity, calendar,
---              the number of bans, and their lengths
+--            the number of quotas, and for each: algorithm, limit, period, capacity, how many numbers its
+--              calendar has, the number of bans, their lengths, and the calendar's numbers
 --            the work, as decide.lua and amend.lua describe it
 -- Returns  a MessagePack array of integers, or only the time if the call has come too late to run.
 --
@@ -21,8 +21,9 @@
 --   algorithm  the module of that position in the list below
 --   limit      permits in one period
 --   period     its length; on a calendar, the longest that the unit can be; in flight, expire_after
---   capacity   the most that a counter can hold: the limit, the burst, or the queue plus one
---   calendar   0, or a unit of calendar.lua
+--   capacity   the most that a counter can hold: the limit and its overage, the burst, or the queue plus one
+--   calendar   the list that calendar.lua describes; false for a rule without
+--   notifies   whether its windows keep their peak, as plan.lua describes that
 --   bans       the lengths of the first ban, the second and so on; false for a rule without
 
 local DECIDE, AMEND = 1, 3
@@ -48,7 +49,7 @@ local output, decided = { nil, nil, nil, nil, nil }, 0
 local is_one_window = input[3] == 1 and input[4] == SLIDING_WINDOW and input[9] == 0
 if is_one_window and input[1] == DECIDE and #input == 9 + 5 * #KEYS then
   local shortcut = require('sliding_shortcut')
-  local limit, period = input[5], input[6]
+  local limit, period = input[7], input[6]
   for at = 10, #input, 5 do
     local intent, checks, cost = input[at], input[at + 1], input[at + 4]
     if (intent ~= CHARGE and intent ~= CHARGE_OR_BAN) or checks ~= 1 or cost == 0 then
@@ -73,21 +74,23 @@ end
 
 local quotas, at = { false }, 4
 for index = 1, input[3] do
-  local last = at + 5 + input[at + 5]
+  local last_ban = at + 5 + input[at + 5]
+  local last = last_ban + input[at + 4]
   local name = select(input[at], 'sliding_window', 'fixed_window', 'token_bucket', 'leaky_bucket', 'in_flight')
   quotas[index] = {
     algorithm = require(name),
     limit = input[at + 1],
     period = input[at + 2],
     capacity = input[at + 3],
-    calendar = input[at + 4],
-    bans = last > at + 5 and { unpack(input, at + 6, last) },
+    calendar = last > last_ban and { unpack(input, last_ban + 1, last) },
+    notifies = last > last_ban and input[last_ban + 2] == 1,
+    bans = last_ban > at + 5 and { unpack(input, at + 6, last_ban) },
   }
   at = last + 1
 end
 
 if input[1] == AMEND then
-  require('amend')(input, at, quotas, now)
+  require('amend')(input, at, quotas, now, output)
 else
   require('decide')(input, at + 5 * decided, quotas, now, input[1] == DECIDE, output)
 end

@@ -20,14 +20,15 @@
 -- has the formats of the keys.
 
 local stored = require('stored')
+local windows = require('fixed_window')
 
 local call, format = redis.call, string.format
 
 local ID_LENGTH = 16
 local DELIVERED = 'delivered'
 local CLAIM_LIFE = 3600000
-local MAX_WINDOW_ENTRIES, MAX_SLOT_ENTRIES, MAX_FIXED_WINDOWS = 125, 16, 4
-local MAX_LIMIT, MAX_LEVEL, MAX_PERIOD = 1e12, 1e13, 366 * 86400000
+local MAX_WINDOW_ENTRIES, MAX_SLOT_ENTRIES = 125, 16
+local MAX_LEVEL, MAX_PERIOD = 1e13, 366 * 86400000
 local ADDED, ADDED_EARLIER, TAKEN_OVER, BLOCKED, NO_COUNTER = 1, 2, 3, 4, 5
 
 local now = require('clock')
@@ -93,9 +94,10 @@ end
 -- so all are taken as spent just now, which is the latest that they can have been.
 --   used(state)                           the permits that have not come back
 --   holding(used, quota, own)             the state of a counter in which those were spent now
-local sliding_window, fixed_window, bucket, ban = {}, {}, {}, { read = numbers_reader(2, 2) }
+local sliding_window, fixed_window, previous, bucket, ban = {}, {}, {}, {}, { read = numbers_reader(2, 2) }
 local in_flight = { read = numbers_reader(4, 2 + 2 * MAX_SLOT_ENTRIES) }
-local KINDS = { sw = sliding_window, fw = fixed_window, tb = bucket, lb = bucket, ['if'] = in_flight, ban = ban }
+local KINDS = { sw = sliding_window, fw = fixed_window, tb = bucket, lb = bucket, ['if'] = in_flight }
+KINDS.previous, KINDS.ban = previous, ban
 
 -- The state is the horizon and when that lapses, and then the time and the cost of each entry.
 function sliding_window.read(key)
@@ -146,98 +148,126 @@ function sliding_window.holding(used, quota)
   return { quota.period, now + 2 * quota.period, now, used }
 end
 
--- The state is a list of windows, oldest first, each as: opened, closes, used. The first is the key's
--- own, and any others are in the inner key. A window's count includes those of the windows after it.
+-- The state is a list with a calendar's last window, as fixed_window.lua describes one.
+function previous.read(key)
+  local window = stored.numbers(key, windows.most, USED)
+  return window and window[OPENED] and { window } or window
+end
+
+local function write_windows(key, list, first, last, expires)
+  call('SET', key, windows.pack(list, first, last), 'PXAT', whole(expires))
+end
+
+local function add_plan(sum, window)
+  sum[GRANTED] = math.min((sum[GRANTED] or 0) + (window[GRANTED] or 0), MAX_COUNT)
+  sum[PEAK] = math.max(sum[PEAK] or 0, window[PEAK] or 0)
+end
+
+-- Of two closed windows, the later one, or their sum if they closed together.
+local function last_closed(one, other)
+  if one and other and one[CLOSES] == other[CLOSES] then
+    one[USED] = math.min(one[USED] + other[USED], WRAP)
+    add_plan(one, other)
+  end
+  return other and (not one or other[CLOSES] > one[CLOSES]) and other or one
+end
+
+function previous.add(key, own, moved, expires)
+  write_windows(key, { last_closed(own[1], moved[1]) }, 1, 1, expires)
+end
+
+-- The state is a list of windows, oldest first. The first is the key's own, and any others are in the
+-- inner key. A window's count includes those of the windows after it.
 function fixed_window.read(key)
-  local state = numbers_reader(3, 3)(key)
-  local inner = state and state[1] and numbers_reader(3, 3 * (MAX_FIXED_WINDOWS - 1))(KEYS[3]) or {}
-  for at = 1, #inner - 2, 3 do
+  local state = previous.read(key)
+  for _, window in ipairs(state and state[1] and windows.read_beside(KEYS[3]) or {}) do
     -- An earlier one is left over from before a reset.
-    if inner[at] > state[1] then
-      local last = #state
-      state[last + 1], state[last + 2], state[last + 3] = inner[at], inner[at + 1], inner[at + 2]
-    end
+    state[#state + 1] = window[OPENED] > state[1][OPENED] and window or nil
   end
   return state
 end
 
 local function open_windows(state)
-  local windows = {}
-  for at = 1, #state, 3 do
-    if state[at + 1] > now then
-      windows[#windows + 1] = { opened = state[at], closes = state[at + 1], used = state[at + 2] }
-    end
+  local open = {}
+  for _, window in ipairs(state) do
+    open[#open + 1] = window[CLOSES] > now and window or nil
   end
-  return windows
+  return open
 end
 
-local function closing_time(quota, opened)
-  return quota.calendar > 0 and require('calendar')(quota.calendar, opened) or opened + quota.period
-end
-
--- The one that has the quota's period, if any has.
-local function current_window(windows, quota)
-  for _, window in ipairs(windows) do
-    if window.closes == closing_time(quota, window.opened) then
+-- The first that has the quota's period, if any has.
+local function current_window(list, quota)
+  for _, window in ipairs(list) do
+    if window[CLOSES] == windows.closing_time(quota, window) then
       return window
     end
   end
 end
 
 -- What is counted in the windows that opened at this time or later.
-local function used_since(windows, time)
+local function used_since(list, time)
   local used = 0
-  for _, window in ipairs(windows) do
-    used = window.opened >= time and math.max(used, window.used) or used
+  for _, window in ipairs(list) do
+    used = window[OPENED] >= time and math.max(used, window[USED]) or used
   end
   return used
 end
 
--- The first key lasts as long as any window, since the inner one is found only by way of it.
-local function write_windows(key, windows)
-  local inner, last = {}, 0
-  for index = 2, #windows do
-    local window, at = windows[index], #inner
-    inner[at + 1], inner[at + 2], inner[at + 3] = window.opened, window.closes, window.used
-    last = math.max(last, window.closes)
-  end
-  if inner[1] then
-    write_numbers(KEYS[3], inner, last)
-  else
-    call('DEL', KEYS[3])
-  end
-  local outer = windows[1]
-  write_numbers(key, { outer.opened, outer.closes, outer.used }, math.max(last, outer.closes))
-end
-
--- Two windows of the quota's period become the one that closes last. On a calendar both close together,
--- and the key keeps its opening time, which the receipts of open streams hold. Windows of other
--- periods stay as they are, each with the counts of those inside it, so none ends early.
-function fixed_window.add(key, own, moved, _, quota)
-  own, moved = open_windows(own), open_windows(moved)
+-- Two windows of the quota's period become the one that closes last. If both close together, the key
+-- keeps its opening time, which the receipts of open streams hold. Windows of other periods stay as
+-- they are, each with the counts of those inside it, so none ends early.
+local function summed_windows(own, moved, quota)
   local ours, theirs = current_window(own, quota), current_window(moved, quota)
   if ours and theirs then
-    local last = theirs.closes > ours.closes and theirs or ours
-    ours.opened, ours.closes, theirs.opened, theirs.closes = last.opened, last.closes, last.opened, last.closes
+    local first, last = theirs, ours
+    if theirs[CLOSES] > ours[CLOSES] then
+      first, last = ours, theirs
+    end
+    first[OPENED], first[CLOSES], first[UNIT] = last[OPENED], last[CLOSES], last[UNIT]
   end
   local all, sums = { unpack(own) }, {}
   for _, window in ipairs(moved) do
     all[#all + 1] = window
   end
   table.sort(all, function(first, second)
-    return first.opened < second.opened
+    return first[OPENED] < second[OPENED]
   end)
   for _, window in ipairs(all) do
-    local previous, opened = sums[#sums], window.opened
-    if previous and (previous.opened == opened or #sums == MAX_FIXED_WINDOWS) then
-      previous.closes = math.max(previous.closes, window.closes)
-    else
-      local used = math.min(used_since(own, opened) + used_since(moved, opened), WRAP)
-      sums[#sums + 1] = { opened = opened, closes = window.closes, used = used }
+    local sum, opened = sums[#sums], window[OPENED]
+    if not sum or (sum[OPENED] ~= opened and #sums < MAX_WINDOWS) then
+      sum = { opened, 0, math.min(used_since(own, opened) + used_since(moved, opened), WRAP) }
+      sums[#sums + 1] = sum
     end
+    if window[CLOSES] > sum[CLOSES] then
+      sum[CLOSES], sum[UNIT] = window[CLOSES], window[UNIT]
+    end
+    add_plan(sum, window)
+  end
+  return sums
+end
+
+-- The keys are written as fixed_window.lua's `save` would.
+function fixed_window.add(key, own, moved, _, quota)
+  local function closed_in(state)
+    return quota.calendar and state[1] and state[1][CLOSES] <= now and current_window({ state[1] }, quota)
+  end
+  local closed = last_closed(closed_in(own), closed_in(moved))
+  local sums, last = summed_windows(open_windows(own), open_windows(moved), quota), 0
+  if closed and sums[1] then
+    local beside = key .. '-previous'
+    previous.add(beside, previous.read(beside) or {}, { closed }, sums[1][CLOSES])
+  end
+  sums[1] = sums[1] or closed
+  for index = 2, #sums do
+    last = math.max(last, sums[index][CLOSES])
+  end
+  if sums[2] then
+    write_windows(KEYS[3], sums, 2, #sums, last)
+  elseif sums[1] then
+    call('DEL', KEYS[3])
   end
   if sums[1] then
-    write_windows(key, sums)
+    write_windows(key, sums, 1, 1, math.max(last, sums[1][CLOSES]) + (quota.calendar and quota.period or 0))
   end
 end
 
@@ -247,9 +277,8 @@ end
 
 function fixed_window.holding(used, quota, own)
   -- Under this quota, they would have been counted in the window that is open, or in an earlier one.
-  local current = current_window(open_windows(own), quota)
-  local opened = current and current.opened or now
-  return { opened, closing_time(quota, opened), used }
+  local open = current_window(open_windows(own), quota)
+  return { open and { open[OPENED], open[CLOSES], used, open[UNIT] } or windows.set_end({ now, 0, used }, quota) }
 end
 
 function bucket.read(key)
@@ -278,7 +307,7 @@ end
 
 -- Without a limit, the level drains within one period.
 function bucket.holding(used, quota)
-  local limit = quota.limit > 0 and quota.limit or math.min(used, MAX_LIMIT)
+  local limit = quota.limit > 0 and quota.limit or math.min(used, MAX_COUNT)
   return { now, math.min(used, MAX_LEVEL), 0, limit, quota.period, now, 0 }
 end
 
@@ -326,8 +355,8 @@ function steps.claim(receipt, _, run)
   end
 end
 
--- The quota is the new key's: a limit or 0, a period, and a unit of calendar.lua or 0.
-function steps.add(new, receipt, old_kind, new_kind, run, packed, limit, period, calendar)
+-- The quota is the new key's: a limit or 0, a period, and the numbers of its calendar.
+function steps.add(new, receipt, old_kind, new_kind, run, packed, limit, period, ...)
   local claimant, kind = call('GET', receipt), KINDS[new_kind]
   if claimant ~= run then
     return claimant == DELIVERED and ADDED_EARLIER or TAKEN_OVER
@@ -337,7 +366,10 @@ function steps.add(new, receipt, old_kind, new_kind, run, packed, limit, period,
     call('DEL', receipt)
     return BLOCKED
   end
-  local quota = { limit = tonumber(limit), period = tonumber(period), calendar = tonumber(calendar) }
+  local quota = { limit = tonumber(limit), period = tonumber(period), calendar = ... and { ... } }
+  for index, number in ipairs(quota.calendar or {}) do
+    quota.calendar[index] = tonumber(number)
+  end
   local own_expires = now + call('PTTL', new)
   if expires > now and old_kind == new_kind then
     kind.add(new, own, moved, math.max(expires, own_expires), quota)

@@ -13,3 +13,12 @@ globals:
   WINDOW_SLICES: { property: read-only }
   MAX_MEMBERS: { property: read-only }
   ROUND: { property: read-only }
+  MAX_COUNT: { property: read-only }
+  OPENED: { property: read-only }
+  CLOSES: { property: read-only }
+  USED: { property: read-only }
+  UNIT: { property: read-only }
+  GRANTED: { property: read-only }
+  PEAK: { property: read-only }
+  MAX_WINDOWS: { property: read-only }
+  MAX_PEAK: { property: read-only }

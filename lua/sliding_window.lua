@@ -138,7 +138,7 @@ local function charge(counter, cost)
     if counter.horizon > period then
       kept, held = require('sliding_history').first_kept(counter)
     end
-    local resolution = counter.quota.limit <= WINDOW_SLICES and 1 or math.ceil(period / WINDOW_SLICES)
+    local resolution = counter.quota.capacity <= WINDOW_SLICES and 1 or math.ceil(period / WINDOW_SLICES)
     local merges = used > 0 and counter.newest >= now - now % resolution
     counter.kept, counter.merges = kept, merges
     -- A set that loses an entry has room. So has one with little cost in it, since each entry has a cost.

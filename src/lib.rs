@@ -10,6 +10,8 @@
 mod canonical;
 mod id;
 mod invariant;
+#[cfg_attr(in_envoy, allow(dead_code))]
+mod money;
 mod order;
 mod time;
 mod verdict;

@@ -35,11 +35,7 @@ impl RateLimiter {
         let period = Millis(
             window.as_nanos().div_ceil(1_000_000).clamp(1, (MAX_PERIOD * 1000).0.into()) as u64,
         );
-        let quota = Quota {
-            algorithm: Algorithm::SlidingWindow,
-            limit: max_requests.min(MAX_COUNT),
-            period,
-        };
+        let quota = Quota::new(Algorithm::SlidingWindow, max_requests.min(MAX_COUNT), period);
         Self { quota, started: Instant::now(), table: Mutex::default() }
     }
 

@@ -130,6 +130,17 @@ impl Verdict {
         self.each().filter_map(|(check, result)| Some((check, result.reading()?)))
     }
 
+    /// Of a rule's counters, the tightest.
+    pub fn reading_of(&self, rule: RuleId) -> Option<(&Check, &Reading)> {
+        self.tightest_of(&|check, _| check.rule == rule)
+    }
+
+    /// The rules that have admitted the request past their limits.
+    pub fn overages(&self) -> impl Iterator<Item = RuleId> {
+        let is_over = |(check, it): &(&Check, &Reading)| it.is_overage(&check.quota, check.cost);
+        self.readings().filter(is_over).map(|(check, _)| check.rule)
+    }
+
     /// The checks that the first store to be asked has decided.
     pub fn read_checks(&self) -> impl Iterator<Item = &Check> {
         let read = self.each().filter(|(_, result)| matches!(result, CheckResult::Read(_)));

@@ -38,7 +38,7 @@ impl Subject {
         let check = |number| {
             let key =
                 CounterKey::untagged(&format!("ratelimit:{{user{number:04}}}:v1:api.user:sw"));
-            Check::new(RuleId::FIRST, key, Quota { algorithm, limit, period: Millis(PERIOD) }, 1)
+            Check::new(RuleId::FIRST, key, Quota::new(algorithm, limit, Millis(PERIOD)), 1)
         };
         let stream = BufReader::new(TcpStream::connect(("127.0.0.1", redis.port)).unwrap());
         // Far ahead of Redis's own clock, on which keys expire.

@@ -92,7 +92,7 @@ impl Bucket {
         }
     }
 
-    pub fn assume(&mut self, now: Timestamp, Usage { used, level, falls_at }: Usage) {
+    pub fn assume(&mut self, now: Timestamp, Usage { used, level, falls_at, .. }: Usage) {
         // What would not drain by `falls_at` must have drained already.
         let to_drain = u128::from(used - level) * u128::from(self.period.0);
         let drains = u128::from(falls_at.since(now).0) * u128::from(self.limit);

@@ -6,7 +6,7 @@ use super::fixed_window::FixedWindow;
 use super::in_flight::InFlight;
 use super::leaky_bucket::LeakyBucket;
 use super::meter::{Meter, Refund, Usage};
-use super::quota::{Algorithm, MAX_DELAY, Quota};
+use super::quota::{Algorithm, MAX_DELAY, MAX_USED, Quota};
 use super::reading::{Fit, Reading, Receipt};
 use super::sliding_window::SlidingWindow;
 use super::token_bucket::TokenBucket;
@@ -14,9 +14,6 @@ use crate::time::{Millis, Timestamp};
 
 /// No count or time of a real counter is larger, and no sum of a counter's worth of these overflows.
 const MAX_STORED: u64 = 1 << 53;
-
-/// A debt stops here, which keeps every algorithm's sums exact as Lua's doubles.
-const MAX_USED: u64 = 10_000_000_000_000;
 
 /// One client's state under one rule.
 pub struct Counter {
@@ -72,13 +69,28 @@ impl Counter {
         bytes.into_vec()
     }
 
-    /// From this time on, the counter may be forgotten.
-    pub fn expires_at(&self) -> Timestamp {
-        self.meter.expires_at()
+    /// From this time on, the counter may be forgotten. Where a client's calendar can change, a closed
+    /// window still keeps the next from ending too soon.
+    pub fn expires_at(&self, quota: &Quota) -> Timestamp {
+        let own_calendar = quota.calendar().filter(|it| it.anchor.is_some());
+        self.meter.expires_at() + own_calendar.map_or(Millis::ZERO, |it| it.unit.shortest())
     }
 
-    pub fn used(&self, quota: &Quota, now: Timestamp) -> u64 {
-        self.meter.used(quota, now)
+    /// What it holds. Deciding would have it take on the quota, which may be out of date.
+    pub fn peek(&self, quota: &Quota, now: Timestamp) -> Reading {
+        let (used, granted) = (self.meter.used(quota, now), self.meter.granted(quota, now));
+        Reading { used, granted, ..Reading::EMPTY }
+    }
+
+    #[allow(dead_code, reason = "only the command needs it")]
+    pub fn grant(&mut self, quota: &Quota, amount: i64, now: Timestamp) {
+        self.meter.adopt(quota, now);
+        self.meter.grant(quota, now, amount);
+    }
+
+    /// For after a charge, or after a cost was `refused`.
+    pub fn raise_peak(&mut self, quota: &Quota, refused: Option<u64>, now: Timestamp) -> Reading {
+        Reading { rise: self.meter.raise_peak(quota, now, refused), ..self.peek(quota, now) }
     }
 
     /// Says whether `cost` fits. If it does and `charge` is set, spends it and gives a receipt.
@@ -91,10 +103,11 @@ impl Counter {
         now: Timestamp,
     ) -> (Reading, Option<Receipt>) {
         self.meter.adopt(quota, now);
-        let mut used = self.meter.used(quota, now);
+        let Reading { mut used, granted, rise, .. } = self.peek(quota, now);
+        let capacity = quota.capacity() + granted;
         let delay =
             if quota.holds_requests() { self.time_to(quota, now, used, 0) } else { Millis::ZERO };
-        let wait = (quota.capacity().checked_sub(cost.max(1))).map(|level| {
+        let wait = capacity.checked_sub(cost.max(1)).map(|level| {
             self.time_to(quota, now, used, level).max(delay.saturating_sub(MAX_DELAY))
         });
         let (fit, receipt) = match wait {
@@ -106,8 +119,8 @@ impl Counter {
             Some(Millis::ZERO) => (Fit::AT_ONCE, None),
             Some(wait) => (Fit::After(wait), None),
         };
-        let more_room = used.min(quota.capacity()).saturating_sub(1);
-        (Reading { fit, used, reset: self.time_to(quota, now, used, more_room) }, receipt)
+        let reset = self.time_to(quota, now, used, used.min(capacity).saturating_sub(1));
+        (Reading { fit, used, reset, granted, rise }, receipt)
     }
 
     /// `used` includes the cost.
@@ -211,9 +224,9 @@ impl Counter {
 
     /// Whether its own charges have taken this Envoy's share of the room that Redis last reported.
     pub fn has_spent_share(&self, quota: &Quota, envoys: u64, now: Timestamp) -> bool {
-        let used = self.meter.used(quota, now);
+        let Reading { used, granted, .. } = self.peek(quota, now);
         let own = self.lead.map_or(used, |lead| lead.min(used));
-        own.saturating_mul(envoys) >= quota.capacity().saturating_sub(used - own)
+        own.saturating_mul(envoys) >= (quota.capacity() + granted).saturating_sub(used - own)
     }
 
     /// Takes on what the same counter in Redis said of `cost`, some time after `asked`.
@@ -228,7 +241,7 @@ impl Counter {
         now: Timestamp,
     ) {
         self.meter.adopt(quota, now);
-        let used = self.meter.used(quota, now);
+        let Reading { used, granted, .. } = self.peek(quota, now);
         let is_used_up = reading.refuses() || reading.used >= quota.capacity();
         let adds_news = reading.used > used || (reading.used == used && is_used_up);
         // If it seems asked after `now`, the clock was set back and its age is unknown.
@@ -236,6 +249,8 @@ impl Counter {
         if adds_news || is_newest {
             self.assume(quota, cost, reading, now);
             self.firm_until = self.firm_until.max(now);
+        } else if reading.granted > granted {
+            self.meter.grant(quota, now, (reading.granted - granted) as i64);
         }
         let lead = self.meter.used(quota, now).saturating_sub(reading.used);
         self.lead = Some(self.lead.map_or(lead, |earlier| earlier.min(lead)));
@@ -257,12 +272,14 @@ impl Counter {
     }
 
     fn assume(&mut self, quota: &Quota, cost: u64, reading: &Reading, now: Timestamp) {
-        let (used, capacity) = (reading.used, quota.capacity());
+        let Reading { used, granted, .. } = *reading;
+        let capacity = quota.capacity() + granted;
         let (level, wait) = match (reading.fit, capacity.checked_sub(cost.max(1))) {
             (Fit::After(wait), Some(level)) if level < used => (level, wait),
             _ => (used.min(capacity).saturating_sub(1), reading.reset),
         };
-        self.meter.assume(quota, now, Usage { used, level, falls_at: now + wait.max(Millis(1)) });
+        let falls_at = now + wait.max(Millis(1));
+        self.meter.assume(quota, now, Usage { used, granted, level, falls_at });
     }
 
     fn time_to(&self, quota: &Quota, now: Timestamp, used: u64, level: u64) -> Millis {

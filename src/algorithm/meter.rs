@@ -1,7 +1,7 @@
 //! What an algorithm must provide.
 
 use super::quota::Quota;
-use super::reading::Receipt;
+use super::reading::{Receipt, Rise};
 use crate::time::{Millis, Timestamp};
 
 /// A counter whose time is further ahead than this, and a window also by more than its period, shows
@@ -13,6 +13,7 @@ pub const MAX_LAG: Millis = Millis::seconds(1);
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub used: u64,
+    pub granted: u64,
     pub level: u64,
     pub falls_at: Timestamp,
 }
@@ -44,6 +45,19 @@ pub trait Meter {
     }
 
     fn refund(&mut self, quota: &Quota, now: Timestamp, refund: Refund);
+
+    /// What has been added to the limit. Only a calendar has this, and the next two.
+    fn granted(&self, _: &Quota, _: Timestamp) -> u64 {
+        0
+    }
+
+    /// A negative amount takes back what was granted.
+    fn grant(&mut self, _: &Quota, _: Timestamp, _amount: i64) {}
+
+    /// `refused` is a cost that was not charged. `lua/plan.lua` says how that counts.
+    fn raise_peak(&mut self, _: &Quota, _: Timestamp, _refused: Option<u64>) -> Rise {
+        Rise::NONE
+    }
 
     /// The limit and period at which a bucket drains.
     fn rate(&self) -> Option<(u64, Millis)> {

@@ -7,6 +7,7 @@ mod ban;
 mod bucket;
 mod calendar;
 mod counter;
+mod dates;
 mod fixed_window;
 mod in_flight;
 mod leaky_bucket;
@@ -15,10 +16,16 @@ mod quota;
 mod reading;
 mod sliding_window;
 mod token_bucket;
+mod zone;
 
 pub use bucket::multiply_divide;
-pub use calendar::Calendar;
+pub use calendar::{Anchor, Calendar, Unit};
 pub use counter::Counter;
+#[allow(unused_imports, reason = "only the command needs these")]
+pub use fixed_window::{FixedWindow, Window};
 pub use meter::Refund;
-pub use quota::{Algorithm, LONG_PERIOD, MAX_COUNT, MAX_DELAY, MAX_PERIOD, Quota};
-pub use reading::{Fit, Reading, Receipt};
+pub use quota::{
+    Algorithm, LONG_PERIOD, MAX_COUNT, MAX_DELAY, MAX_PEAK, MAX_PERIOD, MAX_USED, Quota,
+};
+pub use reading::{Fit, Reading, Receipt, Rise};
+pub use zone::Zone;

@@ -5,6 +5,11 @@ use crate::time::{Millis, Timestamp};
 
 /// The largest limit, burst, queue or constant cost. The Lua arithmetic is exact up to here.
 pub const MAX_COUNT: u64 = 1_000_000_000_000;
+/// A debt stops here, and so does `overage: unlimited`. That keeps every algorithm's sums exact as
+/// Lua's doubles.
+pub const MAX_USED: u64 = 10 * MAX_COUNT;
+/// The highest share that `notify` can have, in percent.
+pub const MAX_PEAK: u64 = 1000;
 /// The longest period: 366 days.
 pub const MAX_PERIOD: Millis = Millis(366 * Millis::DAY.0);
 /// The longest that a leaky bucket holds a request.
@@ -39,25 +44,42 @@ pub struct Quota {
     pub limit: u64,
     /// On a calendar, the longest that its unit can be.
     pub period: Millis,
+    /// What a window, or a limit in flight, admits past its limit.
+    pub overage: u64,
+    /// Whether a calendar's window keeps its peak, for `notify`.
+    pub notifies: bool,
 }
 
 impl Quota {
-    pub const BAN: Self = Self { algorithm: Algorithm::Ban, limit: 1, period: Millis::ZERO };
+    pub const BAN: Self = Self::new(Algorithm::Ban, 1, Millis::ZERO);
+
+    pub const fn new(algorithm: Algorithm, limit: u64, period: Millis) -> Self {
+        Self { algorithm, limit, period, overage: 0, notifies: false }
+    }
+
+    pub fn calendar(&self) -> Option<Calendar> {
+        if let Algorithm::Calendar(calendar) = self.algorithm { Some(calendar) } else { None }
+    }
+
+    /// Whether that is known without a counter. Only a calendar's can have a grant.
+    pub fn refuses_all(&self) -> bool {
+        self.capacity() == 0 && self.calendar().is_none()
+    }
 
     /// The most that the counter can hold.
     pub fn capacity(&self) -> u64 {
         match self.algorithm {
-            _ if self.limit == 0 => 0,
+            _ if self.limit == 0 => self.overage,
             Algorithm::TokenBucket { burst } => burst,
             // The request whose turn it is does not wait.
             Algorithm::LeakyBucket { queue } => queue + 1,
-            _ => self.limit,
+            _ => self.limit + self.overage,
         }
     }
 
-    /// How many more requests of cost 1 fit while `used` is spent.
+    /// How many more requests of cost 1 fit in the limit itself while `used` is spent.
     pub fn remaining(&self, used: u64) -> u64 {
-        let mut room = self.capacity();
+        let mut room = self.capacity() - self.overage;
         if self.holds_requests() {
             // A place whose turn is further off than the longest delay cannot be taken.
             room = room.min(MAX_DELAY.0 * self.limit / self.period.0.max(1) + 1);

@@ -35,6 +35,22 @@ impl Fit {
     }
 }
 
+/// How a window's peak has risen, in percent of its limit. No two decisions get the same part of that
+/// way, so whoever gets a share reports it for the whole fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rise {
+    pub from: u16,
+    pub to: u16,
+}
+
+impl Rise {
+    pub const NONE: Self = Self { from: 0, to: 0 };
+
+    pub fn crosses(self, share: u16) -> bool {
+        self.from < share && share <= self.to
+    }
+}
+
 /// A counter's state after a decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
@@ -43,12 +59,36 @@ pub struct Reading {
     pub used: u64,
     /// How long until the counter has more room. Zero if it is empty.
     pub reset: Millis,
+    /// What an operator has added to the limit of this window.
+    pub granted: u64,
+    pub rise: Rise,
 }
 
 impl Reading {
-    pub const EMPTY: Self = Self { fit: Fit::AT_ONCE, used: 0, reset: Millis::ZERO };
+    pub const EMPTY: Self =
+        Self { fit: Fit::AT_ONCE, used: 0, reset: Millis::ZERO, granted: 0, rise: Rise::NONE };
     /// The refusal that needs no counter.
-    pub const NEVER: Self = Self { fit: Fit::Never, used: 0, reset: Millis::ZERO };
+    pub const NEVER: Self = Self { fit: Fit::Never, ..Self::EMPTY };
+
+    /// Of a counter that has no room until all of it comes back.
+    pub fn full(used: u64, wait: Millis) -> Self {
+        Self { fit: Fit::After(wait), used, reset: wait, ..Self::EMPTY }
+    }
+
+    /// Whether there is nothing in its counter to keep.
+    pub fn is_empty(&self) -> bool {
+        self.used == 0 && self.granted == 0
+    }
+
+    /// With what was granted.
+    pub fn limit(&self, quota: &Quota) -> u64 {
+        quota.limit + self.granted
+    }
+
+    /// Whether a request that was admitted at this cost is past the limit.
+    pub fn is_overage(&self, quota: &Quota, cost: u64) -> bool {
+        quota.overage > 0 && self.used + u64::from(cost == 0) > self.limit(quota)
+    }
 
     pub fn refuses(&self) -> bool {
         !matches!(self.fit, Fit::Now { .. })
@@ -60,7 +100,8 @@ impl Reading {
 
     /// How many more requests of cost 1 fit.
     pub fn remaining(&self, quota: &Quota) -> u64 {
-        if self.is_banned() { 0 } else { quota.remaining(self.used) }
+        let raised = Quota { limit: self.limit(quota), ..*quota };
+        if self.is_banned() { 0 } else { raised.remaining(self.used) }
     }
 
     /// This reading of a counter whose ban lasts this much longer.
@@ -75,7 +116,8 @@ impl Reading {
     /// This reading without the charge that it reports.
     pub fn refunded(self, cost: u64) -> Self {
         let used = self.used.saturating_sub(cost);
-        Self { fit: Fit::AT_ONCE, used, reset: if used == 0 { Millis::ZERO } else { self.reset } }
+        let reset = if used == 0 { Millis::ZERO } else { self.reset };
+        Self { fit: Fit::AT_ONCE, used, reset, ..self }
     }
 
     /// This reading with `final_cost` in place of the charge that it reports.

@@ -147,7 +147,8 @@ impl Meter for SlidingWindow {
 
     fn charge(&mut self, quota: &Quota, now: Timestamp, cost: u64) -> Receipt {
         let now = self.clamp(now);
-        let resolution = if quota.limit <= SLICES { Millis(1) } else { slice_of(quota.period) };
+        let resolution =
+            if quota.capacity() <= SLICES { Millis(1) } else { slice_of(quota.period) };
         self.trim(quota, now);
         match self.entries.back_mut() {
             Some(newest) if newest.time >= now.rounded_down(resolution) => {
@@ -192,7 +193,12 @@ impl Meter for SlidingWindow {
 
     /// A reading dates only the oldest permits. The others keep the time at which they were first
     /// seen here, so that they come back about as gradually as they would in Redis.
-    fn assume(&mut self, quota: &Quota, now: Timestamp, Usage { used, level, falls_at }: Usage) {
+    fn assume(
+        &mut self,
+        quota: &Quota,
+        now: Timestamp,
+        Usage { used, level, falls_at, .. }: Usage,
+    ) {
         if let Some(unseen @ 1..) = used.checked_sub(self.used(quota, now)) {
             self.charge(quota, now, unseen);
         }

@@ -80,8 +80,10 @@ pub enum Count {
     InputVideo,
     CachedAudio,
     CachedImage,
+    CachedVideo,
     OutputAudio,
     OutputImage,
+    OutputVideo,
     /// Calls of a search tool, which are no tokens.
     Searches,
 }
@@ -194,6 +196,8 @@ pub const DIALECTS: [Dialect; 10] = [
                 "cacheTokensDetails[modality=image].tokenCount \
                  cacheTokensDetails[modality=document].tokenCount",
             ),
+            (CachedVideo, "cacheTokensDetails[modality=video].tokenCount"),
+            (OutputVideo, "candidatesTokensDetails[modality=video].tokenCount"),
             (OutputAudio, "candidatesTokensDetails[modality=audio].tokenCount"),
             (OutputImage, "candidatesTokensDetails[modality=image].tokenCount"),
         ],
@@ -221,6 +225,8 @@ pub const DIALECTS: [Dialect; 10] = [
                 "cached_tokens_by_modality[modality=image].tokens \
                  cached_tokens_by_modality[modality=document].tokens",
             ),
+            (CachedVideo, "cached_tokens_by_modality[modality=video].tokens"),
+            (OutputVideo, "output_tokens_by_modality[modality=video].tokens"),
             (OutputAudio, "output_tokens_by_modality[modality=audio].tokens"),
             (OutputImage, "output_tokens_by_modality[modality=image].tokens"),
             (Searches, "grounding_tool_count[type=google_search].count"),
@@ -290,7 +296,12 @@ pub enum Report {
     EventType,
     /// In Bedrock's event stream, the model's own event in base64.
     Encoded,
+    /// The name of the model that has answered.
+    Model,
 }
+
+/// Looked for only where calls are priced.
+pub const MODELS: &str = "model message.model response.model interaction.model modelVersion";
 
 pub const REPORTS: [(Report, &str); 7] = [
     (

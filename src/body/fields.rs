@@ -1,6 +1,6 @@
 //! The fields that are wanted from a body, as a tree of their names.
 
-use super::dialects::{Count, DIALECTS, HINTS, Hint, REPORTS, Report};
+use super::dialects::{Count, DIALECTS, HINTS, Hint, MODELS, REPORTS, Report};
 use crate::canonical::case_folded;
 use crate::config::{AttributeId, Config, LlmValue, Source};
 
@@ -73,6 +73,7 @@ impl Fields {
             return fields;
         }
         REPORTS.iter().for_each(|(report, paths)| fields.add_each(paths, Role::Report(*report)));
+        config.prices.iter().for_each(|_| fields.add_each(MODELS, Role::Report(Report::Model)));
         for dialect in &DIALECTS {
             for place in dialect.places.split(' ') {
                 let place = fields.add_dotted(Self::ROOT, place, Role::Report(Report::Place));

@@ -24,6 +24,5 @@ pub use fields::Fields;
 pub use prompt::tokens_in;
 pub use request::RequestScan;
 pub use response::{ResponseScan, UnknownUsage};
-#[cfg(any(test, feature = "fuzzing"))]
-pub use usage::Usage;
+pub use usage::{Media, Usage};
 pub use values::{BodyProblem, BodyValues};

@@ -5,6 +5,7 @@ use super::dialects::Hint;
 use super::json::{Kind, Value};
 use crate::algorithm::MAX_COUNT;
 use crate::config::FinalCost;
+use crate::money::Measure;
 
 /// The usual rule of thumb for English.
 const BYTES_PER_TOKEN: u64 = 4;
@@ -18,7 +19,7 @@ pub fn tokens_in(bytes: u64) -> u64 {
 
 /// A count of tokens, which some clients and servers write as text or with a fraction.
 pub fn count_of(text: &[u8]) -> Option<u64> {
-    FinalCost::from_upstream(text)?.0
+    FinalCost::from_upstream(text, Measure::Count)?.0
 }
 
 pub fn count_in(value: Value) -> Option<u64> {

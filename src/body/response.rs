@@ -143,6 +143,12 @@ impl ResponseScan {
         self.found.values.iter().map(|(id, value)| (*id, value.as_slice()))
     }
 
+    /// The model that has answered, or nothing if none is named.
+    pub fn model(&self) -> &[u8] {
+        let name = &self.found.tally.model;
+        name.strip_prefix(b"models/").unwrap_or(name)
+    }
+
     /// The values of those that count tokens. `usage` is from [`ResponseScan::usage`].
     pub fn counts(&self, usage: Usage) -> impl Iterator<Item = (AttributeId, u64)> {
         self.fields.llm.iter().filter_map(move |(id, value)| match value {
@@ -150,7 +156,7 @@ impl ResponseScan {
             LlmValue::UncachedInput => Some((*id, usage.uncached_input())),
             LlmValue::Output => Some((*id, usage.output)),
             LlmValue::Total => Some((*id, usage.total())),
-            LlmValue::Model | LlmValue::Prompt | LlmValue::Estimate => None,
+            LlmValue::Model | LlmValue::Prompt | LlmValue::Estimate | LlmValue::Cost => None,
         })
     }
 

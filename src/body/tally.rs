@@ -31,6 +31,8 @@ pub struct Tally {
     has_signature: bool,
     has_error: bool,
     is_in_background: bool,
+    /// The last that was named, since a server can fall back to another in mid-stream.
+    pub model: Vec<u8>,
 }
 
 impl Tally {
@@ -61,7 +63,12 @@ impl Tally {
             Report::Background => self.is_in_background |= value.start == b"true",
             Report::Error => self.has_error |= value.kind == Kind::Text && value.length > 0,
             Report::EventType => self.has_error |= value.start == b"error",
-            Report::Encoded => {}
+            Report::Model
+                if let (Kind::Text, Some(name @ [_, ..])) = (value.kind, value.text()) =>
+            {
+                name.clone_into(&mut self.model)
+            }
+            Report::Encoded | Report::Model => {}
         }
     }
 

@@ -97,16 +97,17 @@ impl Counts {
         let cacheable = self.input_with_cache();
         let cache_read = of(CacheRead).max(of(ExtraCacheRead)).min(cacheable);
         let cache_write = of(CacheWrite).max(of(ExtraCacheWrite)).min(cacheable - cache_read);
-        let media = |audio, images, video| Media { audio: of(audio), images: of(images), video };
+        let media =
+            |audio, images, video| Media { audio: of(audio), images: of(images), video: of(video) };
         Usage {
             fresh_input: input - cache_read - cache_write,
             cache_read,
             cache_write,
             output: output + text,
             long_cache_write: of(LongCacheWrite),
-            input_media: media(InputAudio, InputImage, of(InputVideo)),
-            cached_media: media(CachedAudio, CachedImage, 0),
-            output_media: media(OutputAudio, OutputImage, 0),
+            input_media: media(InputAudio, InputImage, InputVideo),
+            cached_media: media(CachedAudio, CachedImage, CachedVideo),
+            output_media: media(OutputAudio, OutputImage, OutputVideo),
             searches: of(Searches),
             is_estimated,
         }

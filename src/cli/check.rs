@@ -36,6 +36,8 @@ pub struct Args {
 struct Checked {
     rules: Vec<ShownRule>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
     #[serde(flatten)]
     comparison: Option<Comparison>,
 }
@@ -63,7 +65,7 @@ impl Comparison {
 
 pub fn execute(args: &Args) -> Result<String> {
     let file = load(&args.file)?;
-    let PolicyFile { tree, config } = &file;
+    let PolicyFile { tree, config, notes } = &file;
     let mut warnings = warnings(config, tree);
     warnings.extend(newline_warning(config));
     let compare = |old_file: &PathBuf| {
@@ -73,9 +75,11 @@ pub fn execute(args: &Args) -> Result<String> {
         anyhow::Ok(Comparison { afresh: change.fresh_starts(), migrate })
     };
     let comparison = args.against.as_ref().map(compare).transpose()?;
-    let checked = Checked { rules: shown_rules(config), warnings, comparison };
+    let checked =
+        Checked { rules: shown_rules(config), warnings, notes: notes.clone(), comparison };
     let shown = args.format.show(&checked, |checked| {
         checked.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        checked.notes.iter().for_each(|note| eprintln!("note: {note}"));
         let summary = format!(
             "{}{} is valid: {}, {}\n",
             rule_table(&checked.rules),

@@ -7,26 +7,15 @@ use percent_encoding::percent_decode_str;
 
 use super::redis::{Request, Servers, command};
 use crate::canonical::{address, split_once};
-use crate::config::{AttributeId, Config, OnMissing, Rule, Secrecy, Subject};
+use crate::config::{AttributeId, Config, Dynamic, OnMissing, Rule, Schedule, Secrecy, Subject};
 use crate::policy::{CounterKey, Lookup};
-use crate::request::{Attributes, GivenRequest};
+use crate::request::{Attributes, GivenRequest, Known};
 use crate::store::redis::Cause;
 use crate::store::redis::resp::{self, Reply};
 
 const DIGEST_DIGITS: usize = 64;
 static NO_REQUEST: GivenRequest =
     GivenRequest { headers: Vec::new(), peer: None, is_from_envoy: false, values: Vec::new() };
-
-#[derive(Clone)]
-pub enum Known {
-    /// One value, or the items of a list, as a request has them. None at all means that the attribute
-    /// is absent.
-    Items(Vec<Vec<u8>>),
-    /// The same as they are counted, which nothing strips, splits or folds again.
-    Exact(Vec<Vec<u8>>),
-    /// The SHA-256 in hex of a value or a list, or the start of that.
-    Digest { digits: String, is_list: bool },
-}
 
 /// What a key's tag says of its client; `docs/redis-keys.md` has the format. Nothing if the rule, as
 /// it is now, cannot have written this tag. No values if the tag is itself a digest.
@@ -50,11 +39,7 @@ pub fn values_in_tag(tag: &str, rule: &Rule) -> Option<Vec<(AttributeId, Known)>
             ("!", _) if rule.on_missing == OnMissing::Shared => Known::Items(Vec::new()),
             ("~", _) if rule.on_missing == OnMissing::Ip => Known::Items(Vec::new()),
             ("!" | "~", _) => return None,
-            _ if id == AttributeId::IP => address(split_once(part.as_bytes(), b'/').0)
-                .map(|_| Known::Items(vec![part.into()]))?,
-            ("#", digits) => Known::Digest { digits: digits.into(), is_list: false },
-            ("+", list) => Known::Digest { digits: list.strip_prefix('#')?.into(), is_list: true },
-            _ => Known::Exact(part.split('+').map(|it| percent_decode_str(it).collect()).collect()),
+            _ => value_in_key(id, part)?,
         };
         values.push((id, known));
     }
@@ -63,6 +48,21 @@ pub fn values_in_tag(tag: &str, rule: &Rule) -> Option<Vec<(AttributeId, Known)>
         values.push((AttributeId::IP, Known::Items(vec![ip.into()])));
     }
     Some(values)
+}
+
+/// One value as keys and access logs have it.
+pub fn value_in_key(id: AttributeId, part: &str) -> Option<Known> {
+    Some(match part.split_at_checked(1) {
+        None => Known::Items(Vec::new()),
+        _ if id == AttributeId::IP => {
+            address(split_once(part.as_bytes(), b'/').0).map(|_| Known::Items(vec![part.into()]))?
+        }
+        Some(("#", digits)) => Known::Digest { digits: digits.into(), is_list: false },
+        Some(("+", list)) => {
+            Known::Digest { digits: list.strip_prefix('#')?.into(), is_list: true }
+        }
+        _ => Known::Exact(part.split('+').map(|it| percent_decode_str(it).collect()).collect()),
+    })
 }
 
 pub struct Client<'a> {
@@ -77,25 +77,9 @@ impl<'a> Client<'a> {
     pub fn new(config: &'a Config, values: &[(AttributeId, Known)]) -> Self {
         let (mut attributes, mut hidden_lists) = (Attributes::new(config, &NO_REQUEST), Vec::new());
         for (id, known) in values {
-            match known {
-                // A counter can be for a network, and any of its addresses picks that counter.
-                Known::Items(items) | Known::Exact(items) if *id == AttributeId::IP => {
-                    attributes.give(*id, split_once(&items.concat(), b'/').0)
-                }
-                Known::Items(items) => attributes.give_items(*id, items.clone()),
-                Known::Exact(items) => {
-                    // The other forms of a path, by which a limit can be chosen, follow from this.
-                    if *id == AttributeId::PATH {
-                        attributes.give_items(*id, items.clone());
-                    }
-                    let items = items.iter().filter(|item| !item.is_empty()).cloned();
-                    attributes.give_subject(*id, Subject::list(items.collect()))
-                }
-                Known::Digest { digits, is_list } => {
-                    hidden_lists.extend(is_list.then_some(*id));
-                    attributes.give_subject(*id, Some(Subject::hidden(digits)))
-                }
-            }
+            hidden_lists
+                .extend(matches!(known, Known::Digest { is_list: true, .. }).then_some(*id));
+            attributes.give_known(*id, known);
         }
         Self { attributes, hidden_lists, unreadable: Vec::new() }
     }
@@ -121,6 +105,21 @@ impl<'a> Client<'a> {
         ids.sort();
         ids.dedup();
         ids
+    }
+
+    pub fn knows_limit(&self, rule: &Rule) -> bool {
+        self.first_unknown(rule, rule.limit.attributes()).is_none()
+    }
+
+    /// An attribute without which the ends of its windows are not known.
+    pub fn unknown_of_calendar(&self, rule: &Rule) -> Option<AttributeId> {
+        let Schedule { renews, zone, .. } = rule.schedule()?;
+        let of_day = renews.iter().flat_map(Dynamic::attributes);
+        self.first_unknown(rule, of_day.chain(zone.iter().flat_map(Dynamic::attributes)).collect())
+    }
+
+    fn first_unknown(&self, rule: &Rule, among: Vec<AttributeId>) -> Option<AttributeId> {
+        self.unknowns(rule).into_iter().find(|id| among.contains(id))
     }
 
     /// Whether a value in Redis is still to be read, and what names its field is known.

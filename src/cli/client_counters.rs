@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::client::{Client, Known, look_up};
+use super::client::{Client, look_up};
 use super::given_values::{NamedValue, as_digest, known_values};
 use super::redis::{Inspected, Servers, ban_check, inspect};
 use crate::algorithm::Reading;
 use crate::config::{AttributeId, Config, OnMissing, Rule};
 use crate::policy::{Check, CounterKey};
+use crate::request::Known;
 use crate::store::redis::resp::Reply;
 
 /// More rules than this are counted, and not named.
@@ -45,6 +46,19 @@ pub struct FoundClient<'a> {
     pub client: Client<'a>,
     pub servers: Servers<'a>,
     pub lookalike: Option<Lookalike<'a>>,
+}
+
+impl<'a> FoundClient<'a> {
+    /// For a command that changes something, and so must not guess. `undone` starts its error.
+    pub fn certain(self, undone: &str) -> Result<(Client<'a>, Servers<'a>)> {
+        if let Some(Lookalike { name, exists: true, .. }) = self.lookalike {
+            bail!(
+                "{undone}, since {name} could mean two clients: write {name}=sha256:VALUE \
+                 for the one with this digest, or {name}%=VALUE for the one with this very secret"
+            );
+        }
+        Ok((self.client, self.servers))
+    }
 }
 
 /// Many tokens are 64 hex digits, and so is the digest by which the log names a secret. This is the
@@ -128,8 +142,14 @@ pub fn read(servers: &mut Servers, check: &Check) -> Result<Result<Reading, Coun
             }
         }
     }
-    let fullest = readings.into_iter().max_by_key(|reading| (reading.is_banned(), reading.used));
+    let fullest = readings
+        .into_iter()
+        .max_by_key(|reading| (reading.is_banned(), reading.used, reading.granted));
     fullest.map(Ok).context("no server")
+}
+
+pub fn damaged(key: CounterKey) -> anyhow::Error {
+    anyhow!("{:?} is not a counter; `slidegate reset` deletes it", key.as_str())
 }
 
 /// The seconds that a counter's ban has left, if one runs. Otherwise as [`read`].

@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use http::Uri;
 
 use super::given_values::{NamedValue, request_with};
+use crate::body::{BodyValues, Fields, RequestScan};
 use crate::config::Config;
-use crate::request::{GivenRequest, Request};
+use crate::request::{Attributes, GivenRequest, Request};
 
 pub struct Described {
     /// A URL, or a path with its query.
@@ -41,6 +42,19 @@ impl Described {
             request.add_header("content-type", "application/x-www-form-urlencoded");
         }
         Ok(request)
+    }
+
+    /// Those of its `request`, with those of its body.
+    pub fn attributes<'a>(&self, request: &'a GivenRequest, config: &'a Config) -> Attributes<'a> {
+        let mut attributes = Attributes::new(config, request);
+        if let Some(body) = &self.body {
+            let (fields, header) =
+                (Fields::of_requests(config), |name: &str| request.header_lines(name).exact);
+            let scan = RequestScan::new(fields.into(), config.body.max_size, &header);
+            let values = scan.and_then(|mut scan| scan.feed(body).map(|()| scan.finish()));
+            attributes.give_body(Some(&values.unwrap_or_else(BodyValues::from)));
+        }
+        attributes
     }
 
     /// A path alone is taken as it is, so that any spelling that a client could send can be tried.

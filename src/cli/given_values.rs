@@ -6,17 +6,16 @@
 //! | `user%=a%00b`       | The value as it is counted, percent-encoded |
 //! | `user=sha256:9f86…` | The value that has this digest, or with `+` before it, the list |
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::OsStr;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 
-use super::client::{Client, Known};
+use super::client::Client;
 use crate::canonical::{address, split_once};
 use crate::config::{Attribute, AttributeId, Config, DIGEST_MARK, Subject};
-use crate::request::GivenRequest;
+use crate::request::{GivenRequest, Known};
 
 /// Ends the name of an exact value. No attribute's own name has it.
 const EXACT_MARK: char = '%';
@@ -25,12 +24,14 @@ const EXACT_MARK: char = '%';
 pub type NamedValue = (String, Vec<u8>);
 
 pub fn name_and_value() -> impl TypedValueParser<Value = NamedValue> {
-    OsStringValueParser::new().try_map(|argument: OsString| {
-        match split_once(&argument.into_vec(), b'=') {
-            (name, Some(value)) => Ok((String::from_utf8_lossy(name).into_owned(), value.to_vec())),
-            (_, None) => Err("expected NAME=VALUE, such as user=alice"),
-        }
-    })
+    OsStringValueParser::new().try_map(|argument| named_value(&argument))
+}
+
+pub fn named_value(argument: &OsStr) -> Result<NamedValue, &'static str> {
+    match split_once(argument.as_encoded_bytes(), b'=') {
+        (name, Some(value)) => Ok((String::from_utf8_lossy(name).into_owned(), value.to_vec())),
+        (_, None) => Err("expected NAME=VALUE, such as user=alice"),
+    }
 }
 
 /// A request of which only these attributes are known. The items of a list are given one by one.
@@ -56,7 +57,8 @@ pub fn request_with(config: &Config, pairs: &[NamedValue]) -> Result<GivenReques
 
 /// What the arguments say of a client.
 pub fn known_values(config: &Config, pairs: &[NamedValue]) -> Result<Vec<(AttributeId, Known)>> {
-    let known = |(id, items)| {
+    let known = |(id, known)| {
+        let Known::Items(items) = known else { return (id, known) };
         let name = Some(config.attributes.name(id));
         let is_exact = pairs.iter().any(|(given, _)| given.strip_suffix(EXACT_MARK) == name);
         (id, if is_exact { Known::Exact(items) } else { as_written(items) })

@@ -3,16 +3,21 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::document::{parse, read_text};
 use super::output::tell;
-use crate::config::{Config, check_secret_patterns, check_size, warnings, without_secrets};
+use super::price_file;
+use crate::config::{
+    Config, Rule, RuleId, check_secret_patterns, check_size, warnings, without_secrets,
+};
 
 pub struct PolicyFile {
     pub tree: Value,
     pub config: Config,
+    /// What could not be imported from its price file.
+    pub notes: Vec<String>,
 }
 
 pub fn load(path: &Path) -> Result<PolicyFile> {
@@ -22,11 +27,20 @@ pub fn load(path: &Path) -> Result<PolicyFile> {
 
 impl PolicyFile {
     pub fn new(path: &Path, text: &str) -> Result<Self> {
-        let tree = parse(path, text)?;
+        let mut tree = parse(path, text)?;
         check_secret_patterns(&tree)?;
-        // Anchors and digests can make the document that Envoy gets larger than the file.
+        let notes = price_file::import(&mut tree, path)?;
+        // Anchors, digests and prices can make the document that Envoy gets larger than the file.
         check_size(without_secrets(&tree).to_string().len())?;
-        Ok(Self { config: Config::from_tree(&tree)?, tree })
+        Ok(Self { config: Config::from_tree(&tree)?, tree, notes })
+    }
+
+    /// The log of `--access-log` has fields that the filter sets only under `access_log`.
+    pub fn with_access_log(mut self, is_on: bool) -> Self {
+        if let (true, Some(fields)) = (is_on, self.tree.as_object_mut()) {
+            fields.entry("access_log").or_insert(true.into());
+        }
+        self
     }
 
     pub fn print_warnings(&self) {
@@ -44,11 +58,11 @@ pub fn load_without_redis(path: &Path) -> Result<Rc<Config>> {
 /// For commands with `--rule`, which must name one of the file's.
 pub fn load_with_rule(path: &Path, name: Option<&str>) -> Result<Config> {
     let config = load(path)?.config;
-    let is_known = |name| config.rules().any(|(_, rule)| rule.name == name);
-    ensure!(
-        name.is_none_or(is_known),
-        "no such rule; `slidegate check {}` lists them",
-        path.display()
-    );
+    name.map(|name| named_rule(&config, name, path)).transpose()?;
     Ok(config)
+}
+
+pub fn named_rule<'a>(config: &'a Config, name: &str, path: &Path) -> Result<(RuleId, &'a Rule)> {
+    let found = config.rules().find(|(_, rule)| rule.name == name);
+    found.with_context(|| format!("no such rule; `slidegate check {}` lists them", path.display()))
 }

@@ -1,5 +1,6 @@
 //! The `slidegate` command. Each subcommand returns what it prints.
 
+mod census;
 mod change;
 mod check;
 mod client;
@@ -9,6 +10,7 @@ mod doctor;
 mod document;
 mod explain;
 mod given_values;
+mod grant;
 mod load;
 mod migrate;
 mod module;
@@ -16,6 +18,7 @@ mod needs;
 mod output;
 mod password;
 mod playback;
+mod price_file;
 mod redis;
 mod render;
 mod replay;
@@ -23,10 +26,12 @@ mod reset;
 mod rule_table;
 mod run;
 mod shell;
+mod shown_quota;
 mod stats;
 mod status;
 mod test;
 mod top;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -74,6 +79,10 @@ enum Command {
     Status(status::Args),
     /// Clear one client's counters
     Reset(reset::Args),
+    /// Raise one client's limit until its calendar's window ends
+    Grant(grant::Args),
+    /// List what every client has used in a rule, now or in the last window
+    Usage(usage::Args),
     /// Carry counters over to the keys that a changed policy uses
     Migrate(migrate::Args),
     /// Show who would have been refused, from an access log
@@ -105,6 +114,8 @@ fn execute(command: Command, module: Module) -> Result<String> {
         Command::Explain(args) => explain::execute(&args),
         Command::Status(args) => status::execute(&args),
         Command::Reset(args) => reset::execute(&args),
+        Command::Grant(args) => grant::execute(&args),
+        Command::Usage(args) => usage::execute(&args),
         Command::Migrate(args) => migrate::execute(&args),
         Command::Replay(args) => replay::execute(&args),
         Command::Schema => output::json(&crate::config::schema()),

@@ -6,8 +6,8 @@ use anyhow::Result;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use crate::algorithm::{Algorithm, Calendar, Quota};
-use crate::config::{Amount, Config, Dynamic, Period};
+use crate::algorithm::Unit;
+use crate::config::{Amount, Config, Dynamic, Rule};
 
 #[derive(clap::Args)]
 pub struct Format {
@@ -34,6 +34,11 @@ pub fn print(text: &str) -> Result<bool> {
         written => Ok(written.map(|()| true)?),
     }
 }
+
+/// Stops a command whose output nobody reads any more.
+#[derive(Debug, thiserror::Error)]
+#[error("the output is closed")]
+pub struct Unread;
 
 /// A line on standard error, in one write, since Envoy can share that. Unlike `eprintln!`, it does not
 /// end a long-running process whose log has lost its reader.
@@ -83,72 +88,27 @@ pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }
 
-pub fn calendar_unit(unit: Calendar) -> String {
+pub fn calendar_unit(unit: Unit) -> String {
     format!("calendar {unit:?}").to_lowercase()
 }
 
-/// A quota, with the names that the policy file uses.
-#[derive(PartialEq, Serialize)]
-pub struct ShownQuota {
-    algorithm: &'static str,
-    pub limit: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    period: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    expire_after: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    burst: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    queue: Option<u64>,
+/// A spreadsheet would run a cell that starts with one of these as a formula.
+pub fn csv_text(cell: &str) -> String {
+    [if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" }, cell].concat()
 }
 
-impl From<Quota> for ShownQuota {
-    fn from(Quota { algorithm, limit, period }: Quota) -> Self {
-        let period = Some(Period(period).to_string());
-        let plain = Self {
-            algorithm: "fixed_window",
-            limit,
-            period,
-            expire_after: None,
-            burst: None,
-            queue: None,
-        };
-        match algorithm {
-            Algorithm::SlidingWindow => Self { algorithm: "sliding_window", ..plain },
-            Algorithm::FixedWindow | Algorithm::Ban => plain,
-            Algorithm::Calendar(unit) => Self { period: Some(calendar_unit(unit)), ..plain },
-            Algorithm::TokenBucket { burst } => {
-                Self { algorithm: "token_bucket", burst: Some(burst), ..plain }
-            }
-            Algorithm::LeakyBucket { queue } => {
-                Self { algorithm: "leaky_bucket", queue: Some(queue), ..plain }
-            }
-            Algorithm::InFlight => {
-                Self { algorithm: "in_flight", period: None, expire_after: plain.period, ..plain }
-            }
-        }
-    }
-}
-
-impl std::fmt::Display for ShownQuota {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.limit == 0 {
-            return out.write_str("0 (refuses all)");
-        }
-        let Some(period) = &self.period else { return write!(out, "{} in flight", self.limit) };
-        write!(out, "{} per {period}", self.limit)?;
-        self.burst.map_or(Ok(()), |burst| write!(out, ", burst {burst}"))?;
-        self.queue.map_or(Ok(()), |queue| write!(out, ", queue {queue}"))
-    }
-}
-
-pub fn amount<T: Amount>(config: &Config, dynamic: &Dynamic<T>) -> String {
+pub fn amount<T: Amount>(config: &Config, rule: &Rule, dynamic: &Dynamic<T>) -> String {
     let (word, attribute, default) = match dynamic {
-        Dynamic::Constant(constant) => return constant.to_string(),
-        Dynamic::From { attribute, default } => ("from", *attribute, default),
+        Dynamic::Constant(constant) => return constant.shown(rule.measure),
+        Dynamic::From { attribute, default, .. } => ("from", *attribute, default),
         Dynamic::By { cases, default, .. } => ("by", cases.attribute, default),
     };
-    format!("{word} {}, else {}", config.attributes.name(attribute), amount(config, default))
+    format!("{word} {}, else {}", config.attributes.name(attribute), amount(config, rule, default))
+}
+
+pub fn settle(config: &Config, rule: &Rule) -> Option<String> {
+    let settle = rule.settle.as_ref()?;
+    Some(if rule.is_priced() { "the usage's price".into() } else { amount(config, rule, settle) })
 }
 
 #[cfg(test)]

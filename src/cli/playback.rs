@@ -2,17 +2,20 @@
 //! requests, the upstream's responses and the time, and the counters are in memory.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use crate::algorithm::MAX_DELAY;
+use crate::algorithm::{Counter, MAX_DELAY, Reading, Receipt};
 use crate::budget::Budget;
-use crate::config::Config;
-use crate::engine::{Arrival, Caps, Effect, End, Engine, Flow, PausedRequests, RequestBody};
+use crate::config::{Config, RuleId};
+use crate::engine::{Arrival, Caps, Effect, End, Engine, Flow, Pass, PausedRequests, RequestBody};
 use crate::id::StreamId;
+use crate::policy::Check;
 use crate::reply::{LocalReply, rate_limit_headers};
 use crate::request::{self, Request};
-use crate::store::memory::Table;
+use crate::store::Priority;
+use crate::store::memory::{Counters, Table, Update};
 use crate::telemetry::Metric;
 use crate::time::{Instant, Millis, Now, Timestamp};
 use crate::verdict::Verdict;
@@ -47,11 +50,54 @@ pub trait Observer {
     fn on_reply(&mut self, stream: StreamId, reply: Rc<LocalReply>);
 
     /// The request was let through at this time. `added` gives the headers that the filter sets.
-    fn on_pass(&mut self, stream: StreamId, time: Timestamp, added: &dyn Fn() -> Headers);
+    fn on_pass(
+        &mut self,
+        stream: StreamId,
+        pass: Pass,
+        time: Timestamp,
+        added: &dyn Fn() -> Headers,
+    );
+
+    /// A counter has crossed this share of its limit, in percent.
+    fn on_crossing(&mut self, rule: RuleId, share: u16);
+}
+
+/// The engine's counters, which the caller can reach as the commands reach Redis.
+#[derive(Clone, Default)]
+pub struct Store(Rc<RefCell<Table>>);
+
+impl Store {
+    pub fn used(&self, check: &Check, now: Timestamp) -> u64 {
+        self.apply(check, now, &|it| (it.peek(&check.quota, now), None)).0.used
+    }
+
+    pub fn grant(&self, check: &Check, amount: i64, now: Timestamp) {
+        self.apply(check, now, &|counter: &mut Counter| {
+            counter.grant(&check.quota, amount, now);
+            (counter.peek(&check.quota, now), None)
+        });
+    }
+
+    fn apply(&self, check: &Check, now: Timestamp, update: Update) -> (Reading, Option<Receipt>) {
+        self.0.borrow_mut().update_key(check.key.as_str(), &check.quota, now, update)
+    }
+}
+
+impl Counters for Store {
+    fn update(
+        &mut self,
+        check: &Check,
+        _: Priority,
+        now: Timestamp,
+        update: Update,
+    ) -> (Reading, Option<Receipt>) {
+        self.apply(check, now, update)
+    }
 }
 
 pub struct Playback<O> {
     pub observer: O,
+    pub store: Store,
     engine: Engine,
     config: Rc<Config>,
     time: Timestamp,
@@ -77,10 +123,12 @@ impl<O: Observer> Playback<O> {
         // This stands for a whole fleet, so one worker's cap on delayed requests does not apply. A
         // remembered refusal would hide that a second rule has filled up since.
         let caps = Caps { delayed: usize::MAX, refusals: 0, ..Caps::default() };
+        let store = Store::default();
         Self {
             observer,
+            store: store.clone(),
             config: config.clone(),
-            engine: Engine::new(config, Box::new(Table::default()), caps, Budget::default(), 0),
+            engine: Engine::new(config, Box::new(store), caps, Budget::default(), 0),
             time: Timestamp::EPOCH,
             last_stream: StreamId(0),
             paused: HashMap::new(),
@@ -105,12 +153,12 @@ impl<O: Observer> Playback<O> {
         let arrival = Arrival { stream, request, body: kind, redirected_from: None };
         let flow = self.engine.on_request(arrival, || now);
         self.engine.on_request_body(stream, body, true);
-        if flow != Flow::Pause {
+        if let Flow::Pass(pass) = flow {
             // A shadow policy reads the body on its way to the upstream, before any response.
             if !body.is_empty() {
                 self.run_engine(&arrival);
             }
-            self.respond(stream);
+            self.respond(stream, pass);
         }
         self.run_engine(&arrival);
         stream
@@ -153,13 +201,16 @@ impl<O: Observer> Playback<O> {
         while self.engine.has_work() {
             for effect in self.engine.run(requests, self.now()) {
                 match effect {
-                    Effect::Resume(stream, _) => self.respond(stream),
+                    Effect::Resume(stream, pass) => self.respond(stream, pass),
                     Effect::Reply(stream, reply, _) => {
                         self.paused.remove(&stream);
                         self.engine.on_end(stream, End::default());
                         self.observer.on_reply(stream, reply);
                     }
                     Effect::Record(Metric::Verdict(verdict)) => self.observer.on_verdict(verdict),
+                    Effect::Record(Metric::Crossing(rule, share)) => {
+                        self.observer.on_crossing(rule, share)
+                    }
                     Effect::Log(log::Level::Error, line) => eprintln!("error: {line}"),
                     _ => {}
                 }
@@ -167,11 +218,11 @@ impl<O: Observer> Playback<O> {
         }
     }
 
-    fn respond(&mut self, stream: StreamId) {
+    fn respond(&mut self, stream: StreamId, pass: Pass) {
         let (response, uploaded) = self.paused.remove(&stream).unwrap_or_default();
         let now = self.now();
         let flow = self.engine.on_response(stream, &*response, &NoRequests, || now);
-        self.observer.on_pass(stream, self.time, &|| {
+        self.observer.on_pass(stream, pass, self.time, &|| {
             let mut added = Headers::new();
             for verdict in flow.verdict.iter() {
                 let mut add = |name: Cow<str>, value: &str| added.push((name.into(), value.into()));

@@ -2,18 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::client_counters::{
-    FoundClient, Lookalike, Skipped, counter_key, ensure_some, find_client, read, read_ban,
-    skipped_line,
+    Skipped, counter_key, ensure_some, find_client, read, read_ban, skipped_line,
 };
 use super::given_values::{NamedValue, name_and_value};
 use super::load::load_with_rule;
 use super::output::{Format, lines, time_left};
 use super::redis::{Servers, counter_check};
 use crate::config::Rule;
+use crate::money::Quantity;
 use crate::policy::{Check, StoredKey};
 use crate::store::redis::resp::Reply;
 
@@ -60,7 +60,10 @@ struct Cleared {
     /// One that was running, or that would have made the next one longer.
     had_ban: bool,
     /// What the counter held a moment before. Unset if its key held something else.
-    used: Option<u64>,
+    used: Option<Quantity>,
+    /// What was granted in its window, and has gone with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    granted: Option<Quantity>,
     /// What was left of a ban that was running.
     #[serde(skip_serializing_if = "Option::is_none")]
     ban_seconds: Option<u64>,
@@ -74,13 +77,8 @@ pub fn execute(args: &Args) -> Result<String> {
         rules.retain(|(_, rule)| rule.ban.is_some());
         ensure!(!rules.is_empty(), "--bans-only: no such rule has a `ban`");
     }
-    let FoundClient { client, mut servers, lookalike } = find_client(&config, &args.values)?;
-    if let Some(Lookalike { name, exists: true, .. }) = lookalike {
-        bail!(
-            "nothing was cleared, since {name} could mean two clients: write {name}=sha256:VALUE \
-             for the one with this digest, or {name}%=VALUE for the one with this very secret"
-        );
-    }
+    let (client, mut servers) =
+        find_client(&config, &args.values)?.certain("nothing was cleared")?;
 
     let mut reset = Reset::default();
     for (id, rule) in rules {
@@ -102,8 +100,10 @@ pub fn execute(args: &Args) -> Result<String> {
                             .trim_end()
                             .to_owned()
                     })?;
-                let is_full =
-                    quota.zip(cleared.used).is_some_and(|(it, used)| it.remaining(used) == 0);
+                let is_full = quota.zip(cleared.used).is_some_and(|(quota, used)| {
+                    let raised = quota.overage + cleared.granted.map_or(0, |it| it.amount);
+                    quota.remaining(used.amount.saturating_sub(raised)) == 0
+                });
                 if args.bans_only && cleared.had_ban && is_full {
                     let name = &rule.name;
                     reset.notes.push(format!(
@@ -120,16 +120,21 @@ pub fn execute(args: &Args) -> Result<String> {
 }
 
 fn clear(servers: &mut Servers, rule: &Rule, check: &Check, keeps_count: bool) -> Result<Cleared> {
-    let used = read(servers, check)?.ok().map(|reading| reading.used);
+    let reading = read(servers, check)?.ok();
+    let used = reading.map(|it| rule.measure.of(it.used));
+    let granted = reading.filter(|it| it.granted > 0).map(|it| rule.measure.of(it.granted));
+    // Such a key can only hold the last window, which `usage --previous` reports.
+    let keeps_count =
+        keeps_count || (rule.schedule().is_some() && reading.is_some_and(|it| it.is_empty()));
     let ban_seconds = read_ban(servers, check, rule)?.ok().flatten();
     let key = check.key.as_str().to_owned();
     // The counter goes first, or a refusal in between would start another ban.
     let existed = !keeps_count && delete(servers, &key)?;
     let had_ban = rule.ban.is_some() && delete(servers, check.key.of_ban().as_str())?;
     if existed {
-        delete(servers, &format!("{key}:{}", StoredKey::INNER))?;
+        delete(servers, &StoredKey::inner(&key))?;
     }
-    Ok(Cleared { rule: rule.name.clone(), key, existed, had_ban, used, ban_seconds })
+    Ok(Cleared { rule: rule.name.clone(), key, existed, had_ban, used, granted, ban_seconds })
 }
 
 fn delete(servers: &mut Servers, key: &str) -> Result<bool> {
@@ -139,19 +144,22 @@ fn delete(servers: &mut Servers, key: &str) -> Result<bool> {
 
 impl Args {
     fn text(&self, Reset { counters, skipped, notes }: &Reset) -> String {
-        let line = |Cleared { rule, existed, had_ban, used, ban_seconds, .. }: &Cleared| {
-            let held = used.map_or("it held no counter".to_owned(), |used| format!("{used} used"));
-            let ban = ban_seconds.map_or("its ban was over".to_owned(), |left| {
-                format!("banned for {}", time_left(left))
-            });
-            match (self.bans_only, existed, had_ban) {
-                (true, _, true) => format!("lifted the ban in {rule}: {ban}"),
-                (true, _, false) => format!("no ban to lift in {rule}"),
-                (false, _, true) => format!("cleared {rule}, with its ban: {held}, {ban}"),
-                (false, true, false) => format!("cleared {rule}: {held}"),
-                (false, false, false) => format!("nothing to clear in {rule}"),
-            }
-        };
+        let line =
+            |Cleared { rule, existed, had_ban, used, granted, ban_seconds, .. }: &Cleared| {
+                let mut held =
+                    used.map_or("it held no counter".to_owned(), |it| format!("{it} used"));
+                held.extend(granted.map(|granted| format!(", {granted} granted")));
+                let ban = ban_seconds.map_or("its ban was over".to_owned(), |left| {
+                    format!("banned for {}", time_left(left))
+                });
+                match (self.bans_only, existed, had_ban) {
+                    (true, _, true) => format!("lifted the ban in {rule}: {ban}"),
+                    (true, _, false) => format!("no ban to lift in {rule}"),
+                    (false, _, true) => format!("cleared {rule}, with its ban: {held}, {ban}"),
+                    (false, true, false) => format!("cleared {rule}: {held}"),
+                    (false, false, false) => format!("nothing to clear in {rule}"),
+                }
+            };
         lines(counters.iter().map(line))
             + &skipped_line(skipped)
             + &lines(notes.iter().map(|note| format!("note: {note}")))

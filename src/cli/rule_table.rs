@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::output::{amount, calendar_unit, rule_label, table};
+use super::output::{amount, calendar_unit, rule_label, settle, table};
 use crate::config::{Config, Period, Rule, Shape};
 
 #[derive(Serialize)]
@@ -11,7 +11,15 @@ pub struct ShownRule {
     segment: Vec<String>,
     algorithm: &'static str,
     limit: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overage: Option<String>,
     period: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    renews: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    zone: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    notify: Option<String>,
     cost: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     settle: Option<String>,
@@ -39,32 +47,47 @@ pub fn rule_table(rules: &[ShownRule]) -> String {
             name,
             segment,
             rule.algorithm.to_owned(),
-            rule.limit.clone(),
-            rule.period.clone() + &ban + if rule.prefetch { ", prefetch" } else { "" },
-            rule.settle.iter().fold(rule.cost.clone(), |cost, it| format!("{cost}; settle {it}")),
+            with(&rule.limit, &[("overage", &rule.overage), ("notify", &rule.notify)]),
+            with(&rule.period, &[("renews", &rule.renews), ("zone", &rule.zone)])
+                + &ban
+                + if rule.prefetch { ", prefetch" } else { "" },
+            with(&rule.cost, &[("settle", &rule.settle)]),
         ]
     };
     let head = ["RULE", "SEGMENT", "ALGORITHM", "LIMIT", "PERIOD", "COST"];
     table(head, rules.iter().map(row))
 }
 
+fn with(first: &str, fields: &[(&str, &Option<String>)]) -> String {
+    let stated = fields.iter().filter_map(|(name, it)| Some(format!("; {name} {}", it.as_ref()?)));
+    first.to_owned() + &stated.collect::<String>()
+}
+
 fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
     let (algorithm, period) = match &rule.shape {
-        Shape::SlidingWindow { period } => ("sliding_window", amount(config, period)),
+        Shape::SlidingWindow { period } => ("sliding_window", amount(config, rule, period)),
         Shape::FixedWindow { period } => ("fixed_window", period.to_string()),
-        Shape::Calendar(unit) => ("fixed_window", calendar_unit(*unit)),
+        Shape::Calendar(schedule) => ("fixed_window", calendar_unit(schedule.unit)),
         Shape::TokenBucket { period, .. } => ("token_bucket", period.to_string()),
         Shape::LeakyBucket { period, .. } => ("leaky_bucket", period.to_string()),
         Shape::InFlight { .. } => ("in_flight", "-".to_owned()),
     };
+    let shares = Vec::from_iter(rule.notify().iter().map(|share| format!("{share}%")));
     ShownRule {
         name: rule.name.clone(),
         segment: config.segment_names(rule).into_iter().map(String::from).collect(),
         algorithm,
-        limit: amount(config, &rule.limit),
+        limit: amount(config, rule, &rule.limit),
+        overage: rule.overage.as_ref().map(|it| amount(config, rule, it)),
         period,
-        cost: amount(config, &rule.cost),
-        settle: rule.settle.as_ref().map(|settle| amount(config, settle)),
+        renews: rule.schedule().and_then(|it| Some(amount(config, rule, it.renews.as_ref()?))),
+        zone: rule.schedule().and_then(|it| Some(amount(config, rule, it.zone.as_ref()?))),
+        notify: (!shares.is_empty()).then(|| shares.join(" ")),
+        cost: match rule.is_priced() {
+            true => "the estimate's price".to_owned(),
+            false => amount(config, rule, &rule.cost),
+        },
+        settle: settle(config, rule),
         shadow,
         prefetch: rule.prefetch,
         ban: rule.ban.iter().flat_map(|it| it.iter()).map(|it| Period(*it).to_string()).collect(),

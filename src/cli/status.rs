@@ -2,20 +2,22 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::client::Client;
 use super::client_counters::{
-    FoundClient, Lookalike, Skipped, counter_key, ensure_some, find_client, read, read_ban,
-    skipped_line,
+    FoundClient, Lookalike, Skipped, counter_key, damaged, ensure_some, find_client, read,
+    read_ban, skipped_line,
 };
 use super::given_values::{NamedValue, name_and_value, request_with};
 use super::load::load;
-use super::output::{Format, ShownQuota, lines, table, time_left};
+use super::output::{Format, lines, table, time_left};
+use super::shown_quota::ShownQuota;
 use crate::algorithm::Reading;
-use crate::config::{Amount, AttributeId, Dynamic, Rule, Shape};
-use crate::policy::{Check, CounterKey, resolve_quota};
+use crate::config::{Amount, AmountVisitor, AttributeId, Dynamic};
+use crate::money::Quantity;
+use crate::policy::{Check, resolve_quota};
 
 #[derive(clap::Args)]
 #[command(after_help = "Shows the rules whose segment is fully given.
@@ -58,8 +60,10 @@ struct ShownCounter {
     key: String,
     #[serde(flatten)]
     quota: ShownQuota,
-    used: u64,
-    remaining: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    currency: Option<&'static str>,
+    used: Quantity,
+    remaining: Quantity,
     reset_seconds: u64,
     /// Set while a ban runs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,14 +80,14 @@ pub fn execute(args: &Args) -> Result<String> {
         lookalike.filter(|it| it.exists && !it.literal_exists).map_or(client, |it| it.client);
     let attributes = &client.attributes;
 
-    let mut bad_values = client.unreadable.clone();
+    let mut bad_values = BadAmounts(&client, client.unreadable.clone());
     for (id, rule) in config.rules() {
         let name = rule.name.clone();
         let Ok(key) = counter_key(rule, &client).map_err(|it| status.skipped.push(it)) else {
             continue;
         };
         found += 1;
-        bad_values.extend(bad_amounts(rule, &client));
+        rule.visit(&mut bad_values);
         for id in client.unknowns(rule) {
             let unknown = config.attributes.name(id);
             let shows = if attributes.is_given(id) { "may show" } else { "shows" };
@@ -97,9 +101,9 @@ pub fn execute(args: &Args) -> Result<String> {
             continue;
         };
         let check = Check::new(id, key, quota, 1).with_prefetch(rule.prefetch);
-        let Reading { used, reset, .. } = match quota.limit {
-            0 => Reading::NEVER,
-            _ => read(&mut servers, &check)?.map_err(damaged)?,
+        let reading = match quota.refuses_all() {
+            true => Reading::NEVER,
+            false => read(&mut servers, &check)?.map_err(damaged)?,
         };
         if check.is_prefetched() {
             let note = "counts as used what Envoys have taken ahead in the last second";
@@ -109,16 +113,18 @@ pub fn execute(args: &Args) -> Result<String> {
         status.counters.push(ShownCounter {
             rule: name,
             key: check.key.as_str().to_owned(),
-            quota: quota.into(),
-            used,
-            remaining: if ban_seconds.is_some() { 0 } else { quota.remaining(used) },
-            reset_seconds: reset.whole_seconds(),
+            quota: ShownQuota::new(quota, reading.granted, rule.measure),
+            currency: rule.measure.currency(),
+            used: rule.measure.of(reading.used),
+            remaining: rule.measure.of(ban_seconds.map_or(reading.remaining(&quota), |_| 0)),
+            reset_seconds: reading.reset.whole_seconds(),
             ban_seconds,
         });
     }
     ensure_some(found, &status.skipped)?;
     // A value that was given here did not come from Redis.
     let given = request_with(&config, &args.values)?.values;
+    let BadAmounts(_, mut bad_values) = bad_values;
     bad_values.retain(|(id, _)| given.iter().all(|it| it.0 != *id));
     for bad in
         bad_values.into_iter().filter_map(|(id, problem)| BadValue::new(id, problem, &client))
@@ -128,10 +134,6 @@ pub fn execute(args: &Args) -> Result<String> {
         }
     }
     args.format.show(&status, text)
-}
-
-fn damaged(key: CounterKey) -> anyhow::Error {
-    anyhow!("{:?} is not a counter; `slidegate reset` deletes it", key.as_str())
 }
 
 fn doubt(Lookalike { name, exists, literal_exists, .. }: &Lookalike) -> Option<String> {
@@ -149,26 +151,21 @@ fn doubt(Lookalike { name, exists, literal_exists, .. }: &Lookalike) -> Option<S
     })
 }
 
-/// The client's values in Redis that the rule reads as amounts, and that are none. Each has its problem.
-fn bad_amounts(rule: &Rule, client: &Client) -> Vec<(AttributeId, String)> {
-    fn of<T: Amount>(amount: &Dynamic<T>, client: &Client) -> Vec<(AttributeId, String)> {
+/// A client's values that rules read as amounts, and that are none. Each has its problem.
+struct BadAmounts<'a>(&'a Client<'a>, Vec<(AttributeId, String)>);
+
+impl AmountVisitor<'_> for BadAmounts<'_> {
+    fn visit<T: Amount>(&mut self, _: &'static str, amount: &Dynamic<T>) {
         let bad = |part: &Dynamic<T>| {
-            let Dynamic::From { attribute, .. } = part else { return None };
-            let items = client.attributes.subject(*attribute)?.items().iter();
+            let Dynamic::From { attribute, measure, .. } = part else { return None };
+            let items = self.0.attributes.subject(*attribute)?.items().iter();
             let problems =
-                items.map(|it| T::parse(String::from_utf8_lossy(it.text()).trim()).err());
+                items.map(|it| T::parse(String::from_utf8_lossy(it.text()).trim(), *measure).err());
             // Of a list, one good item is enough.
             Some((*attribute, problems.collect::<Option<Vec<_>>>()?.pop()?))
         };
-        amount.parts().into_iter().filter_map(bad).collect()
+        self.1.extend(amount.parts().into_iter().filter_map(bad));
     }
-    let of_shape = match &rule.shape {
-        Shape::SlidingWindow { period } => of(period, client),
-        Shape::TokenBucket { burst: Some(burst), .. } => of(burst, client),
-        _ => Vec::new(),
-    };
-    let of_settle = rule.settle.as_ref().map(|it| of(it, client)).unwrap_or_default();
-    [of(&rule.limit, client), of_shape, of(&rule.cost, client), of_settle].concat()
 }
 
 impl BadValue {
@@ -198,7 +195,8 @@ impl BadValue {
 
 fn text(Status { counters, skipped, bad_values, notes }: &Status) -> String {
     let row = |it: &ShownCounter| {
-        let mut reset = if it.used == 0 { "-".to_owned() } else { time_left(it.reset_seconds) };
+        let mut reset =
+            if it.used.amount == 0 { "-".to_owned() } else { time_left(it.reset_seconds) };
         reset.extend(it.ban_seconds.map(|it| format!(", banned for {}", time_left(it))));
         [
             it.rule.clone(),

@@ -11,6 +11,7 @@ mod validated;
 mod warnings;
 
 pub use document::attributes::names_credential;
+pub use document::prices::KINDS;
 pub use document::schema;
 pub use document::secrets::{check_secret_patterns, without_secrets};
 pub use document::shapes::{Named, OneOrMany, PlainOr, Text};
@@ -22,7 +23,7 @@ pub use patterns::READS;
 pub use patterns::paths::{PathTemplates, PathValue};
 pub use patterns::subject::{DIGEST_MARK, Subject};
 pub use validated::amounts::{
-    Amount, Cost, Count, FinalCost, Limit, Period, digits, duration, whole_number,
+    Amount, Cost, Count, FinalCost, Limit, Period, digits, duration, quantity, whole_number,
 };
 pub use validated::attribute::{
     Attribute, AttributeId, Credential, LlmValue, Origin, Secrecy, Source,
@@ -34,9 +35,11 @@ pub use validated::dynamic::Dynamic;
 pub use validated::endpoint::Endpoint;
 pub use validated::matcher::{Alternative, Matcher};
 pub use validated::placeholders::Placeholder;
+pub use validated::plan::{Day, Schedule, share};
 pub use validated::policy::{Enforcement, Policy};
+pub use validated::prices::{Kind, Prices, Tariff};
 pub use validated::redis::{Mode, OnError, Redis};
 pub use validated::response::{Format, HeaderSet, Reset};
-pub use validated::rule::{OnMissing, Rule, Shape};
+pub use validated::rule::{AmountVisitor, OnMissing, Rule, Shape};
 pub use validated::{BodyLimits, Config};
 pub use warnings::warnings;

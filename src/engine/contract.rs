@@ -31,7 +31,7 @@ pub enum RequestBody {
 }
 
 /// What to do with a request that has just arrived.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Flow {
     Pass(Pass),
     /// Unless the stream ends first, exactly one [`Effect::Resume`] or [`Effect::Reply`] follows.
@@ -39,12 +39,14 @@ pub enum Flow {
 }
 
 /// How a request goes on to the upstream.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pass {
     /// For access logs. Unset if no enforced rule applies.
     pub annotation: Option<Annotation>,
     /// Whether its response's body will be read, and so must not come compressed.
     pub is_metered: bool,
+    /// The rules that have admitted it past their limits, as the header has them.
+    pub overage: Option<Rc<str>>,
 }
 
 /// What the engine wants of the rest of a request's body.

@@ -38,6 +38,7 @@ use crate::request::{Attributes, Response};
 use crate::store::Stores;
 use crate::store::memory::Counters;
 use crate::store::redis::{Failure, RedisClient};
+use crate::telemetry::LogEntry;
 use crate::time::{Instant, Now};
 
 const IGNORED_PER_DEFERRAL: usize = 64;
@@ -137,7 +138,7 @@ impl Engine {
         let mut attributes = Attributes::new(&config, request);
         if earlier.is_none() && body == RequestBody::Absent && self.gatherer.ignores(&attributes) {
             self.until_deferral = self.until_deferral.saturating_sub(1);
-            return Flow::Pass(Pass { annotation: None, is_metered: false });
+            return Flow::Pass(Pass::default());
         }
         self.open(id, body, earlier);
         let flow = self.update(id, |stream, phases| stream.gather(&mut attributes, phases, now()));
@@ -191,6 +192,12 @@ impl Engine {
             wants_more |= stream.on_response_body(chunk)
         });
         wants_more
+    }
+
+    /// Under `access_log`, what is to be logged of a stream whose [`Self::on_end`] comes next.
+    pub fn log_entry(&mut self, id: StreamId, end: End) -> Option<LogEntry> {
+        let (stream, phases) = self.lend(id)?;
+        stream.log_entry(end, &phases)
     }
 
     /// Every stream gets exactly one of these, whether its response was sent, cut off or never begun.
@@ -297,6 +304,9 @@ impl Engine {
     pub fn rules_in_use(&self) -> Option<Vec<RuleId>> {
         let mut rules = Vec::new();
         let is_quiet = !self.context.reporter.has_effects() && !self.admitter.has_leases();
+        // A change that is still on its way can cross a share, whose line needs its rule.
+        let notifies = self.context.config.rules().any(|(_, rule)| !rule.notify().is_empty());
+        let is_quiet = is_quiet && (!notifies || self.context.stores.is_idle());
         is_quiet.then(|| self.streams.values().try_for_each(|it| it.add_rules(&mut rules)))??;
         sort(&mut rules);
         rules.dedup();

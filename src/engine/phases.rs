@@ -29,6 +29,11 @@ impl Phases<'_> {
     }
 
     pub fn attempt(&self, stream: StreamId, now: Now) -> Attempt {
-        Attempt { stream, has_room: self.waiting() < self.cx.caps.waiting, now: now.steady }
+        Attempt {
+            stream,
+            has_room: self.waiting() < self.cx.caps.waiting,
+            now: now.steady,
+            wall: now.wall,
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! What operators are told, as effects: counts, throttled log lines and the degraded gauge.
 
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use log::Level;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::contract::Effect;
 use crate::algorithm::Fit;
@@ -12,14 +13,19 @@ use crate::config::{Config, RuleId};
 use crate::invariant;
 use crate::policy::{BadValue, Rejection};
 use crate::request::Attributes;
-use crate::store::StoreError;
 use crate::store::redis::{Cause, Failure, RedisClient};
-use crate::telemetry::{Annotation, Incident, Metric, Outcome, Throttle, describe_lookup, summary};
+use crate::store::{Crossing, StoreError};
+use crate::telemetry::{
+    Annotation, Incident, Metric, Outcome, Throttle, describe_key, describe_lookup, summary,
+};
 use crate::time::{Instant, Millis};
 use crate::verdict::{Decision, Verdict};
 
 /// A worker counts as degraded for this long after a failure, so that a scrape can see it.
 const DEGRADED_FOR: Millis = Millis::seconds(2);
+
+/// So that one busy client's bad value does not hide all others'.
+const BAD_VALUE_TOPICS: u64 = 256;
 
 /// Each topic has a throttle of its own, so that a flood on one does not hide the others.
 #[derive(PartialEq, Eq, Hash)]
@@ -27,7 +33,9 @@ enum Topic {
     Refusal(RuleId),
     Ban(RuleId),
     Failure(Cause),
-    BadValue,
+    /// By a hash of the attribute and its client, below [`BAD_VALUE_TOPICS`].
+    BadValue(u64),
+    OverlongList,
     BadAddress,
     Body(BodyProblem),
     UnknownUsage(UnknownUsage),
@@ -89,10 +97,28 @@ impl Reporter {
                         "\"",
                     ]);
                 }
+                if let Decision::Reject(Rejection::Unpriced(_)) = verdict.decision {
+                    line.push_str(" problem=\"The model has no price.\"");
+                }
                 line
             });
         }
         Some(Annotation::new(verdict, (rule, outcome), wait))
+    }
+
+    /// These lines are not throttled, since each comes only once in a window.
+    pub fn crossing(&mut self, Crossing { rule: id, key, rise }: &Crossing) {
+        let config = self.config.clone();
+        let Some(rule) = config.rule(*id) else { return };
+        for share in rule.notify().iter().filter(|share| rise.crosses(**share)) {
+            let shadow = if config.is_shadow(*id) { "shadow_" } else { "" };
+            let (name, client) = (&rule.name, describe_key(key, rule, &config));
+            let line = format!("{shadow}crossed rule={name} share={share}% {client}");
+            self.effects.extend([
+                Effect::Log(Level::Warn, line),
+                Effect::Record(Metric::Crossing(*id, *share)),
+            ]);
+        }
     }
 
     /// Takes what has gone wrong with Redis since the last time.
@@ -161,7 +187,8 @@ impl Reporter {
     /// Logs what an operator has set up wrongly.
     pub fn mistakes(&mut self, bad_values: &[BadValue], attributes: &Attributes, now: Instant) {
         for BadValue { attribute, problem } in bad_values {
-            self.log(Topic::BadValue, now, |config| {
+            let hash = FxBuildHasher.hash_one((attribute, attributes.field_of(*attribute)));
+            self.log(Topic::BadValue(hash % BAD_VALUE_TOPICS), now, |config| {
                 let name = config.attributes.name(*attribute);
                 let place = describe_lookup(attributes, *attribute);
                 format!(
@@ -170,7 +197,7 @@ impl Reporter {
             });
         }
         if let Some(problem) = attributes.overlong_list() {
-            self.log(Topic::BadValue, now, |_| problem);
+            self.log(Topic::OverlongList, now, |_| problem);
         }
         if let Some(bad) = attributes.bad_address() {
             self.log(Topic::BadAddress, now, |_| bad.to_string());
@@ -224,7 +251,8 @@ impl Reporter {
         let (level, lines) = match topic {
             Topic::Refusal(_) | Topic::Ban(_) => (Level::Info, 10),
             Topic::Failure(_)
-            | Topic::BadValue
+            | Topic::BadValue(_)
+            | Topic::OverlongList
             | Topic::BadAddress
             | Topic::Body(_)
             | Topic::UnknownUsage(_) => (Level::Warn, 1),

@@ -97,6 +97,7 @@ impl Engine {
     pub(super) fn report(&mut self, mut effects: Vec<Effect>, now: Instant) -> Vec<Effect> {
         let has_open_breaker = self.redis().is_some_and(|redis| redis.has_open_breaker());
         let reporter = &mut self.context.reporter;
+        self.context.stores.take_crossings().iter().for_each(|it| reporter.crossing(it));
         let is_degraded = reporter.is_degraded(now) || has_open_breaker;
         // Once this engine retires, the gauge belongs to the one that replaces it.
         reporter.set_gauge(is_degraded && self.lifecycle == Lifecycle::Serving);

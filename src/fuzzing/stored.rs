@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 
 use super::mutator::mutate;
-use crate::algorithm::{Algorithm, Calendar, Counter, Quota, Receipt, Refund};
+use crate::algorithm::{Algorithm, Calendar, Counter, Quota, Receipt, Refund, Unit};
 use crate::policy::Check;
 use crate::store::memory::{Counters, SharedData};
 use crate::store::{Intent, Priority};
@@ -15,7 +15,7 @@ use crate::time::{Millis, Timestamp};
 const ALGORITHMS: [Algorithm; 6] = [
     Algorithm::SlidingWindow,
     Algorithm::FixedWindow,
-    Algorithm::Calendar(Calendar::Month),
+    Algorithm::Calendar(Calendar::plain(Unit::Month)),
     Algorithm::TokenBucket { burst: 9 },
     Algorithm::LeakyBucket { queue: 9 },
     Algorithm::InFlight,
@@ -44,9 +44,10 @@ pub fn shared_data(input: &[u8], rng: &mut Rng) {
             Refund { amount: 2, kept: 1, receipt: Receipt { at: Timestamp(START), mark: 3 } };
         counter.refund(&check.quota, refund, now);
         counter.add_usage(&check.quota, 2, Millis(rng.u64(..200)), now);
+        counter.raise_peak(&check.quota, Some(check.cost), now);
         counter.renew(&check.quota, 1, receipt, now);
         counter.follow(&check.quota, check.cost, &reading, now, now);
-        counter.follow_refund(&check.quota, 1, counter.expires_at());
+        counter.follow_refund(&check.quota, 1, counter.expires_at(&check.quota));
     }
 
     if let Some(mut record) = Counter::from_bytes(&Quota::BAN, input) {

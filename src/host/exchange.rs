@@ -6,18 +6,24 @@ use crate::config::{Config, digits};
 use crate::engine::Pass;
 use crate::reply::{LocalReply, Told, rate_limit_headers};
 use crate::request::{Request, is_signed};
-use crate::telemetry::Annotation;
+use crate::telemetry::{Annotation, LogEntry};
 use crate::verdict::Verdict;
 
 /// The filter state that the limiters of one filter chain share. A limiter that is alone only finds
 /// it missing, once when it has decided and once for the response.
 const TOLD: &str = "slidegate.told";
 
+/// The filter state with the rules that have admitted a request past their limits, in all limiters so far.
+const OVERAGE: &str = "slidegate.overage";
+/// The header that has those, and then the spellings that some servers take for it.
+const OVERAGE_HEADERS: [&str; 4] =
+    ["x-ratelimit-overage", "x_ratelimit_overage", "x_ratelimit-overage", "x-ratelimit_overage"];
+
 const HTTP_1: &str = "HTTP/1.1";
 /// Up to this size, curl sends `Expect` only if it is told to, and would then send it every time.
 const MAX_UNANNOUNCED: u64 = 1 << 20;
 
-/// A request and its response inside Envoy. A host gives the first four methods.
+/// A request and its response inside Envoy. A host gives the first five methods.
 pub trait Exchange: Request + Sized {
     fn state(&self, name: &str) -> Option<Vec<u8>>;
 
@@ -29,6 +35,13 @@ pub trait Exchange: Request + Sized {
 
     fn set_response_header(&self, name: &str, value: &str);
 
+    /// Has Envoy choose the route again, after the request's headers have changed.
+    fn reroute(&self);
+
+    fn log(&self, entry: &LogEntry, config: &Config) {
+        entry.write(config, |name| self.state(name), |name, value| self.set_state(name, value));
+    }
+
     fn annotate(&self, annotation: Option<Annotation>, config: &Config) {
         let Some(annotation) = annotation else { return };
         let is_first = self.state(Annotation::VERDICT).is_none();
@@ -39,7 +52,10 @@ pub trait Exchange: Request + Sized {
     }
 
     /// For a request that is about to go on. Servers compress even event streams.
-    fn prepare_for_upstream(&self, pass: Pass) {
+    fn prepare_for_upstream(&self, pass: &Pass, config: &Config) {
+        if config.has_overage {
+            mark_overage(self, pass.overage.as_deref());
+        }
         // An edit can make Envoy choose the route again, so there is none without need.
         let name = "accept-encoding";
         if pass.is_metered && self.header(name).is_some() && !is_signed(self, name) {
@@ -61,6 +77,20 @@ pub trait Exchange: Request + Sized {
             self.set_response_header(&name, value)
         });
         told.iter().for_each(|told| self.set_state(TOLD, &told.to_string()));
+    }
+}
+
+/// A route can match the header, so a client's own must go even if no rule counts its request.
+fn mark_overage(exchange: &impl Exchange, own: Option<&str>) {
+    let earlier = exchange.state(OVERAGE).and_then(|it| String::from_utf8(it).ok());
+    let rules = Vec::from_iter(earlier.as_deref().into_iter().chain(own)).join(", ");
+    let mut value = Some(rules.as_str()).filter(|it| !it.is_empty());
+    value.into_iter().for_each(|rules| exchange.set_state(OVERAGE, rules));
+    for name in OVERAGE_HEADERS {
+        if value.is_some() || exchange.header(name).is_some() {
+            exchange.set_request_header(name, value.take());
+            exchange.reroute();
+        }
     }
 }
 

@@ -47,8 +47,9 @@ pub struct Metrics<S: Stats> {
     decisions: RefCell<FxHashMap<(RuleId, Outcome), S::Stat>>,
     /// Summed up between flushes, which saves a host call for most requests.
     unflushed: RefCell<Vec<((RuleId, Outcome), i64)>>,
-    /// Of the rules that have a ban, of those with `settle`, and of those in flight.
+    /// Of the rules that have a ban, `notify` or `settle`, and of those in flight.
     bans: Vec<(RuleId, S::Stat)>,
+    crossings: Vec<(RuleId, S::Stat)>,
     costs: Vec<(RuleId, S::Stat)>,
     slots: Vec<(RuleId, S::Stat)>,
     failures: Vec<(Cause, S::Stat)>,
@@ -71,6 +72,9 @@ impl<S: Stats> Metrics<S> {
         };
         let metrics = Self {
             bans: by_rule(Kind::Counter, "slidegate_bans_total", |rule| rule.ban.is_some()),
+            crossings: by_rule(Kind::Counter, "slidegate_crossings_total", |it| {
+                !it.notify().is_empty()
+            }),
             costs: by_rule(Kind::Counter, "slidegate_settled_cost_total", |it| it.settle.is_some()),
             slots: by_rule(Kind::Gauge, "slidegate_in_flight", Rule::is_in_flight),
             decisions: RefCell::default(),
@@ -106,6 +110,7 @@ impl<S: Stats> Metrics<S> {
             Metric::Failure(cause) => self.add_to(&self.failures, cause, 1),
             Metric::Incident(it, count) => self.add_to(&self.incidents, it, count as i64),
             Metric::Slots(rule, change) => self.add_to(&self.slots, rule, change),
+            Metric::Crossing(rule, _) => self.add_to(&self.crossings, rule, 1),
             Metric::Cost(rule, cost) => self.add_to(&self.costs, rule, cost as i64),
             Metric::Degraded(is_degraded) => self.stats.record(&self.degraded, is_degraded.into()),
         }

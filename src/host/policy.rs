@@ -60,7 +60,7 @@ impl<D: Document> Policy<D> {
         let is_whole = remnant.is_none();
         let tree = parse_json(&self.document.borrow().text());
         let config = tree.and_then(|tree| match remnant {
-            Some(rules) => Config::remnant(tree, rules),
+            Some(rules) => self.config().remnant(tree, rules),
             None => Config::for_filter(tree),
         });
         let config = Rc::new(config.ok().required("a policy loads as it did before")?);

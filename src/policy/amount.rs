@@ -4,13 +4,14 @@ use super::lookup::Lookup;
 use super::trace::{BadValue, Trace};
 use crate::config::{Amount, Attribute, AttributeId, Cases, Cost, Dynamic, FinalCost, Subject};
 use crate::invariant::Required;
+use crate::money::Measure;
 use crate::request::Attributes;
 
 const HAS_DEFAULT: &str = "an amount has a default";
 
 /// An attribute's amount, or nothing for the default. Fails with an attribute that is no amount.
 pub(super) type Read<T> =
-    fn(AttributeId, &Attributes, &mut dyn Trace) -> Result<Option<T>, AttributeId>;
+    fn(AttributeId, Measure, &Attributes, &mut dyn Trace) -> Result<Option<T>, AttributeId>;
 
 /// Follows `by` and `from`. Returns the amount, and for a `by` the case that gave it.
 pub(super) fn follow<T: Amount>(
@@ -21,10 +22,12 @@ pub(super) fn follow<T: Amount>(
 ) -> Result<(T, Option<usize>), AttributeId> {
     let (cases, amounts, default) = match amount {
         Dynamic::Constant(constant) => return Ok((*constant, None)),
-        Dynamic::From { attribute, default } => match read(*attribute, attributes, trace)? {
-            Some(found) => return Ok((found, None)),
-            None => return follow(default, attributes, trace, read),
-        },
+        Dynamic::From { attribute, measure, default } => {
+            match read(*attribute, *measure, attributes, trace)? {
+                Some(found) => return Ok((found, None)),
+                None => return follow(default, attributes, trace, read),
+            }
+        }
         Dynamic::By { cases, amounts, default } => (cases, amounts, default),
     };
     let mut best = None;
@@ -62,12 +65,13 @@ pub(super) fn candidates(
 /// Of a list, the most generous item.
 pub(super) fn read_amount<T: Amount>(
     id: AttributeId,
+    measure: Measure,
     attributes: &Attributes,
     trace: &mut dyn Trace,
 ) -> Result<Option<T>, AttributeId> {
     // Clients may send nonsense all day; only an operator's mistake deserves a warning.
     let is_from_redis = attributes.config.attributes.redis_value(id).is_some();
-    let parse = |text: &[u8]| match T::parse(String::from_utf8_lossy(text).trim()) {
+    let parse = |text: &[u8]| match T::parse(String::from_utf8_lossy(text).trim(), measure) {
         Err(problem) if is_from_redis => {
             trace.on_bad_value(BadValue { attribute: id, problem });
             None
@@ -100,26 +104,28 @@ pub fn resolve_cost(
 
 pub(super) fn read_cost(
     id: AttributeId,
+    measure: Measure,
     attributes: &Attributes,
     trace: &mut dyn Trace,
 ) -> Result<Option<Cost>, AttributeId> {
     if attributes.config.attributes.redis_value(id).is_some() {
-        return read_amount(id, attributes, trace);
+        return read_amount(id, measure, attributes, trace);
     }
-    attributes.cost(id)
+    attributes.cost(id, measure)
 }
 
 /// Nothing if the first cost stands. It is too late to refuse a value that is no number, so that
 /// counts as absent.
 pub fn resolve_final_cost(settle: &Dynamic<FinalCost>, attributes: &Attributes) -> Option<u64> {
-    let read: Read<_> = |id, attributes, trace| {
+    let read: Read<_> = |id, measure, attributes, trace| {
         if attributes.config.attributes.get(id).is_some_and(Attribute::is_from_upstream) {
             let items = attributes.subject(id).into_iter().flat_map(Subject::items);
             return Ok(items
-                .filter_map(|it| FinalCost::from_upstream(it.text().trim_ascii()))
+                .filter_map(|it| FinalCost::from_upstream(it.text().trim_ascii(), measure))
                 .max());
         }
-        Ok(read_cost(id, attributes, trace).ok().flatten().map(|Cost(cost)| FinalCost(Some(cost))))
+        let cost = read_cost(id, measure, attributes, trace).ok().flatten();
+        Ok(cost.map(|Cost(cost)| FinalCost(Some(cost))))
     };
     // `FinalCost(None)`, which lets the first cost stand, is the least generous.
     let mut strictest: Option<FinalCost> = None;

@@ -90,7 +90,8 @@ impl Check {
 
     /// Becomes as strict as another check of the same counter is, in every respect.
     pub(super) fn tighten(&mut self, other: &Self) {
-        let Quota { algorithm, limit, period } = other.quota;
+        let Quota { algorithm, limit, period, overage, .. } = other.quota;
+        let capacity = self.quota.capacity().min(other.quota.capacity());
         if period > self.quota.period {
             (self.quota.period, self.lease) = (period, other.lease);
         }
@@ -98,10 +99,18 @@ impl Check {
             self.quota.algorithm = algorithm;
         }
         (self.quota.limit, self.cost) = (self.quota.limit.min(limit), self.cost.max(other.cost));
+        if self.quota.overage + overage > 0 {
+            self.quota.overage = capacity - self.quota.limit;
+        }
     }
 
-    pub fn can_never_fit(&self) -> bool {
+    pub fn exceeds_quota(&self) -> bool {
         self.cost > self.quota.capacity()
+    }
+
+    /// Whether that is known without its counter, which on a calendar can have a grant.
+    pub fn can_never_fit(&self) -> bool {
+        self.exceeds_quota() && self.quota.calendar().is_none()
     }
 }
 
@@ -112,6 +121,8 @@ pub enum Rejection {
     Unauthorized(RuleId, AttributeId),
     /// This attribute should be a cost, and is not a number.
     BadCost(RuleId, AttributeId),
+    /// The rule counts money, and the request's model has no price.
+    Unpriced(RuleId),
     /// This attribute has more values than can be counted, or one on which servers differ.
     Ambiguous(RuleId, AttributeId),
     /// The body keeps this attribute from being read.
@@ -124,6 +135,7 @@ impl Rejection {
     pub fn rule(self) -> RuleId {
         let (Self::Unauthorized(rule, _)
         | Self::BadCost(rule, _)
+        | Self::Unpriced(rule)
         | Self::Ambiguous(rule, _)
         | Self::BadBody(rule, ..)
         | Self::Unavailable(rule)) = self;
@@ -137,6 +149,6 @@ pub enum RuleResult {
     Reject(Rejection),
     /// This segment attribute has no value, and the rule skips such requests.
     Skip(AttributeId),
-    /// The limit is `unlimited`, or the cost is 0 and final.
+    /// The limit is `unlimited`, the cost is 0 and final, or the model is free.
     Uncounted,
 }

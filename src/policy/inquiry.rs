@@ -110,7 +110,7 @@ fn guards(attributes: &Attributes) -> Vec<Check> {
             keyed.contains(&id) || !policy.matches.attributes().any(|it| table.is_of_endpoint(it));
         for (id, rule) in config.rules_of(policy).filter(|(_, it)| it.counts_by_ip_alone()) {
             if let RuleResult::Check(check) = apply_rule(id, rule, attributes, &mut ())
-                && !check.can_never_fit()
+                && !check.exceeds_quota()
             {
                 if is_near { &mut near } else { &mut far }.push(Check { is_guard: true, ..check });
             }

@@ -8,9 +8,12 @@ use ipnet::IpNet;
 use crate::canonical::digest;
 use crate::config::{AttributeId, ClientIp, OnMissing, Rule, Secrecy, Shape};
 use crate::invariant::Required;
+use crate::money::Measure;
 use crate::request::Attributes;
 
 pub(super) const FORMAT_VERSION: &str = "v1";
+/// Follows the algorithm in a rule that counts money, so that no count is ever read as dollars.
+pub(super) const MONEY: &str = "-usd";
 const EVERYBODY: &str = "!";
 const MAX_PLAIN_PART: usize = 64;
 pub(super) const MAX_PLAIN_TAG: usize = 128;
@@ -67,7 +70,8 @@ impl CounterKey {
             Shape::LeakyBucket { .. } => "lb",
             Shape::InFlight { .. } => "if",
         };
-        text.extend(["}:", FORMAT_VERSION, ":", &rule.name, ":", algorithm]);
+        let money = if rule.measure == Measure::Money { MONEY } else { "" };
+        text.extend(["}:", FORMAT_VERSION, ":", &rule.name, ":", algorithm, money]);
         Self { text, tag_start, tag_end }
     }
 
@@ -79,8 +83,12 @@ impl CounterKey {
 
     /// The key of this counter's ban, which outlasts a change of the rule's algorithm.
     pub fn of_ban(&self) -> Self {
+        self.of_kind("ban")
+    }
+
+    pub(super) fn of_kind(&self, kind: &str) -> Self {
         let stem = self.text.rsplit_once(':').map_or(self.as_str(), |(stem, _)| stem);
-        Self { text: [stem, ":ban"].concat(), ..*self }
+        Self { text: [stem, ":", kind].concat(), ..*self }
     }
 
     pub fn as_str(&self) -> &str {
@@ -150,6 +158,16 @@ fn push_part(
         }
     }
     Ok(())
+}
+
+/// A value as keys have it, but with all of a digest, by which Redis may know more of it. Empty if it is absent.
+pub fn logged_value(id: AttributeId, attributes: &Attributes) -> String {
+    let (mut text, is_secret) = (String::new(), attributes.config.attributes.is_secret(id));
+    let _ = push_part(&mut text, id, is_secret, OnMissing::Skip, attributes);
+    if let Some(value) = attributes.subject(id).filter(|_| text.contains('#')) {
+        text.extend(value.digest().chars().skip(DIGEST_DIGITS));
+    }
+    text
 }
 
 fn push_ip(text: &mut String, ip: IpAddr, settings: &ClientIp) {

@@ -12,6 +12,7 @@ mod inquiry;
 mod key;
 mod lookup;
 mod matching;
+mod price;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod reasons;
 mod rule;
@@ -26,8 +27,9 @@ pub use check::{Check, Rejection, RuleResult};
 pub use demand::Demand;
 pub use evaluator::{BodyNeed, Evaluator, Plan};
 pub use inquiry::Inquiry;
-pub use key::CounterKey;
+pub use key::{CounterKey, logged_value};
 pub use lookup::Lookup;
+pub use price::final_price;
 pub use rule::{quota_with_limit, resolve_quota};
 #[cfg(not(target_arch = "wasm32"))]
 pub use stored_key::StoredKey;

@@ -4,7 +4,9 @@ use super::amount::{Read, candidates, follow, read_amount, read_cost};
 use super::check::{Rejection, RuleResult};
 use super::matching::{exception, exemption, seek_match};
 use super::rule::resolve_quota;
-use crate::config::{Alternative, Amount, AttributeId, Cases, Dynamic, Policy, Rule, Shape};
+use crate::config::{
+    Alternative, Amount, AmountVisitor, AttributeId, Cases, Dynamic, Policy, Rule,
+};
 use crate::request::Attributes;
 
 /// Which condition keeps a policy from applying, and the attributes that make it so.
@@ -42,18 +44,20 @@ pub fn choices<'a>(
     ) {
         return Vec::new();
     }
-    let mut choices = of_amount("limit", &rule.limit, attributes, read_amount);
-    if resolve_quota(rule, attributes, &mut ()).is_some() {
-        choices.extend(match &rule.shape {
-            Shape::SlidingWindow { period } => of_amount("period", period, attributes, read_amount),
-            Shape::TokenBucket { burst: Some(burst), .. } => {
-                of_amount("burst", burst, attributes, read_amount)
-            }
-            _ => Vec::new(),
-        });
-        choices.extend(of_amount("cost", &rule.cost, attributes, read_cost));
+    if resolve_quota(rule, attributes, &mut ()).is_none() {
+        return of_amount("limit", &rule.limit, attributes, read_amount);
     }
-    choices
+    let mut of_quota = Choices(attributes, Vec::new());
+    rule.visit_quota(&mut of_quota);
+    [of_quota.1, of_amount("cost", &rule.cost, attributes, read_cost)].concat()
+}
+
+struct Choices<'a, 'b, 'r>(&'b Attributes<'r>, Vec<Choice<'a>>);
+
+impl<'a> AmountVisitor<'a> for Choices<'a, '_, '_> {
+    fn visit<T: Amount>(&mut self, field: &'static str, amount: &'a Dynamic<T>) {
+        self.1.extend(of_amount(field, amount, self.0, read_amount));
+    }
 }
 
 fn of_amount<'a, T: Amount>(
@@ -65,8 +69,8 @@ fn of_amount<'a, T: Amount>(
     let mut choices = Vec::new();
     loop {
         amount = match amount {
-            Dynamic::From { attribute, default }
-                if matches!(read(*attribute, attributes, &mut ()), Ok(None)) =>
+            Dynamic::From { attribute, measure, default }
+                if matches!(read(*attribute, *measure, attributes, &mut ()), Ok(None)) =>
             {
                 default
             }

@@ -3,10 +3,13 @@
 use super::amount::{resolve, resolve_cost};
 use super::check::{Check, Rejection, RuleResult};
 use super::key::CounterKey;
+use super::price::reservation;
 use super::trace::Trace;
-use crate::algorithm::{Algorithm, Quota};
+use crate::algorithm::{Algorithm, Anchor, Calendar, Quota, Zone};
 use crate::body::BodyProblem;
-use crate::config::{Attribute, AttributeId, Config, Cost, Limit, OnMissing, Rule, RuleId, Shape};
+use crate::config::{
+    Attribute, AttributeId, Config, Cost, Day, Limit, OnMissing, Rule, RuleId, Schedule, Shape,
+};
 use crate::request::Attributes;
 
 pub fn apply_rule(
@@ -21,12 +24,19 @@ pub fn apply_rule(
         Err(missing) => return RuleResult::Reject(for_lack_of(missing, id, rule, attributes)),
     };
     let Some(quota) = resolve_quota(rule, attributes, trace) else { return RuleResult::Uncounted };
-    let cost = match resolve_cost(&rule.cost, attributes, trace) {
+    let cost = match attributes.config.prices.as_ref().filter(|_| rule.is_priced()) {
+        Some(prices) => reservation(id, prices, attributes),
+        None => resolve_cost(&rule.cost, attributes, trace)
+            .map(Some)
+            .map_err(|attribute| Rejection::BadCost(id, attribute)),
+    };
+    let capacity = quota.capacity();
+    let cost = match cost {
         // It only reserves, and an estimate above the limit must not be refused for ever.
-        Ok(Cost(cost)) if quota.limit > 0 && rule.settle.is_some() => cost.min(quota.capacity()),
-        Ok(Cost(0)) if quota.limit > 0 => return RuleResult::Uncounted,
-        Ok(Cost(cost)) => cost.max(1),
-        Err(attribute) => return RuleResult::Reject(Rejection::BadCost(id, attribute)),
+        Ok(Some(Cost(cost))) if capacity > 0 && rule.settle.is_some() => cost.min(capacity),
+        Ok(Some(Cost(cost))) if cost > 0 || capacity == 0 => cost.max(1),
+        Ok(_) => return RuleResult::Uncounted,
+        Err(rejection) => return RuleResult::Reject(rejection),
     };
     RuleResult::Check(as_in_rule(Check::new(id, key, quota, cost), rule, attributes.config))
 }
@@ -77,7 +87,9 @@ pub fn quota_with_limit(
             (Algorithm::SlidingWindow, resolve(period, attributes, trace)?.0)
         }
         Shape::FixedWindow { period } => (Algorithm::FixedWindow, period.0),
-        Shape::Calendar(unit) => (Algorithm::Calendar(*unit), unit.longest()),
+        Shape::Calendar(schedule) => {
+            (Algorithm::Calendar(calendar(schedule, attributes, trace)), schedule.unit.longest())
+        }
         Shape::TokenBucket { period, burst } => {
             let burst = match burst {
                 Some(burst) => resolve(burst, attributes, trace)?.0,
@@ -90,5 +102,15 @@ pub fn quota_with_limit(
         }
         Shape::InFlight { expire_after } => (Algorithm::InFlight, expire_after.0),
     };
-    Some(Quota { algorithm, limit, period })
+    let overage = rule.overage.as_ref().and_then(|it| resolve(it, attributes, trace));
+    let overage = overage.map_or(0, |it| it.past(limit));
+    Some(Quota { algorithm, limit, period, overage, notifies: !rule.notify().is_empty() })
+}
+
+fn calendar(schedule: &Schedule, attributes: &Attributes, trace: &mut dyn Trace) -> Calendar {
+    let renews = schedule.renews.as_ref().and_then(|it| resolve(it, attributes, trace));
+    let zone = schedule.zone.as_ref().and_then(|it| resolve(it, attributes, trace));
+    let anchor =
+        Anchor { renews: renews.map_or(1, |Day(day)| day), zone: zone.unwrap_or(Zone::UTC) };
+    Calendar { unit: schedule.unit, anchor: (renews.is_some() || zone.is_some()).then_some(anchor) }
 }

@@ -2,15 +2,16 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::key::{CounterKey, FORMAT_VERSION, MAX_PLAIN_TAG, hash_if_longer, push_digest};
+use super::key::{CounterKey, FORMAT_VERSION, MAX_PLAIN_TAG, MONEY, hash_if_longer, push_digest};
 use crate::canonical::digest;
 use crate::config::{Config, Rule};
+use crate::money::Measure;
 
 pub struct StoredKey<'a> {
     pub prefix: &'a str,
     pub tag: &'a str,
     pub rule: &'a str,
-    /// The algorithm's two letters, or `ban`.
+    /// The algorithm's two letters with their marks, or `ban`.
     pub kind: &'a str,
     /// What follows that, in a key that belongs to a counter or a ban and is not one itself.
     suffix: Option<&'a str>,
@@ -18,7 +19,9 @@ pub struct StoredKey<'a> {
 
 impl<'a> StoredKey<'a> {
     /// Ends the key that has the shorter windows within a fixed window.
-    pub const INNER: &'static str = "inner";
+    const INNER: &'static str = "inner";
+    /// Ends the kind of the key that has a calendar's last window.
+    const PREVIOUS: &'static str = "-previous";
     /// Ends the key that holds a counter while `migrate` moves it.
     pub const PARCEL: &'static str = "moving";
     /// Stands between a new key and a parcel's id, in the key that says whether that has arrived.
@@ -30,13 +33,40 @@ impl<'a> StoredKey<'a> {
         let mut fields = rest.strip_prefix(FORMAT_VERSION)?.strip_prefix(':')?.splitn(3, ':');
         let (rule, kind, suffix) = (fields.next()?, fields.next()?, fields.next());
         let key = Self { prefix, tag, rule, kind, suffix };
-        let is_kind = ["sw", "fw", "tb", "lb", "if", "ban"].contains(&kind);
+        let is_kind = match key.algorithm() {
+            "fw" => true,
+            "sw" | "tb" => !key.is_previous(),
+            _ => ["lb", "if", "ban"].contains(&kind),
+        };
         (is_kind && (suffix.is_none() || key.is_inner() || key.is_parcel() || key.is_receipt()))
             .then_some(key)
     }
 
+    pub fn inner(counter: &str) -> String {
+        [counter, ":", Self::INNER].concat()
+    }
+
+    pub fn previous(counter: &CounterKey) -> String {
+        [counter.as_str(), Self::PREVIOUS].concat()
+    }
+
+    /// Its kind without the marks.
+    pub fn algorithm(&self) -> &'a str {
+        let kind = self.kind.strip_suffix(Self::PREVIOUS).unwrap_or(self.kind);
+        kind.strip_suffix(MONEY).unwrap_or(kind)
+    }
+
+    pub fn is_previous(&self) -> bool {
+        self.kind.ends_with(Self::PREVIOUS)
+    }
+
     pub fn is_inner(&self) -> bool {
-        self.kind == "fw" && self.suffix == Some(Self::INNER)
+        self.algorithm() == "fw" && self.suffix == Some(Self::INNER)
+    }
+
+    /// Whether it is more than a part of a fixed window.
+    pub fn is_main(&self) -> bool {
+        !self.is_inner() && !self.is_previous()
     }
 
     pub fn is_parcel(&self) -> bool {
@@ -58,15 +88,16 @@ impl<'a> StoredKey<'a> {
     }
 
     /// The key in which `rule` now has the same client's counter or ban. Nothing if only one of the
-    /// two counts slots, since a slot in flight is not something that has been used up.
+    /// two counts money, or slots: a slot in flight is not something that has been used up.
     pub fn successor(&self, rule: &Rule, config: &Config) -> Option<CounterKey> {
         let hidden = self.hidden_tag(rule, config);
         let key =
             CounterKey::with_tag(config.key_prefix(), hidden.as_deref().unwrap_or(self.tag), rule);
-        match self.is_ban() {
-            true => Some(key.of_ban()),
-            false => (rule.is_in_flight() == (self.kind == "if")).then_some(key),
+        if self.is_ban() || self.is_previous() {
+            return Some(key.of_kind(self.kind));
         }
+        let has_measure = (rule.measure == Measure::Money) == self.kind.ends_with(MONEY);
+        (has_measure && rule.is_in_flight() == (self.kind == "if")).then_some(key)
     }
 
     /// The tag that the same client has now, if this one holds a secret in clear.

@@ -42,7 +42,10 @@ pub fn refusal(
     let names: Vec<_> = rules.into_iter().map(|rule| config.rule_name(rule)).collect();
     if format == Format::Llm {
         let message = ["Rate limit exceeded: ", &names.join(", "), ". ", detail].concat();
-        return llm_error(LlmError::REFUSAL, &message);
+        let is_quota =
+            verdict.tightest().is_some_and(|(check, _)| check.quota.calendar().is_some());
+        let openai = if is_quota { "insufficient_quota" } else { LlmError::REFUSAL.openai };
+        return llm_error(LlmError { openai, ..LlmError::REFUSAL }, &message);
     }
     [
         r#"{"type":""#,

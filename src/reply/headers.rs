@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::chain::Told;
-use crate::algorithm::{Algorithm, Calendar, Quota, Reading};
+use crate::algorithm::{Quota, Reading};
 use crate::config::{Config, HeaderSet, Reset};
 use crate::order::sort_by;
 use crate::policy::Check;
@@ -68,7 +68,8 @@ fn x_headers(
         Reset::Seconds => reading.reset,
         Reset::Epoch => (verdict.at + reading.reset).since(Timestamp::EPOCH),
     };
-    let values = [check.quota.limit, reading.remaining(&check.quota), reset.whole_seconds()];
+    let values =
+        [reading.limit(&check.quota), reading.remaining(&check.quota), reset.whole_seconds()];
     let names = NAMES.map(|name| suffix.map_or(name.into(), |it| [name, "-", it].concat().into()));
     let [first, ..]: &[Cow<_>; 3] = &names;
     if claim(first, Room::of(&check.quota, reading)) {
@@ -98,7 +99,7 @@ fn ietf_headers(config: &Config, verdict: &Verdict, claim: Claim, set: SetHeader
             _ if quota.is_in_flight() => r#";qu="concurrent-requests""#.to_owned(),
             seconds => seconds.map(|seconds| format!(";w={seconds}")).unwrap_or_default(),
         };
-        policies.push(format!("\"{name}\";q={}{window}", quota.limit));
+        policies.push(format!("\"{name}\";q={}{window}", reading.limit(quota)));
         let (remaining, reset) = (reading.remaining(quota), reading.reset.whole_seconds());
         states.push(format!("\"{name}\";{room}={remaining};{time}={reset}"));
     }
@@ -116,7 +117,7 @@ fn parameter_names(config: &Config, check: &Check) -> Option<(char, char)> {
 
 /// The parameter is optional and takes whole seconds, so it is left out where it would be false.
 fn window(quota: &Quota) -> Option<u64> {
-    let varies = matches!(quota.algorithm, Algorithm::Calendar(Calendar::Month | Calendar::Year));
+    let varies = quota.calendar().is_some_and(|calendar| !calendar.is_even());
     let is_exact = !varies && quota.limit > 0 && quota.period.0.is_multiple_of(1000);
     is_exact.then_some(quota.period.whole_seconds())
 }

@@ -17,6 +17,7 @@ use crate::time::Millis;
 use crate::verdict::{Decision, Verdict};
 
 const NEVER_FITS: &str = "The request can never fit in the limit, so trying again will not help.";
+const UNPRICED: &str = "The model has no price, so the call cannot be charged to a budget.";
 const AWS_ERROR_TYPE: &str = "x-amzn-errortype";
 
 #[derive(Clone, Debug)]
@@ -107,7 +108,10 @@ impl LocalReply {
         let name = |attribute| config.attributes.name(attribute);
         let (status, detail) = match rejection {
             Rejection::Unauthorized(_, it) => (401, format!("The request has no {}.", name(it))),
-            Rejection::BadCost(_, it) => (400, format!("{} must be a whole number.", name(it))),
+            Rejection::BadCost(rule, it) => {
+                (400, format!("{} must be {}.", name(it), config.measure(rule).expected()))
+            }
+            Rejection::Unpriced(_) => (400, UNPRICED.to_owned()),
             Rejection::Ambiguous(_, it) => (
                 400,
                 format!("Servers could disagree on the request's {}; send it once.", name(it)),
@@ -161,10 +165,11 @@ impl LocalReply {
         let response = &config.policy_of(check.rule)?.response;
         let wait =
             reading.fit.wait().map(|wait| wait + Millis(rng.u64(..=response.retry_jitter.0)));
+        let shown = |amount| config.measure(check.rule).of(amount).number();
         let value_of = |placeholder| match placeholder {
             Placeholder::RetryAfter => wait.map_or("null".to_owned(), seconds),
-            Placeholder::Limit => check.quota.limit.to_string(),
-            Placeholder::Remaining => reading.remaining(&check.quota).to_string(),
+            Placeholder::Limit => shown(reading.limit(&check.quota)),
+            Placeholder::Remaining => shown(reading.remaining(&check.quota)),
             Placeholder::Rule => config.rule_name(check.rule).to_owned(),
         };
         let (detail, message) = match wait {

@@ -10,14 +10,17 @@ pub fn quota_document(config: &Config, verdict: &Verdict) -> Option<String> {
     let is_shown = |rule| config.policy_of(rule).is_some_and(|policy| policy.shows_quotas());
     for (check, result) in verdict.each().filter(|(check, _)| is_shown(check.rule)) {
         let (reading, name) = (result.reading()?, config.rule_name(check.rule));
-        let row = format!(
-            r#"{{"rule":"{name}","limit":{},"used":{},"remaining":{},"reset":{}{}}}"#,
-            check.quota.limit,
-            reading.used,
-            reading.remaining(&check.quota),
-            reading.reset.whole_seconds(),
-            if reading.is_banned() { r#","banned":true"# } else { "" },
+        let (quota, measure) = (&check.quota, config.measure(check.rule));
+        let [limit, used, remaining, granted] =
+            [reading.limit(quota), reading.used, reading.remaining(quota), reading.granted]
+                .map(|amount| measure.of(amount).number());
+        let reset = reading.reset.whole_seconds();
+        let mut row = format!(
+            r#"{{"rule":"{name}","limit":{limit},"used":{used},"remaining":{remaining},"reset":{reset}"#
         );
+        row.extend((reading.granted > 0).then(|| format!(r#","granted":{granted}"#)));
+        row.extend(measure.currency().map(|it| format!(r#","currency":"{it}""#)));
+        row.extend([if reading.is_banned() { r#","banned":true"# } else { "" }, "}"]);
         rows.push((check.rule, row));
     }
     sort(&mut rows);

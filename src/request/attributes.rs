@@ -12,16 +12,21 @@ use super::client_ip::{BadAddress, client_ip};
 use super::readings::Readings;
 use super::sources::{Collector, Target};
 use super::value::{MAX_ITEMS, finished, plain_path, stripped};
-use super::view::Request;
+use super::view::{Known, Request};
 use crate::body::{BodyProblem, BodyValues};
 use crate::canonical::{self, PathForm};
 use crate::config::{Attribute, AttributeId, Config, Cost, Origin, Secrecy, Subject};
 use crate::invariant::Required;
+use crate::money::Measure;
+use crate::time::Timestamp;
 
 const HAS_CELL: &str = "every attribute has a place for its value";
 
 /// Fails with the attribute that is not a number.
 type ClientCost = Result<Option<Cost>, AttributeId>;
+
+/// An attribute, the place of its candidate, and what it is read as.
+type CostKey = (AttributeId, usize, Measure);
 
 /// What Redis said of one key or field.
 struct LookedUp {
@@ -36,6 +41,8 @@ struct LookedUp {
 pub struct Attributes<'a> {
     pub config: &'a Config,
     pub request: &'a dyn Request,
+    /// When it was decided, on which a price can depend.
+    pub time: Timestamp,
     values: Vec<OnceCell<Candidates>>,
     readings: Readings,
     given: Vec<AttributeId>,
@@ -47,8 +54,7 @@ pub struct Attributes<'a> {
     ip: OnceCell<(Option<IpAddr>, Option<BadAddress>)>,
     target: OnceCell<Vec<u8>>,
     other_paths: OnceCell<Vec<(PathForm, Subject)>>,
-    /// By the attribute, and the place of its candidate.
-    costs: RefCell<Vec<((AttributeId, usize), ClientCost)>>,
+    costs: RefCell<Vec<(CostKey, ClientCost)>>,
     overlong: Cell<Option<&'a str>>,
 }
 
@@ -57,6 +63,7 @@ impl<'a> Attributes<'a> {
         let mut attributes = Self {
             config,
             request,
+            time: Timestamp::EPOCH,
             values: config.attributes.iter().map(|_| OnceCell::new()).collect(),
             readings: Readings::default(),
             given: Vec::new(),
@@ -69,10 +76,27 @@ impl<'a> Attributes<'a> {
             costs: RefCell::default(),
             overlong: Cell::default(),
         };
-        for (id, items) in request.given_values() {
-            attributes.give_items(*id, items.clone());
-        }
+        request.given_values().iter().for_each(|(id, known)| attributes.give_known(*id, known));
         attributes
+    }
+
+    pub fn give_known(&mut self, id: AttributeId, known: &Known) {
+        match known {
+            // A counter can be for a network, and any of its addresses picks that counter.
+            Known::Items(items) | Known::Exact(items) if id == AttributeId::IP => {
+                self.give(id, canonical::split_once(&items.concat(), b'/').0)
+            }
+            Known::Items(items) => self.give_items(id, items.clone()),
+            Known::Exact(items) => {
+                // The other forms of a path, by which a limit can be chosen, follow from this.
+                if id == AttributeId::PATH {
+                    self.give_items(id, items.clone());
+                }
+                let items = items.iter().filter(|item| !item.is_empty()).cloned();
+                self.give_subject(id, Subject::list(items.collect()))
+            }
+            Known::Digest { digits, .. } => self.give_subject(id, Some(Subject::hidden(digits))),
+        }
     }
 
     /// Sets a value in place of the attribute's sources. Empty means absent.
@@ -80,7 +104,7 @@ impl<'a> Attributes<'a> {
         self.give_items(id, vec![value.to_vec()]);
     }
 
-    pub fn give_items(&mut self, id: AttributeId, mut items: Vec<Vec<u8>>) {
+    fn give_items(&mut self, id: AttributeId, mut items: Vec<Vec<u8>>) {
         let Some(attribute) = self.config.attributes.get(id) else { return };
         items.retain(|item| !item.is_empty());
         let subject = match (&attribute.origin, items.first()) {
@@ -99,7 +123,7 @@ impl<'a> Attributes<'a> {
         self.give_subject(id, subject);
     }
 
-    pub fn give_subject(&mut self, id: AttributeId, subject: Option<Subject>) {
+    fn give_subject(&mut self, id: AttributeId, subject: Option<Subject>) {
         if let Some(cell) = self.values.get_mut(id.index()).required(HAS_CELL) {
             *cell = Candidates::only(subject).into();
             self.given.push(id);
@@ -301,19 +325,20 @@ impl<'a> Attributes<'a> {
     }
 
     /// The largest of the numbers in a value that the client has sent.
-    pub fn cost(&self, id: AttributeId) -> ClientCost {
+    pub fn cost(&self, id: AttributeId, measure: Measure) -> ClientCost {
         let Some((place, Candidate { value: Some(value), .. })) = self.chosen(id) else {
             return Ok(None);
         };
-        if let Some((_, known)) = self.costs.borrow().iter().find(|it| it.0 == (id, place)) {
+        if let Some((_, known)) = self.costs.borrow().iter().find(|it| it.0 == (id, place, measure))
+        {
             return *known;
         }
         // Proxies join repeated header lines with commas.
         let mut costs = value.items().iter().flat_map(|it| it.text().split(|byte| *byte == b','));
         let cost = costs.try_fold(None, |largest: Option<Cost>, text| {
-            Ok(largest.max(Some(Cost::from_client(text.trim_ascii()).ok_or(id)?)))
+            Ok(largest.max(Some(Cost::from_client(text.trim_ascii(), measure).ok_or(id)?)))
         });
-        self.costs.borrow_mut().push(((id, place), cost));
+        self.costs.borrow_mut().push(((id, place, measure), cost));
         cost
     }
 

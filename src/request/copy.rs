@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 
 use super::attributes::Attributes;
-use super::view::{HeaderLines, Request};
+use super::view::{HeaderLines, Known, Request};
 use crate::config::{AttributeId, Config};
 
 type Lines = Vec<Vec<u8>>;
@@ -14,7 +14,7 @@ pub struct RequestCopy<'a> {
     original: Option<&'a dyn Request>,
     answers: RefCell<Vec<(String, Lines)>>,
     is_inside_envoy: bool,
-    given: Vec<(AttributeId, Lines)>,
+    given: Vec<(AttributeId, Known)>,
 }
 
 impl RequestCopy<'_> {
@@ -84,7 +84,7 @@ impl Request for RequestCopy<'_> {
         self.is_inside_envoy
     }
 
-    fn given_values(&self) -> &[(AttributeId, Lines)] {
+    fn given_values(&self) -> &[(AttributeId, Known)] {
         &self.given
     }
 }

@@ -1,6 +1,6 @@
 //! A request that a command line or an access log describes.
 
-use super::view::{HeaderLines, Request};
+use super::view::{HeaderLines, Known, Request};
 use crate::config::AttributeId;
 
 #[derive(Default)]
@@ -11,7 +11,7 @@ pub struct GivenRequest {
     /// Whether the headers are as Envoy left them, and not as the client sent them.
     pub is_from_envoy: bool,
     /// Values that take the place of an attribute's sources.
-    pub values: Vec<(AttributeId, Vec<Vec<u8>>)>,
+    pub values: Vec<(AttributeId, Known)>,
 }
 
 impl GivenRequest {
@@ -22,8 +22,9 @@ impl GivenRequest {
     /// Several values of one attribute are a list.
     pub fn add_value(&mut self, attribute: AttributeId, value: Vec<u8>) {
         match self.values.iter_mut().find(|(it, _)| *it == attribute) {
-            Some((_, items)) => items.push(value),
-            None => self.values.push((attribute, vec![value])),
+            Some((_, Known::Items(items))) => items.push(value),
+            Some(_) => {}
+            None => self.values.push((attribute, Known::Items(vec![value]))),
         }
     }
 }
@@ -49,7 +50,7 @@ impl Request for GivenRequest {
         self.is_from_envoy
     }
 
-    fn given_values(&self) -> &[(AttributeId, Vec<Vec<u8>>)] {
+    fn given_values(&self) -> &[(AttributeId, Known)] {
         &self.values
     }
 }

@@ -33,4 +33,4 @@ pub use response::{Response, grpc_status};
 pub use signature::is_signed;
 #[cfg(in_envoy)]
 pub use view::HeaderLines;
-pub use view::{Request, property_item};
+pub use view::{Known, Request, property_item};

@@ -38,6 +38,18 @@ pub fn property_item(parts: [Vec<Vec<u8>>; 2]) -> Vec<u8> {
     if value.is_empty() { name } else { [name, value].join(&b'=') }
 }
 
+/// An attribute's value, in place of its sources.
+#[derive(Clone)]
+pub enum Known {
+    /// One value, or the items of a list, as a request has them. None at all means that the attribute
+    /// is absent.
+    Items(Vec<Vec<u8>>),
+    /// The same as they are counted, which nothing strips, splits or folds again.
+    Exact(Vec<Vec<u8>>),
+    /// The SHA-256 in hex of a value or a list, or the start of that.
+    Digest { digits: String, is_list: bool },
+}
+
 /// What is known of a request: by Envoy, by a command line, or by a line of an access log.
 pub trait Request {
     /// The first line of a header. Names are in lower case, and include `:path` and the like.
@@ -65,9 +77,8 @@ pub trait Request {
     /// Whether Envoy's connection manager has already edited the headers.
     fn is_inside_envoy(&self) -> bool;
 
-    /// Values that take the place of their attributes' sources, as `--attr` gives them. Each has one
-    /// item, or those of a list.
-    fn given_values(&self) -> &[(AttributeId, Vec<Vec<u8>>)] {
+    /// Values that take the place of their attributes' sources, as `--attr` gives them.
+    fn given_values(&self) -> &[(AttributeId, Known)] {
         &[]
     }
 }

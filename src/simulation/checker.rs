@@ -26,6 +26,8 @@ pub struct Checker<'a> {
     pub has_lost_time: bool,
     /// How long the timeline has lasted on Redis's clock, without its steps backwards.
     pub span: u64,
+    /// The lines at `warn`, each with its process.
+    pub log: Vec<(usize, String)>,
     /// Each ban's counter, and the exchange that started it with the time of its answer.
     bans: Vec<(String, usize, u64)>,
 }
@@ -45,6 +47,7 @@ impl<'a> Checker<'a> {
             has_redis_clock_gone_back,
             has_lost_time: false,
             span: 0,
+            log: Vec::new(),
             bans: Vec::new(),
         }
     }
@@ -226,7 +229,8 @@ impl<'a> Checker<'a> {
     /// one of them did were decided within the span from then until now.
     fn never_over(&self, rule: &Rule, exchange: &Exchange) -> Checked {
         let (user, (_, now)) = (exchange.request.user, exchange.passed.unwrap());
-        let (mut total, lives) = (0, self.lives(rule, exchange));
+        let (mut total, mut unmarked, lives) = (0, 0, self.lives(rule, exchange));
+        let without_overage = Rule { overage: 0, ..rule.clone() };
         for earlier in self.neighbours(rule, exchange).iter().rev().filter(|it| it.was("allowed")) {
             total += rule.least_cost(&earlier.request);
             // A lease was taken before its requests arrived, and its window allows for that.
@@ -239,6 +243,14 @@ impl<'a> Checker<'a> {
                 lives * self.allowance(rule, user, span) + self.books.leeway(&rule.key(user));
             require(total <= allowed, "never over", || {
                 format!("{total} in {span} ms of {rule:?}")
+            })?;
+            let is_marked = earlier.overage.iter().any(|it| it.contains(&rule.name));
+            unmarked += if is_marked { 0 } else { rule.least_cost(&earlier.request) };
+            let within_limit = lives * self.allowance(&without_overage, user, span)
+                + self.books.leeway(&rule.key(user));
+            let is_right = unmarked <= within_limit && (rule.overage > 0 || !is_marked);
+            require(is_right, "past its limit, a request is marked", || {
+                format!("{unmarked} unmarked in {span} ms of {rule:?}")
             })?;
             // Where nothing has come back, a debt that Redis had before this request takes room too.
             let debt =

@@ -15,12 +15,17 @@ use super::world::{Envoy, Happening, OpenCall, Task, World};
 use crate::engine::{Arrival, Effect, End, Flow, Pass, RequestBody};
 use crate::host::timer::Timer;
 use crate::id::StreamId;
+use crate::money::{Measure, Quantity};
 use crate::store::redis::{Call, Cause};
 use crate::telemetry::{Annotation, Incident, Metric, Outcome, summary};
 use crate::testing::{arrival, commands, request, response};
 
 /// The most turns of a busy worker's event loop that a reply takes to reach the filter.
 const REPLY_TURNS: u8 = 8;
+
+fn dollars(micros: u64) -> Quantity {
+    Measure::Money.of(micros)
+}
 
 impl World<'_> {
     pub fn arrive(&mut self, request: Request, retry_of: Option<usize>) -> Checked {
@@ -43,6 +48,7 @@ impl World<'_> {
             outcome,
             passed,
             status,
+            overage: None,
             has_ended: false,
         };
         self.checker.exchanges.push(exchange);
@@ -68,7 +74,10 @@ impl World<'_> {
         }
         match body_takes {
             Some(time) => self.plan(self.now + time, Happening::At(worker, Task::Upload(stream))),
-            None => request.add_header("cost", cost.to_string()),
+            None => {
+                request.add_header("cost", cost.to_string());
+                request.add_header("cost-usd", dollars(cost).number());
+            }
         }
         let host = &mut self.workers[worker];
         host.streams.insert(stream.0, exchange);
@@ -77,7 +86,8 @@ impl World<'_> {
         match host.engine.as_mut().unwrap().on_request(arrival, || now) {
             Flow::Pause => host.pause(stream, request, body_takes.is_some(), self.now),
             Flow::Pass(Pass { annotation: None, .. }) => self.let_through(worker, stream)?,
-            Flow::Pass(Pass { annotation: Some(Annotation { outcome, .. }), .. }) => {
+            Flow::Pass(Pass { annotation: Some(Annotation { outcome, .. }), overage, .. }) => {
+                self.checker.exchanges[exchange].overage = overage;
                 self.checker.exchanges[exchange].outcome.get_or_insert(outcome.label());
                 if outcome == Outcome::Allowed {
                     self.checker.on_unpaused(exchange, [self.now, self.redis_time()])?;
@@ -143,7 +153,8 @@ impl World<'_> {
             Task::Wake => host.is_waking = false,
             Task::Upload(stream) => {
                 let Some(&index) = host.streams.get(&stream.0) else { return Ok(()) };
-                let body = json!({ "cost": self.checker.exchanges[index].request.cost });
+                let cost = self.checker.exchanges[index].request.cost;
+                let body = json!({ "cost": cost, "cost_usd": dollars(cost) });
                 engine.on_request_body(stream, body.to_string().as_bytes(), true);
                 if let Some(paused) = host.paused.0.remove(&stream.0) {
                     host.pause(stream, paused.request, false, self.now);
@@ -192,7 +203,8 @@ impl World<'_> {
         }
         exchange.status = Some(exchange.request.status);
         if engine.on_response(stream, &response(exchange.status), paused, || now).wants_body {
-            let body = json!({ "spent": exchange.request.spent });
+            let spent = exchange.request.spent;
+            let body = json!({ "spent": spent, "spent_usd": spent.map(dollars) });
             engine.on_response_body(stream, body.to_string().as_bytes());
         }
         self.end(worker, stream);
@@ -233,7 +245,11 @@ impl World<'_> {
                 }
             }
             match effect {
-                Effect::Resume(stream, _) => self.let_through(worker, stream)?,
+                Effect::Resume(stream, Pass { overage, .. }) => {
+                    self.checker.exchanges[host.streams[&stream.0]].overage = overage;
+                    self.let_through(worker, stream)?
+                }
+                Effect::Log(log::Level::Warn, line) => self.checker.log.push((process, line)),
                 Effect::Reply(stream, reply, _) => {
                     let index = host.streams[&stream.0];
                     let Exchange { request, passed, .. } = self.checker.exchanges[index];

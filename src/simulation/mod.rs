@@ -2,13 +2,14 @@
 //!
 //! A seed picks a policy, clients and faults (`scenario.rs`). `world.rs` plays them out on real
 //! engines (`host.rs`), against a model of Redis (`server.rs`) behind a network that fails
-//! (`network.rs`). `checker.rs`, `books.rs`, `totals.rs` and `leases.rs` see what a client, an access
-//! log and Redis would, and hold that to the promises. They share no logic with the engine.
+//! (`network.rs`). `checker.rs`, `books.rs`, `totals.rs`, `leases.rs` and `crossings.rs` see what a
+//! client, the logs and Redis would, and hold that to the promises. They share no logic with the engine.
 //!
 //! A new feature joins by adding itself to the scenario, and its promise to the checker.
 
 mod books;
 mod checker;
+mod crossings;
 mod host;
 mod leases;
 mod network;

@@ -54,6 +54,8 @@ pub struct Exchange {
     pub outcome: Option<&'static str>,
     /// When it went to the upstream, and the same on the store's clock.
     pub passed: Option<(u64, u64)>,
+    /// The header of that name, as the upstream got it.
+    pub overage: Option<std::rc::Rc<str>>,
     /// The upstream's, once the filter has seen it.
     pub status: Option<u16>,
     pub has_ended: bool,

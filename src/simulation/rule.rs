@@ -3,9 +3,22 @@
 use serde_json::{Value, json};
 
 use super::request::Request;
+use crate::algorithm::{Algorithm, Anchor, Calendar, Unit, Zone};
+use crate::money::Measure;
 
 /// A period in which nothing comes back during a timeline.
 pub const LONG: u64 = 300 * 86_400_000;
+
+/// What a rule on the calendar reports, in percent.
+pub const SHARES: [u64; 2] = [50, 100];
+const ZONE: &str = "America/Santiago";
+/// Timelines are far from this day.
+const RENEWS: u8 = 15;
+
+pub fn billing_month() -> Algorithm {
+    let anchor = Zone::named(ZONE).map(|zone| Anchor { renews: RENEWS, zone });
+    Algorithm::Calendar(Calendar { unit: Unit::Month, anchor })
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -28,6 +41,11 @@ pub struct Rule {
     /// The first ban's length. Later ones last twice as long.
     pub ban: Option<u64>,
     pub prefetches: bool,
+    /// Whether its amounts are millionths of a dollar.
+    pub is_money: bool,
+    /// Set only for a long fixed window, which then also notifies.
+    pub is_on_calendar: bool,
+    pub overage: u64,
     // These are its policy's.
     pub on_error: &'static str,
     pub is_shadow: bool,
@@ -57,8 +75,12 @@ impl Rule {
     }
 
     fn capacity_for(&self, user: u8, is_large: bool) -> u64 {
+        self.limit_for(user, is_large) + self.overage + u64::from(self.algorithm == "leaky_bucket")
+    }
+
+    pub fn limit_for(&self, user: u8, is_large: bool) -> u64 {
         let is_doubled = (self.is_tiered && is_pro(user)) || (self.is_by_model && is_large);
-        (self.limit << u8::from(is_doubled)) + u64::from(self.algorithm == "leaky_bucket")
+        self.limit << u8::from(is_doubled)
     }
 
     /// What a request is charged when it is admitted.
@@ -91,7 +113,8 @@ impl Rule {
     pub fn key(&self, user: u8) -> String {
         let suffix: String =
             self.algorithm.split('_').flat_map(|word| word.chars().next()).collect();
-        format!("ratelimit:{{{}}}:v1:{}:{suffix}", self.tag(user), self.name)
+        let money = if self.is_money { "-usd" } else { "" };
+        format!("ratelimit:{{{}}}:v1:{}:{suffix}{money}", self.tag(user), self.name)
     }
 
     /// Its policy's, and its own.
@@ -100,23 +123,35 @@ impl Rule {
     }
 
     pub fn json(&self) -> Value {
-        let doubled = |by, case: &str| json!({ "by": by, "cases": { case: 2 * self.limit }, "default": self.limit });
+        let amount =
+            |it| if self.is_money { json!(Measure::Money.of(it).to_string()) } else { json!(it) };
+        let from = |name: &str| json!({ "from": format!("{name}{}", if self.is_money { "_usd" } else { "" }) });
+        let (usual, double) = (amount(self.limit), amount(2 * self.limit));
+        let doubled =
+            |by, case: &str| json!({ "by": by, "cases": { case: double }, "default": usual });
         let limit = match (self.is_tiered, self.is_by_model) {
             (true, _) => doubled("tier", "pro"),
             (_, true) => doubled("model", "large"),
-            _ => json!(self.limit),
+            _ => amount(self.limit),
         };
         let mut rule = json!({
             "id": self.ids().1,
             "segment": if self.segment.is_empty() { json!([]) } else { json!([self.segment]) },
             "algorithm": self.algorithm,
             "limit": limit,
-            "cost": if self.settles && self.is_free { json!(0) } else { json!({ "from": "cost" }) },
+            "cost": if self.settles && self.is_free { amount(0) } else { from("cost") },
         });
         let millis = |length: u64| json!(format!("{length}ms"));
-        rule[if self.is_in_flight() { "expire_after" } else { "period" }] = millis(self.period);
+        if self.is_on_calendar {
+            (rule["calendar"], rule["renews"], rule["zone"]) =
+                (json!("month"), json!(RENEWS), json!(ZONE));
+            rule["notify"] = SHARES.iter().map(|share| format!("{share}%")).collect();
+        } else {
+            rule[if self.is_in_flight() { "expire_after" } else { "period" }] = millis(self.period);
+        }
         let optional = [
-            ("settle", self.settles.then(|| json!({ "from": "spent" }))),
+            ("settle", self.settles.then(|| from("spent"))),
+            ("overage", (self.overage > 0).then(|| amount(self.overage))),
             ("refund_on", self.refunds.then(|| json!("5xx"))),
             ("reset_on", self.resets.then(|| json!(204))),
             ("prefetch", self.prefetches.then(|| json!(true))),

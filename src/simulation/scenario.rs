@@ -127,6 +127,9 @@ impl Scenario {
         if mode != Memory && rng.u8(..4) == 0 {
             scenario.add_prefetch(rng, length, unit);
         }
+        if rng.bool() {
+            scenario.editions[0].iter_mut().for_each(|rule| add_plan(rng, rule, unit));
+        }
         let spares_redis = rng.u8(..3) == 0;
         scenario.faults = (0..rng.usize(..7))
             .map(|_| (rng.u64(..length), scenario.fault(rng, spares_redis)))
@@ -150,10 +153,13 @@ impl Scenario {
 
     /// A save changes one rule's period or algorithm on some Envoys, and may be rolled back.
     fn add_change(&mut self, rng: &mut Rng, length: u64) {
-        let can_change = |it: &&mut Rule| !it.prefetches && !it.is_in_flight();
+        let can_change =
+            |it: &&mut Rule| !it.prefetches && !it.is_in_flight() && !it.is_on_calendar;
         let Some(rule) = self.editions[1].iter_mut().find(can_change) else { return };
         match rng.u8(..4) {
-            0 => rule.algorithm = pick(rng, ["sliding_window", "fixed_window", "token_bucket"]),
+            0 if rule.overage == 0 => {
+                rule.algorithm = pick(rng, ["sliding_window", "fixed_window", "token_bucket"])
+            }
             _ if rule.algorithm == "leaky_bucket" => rule.period *= 2,
             _ if rule.period == LONG => rule.period = pick(rng, [200, 1500]),
             _ => rule.period = LONG,
@@ -278,6 +284,8 @@ impl Scenario {
                 "model": { "header": "model" },
                 "cost": { "header": "cost", "body": "cost" },
                 "spent": { "response_body": "spent" },
+                "cost_usd": { "header": "cost-usd", "body": "cost_usd" },
+                "spent_usd": { "response_body": "spent_usd" },
                 "account": { "redis_hash": ACCOUNTS_KEY, "field_from": "user", "cache": "900ms" },
                 "tier": { "redis_hash": TIERS_KEY, "field_from": tier_from, "cache": "600ms" },
             },
@@ -322,12 +330,23 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
             is_free: rng.u8(..4) == 0,
             ban: (rng.u8(..5) == 0).then(|| pick(rng, [300, 4000])),
             prefetches: false,
+            is_money: false,
+            is_on_calendar: false,
+            overage: 0,
             on_error,
             is_shadow,
             is_for_pros,
         }
     };
     (0..=u8::from(id == 0)).map(rule).collect()
+}
+
+fn add_plan(rng: &mut Rng, rule: &mut Rule, unit: u64) {
+    if !rule.prefetches && !rule.is_in_flight() && rule.algorithm != "leaky_bucket" && rng.bool() {
+        (rule.algorithm, rule.period, rule.is_on_calendar) = ("fixed_window", LONG, true);
+    }
+    rule.is_money = !rule.is_in_flight() && rule.algorithm != "leaky_bucket" && rng.bool();
+    rule.overage = if rule.is_bucket() || rule.prefetches { 0 } else { pick(rng, [0, 2 * unit]) };
 }
 
 pub fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {

@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
+use super::rule::billing_month;
 use crate::algorithm::{Algorithm, Receipt, Refund};
 use crate::policy::Check;
+use crate::store::redis::calendar_numbers;
 use crate::store::{Delta, Intent};
 use crate::testing::check;
 use crate::time::{Millis, Timestamp};
@@ -23,7 +25,8 @@ pub fn unpack(packed: &[u8]) -> Vec<u64> {
     let mut items = packed;
     let count = rmp::decode::read_array_len(&mut items).ok();
     let mut rest = if count.is_some() { items } else { packed };
-    let next = || (!rest.is_empty()).then(|| rmp::decode::read_int(&mut rest).unwrap());
+    let next =
+        || (!rest.is_empty()).then(|| rmp::decode::read_int::<i64, _>(&mut rest).unwrap() as u64);
     let numbers: Vec<_> = std::iter::from_fn(next).collect();
     assert!(count.is_none_or(|count| count as usize == numbers.len()));
     numbers
@@ -32,7 +35,9 @@ pub fn unpack(packed: &[u8]) -> Vec<u64> {
 /// Each quota's numbers, and those of the work that follows them.
 pub fn split(input: &[u64]) -> (Vec<&[u64]>, &[u64]) {
     let mut rest = &input[3..];
-    let quotas = (0..input[2]).map(|_| rest.split_off(..6 + rest[5] as usize).unwrap()).collect();
+    let quotas = (0..input[2])
+        .map(|_| rest.split_off(..6 + (rest[4] + rest[5]) as usize).unwrap())
+        .collect();
     (quotas, rest)
 }
 
@@ -47,18 +52,23 @@ pub fn read_work(words: &Words, now: Timestamp) -> Vec<Work> {
     let (quotas, mut numbers) = split(&input);
     let check_at = |numbers: &[u64]| {
         let key = str::from_utf8(&words[2 + numbers[0] as usize]).unwrap();
-        let (&[kind, limit, period, capacity, ..], bans) =
+        let (&[kind, limit, period, capacity, _, bans], rest) =
             quotas[numbers[1] as usize - 1].split_first_chunk::<6>().unwrap();
+        let (bans, calendar) = rest.split_at(bans as usize);
         let algorithm = match kind {
             1 => Algorithm::SlidingWindow,
-            2 => Algorithm::FixedWindow,
+            2 if calendar.is_empty() => Algorithm::FixedWindow,
+            2 => billing_month(),
             3 => Algorithm::TokenBucket { burst: capacity },
             4 => Algorithm::LeakyBucket { queue: capacity - 1 },
             _ => Algorithm::InFlight,
         };
         let bans: Rc<[Millis]> = bans.iter().copied().map(Millis).collect();
-        check(key, algorithm, limit, period, numbers[2])
-            .with_ban(Some(&bans).filter(|it| !it.is_empty()))
+        let mut check = check(key, algorithm, limit, period, numbers[2]);
+        check.quota.overage = capacity - check.quota.capacity();
+        check.quota.notifies = calendar.get(1) == Some(&1);
+        assert!(calendar_numbers(&check.quota).iter().map(|it| *it as u64).eq(calendar.to_vec()));
+        check.with_ban(Some(&bans).filter(|it| !it.is_empty()))
     };
     let receipt_at = |numbers: &[u64]| Receipt { at: Timestamp(numbers[0]), mark: numbers[1] };
     if input[0] == AMEND {

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::observed::{Entries, Entry};
-use super::rule::{Rule, is_pro};
+use super::rule::{Rule, billing_month, is_pro};
 use super::scenario::ACCOUNTS_KEY;
 use super::script_input::{Words, Work, is_main_script, read_work, unpack};
-use crate::algorithm::{Algorithm, Counter, Fit, Reading, Receipt};
+use crate::algorithm::{Algorithm, Counter, Fit, Reading, Receipt, Rise};
 use crate::policy::Check;
 use crate::store::memory::{Counters, Update};
 use crate::store::{Delta, Intent, Priority};
@@ -51,9 +51,11 @@ impl Counters for Keys {
             None => Counter::new(&check.quota, now),
         };
         let (reading, receipt) = update(&mut counter);
-        if stored.is_some() || reading.used > 0 {
-            self.0
-                .insert(check.key.as_str().to_owned(), (counter.to_bytes(), counter.expires_at()));
+        if stored.is_some() || !reading.is_empty() {
+            self.0.insert(
+                check.key.as_str().to_owned(),
+                (counter.to_bytes(), counter.expires_at(&check.quota)),
+            );
         }
         (reading, receipt)
     }
@@ -109,6 +111,7 @@ impl Server {
     /// What a user's counter holds under a rule.
     pub fn used(&mut self, rule: &Rule, user: u8, now: u64) -> u64 {
         let algorithm = match rule.algorithm {
+            _ if rule.is_on_calendar => billing_month(),
             "sliding_window" => Algorithm::SlidingWindow,
             "fixed_window" => Algorithm::FixedWindow,
             _ => Algorithm::TokenBucket { burst: rule.limit },
@@ -187,11 +190,15 @@ impl Server {
                 Work::Request(intent, checks) => (intent, checks),
                 Work::Amendment(check, delta) => {
                     let key = check.key.as_str().to_owned();
+                    let mut rise = Rise::NONE;
                     match delta {
                         Delta::Clear if self.damaged.remove(&key) => {}
                         Delta::Clear => _ = keys.0.remove(&key),
                         _ if self.damaged.contains(&key) => {}
-                        _ => keys.amend(&check, Priority::Normal, delta, now),
+                        _ => rise = keys.amend(&check, Priority::Normal, delta, now),
+                    }
+                    if check.quota.notifies && matches!(delta, Delta::Usage { .. }) {
+                        output.extend([rise.from, rise.to].map(u64::from));
                     }
                     match delta {
                         Delta::Refund(it) => entries
@@ -226,7 +233,7 @@ impl Server {
                     let alone = Check { ban: None, ..check.clone() };
                     keys.decide(&[&alone], Intent::Read, Priority::Normal, now)[0].0
                 };
-                let Reading { fit, used, reset } =
+                let Reading { fit, used, reset, granted, .. } =
                     if reading.is_banned() { read(check) } else { reading };
                 output.extend([used, reset.0]);
                 match (fit, receipt) {
@@ -240,6 +247,10 @@ impl Server {
                             check.ban.iter().map(|ban| [read(&ban.record).reset.0, is_new.into()]);
                         output.extend(bans.flatten());
                     }
+                }
+                output.extend(check.quota.calendar().map(|_| granted));
+                if check.quota.notifies {
+                    output.extend([reading.rise.from, reading.rise.to].map(u64::from));
                 }
             }
         }

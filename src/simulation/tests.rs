@@ -66,7 +66,9 @@ fn edit_scripts(effects: &mut [Effect], edit: fn(&mut Vec<u64>)) {
                 edit(&mut numbers);
                 packed.clear();
                 rmp::encode::write_array_len(packed, numbers.len() as u32).unwrap();
-                numbers.into_iter().for_each(|it| _ = rmp::encode::write_uint(packed, it).unwrap());
+                numbers
+                    .into_iter()
+                    .for_each(|it| _ = rmp::encode::write_sint(packed, it.cast_signed()).unwrap());
             }
             write_command(&mut call.body, &words.iter().map(Vec::as_slice).collect::<Vec<_>>());
         }
@@ -92,7 +94,7 @@ const BANS: usize = 8;
 
 #[test]
 fn the_checker_catches_each_kind_of_fault() {
-    let faults: [(&str, Sabotage); 17] = [
+    let faults: [(&str, Sabotage); 20] = [
         // A window is no longer than its period.
         ("never over, by the times of passing", |effects| {
             edit_scripts(effects, |it| {
@@ -147,6 +149,23 @@ fn the_checker_catches_each_kind_of_fault() {
                 reply.status = reply.status.max(429);
             }
         }),
+        ("a crossing is reported once", |effects| {
+            let crossings = effects.iter().filter_map(|it| match it {
+                Effect::Log(level, line) if line.contains("crossed") => {
+                    Some((*level, line.clone()))
+                }
+                _ => None,
+            });
+            let repeated = Vec::from_iter(crossings.map(|(level, line)| Effect::Log(level, line)));
+            effects.splice(..0, repeated);
+        }),
+        ("a crossing is reported", |effects| effects.retain(|it| !matches!(it, Effect::Log(..)))),
+        ("past its limit, a request is marked", |effects| {
+            for effect in effects {
+                let Effect::Resume(_, pass) = effect else { continue };
+                pass.overage = None;
+            }
+        }),
         ("always an answer", |effects| effects.retain(|it| !matches!(it, Effect::Reply(..)))),
         ("on_error is for a Redis that fails", |effects| {
             for effect in effects {
@@ -168,7 +187,7 @@ fn the_checker_catches_each_kind_of_fault() {
                 annotation.outcome = Outcome::LocalAllowed;
                 *effect = Effect::Resume(
                     stream,
-                    Pass { annotation: Some(annotation), is_metered: false },
+                    Pass { annotation: Some(annotation), ..Pass::default() },
                 );
             }
         }),

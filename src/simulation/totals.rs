@@ -64,6 +64,10 @@ impl Checker<'_> {
 
     /// For when everything has ended. `held` gives a user's usage under a rule, as Redis has it.
     pub fn close(&self, held: &mut dyn FnMut(&Rule, u8) -> u64) -> Checked {
+        for rule in self.scenario.rules().filter(|it| it.is_on_calendar) {
+            (0..5)
+                .try_for_each(|user| self.has_reported_crossings(rule, user, held(rule, user)))?;
+        }
         if self.scenario.mode == Mode::Memory {
             return Ok(());
         }

@@ -5,10 +5,11 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::grant::{Amendment, Grant, Priority};
-use crate::algorithm::{Reading, Receipt};
+use crate::algorithm::{Reading, Receipt, Rise};
+use crate::config::RuleId;
 use crate::id::{AccountId, AdmissionId};
 use crate::invariant::Required;
-use crate::policy::Check;
+use crate::policy::{Check, CounterKey};
 use crate::time::{Instant, Now, Timestamp};
 
 /// A place that keeps counters, on these terms:
@@ -136,6 +137,26 @@ impl Query {
     /// A key of the group, all of which are on one node.
     pub fn key(&self) -> &str {
         self.checks().first().required("a query has a check").map_or("", |it| it.key.as_str())
+    }
+}
+
+/// A rise of a counter's peak, which may have crossed some of its rule's shares.
+pub struct Crossing {
+    pub rule: RuleId,
+    pub key: CounterKey,
+    pub rise: Rise,
+}
+
+impl Crossing {
+    pub(super) fn of(check: &Check, rise: Rise) -> Option<Self> {
+        (rise != Rise::NONE).then(|| Self { rule: check.rule, key: check.key.clone(), rise })
+    }
+
+    pub(super) fn among<'a>(
+        checks: impl IntoIterator<Item = &'a Check>,
+        results: &[(Reading, Option<Receipt>)],
+    ) -> impl Iterator<Item = Self> {
+        checks.into_iter().zip(results).filter_map(|(check, (it, _))| Self::of(check, it.rise))
     }
 }
 

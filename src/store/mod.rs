@@ -10,7 +10,7 @@ mod stores;
 mod tests;
 
 pub use contract::{
-    Grouping, Intent, Owner, Query, QueryResult, ROOM_PER_LEASE, Readings, StoreError,
+    Crossing, Grouping, Intent, Owner, Query, QueryResult, ROOM_PER_LEASE, Readings, StoreError,
 };
 #[cfg(test)]
 pub use grant::Delta;

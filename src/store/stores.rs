@@ -1,6 +1,6 @@
 //! The stores of one engine, and the one way in which a grant ends.
 
-use super::contract::{Query, Store};
+use super::contract::{Crossing, Query, Store};
 use super::grant::{Grant, Issuer, Settlement};
 use super::heartbeat::Heartbeat;
 use super::memory::{Counters, MemoryStore};
@@ -67,6 +67,12 @@ impl Stores {
         for (check, reading) in readings.filter(|(check, _)| config.has_fallback(check.rule)) {
             self.memory.follow(check, *reading, query.made);
         }
+    }
+
+    /// Those of the store that is asked first. Redis has its own once it is charged what the fallback served.
+    pub fn take_crossings(&mut self) -> Vec<Crossing> {
+        let in_memory = std::mem::take(&mut self.memory.crossings);
+        self.redis.as_mut().map_or(in_memory, RedisClient::take_crossings)
     }
 
     pub fn beat(&mut self, now: Now) {

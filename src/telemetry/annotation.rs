@@ -2,6 +2,7 @@
 
 use super::outcome::Outcome;
 use crate::config::{Config, RuleId};
+use crate::money::Measure;
 use crate::time::Millis;
 use crate::verdict::Verdict;
 
@@ -23,7 +24,9 @@ impl Annotation {
         (rule, outcome): (RuleId, Outcome),
         wait: Option<Millis>,
     ) -> Self {
-        let limit = verdict.checks.iter().find(|it| it.rule == rule).map(|it| it.quota.limit);
+        let limit = verdict.each().find(|(check, _)| check.rule == rule).map(|(check, result)| {
+            result.reading().map_or(check.quota.limit, |it| it.limit(&check.quota))
+        });
         Self { rule, outcome, limit, wait: wait.filter(|wait| *wait > Millis::ZERO) }
     }
 
@@ -39,10 +42,15 @@ impl Annotation {
         }
         set(Self::VERDICT, self.outcome.label());
         set("slidegate.rule", config.rule_name(self.rule));
-        let numbers =
-            [("slidegate.limit", self.limit), ("slidegate.wait", self.wait.map(|it| it.0))];
-        for (name, number) in numbers {
+        let numbers = [
+            ("slidegate.limit", self.limit, config.measure(self.rule)),
+            ("slidegate.wait", self.wait.map(|it| it.0), Measure::Count),
+        ];
+        for (name, number, measure) in numbers {
             match number {
+                Some(number) if measure == Measure::Money => {
+                    set(name, &measure.of(number).number())
+                }
                 Some(number) => set(name, itoa::Buffer::new().format(number)),
                 // Filter state cannot be deleted. This is how Envoy logs a missing value.
                 None if !is_first => set(name, "-"),

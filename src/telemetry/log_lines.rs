@@ -1,19 +1,21 @@
 //! Who a request came from, in a form that is safe to log.
 
-use crate::config::{AttributeId, RuleId};
+use super::access_log::EVERYBODY;
+use crate::config::{AttributeId, Config, Rule, RuleId};
+use crate::policy::CounterKey;
 use crate::request::Attributes;
 
 const MAX_VALUE_BYTES: usize = 128;
 
-/// The IP, the `user` if there is such an attribute, and the segments of `rules`. An attribute with
-/// several values is there once for each.
+/// The IP, the `user` if there is such an attribute, and the segments and priced models of `rules`. An
+/// attribute with several values is there once for each.
 pub fn describe_client(attributes: &Attributes, rules: &[RuleId]) -> String {
     let config = attributes.config;
     let rules = || rules.iter().filter_map(|rule| config.rule(*rule));
     let shown = config.attributes.iter().filter(|(id, attribute)| {
         *id == AttributeId::IP
             || attribute.name == "user"
-            || rules().any(|it| it.segment.contains(id))
+            || rules().any(|it| it.segment.contains(id) || it.price_attributes.first() == Some(id))
     });
     let mut fields = Vec::new();
     for (id, _) in shown {
@@ -22,6 +24,16 @@ pub fn describe_client(attributes: &Attributes, rules: &[RuleId]) -> String {
     }
     fields.dedup();
     fields.join(" ")
+}
+
+/// Whose counter it is, as far as its key tells. That has only bytes which are safe to log.
+pub fn describe_key(key: &CounterKey, rule: &Rule, config: &Config) -> String {
+    let (tag, names) = (key.tag(), config.segment_names(rule));
+    if names.is_empty() || tag.starts_with("##") {
+        return format!("client=\"{}\"", if names.is_empty() { EVERYBODY } else { tag });
+    }
+    let fields = names.iter().zip(tag.split(',')).map(|(name, it)| format!("{name}=\"{it}\""));
+    fields.collect::<Vec<_>>().join(" ")
 }
 
 /// The key that an attribute is read from, and the client's value that names the field in it.

@@ -18,6 +18,8 @@ pub enum Metric {
     Slots(RuleId, i64),
     /// What a request has cost in the end, in a rule with `settle`.
     Cost(RuleId, u64),
+    /// A counter has crossed this share of its limit, in percent, which is in its rule's `notify`.
+    Crossing(RuleId, #[allow(dead_code, reason = "only the command needs it")] u16),
     /// Whether `on_error` decides.
     Degraded(bool),
 }

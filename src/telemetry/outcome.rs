@@ -46,7 +46,9 @@ impl Outcome {
 pub fn rule_outcomes(verdict: &Verdict) -> impl Iterator<Item = (RuleId, Outcome)> {
     let rejected = match verdict.decision {
         Decision::Reject(Rejection::Unauthorized(rule, _)) => Some((rule, Outcome::Unauthorized)),
-        Decision::Reject(Rejection::BadCost(rule, _)) => Some((rule, Outcome::BadCost)),
+        Decision::Reject(Rejection::BadCost(rule, _) | Rejection::Unpriced(rule)) => {
+            Some((rule, Outcome::BadCost))
+        }
         Decision::Reject(Rejection::Ambiguous(rule, _)) => Some((rule, Outcome::Ambiguous)),
         Decision::Reject(
             Rejection::Unavailable(rule) | Rejection::BadBody(rule, _, BodyProblem::Overloaded),

@@ -29,7 +29,7 @@ pub fn request(headers: &[(&str, &[u8])]) -> GivenRequest {
 
 /// The period is in milliseconds.
 pub fn check(key: &str, algorithm: Algorithm, limit: u64, period: u64, cost: u64) -> Check {
-    let quota = Quota { algorithm, limit, period: Millis(period) };
+    let quota = Quota::new(algorithm, limit, Millis(period));
     Check::new(RuleId::FIRST, CounterKey::untagged(key), quota, cost)
 }
 

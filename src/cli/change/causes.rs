@@ -23,7 +23,8 @@ impl Cause {
 }
 
 pub fn of_rule(pair: &Pair) -> Vec<Cause> {
-    let mut causes = Vec::from_iter([name(pair), algorithm(pair)].into_iter().flatten());
+    let mut causes =
+        Vec::from_iter([name(pair), algorithm(pair), measure(pair)].into_iter().flatten());
     match segment(pair) {
         Some(cause) => causes.push(cause),
         None => {
@@ -93,11 +94,20 @@ fn algorithm(Pair { old, new }: &Pair) -> Option<Cause> {
     let (before, after) = (old.algorithm, new.algorithm);
     (before != after).then(|| Cause {
         loses_bans: false,
-        can_migrate: old.rule.is_in_flight() == new.rule.is_in_flight(),
+        can_migrate: old.rule.counts_like(new.rule),
         ..Cause::new(
             format!("the algorithm was {before} and is {after}"),
             format!("stay with {before}"),
         )
+    })
+}
+
+fn measure(Pair { old, new }: &Pair) -> Option<Cause> {
+    let text = "only one of the two counts money";
+    (old.rule.measure != new.rule.measure).then(|| Cause {
+        loses_bans: false,
+        undo: None,
+        ..Cause::new(text, "")
     })
 }
 

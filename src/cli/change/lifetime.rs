@@ -54,9 +54,11 @@ impl Display for Lifetime {
     }
 }
 
-/// A limit of 0 refuses without counting, and `unlimited` admits without.
+/// A limit of 0 refuses without counting, unless it has overage or a grant, and `unlimited` admits without.
 fn has_counters(rule: &Rule) -> bool {
-    rule.limit.is_open() || rule.limit.constants().any(|limit| matches!(limit, Limit::Of(1..)))
+    let least = u64::from(rule.overage.is_none() && rule.schedule().is_none());
+    let counts = |limit| matches!(limit, Limit::Of(limit) if limit >= least);
+    rule.limit.is_open() || rule.limit.constants().any(counts)
 }
 
 fn of_counters(rule: &Rule) -> Option<Millis> {

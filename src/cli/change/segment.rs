@@ -18,7 +18,7 @@ struct Derivation {
     lowercase: bool,
 }
 
-pub fn meaning(PolicyFile { tree, config }: &PolicyFile, id: AttributeId) -> Meaning {
+pub fn meaning(PolicyFile { tree, config, .. }: &PolicyFile, id: AttributeId) -> Meaning {
     let chain = config.attributes.chain(id).filter_map(|id| config.attributes.get(id));
     let derivation = |attribute: &Attribute| Derivation {
         sources: sources(attribute, tree),

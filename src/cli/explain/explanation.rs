@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::cli::output::{ShownQuota, amount, lines};
-use crate::config::{AttributeId, Config, Enforcement, Period, Policy, RuleId};
+use crate::cli::output::{lines, settle};
+use crate::cli::shown_quota::ShownQuota;
+use crate::config::{AttributeId, Config, Enforcement, Period, Policy, Rule, RuleId};
+use crate::money::Quantity;
 use crate::policy::reasons::{Choice, choices, why_not};
 use crate::policy::{BadValue, Evaluator, Inquiry, Lookup, Plan, Rejection, RuleResult, Trace};
 use crate::request::Attributes;
@@ -44,8 +46,10 @@ enum Effect {
     Counts {
         key: String,
         #[serde(flatten)]
-        quota: ShownQuota,
-        cost: u64,
+        quota: Box<ShownQuota>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        currency: Option<&'static str>,
+        cost: Quantity,
         fits: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
         settle: Option<String>,
@@ -134,7 +138,7 @@ impl Explanation {
 impl ShownRule {
     fn lines(&self) -> Vec<String> {
         let mut lines = match &self.effect {
-            Effect::Counts { key, quota, cost, fits, settle, ban } => {
+            Effect::Counts { key, quota, cost, fits, settle, ban, .. } => {
                 let never = if *fits { "" } else { ", which can never fit" };
                 let ban = ban.iter().map(|ShownBan { key, lengths }| {
                     format!("ban {}, key {}", lengths.join(" then "), key.escape_debug())
@@ -216,17 +220,18 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
             format!("not counted: {} turns the request away", config.rule_name(rule))
         }
         RuleResult::Check(check) => {
-            let (key, fits) = (check.key.as_str().to_owned(), !check.can_never_fit());
+            let (key, fits) = (check.key.as_str().to_owned(), !check.exceeds_quota());
             let ban = check.ban.as_ref().map(|ban| ShownBan {
                 key: ban.record.key.as_str().to_owned(),
                 lengths: ban.lengths.iter().map(|length| Period(*length).to_string()).collect(),
             });
-            let settle =
-                config.rule(id).and_then(|it| it.settle.as_ref()).map(|it| amount(config, it));
+            let (settle, measure) =
+                (config.rule(id).and_then(|it| settle(config, it)), config.measure(id));
             return Effect::Counts {
                 key,
-                quota: check.stated_quota().into(),
-                cost: check.cost,
+                quota: ShownQuota::new(check.stated_quota(), 0, measure).into(),
+                currency: measure.currency(),
+                cost: measure.of(check.cost),
                 fits,
                 settle,
                 ban,
@@ -235,9 +240,10 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
         RuleResult::Reject(Rejection::Unauthorized(_, id)) => {
             format!("answers 401: {} is absent", name(id))
         }
-        RuleResult::Reject(Rejection::BadCost(_, id)) => {
-            format!("answers 400: {} is not a whole number", name(id))
+        RuleResult::Reject(Rejection::BadCost(rule, id)) => {
+            format!("answers 400: {} is not {}", name(id), config.measure(rule).expected())
         }
+        RuleResult::Reject(Rejection::Unpriced(_)) => "answers 400: the model has no price".into(),
         RuleResult::Reject(Rejection::Ambiguous(_, id)) => {
             format!("answers 400: servers could disagree on {}", name(id))
         }
@@ -249,6 +255,9 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
             "answers 503: a value from Redis is unavailable".to_owned()
         }
         RuleResult::Skip(id) => format!("skipped: {} is absent", name(id)),
+        RuleResult::Uncounted if config.rule(id).is_some_and(Rule::is_priced) => {
+            "not counted: the limit is unlimited, or the model is free".to_owned()
+        }
         RuleResult::Uncounted => "not counted: the limit is unlimited, or the cost is 0".to_owned(),
     };
     Effect::DoesNotCount { reason }

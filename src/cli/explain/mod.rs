@@ -15,10 +15,9 @@ use super::described::Described;
 use super::given_values::{NamedValue, name_and_value};
 use super::load::load;
 use super::output::Format;
-use crate::body::{BodyValues, Fields, RequestScan};
 use crate::config::Config;
 use crate::policy::Evaluator;
-use crate::request::{Attributes, Request};
+use crate::time::Timestamp;
 
 #[derive(clap::Args)]
 #[command(
@@ -69,18 +68,14 @@ pub fn execute(args: &Args) -> Result<String> {
         values: args.values.clone(),
         body: body.transpose()?,
     };
-    args.format.show(&explain(&config, &described)?, Explanation::text)
+    let now = Timestamp(jiff::Timestamp::now().as_millisecond().unsigned_abs());
+    args.format.show(&explain(&config, &described, now)?, Explanation::text)
 }
 
-pub fn explain(config: &Rc<Config>, described: &Described) -> Result<Explanation> {
+/// A price can depend on the time.
+pub fn explain(config: &Rc<Config>, described: &Described, time: Timestamp) -> Result<Explanation> {
     let request = described.request(config)?;
-    let mut attributes = Attributes::new(config, &request);
-    if let Some(body) = &described.body {
-        let (fields, header) =
-            (Fields::of_requests(config), |name: &str| request.header_lines(name).exact);
-        let scan = RequestScan::new(fields.into(), config.body.max_size, &header);
-        let values = scan.and_then(|mut scan| scan.feed(body).map(|()| scan.finish()));
-        attributes.give_body(Some(&values.unwrap_or_else(BodyValues::from)));
-    }
+    let mut attributes = described.attributes(&request, config);
+    attributes.time = time;
     Ok(Explanation::new(&Evaluator::new(config.clone()), attributes))
 }

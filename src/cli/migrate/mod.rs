@@ -123,7 +123,7 @@ fn left_note((reason, by_rule): (Left, BTreeMap<String, usize>)) -> String {
     let why = match reason {
         Left::NoRule => "no rule takes over from there; for a renamed one, give --rule OLD=NEW",
         Left::OtherSegment => "the rule has another segment or `on_missing` now",
-        Left::Slots => "slots in flight and counts over time do not add up",
+        Left::OtherMeasure => "slots in flight, counts over time and dollars do not add up",
         Left::LongTag => "a ## tag does not tell whose it is, and `secret` has changed",
         Left::NoCounter => "what is stored there is no counter",
         Left::Parcel => "a run was stopped while it moved that; repeat its --from and --rule",

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::algorithm::{Algorithm, Quota};
+use crate::algorithm::Quota;
 use crate::cli::redis::{Request, Servers, command};
 use crate::config::Endpoint;
 use crate::policy::StoredKey;
 use crate::store::redis::resp::{self, Reply};
-use crate::store::redis::{Failure, Script};
+use crate::store::redis::{Failure, Script, calendar_numbers};
 
 pub struct Move {
     pub old: String,
@@ -50,13 +50,12 @@ pub struct Mover {
     run: String,
 }
 
-/// The algorithm's two letters, or `ban`.
+/// As the script names it.
 fn kind(key: &str) -> &[u8] {
-    key.rsplit(':').next().unwrap_or_default().as_bytes()
-}
-
-fn inner(key: &str) -> String {
-    format!("{key}:{}", StoredKey::INNER)
+    match StoredKey::parse(key.as_bytes()) {
+        Some(key) if key.is_previous() => b"previous",
+        key => key.map_or("", |key| key.algorithm()).as_bytes(),
+    }
 }
 
 fn random_id() -> String {
@@ -80,12 +79,12 @@ impl Mover {
         let (present, gone): (Vec<_>, Vec<_>) = (parcels.iter().zip(contents))
             .partition(|(parcel, content)| content.starts_with(parcel.id.as_bytes()));
         let additions = present.iter().map(|(Parcel { of, receipt, .. }, content)| {
-            let Quota { algorithm, limit, period } = of.quota;
-            let calendar = if let Algorithm::Calendar(unit) = algorithm { unit as u64 } else { 0 };
-            let quota = [limit, period.0, calendar].map(|number| number.to_string());
+            let numbers = [of.quota.limit, of.quota.period.0].map(u64::cast_signed).into_iter();
+            let quota =
+                Vec::from_iter(numbers.chain(calendar_numbers(&of.quota)).map(|it| it.to_string()));
             let head = [kind(&of.old), kind(&of.new), self.run.as_bytes(), content].into_iter();
             let arguments = Vec::from_iter(head.chain(quota.iter().map(String::as_bytes)));
-            (&of.to, self.step("add", &[&of.new, receipt, &inner(&of.new)], &arguments))
+            (&of.to, self.step("add", &[&of.new, receipt, &StoredKey::inner(&of.new)], &arguments))
         });
         let deliveries = ask(servers, additions)?.into_iter().map(|code| {
             use Delivery::{Added, AddedEarlier, Blocked, TakenOver};
@@ -117,7 +116,7 @@ impl Mover {
         let pack = |of: &Move| {
             let (id, hides_secret) = (random_id(), if of.hides_secret { "1" } else { "0" });
             let arguments = [kind(&of.old), id.as_bytes(), hides_secret.as_bytes()];
-            self.step("pack", &[&of.old, &key_of(of), &inner(&of.old)], &arguments)
+            self.step("pack", &[&of.old, &key_of(of), &StoredKey::inner(&of.old)], &arguments)
         };
         let replies = ask(servers, moves.iter().map(|of| (&of.from, pack(of))))?;
         let (mut parcels, mut results) = (Vec::new(), Vec::new());

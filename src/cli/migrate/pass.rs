@@ -17,7 +17,7 @@ use crate::policy::{Check, CounterKey, StoredKey, quota_with_limit, resolve_quot
 pub enum Left {
     NoRule,
     OtherSegment,
-    Slots,
+    OtherMeasure,
     LongTag,
     NoCounter,
     /// A run with other arguments was stopped while it moved this.
@@ -83,8 +83,8 @@ impl<'a> Migration<'a> {
             let Some(mover) = mover else {
                 let bans = outdated.iter().filter(|it| it.key.is_ban()).count();
                 pass.bans += bans;
-                // An inner window moves with its counter, and is here only in case it has none.
-                pass.counters += outdated.iter().filter(|it| !it.key.is_inner()).count() - bans;
+                // An inner window and a previous one are parts of a counter.
+                pass.counters += outdated.iter().filter(|it| it.key.is_main()).count() - bans;
                 return Ok(());
             };
             let moves = self.moves(&mut outdated, servers, server)?;
@@ -93,6 +93,7 @@ impl<'a> Migration<'a> {
             {
                 match delivery {
                     Delivery::Added if key.is_ban() => pass.bans += 1,
+                    Delivery::Added if key.is_previous() => {}
                     Delivery::Added => pass.counters += 1,
                     Delivery::AddedEarlier | Delivery::Gone => {}
                     Delivery::TakenOver => pass.has_rival = true,
@@ -138,7 +139,7 @@ impl<'a> Migration<'a> {
                 );
                 match (values, new) {
                     (None, _) => Left::OtherSegment,
-                    (_, None) => Left::Slots,
+                    (_, None) => Left::OtherMeasure,
                     (_, Some(new)) if new.as_str() == key.counter() => {
                         if !is_parcel {
                             return Ok(None);
@@ -155,7 +156,7 @@ impl<'a> Migration<'a> {
             }
         };
         pass.has_rival |= is_parcel;
-        if is_ours && !key.is_inner() && !self.plan.is_excluded(key.prefix, key.rule) {
+        if is_ours && key.is_main() && !self.plan.is_excluded(key.prefix, key.rule) {
             pass.leave(if is_parcel { Left::Parcel } else { reason }, key.rule);
         }
         Ok(None)
@@ -167,7 +168,7 @@ impl<'a> Migration<'a> {
         servers: &mut Servers,
         server: &Endpoint,
     ) -> Result<Vec<Move>> {
-        // A counter that changes its algorithm needs its client's own rate or period.
+        // A counter that changes its algorithm needs its client's own rate, period or calendar.
         let chains = |it: &Outdated| {
             let ids = it.heir.rule.quota_attributes().into_iter().filter(|_| it.is_converted());
             ids.flat_map(|id| self.config.attributes.chain(id)).collect()

@@ -171,9 +171,7 @@ impl<'a> Change<'a> {
         let mut added: Vec<_> = new.rules().collect();
         added.retain(|(id, _)| successors.values().flatten().all(|(taken, _)| taken != id));
 
-        let fits = |old: &Rule, new: &Rule| {
-            self.has_same_segment(old, new) && old.is_in_flight() == new.is_in_flight()
-        };
+        let fits = |old: &Rule, new: &Rule| self.has_same_segment(old, new) && old.counts_like(new);
         for by_window in [true, false] {
             let fits = |old: &Rule, new: &Rule| {
                 (!by_window || old.shape.period() == new.shape.period()) && fits(old, new)
@@ -216,6 +214,8 @@ impl<'a> Change<'a> {
             format!("the segment was [{old}] and is [{new}], so the clients are others")
         } else if old.is_in_flight() != new.is_in_flight() {
             "only one of them counts requests in flight".to_owned()
+        } else if old.measure != new.measure {
+            "only one of them counts money".to_owned()
         } else if let Some((_, id)) = ids().find(is_revealed) {
             let name = after.attributes.name(*id);
             format!("`{name}` is no longer a secret, and the old keys have only its digest")

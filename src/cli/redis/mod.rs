@@ -12,4 +12,4 @@ pub use connection::{Connection, command};
 pub use inspect::{Inspected, ban_check, counter_check, inspect};
 pub use ring::Ring;
 pub use scan::{Pace, scan};
-pub use servers::{Request, Servers};
+pub use servers::{Answer, Request, Servers};

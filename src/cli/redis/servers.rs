@@ -7,9 +7,11 @@ use anyhow::{Context, Result, bail};
 
 use super::connection::{Connection, command, first_success};
 use super::primary;
-use crate::config::{Config, Endpoint, Mode, Redis};
+use super::ring::Ring;
+use crate::config::{Config, Endpoint, Mode, Redis, digits};
 use crate::store::redis::resp::{self, Reply};
 use crate::store::redis::{Failure, Script, ScriptCall, Topology};
+use crate::time::Timestamp;
 
 const MAX_ATTEMPTS: usize = 6;
 
@@ -58,6 +60,24 @@ impl<'a> Servers<'a> {
 
     pub fn entrances(&self) -> Vec<Endpoint> {
         self.entrances.clone()
+    }
+
+    /// Where a command that writes a key with this tag goes first.
+    pub fn home_of(&self, tag: &str) -> Option<Endpoint> {
+        match self.redis.mode {
+            Mode::Ring => Ring::new(&self.entrances).server_of(tag).cloned(),
+            _ => self.entrances.first().cloned(),
+        }
+    }
+
+    pub fn time(&mut self, server: &Endpoint) -> Result<Timestamp> {
+        self.ask_one(server, &[b"TIME"], |reply| {
+            let Reply::Array(parts) = reply else { return None };
+            let [Reply::Bytes(seconds), Reply::Bytes(micros)] = parts.as_slice() else {
+                return None;
+            };
+            Some(Timestamp(digits(seconds)?.checked_mul(1000)? + digits(micros)? / 1000))
+        })
     }
 
     /// The servers that between them have every key.

@@ -23,6 +23,13 @@ pub fn access_log(path: &str, has_secret_paths: bool) -> Value {
         "rule": state("rule"),
         "limit": state("limit"),
         "wait": state("wait"),
+        "client": state("client"),
+        "attributes": state("attributes"),
+        "used": state("used"),
+        "cost": state("cost"),
+        "overage": state("overage"),
+        "shadow_verdict": state("shadow_verdict"),
+        "shadow_rule": state("shadow_rule"),
     }});
     let logger = match path {
         "-" => json!({ "name": "envoy.access_loggers.stdout", "typed_config": {

@@ -92,7 +92,7 @@ enum Kind {
 
 pub fn execute(args: &Args, module: Module) -> Result<String> {
     args.refuse_unused_flags()?;
-    let file = load(&args.file)?;
+    let file = load(&args.file)?.with_access_log(args.proxy.access_log.is_some());
     file.print_warnings();
     newline_warning(&file.config).iter().for_each(|warning| eprintln!("warning: {warning}"));
     let manifests =

@@ -172,7 +172,7 @@ fn stats_config() -> Value {
         "stats_config": {
             "stats_tags": [
                 tag("outcome", "decisions_total([.]outcome[.]([^.]+))"),
-                tag("rule", "(?:decisions_total[.]outcome[.][^.]+|bans_total|settled_cost_total|in_flight)([.]rule[.](.+))$"),
+                tag("rule", "(?:decisions_total[.]outcome[.][^.]+|bans_total|crossings_total|settled_cost_total|in_flight)([.]rule[.](.+))$"),
                 tag("cause", "redis_errors_total([.]cause[.](.+))$"),
             ],
             "histogram_bucket_settings": [

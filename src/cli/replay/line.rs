@@ -3,8 +3,10 @@
 use std::rc::Rc;
 
 use super::fields::Formats;
+use crate::cli::client::value_in_key;
 use crate::config::Config;
 use crate::request::{GivenRequest, grpc_status};
+use crate::telemetry::EVERYBODY;
 use crate::time::{Millis, Timestamp};
 
 /// By gRPC's code, in lower case and without underscores. Envoy and gRPC spell the second differently.
@@ -41,6 +43,7 @@ impl LineReader {
         }
         let (mut time, mut status, mut request) = (None, None, GivenRequest::default());
         let (mut grpc, mut duration) = (None, None);
+        let is_own = is_own(&fields);
         for (name, value) in fields.into_iter().filter(|(_, value)| !matches!(&**value, b"" | b"-"))
         {
             let text = || str::from_utf8(&value).ok();
@@ -57,6 +60,10 @@ impl LineReader {
                 "request_time" if !self.is_attribute(&name) => {
                     duration = text().and_then(|it| parse_duration(it, 1000.0))
                 }
+                "client" | "attributes" if is_own => {
+                    text().into_iter().for_each(|pairs| self.add_pairs(&mut request, pairs))
+                }
+                "verdict" | "rule" | "limit" | "wait" | "used" | "cost" | "overage" if is_own => {}
                 known => self.add_field(&mut request, known, &name, value),
             }
         }
@@ -80,6 +87,17 @@ impl LineReader {
         self.config.attributes.find(name).is_ok()
     }
 
+    /// Of an attribute to which the client gave several values, the first counts.
+    fn add_pairs(&self, request: &mut GivenRequest, pairs: &str) {
+        for (name, value) in pairs.split(' ').filter_map(|pair| pair.split_once('=')) {
+            if let Ok(id) = self.config.attributes.find(name)
+                && request.values.iter().all(|(given, _)| *given != id)
+            {
+                request.values.extend(value_in_key(id, value).map(|known| (id, known)));
+            }
+        }
+    }
+
     /// Any other field is the attribute of that name, or else the header.
     fn add_field(&self, request: &mut GivenRequest, known: &str, written: &str, value: Vec<u8>) {
         let attribute = match known {
@@ -101,6 +119,13 @@ impl LineReader {
             None => request.add_header(&known.trim_start_matches("http_").replace('_', "-"), value),
         }
     }
+}
+
+/// Whether the filter has written the line's `client`. In another log, that and `cost` can be attributes.
+fn is_own(fields: &[(String, Vec<u8>)]) -> bool {
+    let field = |wanted| fields.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
+    field("verdict").or(field("shadow_verdict")).is_some()
+        && field("client").is_some_and(|it| it.contains(&b'=') || it == EVERYBODY.as_bytes())
 }
 
 /// A code or its name, as its HTTP equivalent.

@@ -24,6 +24,7 @@ use super::document::decoded;
 use super::load::load_without_redis;
 use super::output::Format;
 use crate::config::{Amount, Period};
+use crate::money::Measure;
 
 const MAX_LINE_BYTES: usize = 256 * 1024;
 
@@ -41,7 +42,7 @@ pub struct Args {
     /// The access log, or - for standard input
     log: PathBuf,
     /// How far out of order lines may be
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = Period::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = |text: &str| Period::parse(text, Measure::Count))]
     reorder: Period,
     #[command(flatten)]
     format: Format,

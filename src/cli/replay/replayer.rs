@@ -7,9 +7,14 @@ use super::line::Logged;
 use super::report::{Report, RuleTally, Unreadable};
 use super::timeline::Timeline;
 use super::top_clients::TopClients;
+use crate::algorithm::MAX_COUNT;
+use crate::body::Usage;
 use crate::cli::playback::{Headers, Observer, Playback, Response};
-use crate::config::{AttributeId, Config, Origin, Rule, RuleId};
+use crate::config::{AttributeId, Config, LlmValue, Origin, Rule, RuleId, digits};
+use crate::engine::Pass;
 use crate::id::StreamId;
+use crate::money::Measure;
+use crate::policy::final_price;
 use crate::reply::LocalReply;
 use crate::request::Attributes;
 use crate::time::Timestamp;
@@ -40,6 +45,7 @@ impl Observer for Tallies {
             self.rules.entry(rejection.rule()).or_default().rejected += 1;
         }
         verdict.new_bans().for_each(|rule| self.rules.entry(rule).or_default().bans += 1);
+        verdict.overages().for_each(|rule| self.rules.entry(rule).or_default().overage += 1);
         for (check, result) in verdict.each() {
             let tally = self.rules.entry(check.rule).or_default();
             tally.requests += 1;
@@ -54,7 +60,11 @@ impl Observer for Tallies {
         self.has_refused |= reply.is_refusal();
     }
 
-    fn on_pass(&mut self, _: StreamId, _: Timestamp, _: &dyn Fn() -> Headers) {}
+    fn on_pass(&mut self, _: StreamId, _: Pass, _: Timestamp, _: &dyn Fn() -> Headers) {}
+
+    fn on_crossing(&mut self, rule: RuleId, share: u16) {
+        *self.rules.entry(rule).or_default().crossings.entry(share).or_default() += 1;
+    }
 }
 
 fn needs(config: &Config, rule: &Rule) -> BTreeSet<AttributeId> {
@@ -67,6 +77,23 @@ fn needs(config: &Config, rule: &Rule) -> BTreeSet<AttributeId> {
         config.attributes.get(*id).is_some_and(|it| !matches!(it.origin, Origin::Status))
     })
     .collect()
+}
+
+/// The price of the tokens that the line has, if it does not have the price itself.
+fn add_price(logged: &mut Logged, config: &Config) -> Option<()> {
+    let prices = config.prices.as_ref()?;
+    let mut attributes = Attributes::new(config, &logged.request);
+    attributes.time = logged.time;
+    let tokens = |value| digits(attributes.value(config.attributes.find_llm(value)?)?);
+    let (input, output) = (tokens(LlmValue::Input)?, tokens(LlmValue::Output)?);
+    let fresh_input = tokens(LlmValue::UncachedInput).unwrap_or(input).min(input).min(MAX_COUNT);
+    let (cache_read, output) = ((input - fresh_input).min(MAX_COUNT), output.min(MAX_COUNT));
+    let usage = Usage { fresh_input, cache_read, output, ..Usage::default() };
+    let price = final_price(&usage, b"", prices, &attributes);
+    let price = price.filter(|_| !attributes.is_given(prices.cost))?;
+    drop(attributes);
+    logged.request.add_value(prices.cost, Measure::Money.of(price).number().into());
+    Some(())
 }
 
 impl Replayer {
@@ -92,6 +119,7 @@ impl Replayer {
     pub fn run(&mut self, mut logged: Logged) {
         self.late_lines += u64::from(logged.time < self.playback.time());
         self.playback.pass_time(logged.time);
+        add_price(&mut logged, &self.config);
         if !self.unseen.is_empty() {
             let attributes = Attributes::new(&self.config, &logged.request);
             self.unseen.retain(|id| attributes.value(*id).is_none());

@@ -1,5 +1,7 @@
 //! What a replay found.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::timeline::{TimelineRow, draw};
@@ -33,8 +35,33 @@ pub struct RuleTally {
     pub rejected: u64,
     /// How many the rule would have started.
     pub bans: u64,
+    /// The requests that it would have admitted past the limit.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub overage: u64,
+    /// How often each share of `notify` would have been crossed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub crossings: BTreeMap<u16, u64>,
     /// The attributes that the rule reads and that no line has.
     pub lacks: Vec<String>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+impl RuleTally {
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let counted =
+            |number: u64, one, many| (number > 0).then(|| count(number as usize, one, many));
+        let bans = counted(self.bans, "ban", "bans").map(|it| format!("started {it}"));
+        let overage = counted(self.overage, "request", "requests")
+            .map(|it| format!("admitted {it} as overage"));
+        let crossings = self.crossings.iter().filter_map(move |(share, times)| {
+            Some(format!("crossed {share}% in {}", counted(*times, "window", "windows")?))
+        });
+        let deeds = bans.into_iter().chain(overage).chain(crossings);
+        deeds.map(|deed| format!("note: {} would have {deed}", self.rule))
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -109,13 +136,10 @@ impl Report {
         let late = format!(
             "note: {late} too far out of order, and ran late; sort the log or raise --reorder"
         );
-        let bans =
-            self.rules.iter().filter(|it| it.bans > 0).map(|RuleTally { rule, bans, .. }| {
-                format!("note: {rule} would have started {}", count(*bans as usize, "ban", "bans"))
-            });
+        let of_rules = self.rules.iter().flat_map(RuleTally::notes);
         let skipped = count(self.skipped_lines as usize, "line", "lines");
         let skipped = format!("note: skipped {skipped} without an HTTP request, such as for TCP");
         let skipped = (self.skipped_lines > 0).then_some(skipped);
-        lines(bans.chain(lacking).chain((self.late_lines > 0).then_some(late)).chain(skipped))
+        lines(of_rules.chain(lacking).chain((self.late_lines > 0).then_some(late)).chain(skipped))
     }
 }

@@ -55,7 +55,7 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, module: Module) -> Result<String> {
-    let mut file = load(&args.source.file)?;
+    let mut file = load(&args.source.file)?.with_access_log(args.proxy.access_log.is_some());
     file.print_warnings();
     let is_native = args.source.host == Host::Native;
     if is_native {

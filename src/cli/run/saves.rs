@@ -75,7 +75,7 @@ impl<'a> Saves<'a> {
 
     /// Returns the save if it can be applied now.
     fn examine(&mut self, text: &str) -> Result<Option<Setup>> {
-        let file = PolicyFile::new(&self.source.file, text)?;
+        let file = PolicyFile::new(&self.source.file, text)?.with_access_log(self.has_access_log);
         let next =
             Setup { parts: self.source.parts(&file, self.module, Some(self.loader.folder))?, file };
         let reasons = restart::reasons(self.started_with, &next, self.has_access_log).join(", ");

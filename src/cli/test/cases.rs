@@ -7,13 +7,17 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::expectation::{Expectation, ExpectationSection};
+use super::expectation::{Expectation, ExpectationSection, find_rule};
 use super::messages::{self, RequestSection, ResponseSection, length};
 use crate::algorithm::MAX_PERIOD;
 use crate::cli::described::Described;
 use crate::cli::document::{parse, read_text};
+use crate::cli::grant;
 use crate::cli::playback::Response;
-use crate::config::{Config, OneOrMany, Text, check_nodes, check_size, read_section, whole_number};
+use crate::config::{
+    Config, Named, OneOrMany, Text, check_nodes, check_size, read_section, whole_number,
+};
+use crate::policy::{Check, CounterKey, resolve_quota};
 use crate::time::{Millis, Timestamp};
 
 const MAX_REQUESTS: u64 = 1_000_000;
@@ -48,6 +52,8 @@ struct CaseSection {
 #[serde(deny_unknown_fields, expecting = "a map such as { times: 5, expect: admitted }")]
 struct StepSection {
     wait: Option<Text>,
+    /// Amounts by rule.
+    grant: Option<Named<Text>>,
     request: Option<RequestSection>,
     response: Option<ResponseSection>,
     times: Option<Text>,
@@ -66,7 +72,9 @@ pub struct Step {
     /// Where it stands in the file.
     pub place: String,
     pub start: Timestamp,
-    /// Zero for a step that only waits.
+    /// To the client of its first request, before that is sent.
+    pub grants: Vec<(Check, i64)>,
+    /// Zero for a step that only waits or grants.
     pub times: u64,
     over: Millis,
     requests: [Rc<RequestSection>; 3],
@@ -145,11 +153,11 @@ impl Case {
 
 impl Step {
     fn new(section: StepSection, place: &str, after: Timestamp, above: &Inherited) -> Result<Self> {
-        let StepSection { wait, request, response, times, over, expect, last } = section;
+        let StepSection { wait, grant, request, response, times, over, expect, last } = section;
         let start = after + length(wait.as_ref(), MAX_PERIOD).context("wait")?;
         ensure!(start < END_OF_TIME, "is later than the year 2999");
         let sends = [
-            request.is_some(),
+            request.is_some() && grant.is_none(),
             response.is_some(),
             over.is_some(),
             expect.is_some(),
@@ -157,7 +165,8 @@ impl Step {
         ];
         let times =
             times.map(|Text(it)| whole_number(&it, 1, MAX_REQUESTS).map_err(|it| anyhow!(it)));
-        let times = times.unwrap_or(Ok(u64::from(wait.is_none() || sends.contains(&true))));
+        let times = times
+            .unwrap_or(Ok(u64::from((wait.is_none() && grant.is_none()) || sends.contains(&true))));
         let times = times.context("times")?;
         let both =
             "`last` takes the place of `expect` for the last request, so `times` must be above 1";
@@ -167,9 +176,10 @@ impl Step {
         let ([of_file, of_case], [first, second]) = (above.requests, above.responses);
         let expectation =
             |it: Option<_>| it.map(|it| Expectation::new(it, above.config)).transpose();
-        let step = Self {
+        let mut step = Self {
             place: place.to_owned(),
             start,
+            grants: Vec::new(),
             times,
             over: length(over.as_ref(), MAX_PERIOD).context("over")?,
             requests: [of_file.clone(), of_case.clone(), request.unwrap_or_default().into()],
@@ -180,7 +190,23 @@ impl Step {
             last: expectation(last).context("last")?,
         };
         step.request(times).and_then(|it| it.request(above.config)).context("request")?;
+        for (name, Text(amount)) in grant.map(|Named(it)| it).unwrap_or_default() {
+            step.grants.push(step.grant(&name, &amount, above.config).context("grant")?);
+        }
         Ok(step)
+    }
+
+    fn grant(&self, name: &str, amount: &str, config: &Config) -> Result<(Check, i64)> {
+        let (id, rule) = find_rule(name, config)?;
+        let (amount, described) = (grant::amount(amount, rule)?, self.request(1)?);
+        let request = described.request(config)?;
+        let attributes = described.attributes(&request, config);
+        let key = CounterKey::new(rule, &attributes).map_err(|id| {
+            anyhow!("{name} counts nothing without {}", config.attributes.name(id))
+        })?;
+        let quota = resolve_quota(rule, &attributes, &mut ());
+        let quota = quota.with_context(|| format!("{name} is unlimited for this client"))?;
+        Ok((Check::new(id, key, quota, 1), amount))
     }
 
     /// Requests are numbered from 1.

@@ -1,11 +1,15 @@
 //! What should become of a request, held against what did.
 
-use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use super::messages::{length, status};
 use super::outcome::{Outcome, names};
-use crate::config::{Config, Named, OneOrMany, Period, PlainOr, RuleId, Text};
+use crate::config::{
+    Config, Named, OneOrMany, Period, PlainOr, Rule, RuleId, Text, quantity, share,
+};
 use crate::time::Millis;
 
 pub type ExpectationSection = PlainOr<Kind, Details>;
@@ -30,6 +34,11 @@ pub struct Details {
     headers: Option<Named<OneOrMany<Text>>>,
     body_contains: Option<Text>,
     held_for: Option<Text>,
+    /// By rule.
+    used: Option<Named<Text>>,
+    overage: Option<OneOrMany<String>>,
+    /// Shares by rule.
+    crossed: Option<Named<OneOrMany<Text>>>,
 }
 
 /// Never empty.
@@ -44,6 +53,10 @@ enum Claim {
     Header(String, Vec<String>),
     BodyContains(String),
     HeldFor(Millis),
+    Used(RuleId, u64),
+    /// The rules that the upstream is told of.
+    Overage(Vec<RuleId>),
+    Crossed(RuleId, Vec<u16>),
 }
 
 impl Expectation {
@@ -73,6 +86,19 @@ impl Expectation {
         if let Some(written) = &details.held_for {
             claims.push(Claim::HeldFor(length(Some(written), Millis::DAY).context("held_for")?));
         }
+        for (name, Text(amount)) in details.used.map(|Named(it)| it).unwrap_or_default() {
+            let (id, rule) = find_rule(&name, config).context("used")?;
+            let amount = quantity(&amount, 0, rule.measure).map_err(|it| anyhow!("used: {it}"))?;
+            claims.push(Claim::Used(id, amount));
+        }
+        if let Some(names) = details.overage {
+            claims.push(Claim::Overage(find_rules(names, false, config).context("overage")?));
+        }
+        for (name, shares) in details.crossed.map(|Named(it)| it).unwrap_or_default() {
+            let shares = shares.into_vec().into_iter().map(|Text(it)| share(&it));
+            let shares = shares.collect::<Result<_, _>>().map_err(|it| anyhow!("crossed: {it}"))?;
+            claims.push(Claim::Crossed(find_rule(&name, config).context("crossed")?.0, shares));
+        }
         ensure!(
             !claims.is_empty(),
             "is empty; expected admitted, uncounted, refused or a map of fields"
@@ -86,12 +112,14 @@ impl Expectation {
     }
 }
 
+pub fn find_rule<'a>(name: &str, config: &'a Config) -> Result<(RuleId, &'a Rule)> {
+    let found = config.rules().find(|(_, rule)| rule.name == name);
+    found.with_context(|| format!("the policy has no rule {name:?}; `slidegate check` lists them"))
+}
+
 fn find_rules(names: OneOrMany<String>, are_shadows: bool, config: &Config) -> Result<Vec<RuleId>> {
     let find = |name: String| {
-        let found = config.rules().find(|(_, rule)| rule.name == name).map(|(id, _)| id);
-        let id = found.with_context(|| {
-            format!("the policy has no rule {name:?}; `slidegate check` lists them")
-        })?;
+        let (id, _) = find_rule(&name, config)?;
         let other = if are_shadows { "refused_by" } else { "shadow_refused_by" };
         ensure!(config.is_shadow(id) == are_shadows, "{name} goes under `{other}`");
         Ok(id)
@@ -147,6 +175,31 @@ impl Claim {
                     || body.as_ref().map_or_else(in_short, |body| format!("the body {body:?}"));
                 (!body.as_ref().is_some_and(|it| it.contains(part)))
                     .then(|| (format!("a body with {part:?}"), found()))
+            }
+            Self::Used(rule, amount) => {
+                let name = config.rule_name(*rule);
+                let shown = |used| format!("{} used in {name}", config.measure(*rule).of(used));
+                let found = outcome.used.iter().filter(|(it, _)| it == rule).map(|it| it.1).max();
+                compared(shown(*amount), found.map_or_else(in_short, shown))
+            }
+            Self::Overage(rules) => {
+                let shown = |rules: &[RuleId]| format!("overage in {}", names(rules, config));
+                let is_named = |(_, rule): &(_, &Rule)| {
+                    outcome.overage.iter().any(|it| it.split(", ").any(|it| it == rule.name))
+                };
+                let found = Vec::from_iter(config.rules().filter(is_named).map(|(id, _)| id));
+                compared(
+                    shown(rules),
+                    if outcome.reply.is_some() { in_short() } else { shown(&found) },
+                )
+            }
+            Self::Crossed(rule, shares) => {
+                let shown = |shares: BTreeSet<u16>| {
+                    let shares = Vec::from_iter(shares.iter().map(|share| format!("{share}%")));
+                    format!("{} crosses [{}]", config.rule_name(*rule), shares.join(", "))
+                };
+                let found = outcome.crossings.iter().filter(|(it, _)| it == rule).map(|it| it.1);
+                compared(shown(shares.iter().copied().collect()), shown(found.collect()))
             }
             Self::HeldFor(time) => {
                 let shown = |time| format!("held for {}", Period(time));

@@ -16,6 +16,11 @@ pub struct Outcome {
     /// Those that the filter has set.
     pub headers: Headers,
     pub held_for: Millis,
+    /// The header of that name, as the upstream got it.
+    pub overage: Option<Rc<str>>,
+    /// What its counters hold once it is answered.
+    pub used: Vec<(RuleId, u64)>,
+    pub crossings: Vec<(RuleId, u16)>,
 }
 
 impl Outcome {

@@ -10,8 +10,9 @@ use super::cases::{Case, Step};
 use super::outcome::Outcome;
 use crate::cli::explain::{Explanation, explain};
 use crate::cli::output::lines;
-use crate::cli::playback::{Headers, Observer, Playback};
-use crate::config::Config;
+use crate::cli::playback::{Headers, Observer, Playback, Store};
+use crate::config::{Config, RuleId};
+use crate::engine::Pass;
 use crate::id::StreamId;
 use crate::reply::LocalReply;
 use crate::time::Timestamp;
@@ -42,12 +43,13 @@ impl Failure {
 #[derive(Default)]
 struct Recorder {
     verdicts: Vec<Rc<Verdict>>,
+    crossings: Vec<(RuleId, u16)>,
     answers: Vec<(StreamId, Answer)>,
 }
 
 enum Answer {
     Local(Rc<LocalReply>),
-    Upstream(Timestamp, Headers),
+    Upstream(Pass, Timestamp, Headers),
 }
 
 impl Observer for Recorder {
@@ -59,8 +61,18 @@ impl Observer for Recorder {
         self.answers.push((stream, Answer::Local(reply)));
     }
 
-    fn on_pass(&mut self, stream: StreamId, time: Timestamp, added: &dyn Fn() -> Headers) {
-        self.answers.push((stream, Answer::Upstream(time, added())));
+    fn on_pass(
+        &mut self,
+        stream: StreamId,
+        pass: Pass,
+        time: Timestamp,
+        added: &dyn Fn() -> Headers,
+    ) {
+        self.answers.push((stream, Answer::Upstream(pass, time, added())));
+    }
+
+    fn on_crossing(&mut self, rule: RuleId, share: u16) {
+        self.crossings.push((rule, share));
     }
 }
 
@@ -69,17 +81,20 @@ struct Sent<'a> {
     step: &'a Step,
     number: u64,
     verdicts: Vec<Rc<Verdict>>,
+    crossings: Vec<(RuleId, u16)>,
 }
 
 struct Judge<'a> {
     config: &'a Rc<Config>,
+    store: Store,
     start: Timestamp,
     waiting: HashMap<StreamId, Sent<'a>>,
 }
 
 pub fn run(config: &Rc<Config>, case: &Case) -> Result<Option<Failure>> {
     let mut playback = Playback::new(config.clone(), Recorder::default());
-    let mut judge = Judge { config, start: case.start, waiting: HashMap::new() };
+    let mut judge =
+        Judge { config, store: playback.store.clone(), start: case.start, waiting: HashMap::new() };
     let played = play(case, &mut playback, &mut judge);
     // This also lets out the requests that leaky buckets still hold.
     let mut recorder = playback.finish();
@@ -92,16 +107,22 @@ fn play<'a>(
     judge: &mut Judge<'a>,
 ) -> Result<Option<Failure>> {
     for step in &case.steps {
+        playback.pass_time(step.start);
+        for (check, amount) in &step.grants {
+            playback.store.grant(check, *amount, step.start);
+        }
         for number in 1..=step.times {
             let place = || format!("{}: request", step.place);
             let described = step.request(number).with_context(place)?;
             let request = described.request(judge.config).with_context(place)?;
             playback.pass_time(step.time_of(number));
             playback.observer.verdicts.clear();
+            playback.observer.crossings.clear();
             let body = described.body.as_deref().unwrap_or_default();
             let stream = playback.send(&request, body, step.response.clone());
             let verdicts = std::mem::take(&mut playback.observer.verdicts);
-            judge.waiting.insert(stream, Sent { step, number, verdicts });
+            let crossings = std::mem::take(&mut playback.observer.crossings);
+            judge.waiting.insert(stream, Sent { step, number, verdicts, crossings });
             if let Some(failure) = judge.first_failure(&mut playback.observer)? {
                 return Ok(Some(failure));
             }
@@ -113,22 +134,25 @@ fn play<'a>(
 impl Judge<'_> {
     fn first_failure(&mut self, recorder: &mut Recorder) -> Result<Option<Failure>> {
         for (stream, answer) in recorder.answers.drain(..) {
-            let Sent { step, number, verdicts } =
+            let Sent { step, number, verdicts, crossings } =
                 self.waiting.remove(&stream).context("an answer has a request")?;
             let Some(expectation) = step.expectation_of(number) else { continue };
             let sent_at = step.time_of(number);
-            let (reply, status, headers, answered_at) = match answer {
+            let (reply, status, headers, answered_at, overage) = match answer {
                 Answer::Local(reply) => {
                     let headers =
                         reply.headers.iter().map(|(name, it)| (name.to_string(), it.clone()));
-                    (Some(reply.clone()), reply.status, headers.collect(), sent_at)
+                    (Some(reply.clone()), reply.status, headers.collect(), sent_at, None)
                 }
-                Answer::Upstream(time, headers) => {
-                    (None, step.response.status.unwrap_or_default(), headers, time)
+                Answer::Upstream(pass, time, headers) => {
+                    (None, step.response.status.unwrap_or_default(), headers, time, pass.overage)
                 }
             };
+            let checks = verdicts.iter().flat_map(|verdict| verdict.read_checks());
+            let used = checks.map(|it| (it.rule, self.store.used(it, answered_at))).collect();
+            let held_for = answered_at.since(sent_at);
             let outcome =
-                Outcome { verdicts, reply, status, headers, held_for: answered_at.since(sent_at) };
+                Outcome { verdicts, reply, status, headers, held_for, overage, used, crossings };
             if let Some((expected, found)) = expectation.miss(&outcome, self.config) {
                 return Ok(Some(Failure {
                     step: step.place.clone(),
@@ -138,7 +162,7 @@ impl Judge<'_> {
                     expected,
                     found,
                     counters: counters(&outcome, self.config),
-                    explanation: explain(self.config, &step.request(number)?)?,
+                    explanation: explain(self.config, &step.request(number)?, sent_at)?,
                 }));
             }
         }
@@ -150,9 +174,11 @@ impl Judge<'_> {
 fn counters(outcome: &Outcome, config: &Config) -> Vec<String> {
     let readings = outcome.verdicts.iter().flat_map(|verdict| verdict.readings());
     let shown = readings.map(|(check, reading)| {
-        let (name, capacity) = (config.rule_name(check.rule), check.quota.capacity());
+        let (name, quota) = (config.rule_name(check.rule), &check.quota);
+        let [used, limit] = [reading.used, quota.capacity() - quota.overage + reading.granted]
+            .map(|amount| config.measure(check.rule).of(amount));
         let ban = if reading.is_banned() { ", and is banned" } else { "" };
-        format!("{name} has used {} of {capacity}{ban}", reading.used)
+        format!("{name} has used {used} of {limit}{ban}")
     });
     shown.collect()
 }

@@ -1,9 +1,7 @@
 //! `slidegate top`.
 
-mod found;
 mod ranking;
 mod report;
-mod scanner;
 mod totals;
 
 use std::io::{IsTerminal, stdout};
@@ -13,8 +11,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use report::{CSV_HEAD, Report};
-use scanner::Scanner;
+use totals::Totals;
 
+use super::census::{Census, Part};
 use super::load::load_with_rule;
 use super::output::print;
 use super::redis::Pace;
@@ -52,13 +51,13 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<String> {
     let config = load_with_rule(&args.file, args.rule.as_deref())?;
-    let scanner = Scanner::new(&config, args.rule.as_deref(), args.rows as usize, args.pace);
-    let first = args.show(&scanner.scan()?)?;
+    let census = Census::new(&config, args.rule.as_deref(), args.pace);
+    let first = args.show(&args.scan(&census)?)?;
     let mut is_read = print(&[if args.csv { CSV_HEAD } else { "" }, &first].concat())?;
     while args.watch && is_read {
         std::thread::sleep(WATCH_PAUSE);
         // A failover is just when somebody watches.
-        match scanner.scan() {
+        match args.scan(&census) {
             Ok(report) => is_read = print(&args.show(&report)?)?,
             Err(error) => eprintln!("error: {error:#}"),
         }
@@ -67,6 +66,19 @@ pub fn execute(args: &Args) -> Result<String> {
 }
 
 impl Args {
+    fn scan(&self, census: &Census) -> Result<Report> {
+        const PARTS: [Part; 2] = [Part::Counter, Part::Ban];
+        let mut totals = Totals::new(self.rows as usize);
+        let left_out = census.scan(&PARTS, |found, page| {
+            for part in PARTS {
+                let readings = page.read(found, part)?.into_iter();
+                readings.for_each(|(found, quota, reading)| totals.add(found, quota, reading));
+            }
+            Ok(())
+        })?;
+        Ok(totals.into_report(left_out.notes()))
+    }
+
     fn show(&self, report: &Report) -> Result<String> {
         Ok(match self {
             Self { json: true, .. } => report.json(!self.watch)?,

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cli::output::{
-    self, ShownQuota, count, lines, paragraphs, rule_label, table, time_left,
-};
+use crate::cli::census::Found;
+use crate::cli::output::{self, count, csv_text, lines, paragraphs, rule_label, table, time_left};
+use crate::cli::shown_quota::ShownQuota;
+use crate::money::Quantity;
 
 pub const CSV_HEAD: &str =
     "time,kind,rule,shadow,client,used,limit,limit_is_known,seconds_left,key\n";
@@ -38,8 +39,10 @@ pub struct CounterRow {
     pub quota: Option<ShownQuota>,
     /// False if the quota depends on something that the key does not tell, and is a guess.
     pub limit_is_known: bool,
-    pub used: u64,
-    pub remaining: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<&'static str>,
+    pub used: Quantity,
+    pub remaining: Option<Quantity>,
     pub percent: Option<u64>,
     pub reset_seconds: u64,
 }
@@ -52,6 +55,15 @@ pub struct BanRow {
 }
 
 impl Holder {
+    pub fn of(found: &Found) -> Self {
+        Self {
+            rule: found.rule.name.clone(),
+            shadow: found.client.attributes.config.is_shadow(found.id),
+            client: found.describe(),
+            key: found.counter.as_str().to_owned(),
+        }
+    }
+
     fn shown_rule(&self) -> String {
         rule_label(&self.rule, self.shadow)
     }
@@ -107,11 +119,11 @@ impl Report {
     pub fn csv_rows(&self) -> Result<String> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         let counters = self.counters.iter().map(|it| {
-            let limit = it.quota.as_ref().map(|quota| quota.limit);
+            let limit = it.quota.as_ref().map(|quota| quota.limit.number());
             (
                 "counter",
                 &it.holder,
-                (Some(it.used), limit, Some(it.limit_is_known), it.reset_seconds),
+                (Some(it.used.number()), limit, Some(it.limit_is_known), it.reset_seconds),
             )
         });
         let bans =
@@ -120,18 +132,13 @@ impl Report {
             csv.serialize((
                 &self.time,
                 kind,
-                as_text(rule),
+                csv_text(rule),
                 shadow,
-                as_text(client),
+                csv_text(client),
                 figures,
-                as_text(key),
+                csv_text(key),
             ))?;
         }
         Ok(String::from_utf8(csv.into_inner()?)?)
     }
-}
-
-/// A spreadsheet would run a cell that starts with one of these as a formula.
-fn as_text(cell: &str) -> String {
-    [if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" }, cell].concat()
 }

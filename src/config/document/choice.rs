@@ -5,17 +5,42 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::shapes::{Named, PlainOr, Text};
+use super::shapes::{Figure, Named, PlainOr};
 use super::values::{add_text, literal, network, status_range, unmarked};
 use crate::config::error::{ConfigError, Result, Within, ensure};
 use crate::config::ids::EntryId;
 use crate::config::patterns::template::Template;
-use crate::config::validated::amounts::Amount;
-use crate::config::validated::attribute::{AttributeId, AttributeTable, Origin, Secrecy};
+use crate::config::validated::amounts::{Amount, digits};
+use crate::config::validated::attribute::{AttributeId, AttributeTable, Origin, Secrecy, Source};
 use crate::config::validated::cases::Cases;
 use crate::config::validated::dynamic::Dynamic;
+use crate::money::Measure;
 
-pub type DynamicSection = PlainOr<Text, Box<ChoiceSection>>;
+pub type DynamicSection = PlainOr<Figure, Box<ChoiceSection>>;
+
+const NO_MIX: &str = "a rule does not mix money and counts";
+
+impl DynamicSection {
+    pub fn has_dollars(&self) -> bool {
+        match self {
+            Self::Plain(Figure(text)) => text.starts_with('$'),
+            Self::Map(choice) => {
+                let cases = choice.cases.iter().flat_map(|Named(all)| all).map(|(_, it)| it);
+                cases.chain(&choice.default).any(Self::has_dollars)
+            }
+        }
+    }
+}
+
+/// Beside dollars, a bare whole number could be meant as either.
+fn check_dollars(text: &str) -> Result<()> {
+    let is_count = digits(text.as_bytes()).is_some_and(|number| number > 0);
+    ensure(
+        !is_count,
+        "",
+        format_args!("found `{text}` beside dollars, and {NO_MIX}; write `${text}`"),
+    )
+}
 
 /// An amount that is read `from` an attribute, or chosen `by` one.
 #[derive(Deserialize, JsonSchema)]
@@ -39,6 +64,7 @@ impl ChoiceSection {
     fn subject(
         &self,
         is_final: bool,
+        is_dollars: bool,
         table: &AttributeTable,
     ) -> Result<(AttributeId, Option<Box<Cases>>)> {
         let find = if is_final { AttributeTable::find } else { AttributeTable::find_of_request };
@@ -47,13 +73,15 @@ impl ChoiceSection {
                 let attribute = find(table, name).within("from")?;
                 let is_declared = table.secrecy(attribute) == Secrecy::Declared;
                 ensure(!is_declared, "from", "cannot be a secret attribute")?;
+                let mut sources = table.get(attribute).into_iter().flat_map(|it| it.sources());
+                let is_mixed = is_dollars && sources.any(|it| matches!(it, Source::Llm(_)));
+                ensure(!is_mixed, "from", format_args!("`{name}` counts tokens, and {NO_MIX}"))?;
                 Ok((attribute, None))
             }
             (None, Some(name), Some(Named(sections))) => {
                 let mut keys = sections.iter().map(|(written, _)| written.as_str());
-                let cases =
-                    Box::new(Cases::new(find(table, name).within("by")?, &mut keys, table)?);
-                Ok((cases.attribute, Some(cases)))
+                let attribute = find(table, name).within("by")?;
+                Ok((attribute, Some(Cases::new("cases", attribute, &mut keys, table)?.into())))
             }
             _ => Err(ConfigError::at("", "expected either `from`, or `by` with `cases`")),
         }
@@ -61,22 +89,39 @@ impl ChoiceSection {
 }
 
 impl<T: Amount> Dynamic<T> {
-    pub(super) fn new(section: &DynamicSection, table: &AttributeTable) -> Result<Self> {
+    pub(super) fn optional(
+        section: &Option<DynamicSection>,
+        table: &AttributeTable,
+        measure: Measure,
+    ) -> Result<Option<Self>> {
+        section.as_ref().map(|it| Self::new(it, table, measure)).transpose()
+    }
+
+    pub(super) fn new(
+        section: &DynamicSection,
+        table: &AttributeTable,
+        measure: Measure,
+    ) -> Result<Self> {
+        let is_dollars = T::IS_QUANTITY && measure == Measure::Money;
         let choice = match section {
-            PlainOr::Plain(Text(text)) => return T::parse(text).map(Self::Constant).within(""),
+            PlainOr::Plain(Figure(text)) => {
+                is_dollars.then(|| check_dollars(text)).transpose()?;
+                return T::parse(text, measure).map(Self::Constant).within("");
+            }
             PlainOr::Map(choice) => choice,
         };
         let default = Box::new(match (&choice.default, T::DEFAULT) {
-            (Some(section), _) => Self::new(section, table).within("default")?,
+            (Some(section), _) => Self::new(section, table, measure).within("default")?,
             (None, Some(amount)) => Self::Constant(amount),
             (None, None) => return Err(ConfigError::at("default", "is required")),
         });
-        let (attribute, cases) = choice.subject(T::IS_FINAL, table)?;
-        let Some(cases) = cases else { return Ok(Self::From { attribute, default }) };
+        let (attribute, cases) = choice.subject(T::IS_FINAL, is_dollars, table)?;
+        let Some(cases) = cases else { return Ok(Self::From { attribute, measure, default }) };
         let sections = choice.cases.as_ref().map_or(&[][..], |Named(it)| it);
         let mut amounts = Vec::with_capacity(sections.len());
         for (written, section) in sections {
-            amounts.push(Self::new(section, table).within(format_args!("cases.{written}"))?);
+            amounts
+                .push(Self::new(section, table, measure).within(format_args!("cases.{written}"))?);
         }
         Ok(Self::By { cases, amounts, default })
     }
@@ -86,8 +131,9 @@ impl<T: Amount> Dynamic<T> {
 const EXACT: u32 = u32::MAX;
 
 impl Cases {
-    /// Keys must come in the order of the alphabet.
-    fn new(
+    /// Keys must come in the order of the alphabet. `field` is the map that has them.
+    pub(super) fn new(
+        field: &str,
         attribute: AttributeId,
         keys: &mut dyn ExactSizeIterator<Item = &str>,
         table: &AttributeTable,
@@ -96,7 +142,7 @@ impl Cases {
         let mut cases = Self { attribute, keys: Vec::new(), listed, first: EntryId::FIRST, ranks };
         let mut exact = BTreeSet::new();
         for written in keys {
-            cases.add(written, &mut exact, table).within(format_args!("cases.{written}"))?;
+            cases.add(written, &mut exact, table).within(format_args!("{field}.{written}"))?;
         }
         Ok(cases)
     }

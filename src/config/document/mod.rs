@@ -8,12 +8,15 @@ mod body;
 mod choice;
 mod client_ip;
 mod matcher;
+mod plan;
 mod policy;
+pub mod prices;
 mod redis;
 #[cfg(any(test, in_envoy))]
 mod remnant;
 mod response;
 mod rule;
+mod rule_section;
 pub mod secrets;
 mod server;
 pub mod shapes;
@@ -31,6 +34,7 @@ use self::body::BodySection;
 use self::client_ip::ClientIpSection;
 use self::matcher::{MatcherSection, for_except};
 use self::policy::{Earlier, Inherited, PolicySection};
+use self::prices::PricesSection;
 use self::redis::RedisSection;
 use self::response::ResponseSection;
 use self::rule::check_constants;
@@ -58,7 +62,12 @@ struct Document {
     client_ip: Option<ClientIpSection>,
     /// The filter answers a GET on this path with the caller's quotas, and spends nothing.
     quota_path: Option<String>,
+    /// Gives access logs each request's client, usage, final cost and shadow verdict. `--access-log`
+    /// turns it on.
+    #[serde(default)]
+    access_log: bool,
     body: Option<BodySection>,
+    prices: Option<PricesSection>,
     /// Named values, beside the built-in ip, method, host, path, route and status.
     attributes: Option<Named<AttributeSection>>,
     /// Requests that are exempt from every policy.
@@ -105,7 +114,9 @@ impl Config {
         ensure(rules <= MAX_RULES, "policies", too_many)?;
 
         let attributes = document.attributes.map(|Named(it)| it).unwrap_or_default();
-        let attributes = attribute_table(attributes, keeps_written).within("attributes")?;
+        let mut attributes = attribute_table(attributes, keeps_written).within("attributes")?;
+        let prices = document.prices.map(|it| it.validate(&mut attributes));
+        let prices = prices.transpose().within("prices")?;
         let memory = document.memory.and_then(|memory| memory.size);
         let response = document.response.unwrap_or_default();
         let response = response.validate(&Response::default()).within("response")?;
@@ -121,6 +132,7 @@ impl Config {
         let top = Inherited {
             attributes: &attributes,
             except: &except,
+            prices: prices.as_ref(),
             redis: redis.as_ref(),
             response: &response,
         };
@@ -135,7 +147,10 @@ impl Config {
             memory_bytes,
             client_ip,
             quota_path,
+            access_log: document.access_log,
+            has_overage: earlier.rules.iter().any(|rule| rule.overage.is_some()),
             body,
+            prices,
             attributes,
             except,
             policies,

@@ -7,13 +7,15 @@ use serde::Deserialize;
 
 use super::matcher::{MatcherSection, for_except, for_match};
 use super::response::ResponseSection;
-use super::rule::{RuleSection, check_id};
+use super::rule::check_id;
+use super::rule_section::RuleSection;
 use super::shapes::Text;
 use crate::config::error::{Result, Within, ensure};
 use crate::config::ids::PolicyId;
 use crate::config::validated::attribute::{Attribute, AttributeId, AttributeTable, Origin};
 use crate::config::validated::matcher::Matcher;
 use crate::config::validated::policy::{Enforcement, Policy};
+use crate::config::validated::prices::Prices;
 use crate::config::validated::redis::{OnError, Redis};
 use crate::config::validated::response::Response;
 use crate::config::validated::rule::Rule;
@@ -44,6 +46,7 @@ pub struct PolicySection {
 pub struct Inherited<'a> {
     pub attributes: &'a AttributeTable,
     pub except: &'a Matcher,
+    pub prices: Option<&'a Prices>,
     pub redis: Option<&'a Redis>,
     pub response: &'a Response,
 }
@@ -75,7 +78,7 @@ impl PolicySection {
         let first = rules.len();
         for (index, section) in self.rules.into_iter().enumerate() {
             let path = format_args!("rules[{index}]");
-            let rule = section.validate(policy, &id, table).within(path)?;
+            let rule = section.validate(policy, &id, table, top.prices).within(path)?;
             let is_new = rule_names.replace(rule.name.clone()).is_none();
             let name = &rule.name;
             ensure(

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use crate::config::error::Result;
 use crate::config::ids::RuleId;
 use crate::config::validated::Config;
+use crate::config::validated::rule::Rule;
 
 /// Keeps the items of a list for which `keep` holds, once it has changed them.
 fn retain(list: Option<&mut Value>, keep: &mut dyn FnMut(&mut Map<String, Value>) -> bool) {
@@ -18,22 +19,25 @@ fn remove(fields: &mut Map<String, Value>, names: &[&str]) {
 }
 
 impl Config {
-    /// Only these rules of a valid document, under the ids that they have in the whole. It can decide no
-    /// request, since the lists that pick a rule and its amounts are gone. `rules` must be sorted.
-    pub fn remnant(mut tree: Value, rules: Vec<RuleId>) -> Result<Self> {
-        let mut ids = (0..).map(RuleId);
+    /// Only these rules of the document that it was made from, under the ids that they have in the whole.
+    /// That can decide no request, since the lists that pick a rule and its amounts are gone. `rules` must
+    /// be sorted.
+    pub fn remnant(&self, mut tree: Value, rules: Vec<RuleId>) -> Result<Self> {
+        let mut whole = self.rules();
         retain(tree.get_mut("policies"), &mut |policy| {
             let mut has_rules = false;
             remove(policy, &["match", "except"]);
             retain(policy.get_mut("rules"), &mut |rule| {
-                remove(rule, &["burst", "cost", "prefetch"]);
-                for (name, constant) in [("limit", 0), ("period", 1)] {
-                    rule.get_mut(name)
-                        .filter(|it| it.is_object())
-                        .into_iter()
-                        .for_each(|it| *it = constant.into());
+                let Some((id, Rule { measure, .. })) = whole.next() else { return false };
+                remove(rule, &["burst", "overage", "prefetch", "renews", "zone"]);
+                for (name, constant) in [("limit", measure.of(0)), ("cost", measure.of(0))] {
+                    rule.get_mut(name).into_iter().for_each(|it| *it = constant.to_string().into());
                 }
-                let is_kept = ids.next().is_some_and(|id| rules.binary_search(&id).is_ok());
+                rule.get_mut("period")
+                    .filter(|it| it.is_object())
+                    .into_iter()
+                    .for_each(|it| *it = 1.into());
+                let is_kept = rules.binary_search(&id).is_ok();
                 has_rules |= is_kept;
                 is_kept
             });
@@ -54,6 +58,7 @@ mod tests {
         let tree = yaml(
             "attributes: { user: { header: u }, spent: { response_header: s } }
 except: { user: root }
+prices: { models: { m: { input: 1 } } }
 policies:
   - { id: a, match: { user: [x, y] }, shadow: true, rules: [
       { segment: [], limit: { by: user, cases: { x: 0 }, default: unlimited } },
@@ -61,16 +66,25 @@ policies:
   - { id: b, except: { path: / }, rules: [
       { id: t, segment: [user], algorithm: token_bucket, limit: { by: user, cases: { x: 9 }, default: 1 },
         period: 1s, burst: 50, cost: 20, settle: { from: spent }, refund_on: 5xx },
+      { id: p, segment: [user], limit: { by: user, cases: { x: $9 }, default: 0 }, calendar: day, notify: 5% },
+      { id: c, segment: [user], limit: unlimited, calendar: month, cost: $1, renews: { from: user } },
       { id: l, segment: [user], algorithm: leaky_bucket, limit: { by: user, cases: { x: 9 }, default: 1 }, period: 1s },
       { id: i, segment: [user], algorithm: in_flight, limit: { by: user, cases: { x: 9 }, default: 1 } } ] }",
         );
         let whole = Config::for_filter(tree.clone()).unwrap();
         let describe = |config: &Config, id| {
             let rule = config.rule(id).unwrap();
-            (rule.name.clone(), rule.reads_status(), rule.is_in_flight(), config.is_shadow(id))
+            let plan = (rule.measure, rule.is_priced(), rule.notify().to_vec());
+            (
+                rule.name.clone(),
+                rule.reads_status(),
+                rule.is_in_flight(),
+                config.is_shadow(id),
+                plan,
+            )
         };
         for (id, _) in whole.rules() {
-            let remnant = Config::remnant(tree.clone(), vec![id]).unwrap();
+            let remnant = whole.remnant(tree.clone(), vec![id]).unwrap();
             assert!(remnant.rules().map(|(id, _)| id).eq([id]));
             assert_eq!(describe(&remnant, id), describe(&whole, id));
         }

@@ -1,82 +1,25 @@
-//! A rule, as it is written.
+//! From a rule as it is written to a valid one.
 
 use std::rc::Rc;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::choice::DynamicSection;
+use super::rule_section::{AlgorithmName, RuleSection};
 use super::shapes::{OneOrMany, Text, parse_or};
 use super::values::status_range;
-use crate::algorithm::{Calendar, MAX_COUNT, MAX_PERIOD};
+use crate::algorithm::{MAX_COUNT, MAX_PERIOD};
 use crate::config::error::{ConfigError, Result, Within, ensure};
 use crate::config::ids::PolicyId;
-use crate::config::validated::amounts::{Cost, Limit, Period, duration, whole_number};
+use crate::config::validated::amounts::{Cost, FinalCost, Limit, Period, duration, whole_number};
 use crate::config::validated::attribute::{AttributeId, AttributeTable};
 use crate::config::validated::dynamic::Dynamic;
+use crate::config::validated::prices::Prices;
 use crate::config::validated::rule::{OnMissing, Rule, Shape, Statuses};
+use crate::money::Measure;
 use crate::time::Millis;
 
 const MAX_NAME: usize = 128;
 const MAX_BANS: usize = 16;
-
-/// One limit.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map such as { segment: [ip], limit: 5, period: 10s }")]
-#[schemars(rename = "Rule")]
-pub struct RuleSection {
-    /// The rule's name is <policy id>.<id>. Default: the segments joined by +, or all.
-    id: Option<Text>,
-    /// The attributes that tell counters apart. [] is one counter for everybody.
-    segment: OneOrMany<String>,
-    /// What happens when a segment attribute has no value. Default: ip.
-    on_missing: Option<OnMissing>,
-    /// Default: sliding_window, or fixed_window with a calendar.
-    algorithm: Option<AlgorithmName>,
-    /// 0 to 10^12, or unlimited.
-    limit: DynamicSection,
-    /// 500ms, 10s, 5m, 1h, 7d, or a number of seconds; 1 ms to 366 days.
-    period: Option<DynamicSection>,
-    /// In place of period: a fixed window on the boundaries of the UTC calendar.
-    calendar: Option<Calendar>,
-    /// How many tokens a token_bucket can save. Default: limit.
-    burst: Option<DynamicSection>,
-    /// How many requests may wait in a leaky_bucket. Default: limit.
-    queue: Option<Text>,
-    /// How long the in_flight slots of a dead Envoy stay taken; 1s to 1d. Default: 30s.
-    expire_after: Option<Text>,
-    /// What one request spends. Default: 1.
-    cost: Option<DynamicSection>,
-    /// What the request costs in the end, which can depend on the response. The difference from
-    /// `cost` is given back or charged, even past the limit. Without a value, `cost` stands.
-    settle: Option<DynamicSection>,
-    /// Upstream statuses, such as 2xx or 503, that give the charge back.
-    refund_on: Option<OneOrMany<Text>>,
-    /// Upstream statuses that clear the counter.
-    reset_on: Option<OneOrMany<Text>>,
-    /// How long a refusal by this rule locks its counter. In a list, each further ban takes the next
-    /// duration, and the last repeats.
-    ban: Option<OneOrMany<Text>>,
-    /// Lets a worker admit a busy client at once, from permits that it takes ahead. Never over the
-    /// limit. For sliding and fixed windows, without `settle` or `reset_on`. A rule with `ban`
-    /// always asks Redis.
-    #[serde(default)]
-    prefetch: bool,
-    /// Gives the rule headers of its own, such as x-ratelimit-remaining-tokens.
-    header_suffix: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[schemars(rename = "Algorithm")]
-enum AlgorithmName {
-    SlidingWindow,
-    FixedWindow,
-    TokenBucket,
-    LeakyBucket,
-    InFlight,
-}
 
 /// Ids go into Redis keys, metric names and headers unescaped.
 pub fn check_id(id: &str) -> Result<()> {
@@ -89,10 +32,10 @@ pub fn check_id(id: &str) -> Result<()> {
 
 /// Finds `from` or `by` in a field that takes neither. Serde would only say that it is a map.
 pub fn check_constants(document: &Value) -> Result<()> {
-    const CONSTANTS: &str = "algorithm ban calendar expire_after header_suffix id on_missing \
-                             prefetch queue refund_on reset_on segment";
-    const MESSAGE: &str = "must be a constant; only limit, burst, cost, settle and a sliding \
-                           window's period can depend on an attribute";
+    const CONSTANTS: &str = "algorithm ban calendar expire_after header_suffix id notify \
+                             on_missing prefetch queue refund_on reset_on segment";
+    const MESSAGE: &str = "must be a constant; only limit, burst, cost, settle, overage, renews, \
+                           zone and a sliding window's period can depend on an attribute";
     fn items<'a>(node: &'a Value, name: &str) -> impl Iterator<Item = (usize, &'a Value)> {
         node.get(name).and_then(Value::as_array).into_iter().flatten().enumerate()
     }
@@ -135,6 +78,7 @@ impl RuleSection {
         policy: PolicyId,
         policy_id: &str,
         table: &AttributeTable,
+        prices: Option<&Prices>,
     ) -> Result<Rule> {
         let mut segment = Vec::new();
         let add = |name: String| {
@@ -156,28 +100,36 @@ impl RuleSection {
         let nothing_to_miss = "does nothing with `segment: []`";
         ensure(self.on_missing.is_none() || !segment.is_empty(), "on_missing", nothing_to_miss)?;
 
-        let limit = Dynamic::new(&self.limit, table).within("limit")?;
+        let measure = self.measure();
+        let limit = Dynamic::new(&self.limit, table, measure).within("limit")?;
         let shape = self.shape(&limit, table)?;
-        self.check_prefetch(&shape)?;
-        let cost = self
-            .cost
-            .as_ref()
-            .map_or(Ok(Dynamic::Constant(Cost(1))), |cost| Dynamic::new(cost, table));
-        let settle =
-            self.settle.as_ref().map(|it| Dynamic::new(it, table)).transpose().within("settle")?;
-        let mut settle_attributes = Vec::new();
+        let prices = self.pricing(&shape, prices)?;
+        self.check_prefetch(&shape, prices.is_some())?;
+        let cost = Dynamic::optional(&self.cost, table, measure).within("cost")?;
+        let mut settle = Dynamic::optional(&self.settle, table, measure).within("settle")?;
+        let (mut settle_attributes, mut price_attributes) = (Vec::new(), Vec::new());
+        if let Some(prices) = prices {
+            let default = Dynamic::Constant(FinalCost(None)).into();
+            settle = Some(Dynamic::From { attribute: prices.cost, measure, default });
+            settle_attributes.push(prices.model);
+            price_attributes.extend([prices.model, prices.prompt, prices.estimate]);
+        }
         if let Some(settle) = &settle {
             AttributeId::add_new(&mut settle_attributes, &settle.attributes());
         }
+        let overage = self.overage(&shape, table)?;
         let header_suffix = self.header_suffix.as_deref().map(header_suffix);
         Ok(Rule {
             name,
             policy,
             segment,
             on_missing: self.on_missing.unwrap_or(OnMissing::Ip),
+            measure,
             limit,
+            overage,
             shape,
-            cost: cost.within("cost")?,
+            cost: cost.unwrap_or(Dynamic::Constant(Cost(1))),
+            price_attributes,
             settle_attributes,
             settle,
             refund_on: statuses(self.refund_on).within("refund_on")?,
@@ -190,7 +142,7 @@ impl RuleSection {
         })
     }
 
-    fn check_prefetch(&self, shape: &Shape) -> Result<()> {
+    fn check_prefetch(&self, shape: &Shape, is_priced: bool) -> Result<()> {
         let is_window = matches!(
             shape,
             Shape::SlidingWindow { .. } | Shape::FixedWindow { .. } | Shape::Calendar(_)
@@ -203,6 +155,10 @@ impl RuleSection {
             }
             Self { reset_on: Some(_), .. } => {
                 "does not go with `reset_on`, since permits taken ahead would outlast the reset"
+            }
+            _ if is_priced => "does not go with `prices`, since a call's cost is known only later",
+            Self { overage: Some(_), .. } | Self { notify: Some(_), .. } => {
+                "does not go with `overage` or `notify`, since permits taken ahead would count as used"
             }
             _ => return Ok(()),
         };
@@ -240,15 +196,16 @@ impl RuleSection {
             "queue",
             "needs `algorithm: leaky_bucket`",
         )?;
+        let schedule = self.schedule(table)?;
         if is(InFlight) {
             return self.in_flight_shape();
         }
         ensure(self.expire_after.is_none(), "expire_after", "needs `algorithm: in_flight`")?;
-        if let Some(unit) = self.calendar {
+        if let Some(schedule) = schedule {
             ensure(self.period.is_none(), "calendar", "takes the place of `period`; remove one")?;
             let is_fixed = self.algorithm.is_none() || is(FixedWindow);
             ensure(is_fixed, "calendar", "is a fixed window; remove `algorithm`")?;
-            return Ok(Shape::Calendar(unit));
+            return Ok(Shape::Calendar(schedule));
         }
 
         let counts = |part: &Dynamic<Limit>| match part {
@@ -257,7 +214,7 @@ impl RuleSection {
             Dynamic::By { .. } => false,
         };
         let period = match &self.period {
-            Some(period) => Dynamic::new(period, table).within("period")?,
+            Some(period) => Dynamic::new(period, table, Measure::Count).within("period")?,
             None if !limit.parts().into_iter().any(counts) => {
                 Dynamic::Constant(Period(Millis::seconds(1)))
             }
@@ -272,8 +229,8 @@ impl RuleSection {
             SlidingWindow | InFlight => Shape::SlidingWindow { period },
             FixedWindow => Shape::FixedWindow { period: constant? },
             TokenBucket => {
-                let burst = self.burst.as_ref().map(|burst| Dynamic::new(burst, table));
-                Shape::TokenBucket { period: constant?, burst: burst.transpose().within("burst")? }
+                let burst = Dynamic::optional(&self.burst, table, self.measure());
+                Shape::TokenBucket { period: constant?, burst: burst.within("burst")? }
             }
             LeakyBucket => {
                 let queue = self.queue.as_ref().map(|Text(text)| whole_number(text, 0, MAX_COUNT));

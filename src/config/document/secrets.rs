@@ -90,7 +90,7 @@ pub fn replace_listed(node: &mut Value, replace: Replace) {
         let by = fields.get("by").and_then(Value::as_str).map(str::to_owned);
         for (name, value) in fields {
             match (name.as_str(), value) {
-                ("attributes", _) => {}
+                ("attributes" | "prices", _) => {}
                 ("match" | "except", matcher) => {
                     let maps = items(matcher).iter_mut().filter_map(Value::as_object_mut);
                     maps.for_each(|conditions| replace_in_conditions(conditions, replace));

@@ -18,13 +18,15 @@ use crate::order::sort_by;
 #[derive(Clone, Debug)]
 pub struct Text(pub String);
 
-struct TextVisitor;
+struct TextVisitor {
+    has_decimals: bool,
+}
 
 impl Visitor<'_> for TextVisitor {
     type Value = Text;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("text or a whole number")
+        out.write_str(if self.has_decimals { "a number" } else { "text or a whole number" })
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Text, E> {
@@ -47,6 +49,8 @@ impl Visitor<'_> for TextVisitor {
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Text, E> {
         if value.fract() == 0.0 && value.abs() < 9e15 {
             return self.visit_i64(value as i64);
+        } else if self.has_decimals {
+            return Ok(Text(format!("{value:?}")));
         }
         Err(E::custom(format_args!("expected a whole number or quoted text, found {value:?}")))
     }
@@ -54,7 +58,7 @@ impl Visitor<'_> for TextVisitor {
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(TextVisitor)
+        input.deserialize_any(TextVisitor { has_decimals: false })
     }
 }
 
@@ -69,6 +73,30 @@ impl JsonSchema for Text {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({ "type": ["string", "integer", "boolean"] })
+    }
+}
+
+/// The same, or a number with decimals.
+#[derive(Clone, Debug)]
+pub struct Figure(pub String);
+
+impl<'de> Deserialize<'de> for Figure {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(TextVisitor { has_decimals: true }).map(|Text(text)| Self(text))
+    }
+}
+
+impl JsonSchema for Figure {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Figure".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": ["string", "number"] })
     }
 }
 

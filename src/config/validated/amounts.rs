@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use crate::algorithm::{MAX_COUNT, MAX_PERIOD};
+use crate::money::{Measure, micros};
 use crate::time::Millis;
 
 /// A value that a rule can take from an attribute.
@@ -12,17 +13,42 @@ pub trait Amount: Copy + Display {
     const DEFAULT: Option<Self> = None;
     /// Whether it is worked out after the response, and so can depend on that.
     const IS_FINAL: bool = false;
+    /// Whether it is dollars in a rule that counts money.
+    const IS_QUANTITY: bool = false;
 
-    fn parse(text: &str) -> Result<Self, String>;
+    fn parse(text: &str, measure: Measure) -> Result<Self, String>;
 
     /// More for an amount that lets a client send more.
-    fn generosity(self) -> u64;
+    fn generosity(self) -> u64 {
+        0
+    }
+
+    fn shown(self, _: Measure) -> String {
+        self.to_string()
+    }
+}
+
+/// A count, or dollars with or without their `$`.
+pub fn quantity(text: &str, least: u64, measure: Measure) -> Result<u64, String> {
+    match measure {
+        Measure::Count => whole_number(text, least, MAX_COUNT),
+        Measure::Money => {
+            micros(text).filter(|it| (least..=MAX_COUNT).contains(it)).ok_or_else(|| {
+                let [least, most] = [least, MAX_COUNT].map(|it| measure.of(it));
+                format!("expected dollars such as `$20.50`, from {least} to {most}, found `{text}`")
+            })
+        }
+    }
 }
 
 /// Digits only. A number too large to hold becomes the largest.
 pub fn digits(text: &[u8]) -> Option<u64> {
     let add = |sum: u64, digit: &u8| sum.saturating_mul(10).saturating_add(u64::from(digit - b'0'));
     (!text.is_empty() && text.iter().all(u8::is_ascii_digit)).then(|| text.iter().fold(0, add))
+}
+
+fn dollars(text: &[u8]) -> Option<u64> {
+    micros(str::from_utf8(text).ok()?)
 }
 
 pub fn whole_number(text: &str, least: u64, most: u64) -> Result<u64, String> {
@@ -68,13 +94,22 @@ pub enum Limit {
 }
 
 impl Amount for Limit {
-    fn parse(text: &str) -> Result<Self, String> {
+    const IS_QUANTITY: bool = true;
+
+    fn parse(text: &str, measure: Measure) -> Result<Self, String> {
         if text == "unlimited" {
             return Ok(Self::Unlimited);
         }
-        whole_number(text, 0, MAX_COUNT).map(Self::Of).map_err(|_| {
-            format!("expected a whole number from 0 to 10^12, or `unlimited`, found `{text}`")
+        quantity(text, 0, measure).map(Self::Of).map_err(|problem| match measure {
+            Measure::Count => {
+                format!("expected a whole number from 0 to 10^12, or `unlimited`, found `{text}`")
+            }
+            Measure::Money => problem,
         })
+    }
+
+    fn shown(self, measure: Measure) -> String {
+        if let Self::Of(limit) = self { measure.of(limit).to_string() } else { self.to_string() }
     }
 
     fn generosity(self) -> u64 {
@@ -96,8 +131,10 @@ impl Display for Limit {
 pub struct Count(pub u64);
 
 impl Amount for Count {
-    fn parse(text: &str) -> Result<Self, String> {
-        whole_number(text, 1, MAX_COUNT).map(Self)
+    const IS_QUANTITY: bool = true;
+
+    fn parse(text: &str, measure: Measure) -> Result<Self, String> {
+        quantity(text, 1, measure).map(Self)
     }
 
     fn generosity(self) -> u64 {
@@ -119,16 +156,22 @@ impl Cost {
     const NEVER_FITS: u64 = 2 * MAX_COUNT;
 
     /// A client can neither make a request free nor overflow a counter.
-    pub fn from_client(text: &[u8]) -> Option<Self> {
-        digits(text).map(|cost| Self(cost.clamp(1, Self::NEVER_FITS)))
+    pub fn from_client(text: &[u8], measure: Measure) -> Option<Self> {
+        let cost = if measure == Measure::Money { dollars(text) } else { digits(text) };
+        cost.map(|cost| Self(cost.clamp(1, Self::NEVER_FITS)))
     }
 }
 
 impl Amount for Cost {
     const DEFAULT: Option<Self> = Some(Self(1));
+    const IS_QUANTITY: bool = true;
 
-    fn parse(text: &str) -> Result<Self, String> {
-        whole_number(text, 0, MAX_COUNT).map(Self)
+    fn parse(text: &str, measure: Measure) -> Result<Self, String> {
+        quantity(text, 0, measure).map(Self)
+    }
+
+    fn shown(self, measure: Measure) -> String {
+        measure.of(self.0).to_string()
     }
 
     fn generosity(self) -> u64 {
@@ -148,9 +191,12 @@ pub struct FinalCost(pub Option<u64>);
 
 impl FinalCost {
     /// An upstream may report a fraction, which is rounded up.
-    pub fn from_upstream(text: &[u8]) -> Option<Self> {
+    pub fn from_upstream(text: &[u8], measure: Measure) -> Option<Self> {
         let fraction = || serde_json::from_slice(text).ok().filter(|it: &f64| *it >= 0.0);
-        let cost = digits(text).or_else(|| fraction().map(|it| it.ceil() as u64))?;
+        let cost = match measure {
+            Measure::Count => digits(text).or_else(|| fraction().map(|it| it.ceil() as u64))?,
+            Measure::Money => dollars(text)?,
+        };
         Some(Self(Some(cost.min(MAX_COUNT))))
     }
 }
@@ -158,9 +204,14 @@ impl FinalCost {
 impl Amount for FinalCost {
     const DEFAULT: Option<Self> = Some(Self(None));
     const IS_FINAL: bool = true;
+    const IS_QUANTITY: bool = true;
 
-    fn parse(text: &str) -> Result<Self, String> {
-        Cost::parse(text).map(|Cost(cost)| Self(Some(cost)))
+    fn parse(text: &str, measure: Measure) -> Result<Self, String> {
+        Cost::parse(text, measure).map(|Cost(cost)| Self(Some(cost)))
+    }
+
+    fn shown(self, measure: Measure) -> String {
+        self.0.map_or_else(|| self.to_string(), |cost| Cost(cost).shown(measure))
     }
 
     fn generosity(self) -> u64 {
@@ -181,7 +232,7 @@ impl Display for FinalCost {
 pub struct Period(pub Millis);
 
 impl Amount for Period {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str, _: Measure) -> Result<Self, String> {
         duration(text, Millis(1), MAX_PERIOD).map(Self)
     }
 

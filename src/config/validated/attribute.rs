@@ -27,7 +27,7 @@ impl AttributeId {
     }
 
     /// Adds those of `more` that `known` lacks.
-    pub(in crate::config) fn add_new(known: &mut Vec<Self>, more: &[Self]) {
+    pub fn add_new(known: &mut Vec<Self>, more: &[Self]) {
         for id in more {
             if !known.contains(id) {
                 known.push(*id);
@@ -72,6 +72,11 @@ impl Attribute {
     pub fn reads_request_body(&self) -> bool {
         let reads = |it: &Source| matches!(it, Source::Body(_) | Source::Llm(_));
         !self.is_of_response() && self.sources().iter().any(reads)
+    }
+
+    pub fn is_declared(&self) -> bool {
+        matches!(self.origin, Origin::Request(_) | Origin::Response(_) | Origin::Redis(_))
+            && !self.name.contains('.')
     }
 
     pub fn is_model(&self) -> bool {
@@ -149,6 +154,9 @@ pub enum LlmValue {
     Output,
     /// What it reports for the prompt and the answer.
     Total,
+    /// The price of what it reports, in dollars. Only a rule's own pricing reads it.
+    #[serde(skip)]
+    Cost,
 }
 
 impl LlmValue {
@@ -189,8 +197,8 @@ impl Source {
     }
 
     pub fn is_llm_usage(&self) -> bool {
-        use LlmValue::{Input, Output, Total, UncachedInput};
-        matches!(self, Self::Llm(Input | UncachedInput | Output | Total))
+        use LlmValue::{Cost, Input, Output, Total, UncachedInput};
+        matches!(self, Self::Llm(Input | UncachedInput | Output | Total | Cost))
     }
 }
 
@@ -236,6 +244,33 @@ impl AttributeTable {
         if self.find("status").is_err() {
             self.push(Attribute::built_in("status", Origin::Status));
         }
+    }
+
+    /// The declared attribute that is just this value, or else a new one. Its dot keeps that one's name
+    /// apart from all that can be declared.
+    pub(in crate::config) fn find_or_add(&mut self, value: LlmValue) -> AttributeId {
+        self.find_llm(value).unwrap_or_else(|| {
+            let sources = vec![Source::Llm(value)];
+            self.push(match value {
+                LlmValue::Model => Attribute::built_in("llm.model", Origin::Request(sources)),
+                LlmValue::Prompt => Attribute::built_in("llm.prompt", Origin::Request(sources)),
+                LlmValue::Estimate => Attribute::built_in("llm.estimate", Origin::Request(sources)),
+                _ => Attribute::built_in("llm.cost", Origin::Response(sources)),
+            });
+            AttributeId(self.attributes.len() - 1)
+        })
+    }
+
+    /// An attribute that is this value, and has no other source.
+    pub fn find_llm(&self, value: LlmValue) -> Option<AttributeId> {
+        self.attributes
+            .iter()
+            .position(|it| {
+                matches!(it.sources(), [Source::Llm(its)] if *its == value)
+                    && it.secrecy == Secrecy::Shown
+                    && it.split.is_none()
+            })
+            .map(AttributeId)
     }
 
     pub(in crate::config) fn hide_path(&mut self) {
@@ -335,8 +370,8 @@ impl AttributeTable {
     pub fn find(&self, name: &str) -> std::result::Result<AttributeId, String> {
         self.attributes.iter().position(|known| known.name == name).map(AttributeId).ok_or_else(
             || {
-                let known: Vec<_> =
-                    self.attributes.iter().map(|known| known.name.as_str()).collect();
+                let names = self.attributes.iter().map(|known| known.name.as_str());
+                let known: Vec<_> = names.filter(|name| !name.contains('.')).collect();
                 format!(
                     "unknown attribute `{name}`; declare it under `attributes`, or use one of: {}",
                     known.join(", ")

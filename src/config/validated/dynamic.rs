@@ -3,12 +3,14 @@
 use super::amounts::Amount;
 use super::attribute::AttributeId;
 use super::cases::Cases;
+use crate::money::Measure;
 
 #[derive(Debug)]
 pub enum Dynamic<T> {
     Constant(T),
     From {
         attribute: AttributeId,
+        measure: Measure,
         default: Box<Self>,
     },
     /// With one amount for each case.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::amounts::whole_number;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Endpoint {
     pub host: String,
     pub port: u16,

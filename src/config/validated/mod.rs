@@ -9,7 +9,9 @@ pub mod dynamic;
 pub mod endpoint;
 pub mod matcher;
 pub mod placeholders;
+pub mod plan;
 pub mod policy;
+pub mod prices;
 pub mod redis;
 pub mod response;
 pub mod rule;
@@ -17,11 +19,13 @@ pub mod rule;
 use super::ids::{PolicyId, RuleId};
 use crate::algorithm::LONG_PERIOD;
 use crate::invariant::Required;
+use crate::money::Measure;
 use crate::time::Millis;
 use attribute::{AttributeId, AttributeTable};
 use client_ip::ClientIp;
 use matcher::Matcher;
 use policy::Policy;
+use prices::Prices;
 use redis::{DEFAULT_PREFIX, OnError, Redis};
 use rule::Rule;
 
@@ -40,7 +44,12 @@ pub struct Config {
     pub client_ip: ClientIp,
     /// In the form of a clean path.
     pub quota_path: Option<Vec<u8>>,
+    /// Whether each request leaves what an access log needs to name its client.
+    pub access_log: bool,
+    /// Whether any rule has `overage`.
+    pub has_overage: bool,
     pub body: BodyLimits,
+    pub prices: Option<Prices>,
     pub attributes: AttributeTable,
     pub except: Matcher,
     pub(in crate::config) policies: Vec<Policy>,
@@ -84,6 +93,10 @@ impl Config {
 
     pub fn rule_name(&self, id: RuleId) -> &str {
         self.rule(id).map_or("unknown", |rule| &rule.name)
+    }
+
+    pub fn measure(&self, id: RuleId) -> Measure {
+        self.rule(id).map(|rule| rule.measure).unwrap_or_default()
     }
 
     pub fn segment_names(&self, rule: &Rule) -> Vec<&str> {

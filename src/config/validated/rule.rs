@@ -7,12 +7,13 @@ use serde::Deserialize;
 
 use std::ops::RangeInclusive;
 
-use super::amounts::{Cost, Count, FinalCost, Limit, Period};
+use super::amounts::{Amount, Cost, Count, FinalCost, Limit, Period};
 use super::attribute::AttributeId;
 use super::cases::Cases;
 use super::dynamic::Dynamic;
-use crate::algorithm::Calendar;
+use super::plan::{Overage, Schedule};
 use crate::config::ids::PolicyId;
+use crate::money::Measure;
 use crate::time::Millis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -33,7 +34,7 @@ pub enum OnMissing {
 pub enum Shape {
     SlidingWindow { period: Dynamic<Period> },
     FixedWindow { period: Period },
-    Calendar(Calendar),
+    Calendar(Schedule),
     TokenBucket { period: Period, burst: Option<Dynamic<Count>> },
     LeakyBucket { period: Period, queue: Option<u64> },
     InFlight { expire_after: Period },
@@ -44,7 +45,7 @@ impl Shape {
     pub fn period(&self) -> Option<Millis> {
         match self {
             Self::SlidingWindow { period } => period.constant().map(|it| it.0),
-            Self::Calendar(unit) => Some(unit.longest()),
+            Self::Calendar(schedule) => Some(schedule.unit.longest()),
             Self::FixedWindow { period }
             | Self::TokenBucket { period, .. }
             | Self::LeakyBucket { period, .. }
@@ -68,9 +69,13 @@ pub struct Rule {
     pub policy: PolicyId,
     pub segment: Vec<AttributeId>,
     pub on_missing: OnMissing,
+    pub measure: Measure,
     pub limit: Dynamic<Limit>,
+    pub overage: Option<Dynamic<Overage>>,
     pub shape: Shape,
     pub cost: Dynamic<Cost>,
+    /// Those by which a request's price takes the place of `cost`. Empty in any other rule.
+    pub price_attributes: Vec<AttributeId>,
     pub settle: Option<Dynamic<FinalCost>>,
     /// Those that `settle` reads, each once.
     pub settle_attributes: Vec<AttributeId>,
@@ -95,31 +100,64 @@ impl Rule {
         matches!(self.shape, Shape::InFlight { .. })
     }
 
+    /// Whether what the two count can be added up.
+    #[allow(dead_code, reason = "only the command needs it")]
+    pub fn counts_like(&self, other: &Self) -> bool {
+        self.is_in_flight() == other.is_in_flight() && self.measure == other.measure
+    }
+
+    pub fn is_priced(&self) -> bool {
+        !self.price_attributes.is_empty()
+    }
+
+    pub fn schedule(&self) -> Option<&Schedule> {
+        if let Shape::Calendar(schedule) = &self.shape { Some(schedule) } else { None }
+    }
+
+    pub fn notify(&self) -> &[u16] {
+        self.schedule().map_or(&[], |schedule| &schedule.notify)
+    }
+
+    /// Shows the visitor each amount that decides how much the counter allows, with its field's name.
+    pub fn visit_quota<'a>(&'a self, visitor: &mut impl AmountVisitor<'a>) {
+        visitor.visit("limit", &self.limit);
+        self.overage.iter().for_each(|it| visitor.visit("overage", it));
+        match &self.shape {
+            Shape::SlidingWindow { period } => visitor.visit("period", period),
+            Shape::TokenBucket { burst: Some(burst), .. } => visitor.visit("burst", burst),
+            Shape::Calendar(Schedule { renews, zone, .. }) => {
+                renews.iter().for_each(|it| visitor.visit("renews", it));
+                zone.iter().for_each(|it| visitor.visit("zone", it));
+            }
+            _ => {}
+        }
+    }
+
+    /// The same for all of its amounts.
+    pub fn visit<'a>(&'a self, visitor: &mut impl AmountVisitor<'a>) {
+        self.visit_quota(visitor);
+        visitor.visit("cost", &self.cost);
+        self.settle.iter().for_each(|it| visitor.visit("settle", it));
+    }
+
     /// The `cases` of all its amounts.
     pub(in crate::config) fn cases(&self) -> Vec<&Cases> {
-        let of_shape = match &self.shape {
-            Shape::SlidingWindow { period } => period.cases(),
-            Shape::TokenBucket { burst: Some(burst), .. } => burst.cases(),
-            _ => Vec::new(),
-        };
-        let of_settle = self.settle.as_ref().map(Dynamic::cases).unwrap_or_default();
-        [self.limit.cases(), of_shape, self.cost.cases(), of_settle].concat()
+        let mut cases = Vec::new();
+        self.visit(&mut cases);
+        cases
     }
 
     /// The attributes that decide how much the counter allows.
     pub fn quota_attributes(&self) -> Vec<AttributeId> {
-        let mut attributes = self.limit.attributes();
-        match &self.shape {
-            Shape::SlidingWindow { period } => attributes.extend(period.attributes()),
-            Shape::TokenBucket { burst: Some(burst), .. } => attributes.extend(burst.attributes()),
-            _ => {}
-        }
+        let mut attributes = Vec::new();
+        self.visit_quota(&mut attributes);
         attributes
     }
 
     /// Those that decide whether a request is admitted.
     pub(in crate::config) fn admission_attributes(&self) -> Vec<AttributeId> {
-        [&*self.segment, &self.quota_attributes(), &self.cost.attributes()].concat()
+        let (quota, cost) = (self.quota_attributes(), self.cost.attributes());
+        [&*self.segment, &quota, &cost, &self.price_attributes].concat()
     }
 
     pub fn attributes(&self) -> Vec<AttributeId> {
@@ -128,6 +166,23 @@ impl Rule {
 
     pub fn counts_by_ip_alone(&self) -> bool {
         self.segment == [AttributeId::IP]
+    }
+}
+
+/// Gathers something from amounts of any type.
+pub trait AmountVisitor<'a> {
+    fn visit<T: Amount>(&mut self, field: &'static str, amount: &'a Dynamic<T>);
+}
+
+impl AmountVisitor<'_> for Vec<AttributeId> {
+    fn visit<T: Amount>(&mut self, _: &'static str, amount: &Dynamic<T>) {
+        self.extend(amount.attributes());
+    }
+}
+
+impl<'a> AmountVisitor<'a> for Vec<&'a Cases> {
+    fn visit<T: Amount>(&mut self, _: &'static str, amount: &'a Dynamic<T>) {
+        self.extend(amount.cases());
     }
 }
 

@@ -57,9 +57,7 @@ fn origin(config: &Config, origin: &Origin) -> Option<&'static str> {
 
 /// The log shows `user`, so that one always has a use.
 fn is_unused(config: &Config, id: AttributeId, attribute: &Attribute) -> bool {
-    matches!(attribute.origin, Origin::Request(_) | Origin::Response(_) | Origin::Redis(_))
-        && attribute.name != "user"
-        && !config.reads(id)
+    attribute.is_declared() && attribute.name != "user" && !config.reads(id)
 }
 
 fn of_source(config: &Config, id: AttributeId, source: &Source) -> Vec<String> {

@@ -24,6 +24,10 @@ pub fn warnings(config: &Config, written: &Value) -> Vec<String> {
     add("redis.servers", redis_servers(config));
     add("client_ip", Vec::from_iter(client_ip(config).map(String::from)));
     add("quota_path", Vec::from_iter(quota_path(config).map(String::from)));
+    let is_unused = config.prices.is_some() && !config.rules().any(|(_, rule)| rule.is_priced());
+    let unused =
+        "no rule uses them; one does if it has a limit in dollars, and neither `cost` nor `settle`";
+    add("prices", Vec::from_iter(is_unused.then(|| unused.into())));
     for (id, attribute) in config.attributes.iter() {
         add(&format!("attributes.{}", attribute.name), attributes::warnings(config, id, attribute));
     }

@@ -25,6 +25,7 @@ pub fn warnings(
         long_quota(config, rule),
         chosen_by_client(config, rule),
         unusable(rule),
+        unreachable_share(rule),
         idle_field(config, rule).map(String::from),
         never_a_number(config, rule),
         path_outside_match(config, rule, scope),
@@ -78,7 +79,9 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
     let has_headers =
         !policy.is_shadow() && policy.response.headers.contains(&HeaderSet::XRateLimit);
     let mut refunded = rule.refund_on.0.iter().cloned().flatten().peekable();
-    let refuses_all = rule.limit.constant() == Some(Limit::Of(0));
+    let refuses_all = rule.limit.constant() == Some(Limit::Of(0))
+        && rule.overage.is_none()
+        && rule.schedule().is_none();
     let requires_key = rule.on_missing == OnMissing::Unauthorized && !rule.segment.is_empty();
     Some(if rule.limit.constant() == Some(Limit::Unlimited) && !requires_key {
         "counts nothing, since its limit is always `unlimited`"
@@ -197,6 +200,13 @@ fn unusable(rule: &Rule) -> Option<String> {
         _ => limit,
     };
     let Cost(cost) = rule.cost.constants().max()?;
-    (cost > capacity && rule.settle.is_none())
-        .then(|| format!("a cost of {cost} can never fit in {capacity}"))
+    let [shown, capacity] = [cost, capacity].map(|it| rule.measure.of(it));
+    (cost > capacity.amount && rule.settle.is_none() && rule.overage.is_none())
+        .then(|| format!("a cost of {shown} can never fit in {capacity}"))
+}
+
+fn unreachable_share(rule: &Rule) -> Option<String> {
+    let can_pass_limit = rule.overage.is_some() || rule.settle.is_some();
+    let share = rule.notify().last().filter(|share| **share > 100 && !can_pass_limit)?;
+    Some(format!("`notify` never reaches {share}%, since the rule has no `overage`"))
 }

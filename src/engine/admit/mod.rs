@@ -132,7 +132,7 @@ impl Admitter {
         // Otherwise a refused flood is no reason to lease anything.
         let priority = purpose.enforcement().into();
         if if_room == Decision::Admit
-            && checks.iter().all(|check| check.is_prefetched() && !check.can_never_fit())
+            && checks.iter().all(|check| check.is_prefetched() && !check.exceeds_quota())
             && (refusal.is_none() || self.leases.cover(&checks, now.steady))
             && let Some(readings) = self.leases.spend(&checks, priority, stores, now.steady)
         {

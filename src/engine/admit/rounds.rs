@@ -54,7 +54,7 @@ pub struct Rounds {
 impl Rounds {
     pub fn new(checks: Rc<[Check]>, if_room: Decision) -> Self {
         // A limit of 0 needs no counter, and makes the other checks pointless.
-        let is_blocked = checks.iter().any(|check| check.quota.limit == 0);
+        let is_blocked = checks.iter().any(|check| check.quota.refuses_all());
         let progress =
             if is_blocked { Progress::Done(CheckResult::Unknown) } else { Progress::Unasked };
         Self::start(Goal::Admit, if_room, vec![progress; checks.len()], checks)
@@ -62,9 +62,9 @@ impl Rounds {
 
     /// For a request that only asks what the counters hold.
     pub fn informing(checks: Rc<[Check]>) -> Self {
-        let progress = |check: &Check| match check.quota.limit {
-            0 => Progress::Done(CheckResult::Unknown),
-            _ => Progress::Unasked,
+        let progress = |check: &Check| match check.quota.refuses_all() {
+            true => Progress::Done(CheckResult::Unknown),
+            false => Progress::Unasked,
         };
         Self::start(Goal::Inform, Decision::Inform, checks.iter().map(progress).collect(), checks)
     }
@@ -221,7 +221,7 @@ impl Rounds {
             .result()
             .required("a verdict follows its last check")
         {
-            Some(CheckResult::Unknown) if check.can_never_fit() => {
+            Some(CheckResult::Unknown) if check.exceeds_quota() => {
                 CheckResult::Read(Reading::NEVER)
             }
             result => result.unwrap_or(CheckResult::Unknown),

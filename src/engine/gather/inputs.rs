@@ -7,7 +7,7 @@ use crate::budget::{Budget, Buffer};
 use crate::config::{Config, RuleId};
 use crate::engine::contract::RequestBody;
 use crate::request::{Attributes, Request};
-use crate::telemetry::describe_client;
+use crate::telemetry::{Values, describe_client};
 use crate::verdict::Verdict;
 
 /// Envoy's default limit on what it buffers for a connection.
@@ -32,12 +32,14 @@ pub struct Inputs {
     buffer: Option<Buffer>,
     /// What it would hold of a body that no policy reads, if a leaky bucket delays the request.
     unread_bytes: u64,
+    /// Under `access_log`, until the stream is logged or has ended.
+    pub logged: Option<Box<Values>>,
 }
 
 impl Inputs {
     pub fn new(body: RequestBody, counted: Vec<RuleId>) -> Self {
         let body = if body == RequestBody::Absent { Body::Unused } else { Body::Announced(body) };
-        Self { lookups: None, body, counted, buffer: None, unread_bytes: 0 }
+        Self { lookups: None, body, counted, buffer: None, unread_bytes: 0, logged: None }
     }
 
     pub fn counted(&self) -> &[RuleId] {

@@ -26,7 +26,8 @@ use crate::id::StreamId;
 use crate::policy::{BodyNeed, Demand, Evaluator, Inquiry, Lookup, Plan, Rejection};
 use crate::request::{Attributes, Request};
 use crate::store::redis::RedisClient;
-use crate::time::Instant;
+use crate::telemetry::Logged;
+use crate::time::{Instant, Timestamp};
 
 /// One try at a stream's checks. A stream that had to wait for a value tries again.
 #[derive(Clone, Copy)]
@@ -35,6 +36,7 @@ pub struct Attempt {
     /// Whether the worker can let it wait.
     pub has_room: bool,
     pub now: Instant,
+    pub wall: Timestamp,
 }
 
 /// What the policies ask of a request.
@@ -54,6 +56,8 @@ pub struct Gatherer {
     bodies: Bodies,
     /// What is read from a response. Unset if no rule has `settle`.
     response_fields: Option<Rc<Fields>>,
+    /// Set under `access_log`.
+    pub logged: Option<Logged>,
 }
 
 impl Gatherer {
@@ -64,12 +68,14 @@ impl Gatherer {
             lookups: Lookups::new(caps.lookups),
             bodies: Bodies::new(config, caps.bodies, budget.clone()),
             response_fields: settles.then(|| Fields::of_responses(config).into()),
+            logged: config.access_log.then(|| Logged::new(config)),
         }
     }
 
     /// Whether a request without a body has no checks, and nothing to be logged either.
     pub fn ignores(&self, attributes: &Attributes) -> bool {
-        !Inquiry::is_made(attributes)
+        self.logged.is_none()
+            && !Inquiry::is_made(attributes)
             && self.evaluator.ignores(attributes)
             && attributes.bad_address().is_none()
             && attributes.overlong_list().is_none()
@@ -84,7 +90,8 @@ impl Gatherer {
         cx: &mut Context,
     ) -> Option<Gathered> {
         let (config, request) = (attributes.config, attributes.request);
-        let Attempt { stream, now, .. } = attempt;
+        let Attempt { stream, now, wall, .. } = attempt;
+        attributes.time = wall;
         let inquiry = Inquiry::of(attributes);
         if let Body::Announced(body) = inputs.body {
             let is_wanted = inquiry.is_none() && !bodies::is_tunnel(request);
@@ -112,7 +119,7 @@ impl Gatherer {
         cx.reporter.mistakes(&bad_values, attributes, now);
         let is_charged = inquiry.is_none() || plan.enforced.rejection.is_some();
         let fields = self.response_fields.as_ref().filter(|_| is_charged);
-        let metering = fields.and_then(|fields| Metering::new(&plan, request, fields, cx));
+        let metering = fields.and_then(|fields| Metering::new(&plan, attributes, fields, cx));
         let Plan { mut enforced, waived, shadows, postponed, lacks_value } = plan;
         let (is_late, is_shed) =
             inputs.lookups.as_ref().map_or((false, false), |it| (it.is_late, it.is_shed));
@@ -130,6 +137,11 @@ impl Gatherer {
         }
         if enforced.checks.iter().any(|check| check.quota.holds_requests()) {
             inputs.note_unread_body(request, config);
+        }
+        if let Some(logged) = self.logged.as_ref().filter(|_| inquiry.is_none()) {
+            let rules = shadows.iter().chain([&enforced]).rev().flat_map(Demand::rules);
+            let rules = &mut rules.chain(waived.iter().copied());
+            inputs.logged.get_or_insert_default().add(rules, logged, attributes);
         }
         let purpose = inquiry.map_or(Purpose::Enforce, |_| Purpose::Inform);
         let is_asked = purpose == Purpose::Inform || !enforced.is_empty() || !waived.is_empty();
@@ -165,7 +177,7 @@ impl Gatherer {
     /// Gives `attributes` its values from Redis. Nothing if the stream must wait for some.
     fn look_up(
         &mut self,
-        Attempt { stream, has_room, now }: Attempt,
+        Attempt { stream, has_room, now, .. }: Attempt,
         inputs: &mut Inputs,
         attributes: &mut Attributes,
         cx: &mut Context,
@@ -200,6 +212,7 @@ impl Gatherer {
         {
             let config = cx.config.clone();
             let mut attributes = Attributes::new(&config, &request);
+            attributes.time = attempt.wall;
             inputs.give_body(&mut attributes);
             self.look_up(attempt, inputs, &mut attributes, cx, &|evaluator, known| {
                 let lookups = evaluator.lookups(known).into_iter();
@@ -211,6 +224,9 @@ impl Gatherer {
                 let rule = demand.rules().next().and_then(|id| config.rule(id));
                 rule.is_some_and(|rule| policies.contains(&rule.policy))
             });
+            if let (Some(logged), Some(values)) = (&self.logged, &mut inputs.logged) {
+                values.add(&mut demands.iter().flat_map(Demand::rules), logged, &attributes);
+            }
             shadows.add(demands, &attributes);
         }
         std::mem::take(&mut shadows.demands)

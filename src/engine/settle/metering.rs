@@ -2,15 +2,17 @@
 
 use std::rc::Rc;
 
-use crate::body::{Fields, ResponseScan, tokens_in};
+use crate::body::{Fields, ResponseScan, UnknownUsage, tokens_in};
 use crate::budget::Claim;
 use crate::config::{AttributeId, Config, Origin, RuleId, Source};
 use crate::engine::context::Context;
 use crate::engine::contract::End;
 use crate::engine::gather::Inputs;
-use crate::policy::{Plan, resolve_final_cost};
-use crate::request::{Attributes, Request, RequestCopy, Response};
+use crate::money::Measure;
+use crate::policy::{Plan, final_price, resolve_final_cost};
+use crate::request::{Attributes, RequestCopy, Response};
 use crate::telemetry::Incident;
+use crate::time::Timestamp;
 
 pub struct Metering {
     /// The rules whose final cost is not known yet.
@@ -18,6 +20,8 @@ pub struct Metering {
     /// In the rules that are in neither list, the first cost stands.
     final_costs: Vec<(RuleId, u64)>,
     request: RequestCopy<'static>,
+    /// When it was decided.
+    time: Timestamp,
     /// The attributes that the rules read from the response's headers, and what those have given.
     wanted_headers: Vec<AttributeId>,
     headers: Vec<(AttributeId, Vec<u8>)>,
@@ -37,7 +41,7 @@ impl Metering {
     /// Nothing if the plan has no such rule. Under memory pressure, a shadow policy keeps its first cost.
     pub fn new(
         plan: &Plan,
-        request: &dyn Request,
+        of_request: &Attributes,
         fields: &Rc<Fields>,
         Context { config, budget, .. }: &Context,
     ) -> Option<Box<Self>> {
@@ -54,7 +58,7 @@ impl Metering {
             wanted_headers.extend(matches!(source, Source::ResponseHeader(_)).then_some(id));
             reads_body |= source.is_of_response_body();
         }
-        let request = RequestCopy::of(request, config, &|attributes| {
+        let request = RequestCopy::of(of_request.request, config, &|attributes| {
             let rules = open.iter().filter_map(|rule| config.rule(*rule));
             rules.for_each(|rule| {
                 rule.settle_attributes.iter().for_each(|id| _ = attributes.subject(*id))
@@ -64,6 +68,7 @@ impl Metering {
             open,
             final_costs: Vec::new(),
             request,
+            time: of_request.time,
             wanted_headers,
             headers: Vec::new(),
             scan: reads_body.then(|| ResponseScan::new(fields.clone())),
@@ -107,8 +112,8 @@ impl Metering {
         }
     }
 
-    pub fn final_cost(&self, rule: RuleId) -> Option<u64> {
-        self.final_costs.iter().find(|(it, _)| *it == rule).map(|(_, cost)| *cost)
+    pub fn final_costs(&self) -> &[(RuleId, u64)] {
+        &self.final_costs
     }
 
     /// Works out each final cost that nothing can change any more.
@@ -128,7 +133,41 @@ impl Metering {
         if due.is_empty() {
             return;
         }
+        let scan = self.scan.take_if(|_| has_ended);
+        let (attributes, usage) = self.attributes(&due, scan.as_ref(), status, inputs, config);
+        if let Some((rule, is_estimated)) = usage {
+            reporter.count(Incident::EstimatedUsage, is_estimated.unwrap_or(true).into());
+            is_estimated.err().into_iter().for_each(|reason| reporter.unknown_usage(rule, reason));
+        }
+        let costs = final_costs(&due, &attributes);
+        drop(attributes);
+        self.final_costs.extend(costs);
+    }
+
+    /// The response's values and each rule's final cost, were the stream to end now.
+    pub fn preview<'a>(
+        &'a self,
+        status: Option<u16>,
+        inputs: &Inputs,
+        config: &'a Config,
+    ) -> (Attributes<'a>, Vec<(RuleId, u64)>) {
+        let (attributes, _) =
+            self.attributes(&self.open, self.scan.as_ref(), status, inputs, config);
+        let costs = [final_costs(&self.open, &attributes), self.final_costs.clone()].concat();
+        (attributes, costs)
+    }
+
+    /// With the first of these rules that needs the call's usage, if one does, and whether that is estimated.
+    fn attributes<'a>(
+        &'a self,
+        rules: &[RuleId],
+        scan: Option<&ResponseScan>,
+        status: Option<u16>,
+        inputs: &Inputs,
+        config: &'a Config,
+    ) -> (Attributes<'a>, Option<UsageNeed>) {
         let mut attributes = inputs.attributes(&self.request, config);
+        attributes.time = self.time;
         if let Some(status) = status
             && let Some((id, _)) =
                 config.attributes.iter().find(|it| matches!(it.1.origin, Origin::Status))
@@ -136,29 +175,32 @@ impl Metering {
             attributes.offer(id, itoa::Buffer::new().format(status).as_bytes());
         }
         self.headers.iter().for_each(|(id, value)| attributes.offer(*id, value));
-        if let Some(scan) = self.scan.take_if(|_| has_ended) {
-            let usage = scan.usage(status, inputs.prompt().unwrap_or(tokens_in(self.uploaded)));
-            let has_no_value = |rule: &RuleId, attributes: &Attributes| {
-                sources(*rule, config)
-                    .any(|(id, source)| source.is_llm_usage() && attributes.subject(id).is_none())
-            };
-            scan.fields().for_each(|(id, value)| attributes.offer(id, value));
-            // An attribute takes the usage only if its other sources have no value.
-            if let Some(rule) = due.iter().find(|rule| has_no_value(rule, &attributes)) {
-                let is_estimated = usage.ok().is_none_or(|usage| usage.is_estimated);
-                reporter.count(Incident::EstimatedUsage, is_estimated.into());
-                match usage {
-                    Ok(usage) => scan.counts(usage).for_each(|(id, tokens)| {
-                        attributes.offer(id, itoa::Buffer::new().format(tokens).as_bytes())
-                    }),
-                    Err(reason) => reporter.unknown_usage(*rule, reason),
-                }
+        let Some(scan) = scan else { return (attributes, None) };
+        scan.fields().for_each(|(id, value)| attributes.offer(id, value));
+        // An attribute takes the usage only if its other sources have no value.
+        let has_no_value = |rule: &&RuleId| {
+            sources(**rule, config)
+                .any(|(id, source)| source.is_llm_usage() && attributes.subject(id).is_none())
+        };
+        let Some(&rule) = rules.iter().find(has_no_value) else { return (attributes, None) };
+        let usage = scan.usage(status, inputs.prompt().unwrap_or(tokens_in(self.uploaded)));
+        if let Ok(usage) = usage {
+            for (id, tokens) in scan.counts(usage) {
+                attributes.offer(id, itoa::Buffer::new().format(tokens).as_bytes());
+            }
+            if let Some(prices) = &config.prices
+                && let Some(price) = final_price(&usage, scan.model(), prices, &attributes)
+            {
+                attributes.offer(prices.cost, Measure::Money.of(price).number().as_bytes());
             }
         }
-        for id in due {
-            let settle = config.rule(id).and_then(|rule| rule.settle.as_ref());
-            let cost = settle.and_then(|it| resolve_final_cost(it, &attributes));
-            self.final_costs.extend(cost.map(|cost| (id, cost)));
-        }
+        (attributes, Some((rule, usage.map(|usage| usage.is_estimated))))
     }
+}
+
+type UsageNeed = (RuleId, Result<bool, UnknownUsage>);
+
+fn final_costs(rules: &[RuleId], attributes: &Attributes) -> Vec<(RuleId, u64)> {
+    let cost = |id| resolve_final_cost(attributes.config.rule(id)?.settle.as_ref()?, attributes);
+    rules.iter().filter_map(|id| Some((*id, cost(*id)?))).collect()
 }

@@ -12,7 +12,8 @@ pub use metering::Metering;
 pub use slots::Slots;
 
 use super::context::Context;
-use crate::config::{Config, Rule};
+use crate::config::{Config, Rule, RuleId};
+use crate::money::{Measure, Quantity};
 use crate::policy::Check;
 use crate::store::{Change, Grant, Settlement};
 use crate::telemetry::Metric;
@@ -37,7 +38,8 @@ pub struct Progress<'a> {
     pub status: Option<u16>,
     /// Unset while the stream is open.
     pub ending: Option<Ending>,
-    pub metering: Option<&'a Metering>,
+    /// Those that are known, if it meets a rule with `settle`.
+    pub final_costs: Option<&'a [(RuleId, u64)]>,
 }
 
 impl Progress<'_> {
@@ -55,7 +57,7 @@ impl Progress<'_> {
         slots: &mut Slots,
         cx: &mut Context,
     ) {
-        if self.metering.is_some()
+        if self.final_costs.is_some()
             && self.is_complete()
             && !std::mem::replace(&mut charges.is_counted, true)
         {
@@ -105,7 +107,7 @@ impl Progress<'_> {
                 Some(if check.is_certain { Change::Clear } else { Change::REFUND })
             }
             Some((status, rule)) if rule.refund_on.contains(status) => Some(Change::REFUND),
-            _ => self.metering?.final_cost(check.rule).map(Change::To),
+            _ => self.final_costs?.iter().find(|it| it.0 == check.rule).map(|it| Change::To(it.1)),
         }
     }
 
@@ -127,14 +129,33 @@ impl Progress<'_> {
         verdict
     }
 
+    fn cost_in(self, check: &Check, config: &Config) -> u64 {
+        match self.change(check, config) {
+            Some(Change::To(final_cost)) => final_cost,
+            Some(Change::Clear) => 0,
+            None => check.cost,
+        }
+    }
+
+    /// What these checks' request has cost: in the first rule that counts money, or else in the first
+    /// that has `settle`, or else in the first.
+    pub fn cost<'c>(
+        self,
+        checks: impl Iterator<Item = &'c Check>,
+        config: &Config,
+    ) -> Option<Quantity> {
+        let rank = |check: &&Check| {
+            let rule = config.rule(check.rule);
+            (rule.map(|it| (it.measure != Measure::Money, it.settle.is_none())), check.rule)
+        };
+        let check = checks.min_by_key(rank)?;
+        Some(config.measure(check.rule).of(self.cost_in(check, config)))
+    }
+
     /// For the metrics of the rules that have `settle`.
     fn count_costs(self, verdict: &Verdict, Context { config, reporter, .. }: &mut Context) {
         for check in verdict.checks.iter().filter(|_| verdict.decision == Decision::Admit) {
-            let cost = match self.change(check, config) {
-                Some(Change::To(final_cost)) => final_cost,
-                Some(Change::Clear) => 0,
-                None => check.cost,
-            };
+            let cost = self.cost_in(check, config);
             if cost > 0 && config.rule(check.rule).is_some_and(|rule| rule.settle.is_some()) {
                 reporter.record(Metric::Cost(check.rule, cost));
             }

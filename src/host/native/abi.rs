@@ -61,6 +61,7 @@ import! {
     fn http_get_headers_size(Pointer, Map) -> usize;
     fn http_get_headers(Pointer, Map, *mut [Buffer; 2]) -> bool;
     fn http_set_header(Pointer, Map, Buffer, Buffer) -> bool;
+    fn http_clear_route_cache(Pointer);
     fn http_get_body_chunks_size(Pointer, Body) -> usize;
     fn http_get_body_chunks(Pointer, Body, *mut Buffer) -> bool;
     fn http_received_buffered_request_body(Pointer) -> bool;
@@ -175,6 +176,10 @@ impl Filter {
     /// Without a value, the header is removed.
     pub fn set_header(&self, map: Map, name: &str, value: Option<&str>) {
         call!(self, http_set_header(map, Buffer::of(name), value.map_or(NOTHING, Buffer::of)));
+    }
+
+    pub fn clear_route(&self) {
+        call!(self, http_clear_route_cache());
     }
 
     /// Shows the piece of a body without copying it. `read` must not resume or answer the stream.

@@ -128,6 +128,10 @@ impl Exchange for EnvoyRequest {
     fn set_response_header(&self, name: &str, value: &str) {
         self.filter.set_header(Map::ResponseHeaders, name, Some(value));
     }
+
+    fn reroute(&self) {
+        self.filter.clear_route();
+    }
 }
 
 pub struct EnvoyResponse<'a>(pub &'a Filter);

@@ -115,8 +115,9 @@ fn arrive(
     let flow =
         limiter.engine.on_request(Arrival { stream: id, request, body, redirected_from }, now);
     if let Flow::Pass(pass) = flow {
-        request.annotate(pass.annotation, &limiter.policy.config());
-        request.prepare_for_upstream(pass);
+        let config = limiter.policy.config();
+        request.annotate(pass.annotation, &config);
+        request.prepare_for_upstream(&pass, &config);
         return Some(Status::Continue);
     }
     stream.is_paused = true;
@@ -215,7 +216,10 @@ impl Stream for HttpFilter {
         self.tell(|limiter, streams, id| {
             let request = &mut streams.get_mut(id)?.request;
             request.is_over = true;
-            if limiter.engine.on_end(id, End { uploaded, request: Some(request) }) {
+            let (end, config) = (End { uploaded, request: Some(request) }, limiter.policy.config());
+            let entry = config.access_log.then(|| limiter.engine.log_entry(id, end)).flatten();
+            entry.iter().for_each(|entry| request.log(entry, &config));
+            if limiter.engine.on_end(id, end) {
                 let (name, id) = (redirect_state(limiter), id.0.to_string());
                 request.filter.set_state(&name, &id, LifeSpan::Request);
                 limiter.expects_redirect = true;

@@ -192,8 +192,9 @@ impl Limiter {
             Effect::Resume(id, pass) => {
                 let stream = streams.get_mut(id).required(exists)?;
                 (stream.is_paused, stream.held_bytes) = (false, 0);
-                stream.request.annotate(pass.annotation, &self.policy.config());
-                stream.request.prepare_for_upstream(pass);
+                let config = self.policy.config();
+                stream.request.annotate(pass.annotation, &config);
+                stream.request.prepare_for_upstream(&pass, &config);
                 return Some(Answer::Resume(stream.request.filter.clone()));
             }
             Effect::Reply(id, mut reply, annotation) => {

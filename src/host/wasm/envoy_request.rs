@@ -107,6 +107,9 @@ impl Exchange for EnvoyRequest {
     fn set_response_header(&self, name: &str, value: &str) {
         let _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, name, Some(value));
     }
+
+    /// Envoy does that at each edit by a module of this ABI.
+    fn reroute(&self) {}
 }
 
 /// The response of the effective context, in the callback for its headers.

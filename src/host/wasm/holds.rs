@@ -40,8 +40,8 @@ impl Holds {
     }
 
     /// Whether a request that is ready to go on must wait for [`Holds::take_released`].
-    pub fn defers(&self, stream: StreamId, pass: Pass) -> bool {
-        self.held.borrow_mut().get_mut(&stream).map(|ready| *ready = Some(pass)).is_some()
+    pub fn defers(&self, stream: StreamId, pass: &Pass) -> bool {
+        self.held.borrow_mut().get_mut(&stream).map(|ready| *ready = Some(pass.clone())).is_some()
     }
 
     pub fn has_released(&self) -> bool {

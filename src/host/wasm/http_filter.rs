@@ -92,17 +92,16 @@ impl HttpContext for HttpFilter {
         let flow = worker.engine.on_request(arrival, || worker.clock.read());
         self.is_ignored = matches!(flow, Flow::Pass(Pass { annotation: None, .. }))
             && worker.engine.with(|engine| engine.follows(stream)) == Some(false);
-        if self.is_ignored {
-            worker.begin();
-            return Action::Continue;
+        match self.is_ignored {
+            true => worker.begin(),
+            false => worker.wake_if_needed(),
         }
-        worker.wake_if_needed();
         let Flow::Pass(pass) = flow else {
             worker.holds.paused.borrow_mut().extend((!is_end).then_some(stream));
             return Action::Pause;
         };
         worker.annotate(pass.annotation);
-        request.prepare_for_upstream(pass);
+        request.prepare_for_upstream(&pass, &worker.config());
         Action::Continue
     }
 
@@ -156,5 +155,15 @@ impl HttpContext for HttpFilter {
             self.report(&EnvoyTrailers);
         }
         Action::Continue
+    }
+
+    /// Envoy calls this before it writes its access logs, and `on_done` only after them.
+    fn on_log(&mut self) {
+        let (config, request) = (self.worker.config(), EnvoyRequest::default());
+        if config.access_log {
+            let end = End { uploaded: self.uploaded, request: Some(&request) };
+            let entry = self.worker.engine.with(|engine| engine.log_entry(self.stream, end));
+            entry.flatten().iter().for_each(|entry| request.log(entry, &config));
+        }
     }
 }

@@ -237,9 +237,9 @@ impl Worker {
         match effect {
             Effect::Resume(stream, mut pass) => {
                 self.annotate(pass.annotation.take());
-                if !self.holds.defers(stream, pass) {
+                if !self.holds.defers(stream, &pass) {
                     self.holds.paused.borrow_mut().remove(&stream);
-                    EnvoyRequest::default().prepare_for_upstream(pass);
+                    EnvoyRequest::default().prepare_for_upstream(&pass, &self.config());
                     let _ = hostcalls::resume_http_request();
                 }
             }

@@ -1,7 +1,7 @@
 //! All-or-nothing decisions, over any place that can update one counter atomically.
 
 use super::fleet::Fleet;
-use crate::algorithm::{Counter, Fit, Reading, Receipt};
+use crate::algorithm::{Counter, Fit, Reading, Receipt, Rise};
 use crate::policy::Check;
 use crate::store::contract::{Intent, ROOM_PER_LEASE};
 use crate::store::grant::{Change, Delta, Priority};
@@ -33,17 +33,35 @@ pub trait Counters {
         priority: Priority,
         now: Timestamp,
     ) -> Vec<(Reading, Option<Receipt>)> {
+        let mut results = self.charge_or_ban(checks, intent, priority, now);
+        for (check, (reading, receipt)) in checks.iter().zip(&mut results) {
+            if check.quota.notifies && matches!(intent, Intent::Charge | Intent::ChargeOrBan) {
+                let refused = receipt.is_none().then_some(check.cost);
+                let raise = |it: &mut Counter| (it.raise_peak(&check.quota, refused, now), None);
+                reading.rise = self.update(check, priority, now, &raise).0.rise;
+            }
+        }
+        results
+    }
+
+    fn charge_or_ban(
+        &mut self,
+        checks: &[&Check],
+        intent: Intent,
+        priority: Priority,
+        now: Timestamp,
+    ) -> Vec<(Reading, Option<Receipt>)> {
         if let (Intent::Renew(held), [check]) = (intent, checks) {
             let renew = |it: &mut Counter| it.renew(&check.quota, check.cost, held, now);
             return vec![self.update(check, priority, now, &renew)];
         }
         if let (Intent::Lease, [check]) = (intent, checks) {
-            let results = self.decide(checks, Intent::Read, priority, now);
+            let results = self.charge_or_ban(checks, Intent::Read, priority, now);
             let is_tight = |(reading, _): &(Reading, _)| {
                 reading.remaining(&check.quota) < check.cost.saturating_mul(ROOM_PER_LEASE)
             };
             let intent = if results.iter().any(is_tight) { Intent::Read } else { Intent::Charge };
-            return self.decide(checks, intent, priority, now);
+            return self.charge_or_ban(checks, intent, priority, now);
         }
         if checks.iter().all(|check| check.ban.is_none()) {
             return self.charge_all(checks, intent.charges(), priority, now);
@@ -86,9 +104,9 @@ pub trait Counters {
         now: Timestamp,
     ) -> Vec<(Reading, Option<Receipt>)> {
         let mut decide_each = |charge| -> Vec<_> {
-            let decide = |check: &&Check| match check.quota.limit {
-                0 => (Reading::NEVER, None),
-                _ => self.update(check, priority, now, &|counter| {
+            let decide = |check: &&Check| match check.quota.refuses_all() {
+                true => (Reading::NEVER, None),
+                false => self.update(check, priority, now, &|counter| {
                     counter.decide(&check.quota, check.cost, charge, now)
                 }),
             };
@@ -109,7 +127,7 @@ pub trait Counters {
             for (check, (reading, receipt)) in checks.iter().zip(&mut results) {
                 if let Some(receipt) = receipt.take() {
                     let refund = Delta::of(Change::REFUND, check.cost, receipt);
-                    refund.into_iter().for_each(|it| self.amend(check, priority, it, now));
+                    refund.into_iter().for_each(|it| _ = self.amend(check, priority, it, now));
                     *reading = reading.refunded(check.cost);
                 }
             }
@@ -117,9 +135,9 @@ pub trait Counters {
         results
     }
 
-    fn amend(&mut self, check: &Check, priority: Priority, delta: Delta, now: Timestamp) {
+    fn amend(&mut self, check: &Check, priority: Priority, delta: Delta, now: Timestamp) -> Rise {
         let quota = &check.quota;
-        self.update(check, priority, now, &|counter| {
+        let (reading, _) = self.update(check, priority, now, &|counter| {
             match delta {
                 Delta::Refund(refund) => counter.refund(quota, refund, now),
                 Delta::Usage { amount, served } => {
@@ -127,8 +145,13 @@ pub trait Counters {
                 }
                 Delta::Clear => *counter = Counter::new(quota, now),
             }
-            // Deciding would have the counter take on the quota, which may be out of date.
-            (Reading { used: counter.used(quota, now), ..Reading::EMPTY }, None)
+            match delta {
+                Delta::Usage { .. } if quota.notifies => {
+                    (counter.raise_peak(quota, None, now), None)
+                }
+                _ => (counter.peek(quota, now), None),
+            }
         });
+        reading.rise
     }
 }

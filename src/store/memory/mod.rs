@@ -9,7 +9,7 @@ mod store;
 mod table;
 
 pub use counters::Counters;
-#[cfg(test)]
+#[allow(unused_imports, reason = "only the command needs it")]
 pub use counters::Update;
 pub use shared::{SharedCounters, SharedData, Version};
 pub use store::MemoryStore;

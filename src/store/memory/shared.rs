@@ -5,7 +5,7 @@ use siphasher::sip128::SipHasher13;
 use super::bucket::{BUCKET_BYTES, Entry, entries, with_entry};
 use super::counters::{Counters, Update};
 use super::fleet::Fleet;
-use crate::algorithm::{Counter, Fit, Reading, Receipt};
+use crate::algorithm::{Counter, Reading, Receipt};
 use crate::policy::Check;
 use crate::store::grant::Priority;
 use crate::time::{Millis, Timestamp};
@@ -88,11 +88,13 @@ impl<D: SharedData> Counters for SharedCounters<D> {
             let (reading, receipt) = update(&mut counter);
 
             let state = &counter.to_bytes();
-            if stored.map_or(reading.used == 0, |stored| stored.state == state) {
+            if stored.map_or(reading.is_empty(), |stored| stored.state == state) {
                 return (reading, receipt);
             }
-            let worth = Entry::worth(reading.used, check.quota.capacity(), priority);
-            let entry = Entry { fingerprint, expires: counter.expires_at(), worth, state };
+            let worth =
+                Entry::worth(reading.used, check.quota.capacity() - check.quota.overage, priority);
+            let expires = counter.expires_at(&check.quota);
+            let entry = Entry { fingerprint, expires, worth, state };
             if with_entry(&bytes, entry, now)
                 .is_none_or(|new| self.data.write(bucket, &new, version))
             {
@@ -100,9 +102,6 @@ impl<D: SharedData> Counters for SharedCounters<D> {
             }
         }
         // The charge was not stored, so admitting could go over the limit.
-        (
-            Reading { fit: Fit::After(Millis(1)), used: check.quota.capacity(), reset: Millis(1) },
-            None,
-        )
+        (Reading::full(check.quota.capacity(), Millis(1)), None)
     }
 }

@@ -10,7 +10,7 @@ use super::counters::Counters;
 use super::fleet::Fleet;
 use crate::algorithm::{Counter, Fit, Reading};
 use crate::policy::{Check, CounterKey};
-use crate::store::contract::{Grouping, Intent, Query, QueryResult, Readings, Store};
+use crate::store::contract::{Crossing, Grouping, Intent, Query, QueryResult, Readings, Store};
 use crate::store::grant::{Amendment, Change, Delta, Grant, Issuer, Priority};
 use crate::time::{Millis, Now, Timestamp};
 
@@ -43,11 +43,17 @@ pub struct MemoryStore {
     /// A busy client's counter is written once a run, and not once a request. A run has too few for
     /// crafted collisions to matter, so the hash is a fast one.
     remote: IndexMap<CounterKey, RemoteChange, FxBuildHasher>,
+    pub(in crate::store) crossings: Vec<Crossing>,
 }
 
 impl MemoryStore {
     pub fn new(counters: Box<dyn Counters>) -> Self {
-        Self { counters, amendments: Vec::new(), remote: IndexMap::default() }
+        Self {
+            counters,
+            amendments: Vec::new(),
+            remote: IndexMap::default(),
+            crossings: Vec::new(),
+        }
     }
 
     fn decide_now(
@@ -59,6 +65,7 @@ impl MemoryStore {
     ) -> Readings {
         self.catch_up(now);
         let results = self.counters.decide(checks, intent, priority, now);
+        self.crossings.extend(Crossing::among(checks.iter().copied(), &results));
         Grant::issue(checks.iter().copied(), results, priority, Issuer::Memory)
     }
 
@@ -93,8 +100,9 @@ impl MemoryStore {
         let mut readings = self.decide_now(checks, intent, priority, now);
         for ((check, is_spent), (reading, _)) in checks.iter().zip(spent).zip(&mut readings) {
             if is_spent && !reading.refuses() {
-                let used = check.quota.capacity();
-                *reading = Reading { fit: Fit::After(SHARE_WAIT), used, reset: SHARE_WAIT };
+                let (granted, used) =
+                    (reading.granted, reading.used + reading.remaining(&check.quota));
+                *reading = Reading { granted, ..Reading::full(used, SHARE_WAIT) };
             }
         }
         readings
@@ -111,14 +119,15 @@ impl MemoryStore {
     pub fn follow(&mut self, check: &Check, reading: Reading, asked: Timestamp) {
         if let Some(ban) = &check.ban {
             let record = match reading.fit {
-                Fit::Banned { wait, .. } => Reading { fit: Fit::After(wait), used: 1, reset: wait },
+                Fit::Banned { wait, .. } => Reading::full(1, wait),
                 _ => Reading::EMPTY,
             };
             self.follow(&ban.record, record, asked);
         }
+        let is_notable = reading.used >= (check.quota.capacity() - check.quota.overage) / 100;
         // A ban's wait covers the counter's own, and hides it.
         if !reading.is_banned()
-            && (reading.used >= check.quota.capacity() / 100 || reading.used <= check.cost)
+            && (is_notable || reading.used <= check.cost || reading.granted > 0)
             && let Some(remote) = self.remote_change(check)
             && remote.reading.is_none_or(|(highest, _)| highest.used <= reading.used)
         {
@@ -156,7 +165,8 @@ impl MemoryStore {
 
     pub fn catch_up(&mut self, now: Timestamp) {
         for Amendment { check, priority, delta } in self.amendments.drain(..) {
-            self.counters.amend(&check, priority, delta, now);
+            let rise = self.counters.amend(&check, priority, delta, now);
+            self.crossings.extend(Crossing::of(&check, rise));
         }
         for (_, RemoteChange { check, reading, refunded, extra, is_cleared }) in
             self.remote.drain(..)
@@ -171,7 +181,7 @@ impl MemoryStore {
                     .for_each(|(it, asked)| counter.follow(quota, *cost, it, *asked, now));
                 counter.follow_refund(quota, refunded, now);
                 counter.follow_extra(quota, extra, now);
-                (Reading { used: counter.used(quota, now), ..Reading::EMPTY }, None)
+                (counter.peek(quota, now), None)
             });
         }
     }

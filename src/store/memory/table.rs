@@ -12,7 +12,8 @@ const LEAST_BETWEEN_SWEEPS: usize = 64;
 
 #[derive(Default)]
 pub struct Table {
-    counters: HashMap<Box<str>, Counter>,
+    /// Each with the time from which it may be forgotten.
+    counters: HashMap<Box<str>, (Counter, Timestamp)>,
     until_sweep: usize,
 }
 
@@ -30,13 +31,16 @@ impl Table {
         update: Update,
     ) -> (Reading, Option<Receipt>) {
         self.sweep_when_due(now);
-        if let Some(counter) = self.counters.get_mut(key).filter(|it| now < it.expires_at()) {
-            return update(counter);
+        if let Some((counter, expires)) = self.counters.get_mut(key).filter(|it| now < it.1) {
+            let result = update(counter);
+            *expires = counter.expires_at(quota);
+            return result;
         }
         let mut counter = Counter::new(quota, now);
         let (reading, receipt) = update(&mut counter);
-        if reading.used > 0 {
-            self.counters.insert(key.into(), counter);
+        if !reading.is_empty() {
+            let expires = counter.expires_at(quota);
+            self.counters.insert(key.into(), (counter, expires));
         }
         (reading, receipt)
     }
@@ -44,7 +48,7 @@ impl Table {
     /// A sweep that leaves n counters is followed by n updates without one: O(1) amortised.
     fn sweep_when_due(&mut self, now: Timestamp) {
         if self.until_sweep == 0 {
-            self.counters.retain(|_, counter| now < counter.expires_at());
+            self.counters.retain(|_, (_, expires)| now < *expires);
             self.until_sweep = self.counters.len().max(LEAST_BETWEEN_SWEEPS);
             self.counters.shrink_to(2 * self.until_sweep);
         }

@@ -28,5 +28,5 @@ pub use {
     nodes::Nodes,
     script::Script,
     topology::Topology,
-    wire::{Decided, Operation, ScriptCall, ScriptReply},
+    wire::{Decided, Operation, ScriptCall, ScriptReply, calendar_numbers},
 };

@@ -19,7 +19,7 @@ impl Part {
     /// of it, and if each took the refill off its own, that would count many times.
     fn lifetime(self, quota: &Quota) -> Millis {
         match quota.algorithm {
-            Algorithm::Calendar(unit) => unit.next_boundary(self.served).since(self.served),
+            Algorithm::Calendar(calendar) => calendar.next_boundary(self.served).since(self.served),
             Algorithm::TokenBucket { .. } | Algorithm::LeakyBucket { .. } => {
                 let level = self.amount.max(quota.capacity());
                 Millis(multiply_divide(level, quota.period.0, quota.limit, quota.limit).0)
@@ -35,7 +35,7 @@ impl Part {
     /// It depends on the time alone, so a part that fails and comes back is not dated any later.
     fn slice(self, quota: &Quota) -> u64 {
         match quota.algorithm {
-            Algorithm::Calendar(unit) => unit.next_boundary(self.served).0,
+            Algorithm::Calendar(calendar) => calendar.next_boundary(self.served).0,
             _ => {
                 self.served.0 / Self { amount: 0, ..self }.lifetime(quota).0.div_ceil(SLICES).max(1)
             }

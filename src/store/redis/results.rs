@@ -8,7 +8,7 @@ use super::lane::Work;
 use super::resp::Reply;
 use super::wire::{Decided, ScriptReply};
 use crate::policy::Lookup;
-use crate::store::contract::{Query, QueryResult, StoreError};
+use crate::store::contract::{Crossing, Query, QueryResult, StoreError};
 use crate::store::grant::{Amendment, Delta, Grant, Issuer, Priority};
 
 /// What became of a lookup. A value is empty if the key or field has none.
@@ -33,6 +33,7 @@ pub struct Results {
     pub queries: VecDeque<(Query, QueryResult)>,
     pub lookups: Vec<Fetched>,
     pub failures: Vec<Failure>,
+    pub crossings: Vec<Crossing>,
     /// Amendments that did not run, on their way to the backlog.
     pub unrun: Vec<Amendment>,
     /// How many charges may have stayed in Redis though they should not, and how many may be missing.
@@ -100,7 +101,10 @@ impl Results {
                 }
             }
             Command::Amend(amendments) => {
-                let Err(failure) = reply else { return };
+                let failure = match reply {
+                    Ok(reply) => return self.note_crossings(&amendments, &reply),
+                    Err(failure) => failure,
+                };
                 match failure.cause.may_have_run() {
                     true => amendments.iter().for_each(|it| self.lose(it)),
                     false => self.unrun.extend(amendments),
@@ -121,6 +125,14 @@ impl Results {
         }
     }
 
+    fn note_crossings(&mut self, amendments: &[Amendment], reply: &Reply) {
+        let Some(mut reply) = ScriptReply::new(reply) else { return };
+        for Amendment { check, delta, .. } in amendments {
+            let rise = reply.next_amendment(check, *delta);
+            self.crossings.extend(rise.and_then(|rise| Crossing::of(check, rise)));
+        }
+    }
+
     fn note(&mut self, failure: Option<Failure>) {
         self.failures.extend(failure);
     }
@@ -137,6 +149,7 @@ impl Results {
             let checks = query.checks();
             let result = match reply.as_mut().ok().and_then(|reply| reply.next_request(checks)) {
                 Some(Decided::Read(found)) => {
+                    self.crossings.extend(Crossing::among(checks, &found));
                     Ok(Grant::issue(checks, found, query.priority, Issuer::Redis))
                 }
                 Some(Decided::Damaged(key)) => {

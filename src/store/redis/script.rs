@@ -11,7 +11,7 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, code!($name))),*] };
 }
 
-const MODULES: [(&str, &str); 14] = modules![
+const MODULES: [(&str, &str); 15] = modules![
     "sliding_shortcut",
     "decide",
     "sliding_window",
@@ -23,6 +23,7 @@ const MODULES: [(&str, &str); 14] = modules![
     "calendar",
     "bucket",
     "fixed_window",
+    "plan",
     "token_bucket",
     "leaky_bucket",
     "in_flight"
@@ -61,7 +62,12 @@ impl Script {
 
     #[allow(dead_code, reason = "only the command needs it")]
     pub fn of_migration() -> Self {
-        Self::assemble(WRITES, &modules!["stored", "bucket", "calendar"], CLOCK, code!("migrate"))
+        Self::assemble(
+            WRITES,
+            &modules!["stored", "bucket", "calendar", "fixed_window"],
+            CLOCK,
+            code!("migrate"),
+        )
     }
 
     fn assemble(first_line: &str, modules: &[(&str, &str)], clock: &str, main: &str) -> Self {

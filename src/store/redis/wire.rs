@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::resp::{Reply, write_command};
 use super::script::Script;
-use crate::algorithm::{Algorithm, Fit, Quota, Reading, Receipt, Refund};
+use crate::algorithm::{Algorithm, Anchor, Fit, Quota, Reading, Receipt, Refund, Rise};
 use crate::policy::{Check, CounterKey};
 use crate::store::contract::Intent;
 use crate::store::grant::Delta;
@@ -83,6 +83,13 @@ impl<'a> ScriptCall<'a> {
         });
     }
 
+    /// A negative amount takes back what was granted.
+    #[allow(dead_code, reason = "only the command needs it")]
+    pub fn add_grant(&mut self, check: &'a Check, amount: i64) {
+        self.add_check(check, &[]);
+        self.work.extend([4, amount.max(0).unsigned_abs(), amount.min(0).unsigned_abs(), 0, 0]);
+    }
+
     fn add_check(&mut self, check: &'a Check, bans: &'a [Millis]) {
         let (key, _) = self.keys.insert_full(check.key.as_str());
         let (quota, _) = self.quotas.insert_full((check.quota, bans));
@@ -95,19 +102,24 @@ impl<'a> ScriptCall<'a> {
         let head = [self.operation as u64, deadline.0, self.quotas.len() as u64];
         let mut quotas = Vec::with_capacity(6 * self.quotas.len());
         for (quota, bans) in &self.quotas {
-            quotas.extend(quota_numbers(quota));
-            quotas.push(bans.len() as u64);
-            quotas.extend(bans.iter().map(|length| length.0));
+            let calendar = calendar_numbers(quota);
+            let (limit, period, capacity) = (quota.limit, quota.period.0, quota.capacity());
+            let lengths = [calendar.len() as u64, bans.len() as u64];
+            let numbers = [algorithm_number(quota), limit, period, capacity].into_iter();
+            quotas.extend(
+                numbers.chain(lengths).chain(bans.iter().map(|it| it.0)).map(u64::cast_signed),
+            );
+            quotas.extend(calendar);
         }
         let count = head.len() + quotas.len() + self.work.len();
         let mut packed = rmp::encode::ByteBuf::with_capacity(2 * count + 16);
         if count > MAX_BARE_NUMBERS {
             let _ = rmp::encode::write_array_len(&mut packed, count as u32);
         }
-        for number in head.into_iter().chain(quotas).chain(self.work.iter().copied()) {
-            // Writing to memory cannot fail.
-            let _ = rmp::encode::write_uint(&mut packed, number);
-        }
+        // Writing to memory cannot fail.
+        head.into_iter().for_each(|number| _ = rmp::encode::write_uint(&mut packed, number));
+        quotas.into_iter().for_each(|number| _ = rmp::encode::write_sint(&mut packed, number));
+        self.work.iter().for_each(|number| _ = rmp::encode::write_uint(&mut packed, *number));
 
         let (command, body) =
             if with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.sha1) };
@@ -120,17 +132,26 @@ impl<'a> ScriptCall<'a> {
     }
 }
 
-fn quota_numbers(quota: &Quota) -> [u64; 5] {
-    let (algorithm, calendar) = match quota.algorithm {
-        Algorithm::SlidingWindow => (1, 0),
-        Algorithm::FixedWindow => (2, 0),
-        Algorithm::Calendar(unit) => (2, unit as u64),
-        Algorithm::TokenBucket { .. } => (3, 0),
-        Algorithm::LeakyBucket { .. } => (4, 0),
+fn algorithm_number(quota: &Quota) -> u64 {
+    match quota.algorithm {
+        Algorithm::SlidingWindow => 1,
+        Algorithm::FixedWindow | Algorithm::Calendar(_) => 2,
+        Algorithm::TokenBucket { .. } => 3,
+        Algorithm::LeakyBucket { .. } => 4,
         // A ban's record goes with its counter, and has no quota of its own.
-        Algorithm::InFlight | Algorithm::Ban => (5, 0),
-    };
-    [algorithm, quota.limit, quota.period.0, quota.capacity(), calendar]
+        Algorithm::InFlight | Algorithm::Ban => 5,
+    }
+}
+
+/// As `lua/calendar.lua` takes them. None for a quota that is not on a calendar.
+pub fn calendar_numbers(quota: &Quota) -> Vec<i64> {
+    let Some(calendar) = quota.calendar() else { return Vec::new() };
+    let mut numbers = vec![calendar.unit as i64, quota.notifies.into()];
+    if let Some(Anchor { renews, zone }) = calendar.anchor {
+        numbers.push(renews.into());
+        numbers.extend(zone.rule().map(i64::from));
+    }
+    numbers
 }
 
 /// What the script made of one request.
@@ -168,25 +189,37 @@ impl<'a> ScriptReply<'a> {
         readings.collect::<Option<_>>().map(Decided::Read)
     }
 
+    /// How it has raised its counter's peak.
+    pub fn next_amendment(&mut self, check: &Check, delta: Delta) -> Option<Rise> {
+        if matches!(delta, Delta::Usage { .. }) { self.rise(check) } else { Some(Rise::NONE) }
+    }
+
+    fn rise(&mut self, check: &Check) -> Option<Rise> {
+        let mut percent = || self.number()?.try_into().ok();
+        Some(if check.quota.notifies {
+            Rise { from: percent()?, to: percent()? }
+        } else {
+            Rise::NONE
+        })
+    }
+
     fn next_reading(&mut self, check: &Check, charged: bool) -> Option<(Reading, Option<Receipt>)> {
-        let (used, reset) = (self.number()?, Millis(self.number()?));
-        let (fit, receipt) = match self.number()? {
-            at if charged => {
-                let mark = self.number()?;
-                let delay = if check.quota.holds_requests() { self.number()? } else { 0 };
-                (Fit::Now { delay: Millis(delay) }, Some(Receipt { at: Timestamp(at), mark }))
-            }
-            _ if check.can_never_fit() => (Fit::Never, None),
-            0 => (Fit::AT_ONCE, None),
-            wait => (Fit::After(Millis(wait)), None),
+        let (used, reset, time) = (self.number()?, Millis(self.number()?), self.number()?);
+        let mut number_if = |is_there| if is_there { self.number() } else { Some(0) };
+        let (mark, delay) =
+            (number_if(charged)?, number_if(charged && check.quota.holds_requests())?);
+        let has_ban = !charged && check.ban.is_some();
+        let (ban_left, is_new) = (Millis(number_if(has_ban)?), number_if(has_ban)? == 1);
+        let granted = number_if(check.quota.calendar().is_some())?;
+        let fit = match time {
+            _ if charged => Fit::Now { delay: Millis(delay) },
+            _ if check.cost.max(1) > check.quota.capacity() + granted => Fit::Never,
+            0 => Fit::AT_ONCE,
+            wait => Fit::After(Millis(wait)),
         };
-        let mut reading = Reading { fit, used, reset };
-        if !charged
-            && check.ban.is_some()
-            && let (left @ 1.., is_new) = (self.number()?, self.number()?)
-        {
-            reading = reading.banned(Millis(left), is_new == 1);
-        }
-        Some((reading, receipt))
+        let reading = Reading { fit, used, reset, granted, rise: self.rise(check)? };
+        let reading =
+            if ban_left > Millis::ZERO { reading.banned(ban_left, is_new) } else { reading };
+        Some((reading, charged.then_some(Receipt { at: Timestamp(time), mark })))
     }
 }

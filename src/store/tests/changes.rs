@@ -1,7 +1,7 @@
 //! Counters that meet several policies, and usage that comes late.
 
 use super::twin_bench::Bench;
-use crate::algorithm::{Algorithm, Calendar};
+use crate::algorithm::{Algorithm, Calendar, Unit};
 use crate::policy::Check;
 use crate::store::Change;
 use crate::testing::check;
@@ -10,8 +10,8 @@ const MINUTE: u64 = 60_000;
 const DAY: u64 = 86_400_000;
 const MONTH: u64 = 30 * DAY;
 
-fn calendar(unit: Calendar, cost: u64) -> Check {
-    check("k", Algorithm::Calendar(unit), 100_000, unit.longest().0, cost)
+fn calendar(unit: Unit, cost: u64) -> Check {
+    check("k", Algorithm::Calendar(Calendar::plain(unit)), 100_000, unit.longest().0, cost)
 }
 
 #[test]
@@ -62,18 +62,18 @@ fn a_stream_that_outlives_a_shorter_period_settles_in_the_longer_one() {
 #[test]
 fn a_shorter_window_counts_inside_the_longer_one_which_a_rollback_finds() {
     let mut bench = Bench::new();
-    let units = [Calendar::Month, Calendar::Day, Calendar::Minute];
+    let units = [Unit::Month, Unit::Day, Unit::Minute];
     let used = |bench: &mut Bench| units.map(|unit| bench.ask(&calendar(unit, 1)).used);
-    bench.charge(&calendar(Calendar::Month, 800));
+    bench.charge(&calendar(Unit::Month, 800));
     bench.now += DAY;
-    bench.charge(&calendar(Calendar::Day, 30));
+    bench.charge(&calendar(Unit::Day, 30));
     bench.now += MINUTE;
-    let receipt = bench.charge_for_receipt(&calendar(Calendar::Minute, 5)).1.unwrap();
+    let receipt = bench.charge_for_receipt(&calendar(Unit::Minute, 5)).1.unwrap();
     assert_eq!(used(&mut bench), [835, 35, 5]);
     bench.now += MINUTE;
-    bench.amend(&calendar(Calendar::Minute, 5), receipt, Change::To(2));
+    bench.amend(&calendar(Unit::Minute, 5), receipt, Change::To(2));
     assert_eq!(used(&mut bench), [832, 32, 0]);
-    bench.amend(&calendar(Calendar::Day, 1), receipt, Change::Clear);
+    bench.amend(&calendar(Unit::Day, 1), receipt, Change::Clear);
     assert_eq!(used(&mut bench), [0, 0, 0]);
 }
 

@@ -1,6 +1,7 @@
 //! The stores against their contract, and the script on real Redis against its twins in Rust.
 
 mod bans;
+mod calendars;
 mod changes;
 mod contract;
 mod promises;

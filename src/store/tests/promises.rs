@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::twin_bench::{Bench, wait};
-use crate::algorithm::{Algorithm, Calendar, Fit, MAX_COUNT, Reading, Receipt};
+use crate::algorithm::{Algorithm, Calendar, Fit, MAX_COUNT, Reading, Receipt, Unit};
 use crate::policy::Check;
 use crate::store::{Change, Intent};
 use crate::testing::check;
@@ -11,7 +11,7 @@ use crate::testing::check;
 const ALGORITHMS: [Algorithm; 5] = [
     Algorithm::SlidingWindow,
     Algorithm::FixedWindow,
-    Algorithm::Calendar(Calendar::Minute),
+    Algorithm::Calendar(Calendar::plain(Unit::Minute)),
     Algorithm::TokenBucket { burst: 30 },
     Algorithm::LeakyBucket { queue: 30 },
 ];

@@ -1,7 +1,7 @@
 //! Each algorithm's behaviour as a table: time, cost, and what must happen.
 
 use super::twin_bench::{Bench, START, wait};
-use crate::algorithm::{Algorithm, Calendar, Fit};
+use crate::algorithm::{Algorithm, Calendar, Fit, Unit};
 use crate::testing::check;
 use crate::time::Millis;
 
@@ -127,21 +127,21 @@ fn calendar_windows_end_on_real_boundaries() {
     let time =
         |text: &str| format!("{text}Z").parse::<jiff::Timestamp>().unwrap().as_millisecond() as u64;
     for (unit, first_request, boundary) in [
-        (Calendar::Minute, "2096-05-05T10:20:59.999", "2096-05-05T10:21:00"),
-        (Calendar::Hour, "2096-05-05T23:00:00", "2096-05-06T00:00:00"),
-        (Calendar::Day, "2096-02-28T12:00:00", "2096-02-29T00:00:00"),
-        (Calendar::Week, "2096-01-01T23:59:59", "2096-01-02T00:00:00"),
-        (Calendar::Week, "2096-12-31T00:00:00", "2097-01-07T00:00:00"),
-        (Calendar::Month, "2096-02-01T00:00:00", "2096-03-01T00:00:00"),
-        (Calendar::Month, "2097-02-10T00:00:00", "2097-03-01T00:00:00"),
-        (Calendar::Month, "2100-02-28T00:00:00", "2100-03-01T00:00:00"),
-        (Calendar::Month, "2096-04-30T23:00:00", "2096-05-01T00:00:00"),
-        (Calendar::Month, "2096-12-31T23:59:59", "2097-01-01T00:00:00"),
-        (Calendar::Year, "2096-01-01T00:00:00", "2097-01-01T00:00:00"),
-        (Calendar::Year, "2100-12-31T23:59:59.999", "2101-01-01T00:00:00"),
+        (Unit::Minute, "2096-05-05T10:20:59.999", "2096-05-05T10:21:00"),
+        (Unit::Hour, "2096-05-05T23:00:00", "2096-05-06T00:00:00"),
+        (Unit::Day, "2096-02-28T12:00:00", "2096-02-29T00:00:00"),
+        (Unit::Week, "2096-01-01T23:59:59", "2096-01-02T00:00:00"),
+        (Unit::Week, "2096-12-31T00:00:00", "2097-01-07T00:00:00"),
+        (Unit::Month, "2096-02-01T00:00:00", "2096-03-01T00:00:00"),
+        (Unit::Month, "2097-02-10T00:00:00", "2097-03-01T00:00:00"),
+        (Unit::Month, "2100-02-28T00:00:00", "2100-03-01T00:00:00"),
+        (Unit::Month, "2096-04-30T23:00:00", "2096-05-01T00:00:00"),
+        (Unit::Month, "2096-12-31T23:59:59", "2097-01-01T00:00:00"),
+        (Unit::Year, "2096-01-01T00:00:00", "2097-01-01T00:00:00"),
+        (Unit::Year, "2100-12-31T23:59:59.999", "2101-01-01T00:00:00"),
     ] {
         bench.clear();
-        let check = check("k", Algorithm::Calendar(unit), 1, unit.longest().0, 1);
+        let check = check("k", Algorithm::Calendar(Calendar::plain(unit)), 1, unit.longest().0, 1);
         bench.now = time(first_request);
         assert_eq!(
             bench.charge(&check).reset.0,

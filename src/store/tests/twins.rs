@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::twin_bench::{Bench, START};
-use crate::algorithm::{Algorithm, Calendar, MAX_COUNT, MAX_PERIOD};
+use crate::algorithm::{Algorithm, Anchor, Calendar, MAX_COUNT, MAX_PERIOD, Unit, Zone};
 use crate::policy::Check;
 use crate::store::{Change, Intent};
 use crate::testing::check;
@@ -11,14 +11,9 @@ use crate::time::Millis;
 
 const LIMITS: [u64; 9] = [1, 2, 5, 100, 120, 121, 10_000, 999_999_937, MAX_COUNT];
 const PERIODS: [u64; 8] = [1, 7, 100, 1000, 60_000, 3_600_007, 86_400_000, MAX_PERIOD.0];
-const UNITS: [Calendar; 6] = [
-    Calendar::Minute,
-    Calendar::Hour,
-    Calendar::Day,
-    Calendar::Week,
-    Calendar::Month,
-    Calendar::Year,
-];
+const UNITS: [Unit; 6] = [Unit::Minute, Unit::Hour, Unit::Day, Unit::Week, Unit::Month, Unit::Year];
+
+const ZONES: [&str; 4] = ["UTC", "America/Santiago", "Asia/Kathmandu", "Australia/Lord_Howe"];
 
 /// The key is the algorithm's number, as a real key holds the algorithm's name.
 fn random_check(rng: &mut Rng, (kind, has_ban): (usize, bool)) -> Check {
@@ -27,9 +22,12 @@ fn random_check(rng: &mut Rng, (kind, has_ban): (usize, bool)) -> Check {
     let algorithm = match kind {
         0 => Algorithm::SlidingWindow,
         1 if rng.bool() => Algorithm::FixedWindow,
-        1 => Algorithm::Calendar(
-            rng.choice(UNITS).inspect(|unit| period = unit.longest().0).unwrap(),
-        ),
+        1 => {
+            let unit = rng.choice(UNITS).inspect(|unit| period = unit.longest().0).unwrap();
+            let zone = Zone::named(rng.choice(ZONES).unwrap()).unwrap();
+            let anchor = rng.bool().then(|| Anchor { renews: rng.u8(1..=31), zone });
+            Algorithm::Calendar(Calendar { unit, anchor })
+        }
         2 => Algorithm::TokenBucket { burst: size },
         3 => Algorithm::LeakyBucket { queue: size - 1 },
         _ => {
@@ -39,7 +37,12 @@ fn random_check(rng: &mut Rng, (kind, has_ban): (usize, bool)) -> Check {
     };
     // The script finds a ban's key by its place, so within a call a key has a ban or has none.
     let lengths = [period / 10 + 1, period / 2 + 1].map(Millis).into();
-    check(&kind.to_string(), algorithm, limit, period, 1).with_ban(has_ban.then_some(&lengths))
+    let mut check = check(&kind.to_string(), algorithm, limit, period, 1);
+    check.quota.notifies = check.quota.calendar().is_some() && rng.bool();
+    if !matches!(kind, 2 | 3) && rng.u8(..4) == 0 {
+        check.quota.overage = size;
+    }
+    check.with_ban(has_ban.then_some(&lengths))
 }
 
 fn with_random_cost(rng: &mut Rng, check: &Check) -> Check {
@@ -98,6 +101,9 @@ fn run_timelines(kinds: &[usize]) {
                 let usage = with_random_cost(&mut rng, rule);
                 let usage = Check { cost: usage.cost.div_ceil(4).max(1), ..usage };
                 bench.backdate(&usage, rng.u64(..=rule.quota.period.0));
+            }
+            if rule.quota.calendar().is_some() && rng.u8(..12) == 0 {
+                bench.grant(rule, rng.i64(-2..8) * rule.quota.limit.div_ceil(8) as i64);
             }
             if rng.u8(..5) == 0 && !charges.is_empty() {
                 let (check, receipt) =

@@ -383,6 +383,7 @@ impl Host {
             Metric::Incident(incident, times) => {
                 (0..times).for_each(|_| count(format!("{incident:?}")))
             }
+            Metric::Crossing(_, share) => count(format!("crossed {share}")),
             Metric::Cost(_, cost) => self.settled_cost += cost,
             Metric::Slots(_, change) => self.slots += change,
             Metric::Degraded(is_degraded) => self.is_degraded = is_degraded,

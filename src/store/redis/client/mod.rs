@@ -20,7 +20,7 @@ use crate::budget::Budget;
 use crate::config::{Mode, Redis};
 use crate::id::CallId;
 use crate::policy::Lookup;
-use crate::store::contract::{Grouping, Intent, Query, QueryResult, Store, StoreError};
+use crate::store::contract::{Crossing, Grouping, Intent, Query, QueryResult, Store, StoreError};
 use crate::store::grant::{Amendment, Priority};
 use crate::time::{Instant, Millis, Now};
 
@@ -139,6 +139,10 @@ impl RedisClient {
         std::mem::take(&mut self.results.lookups)
     }
 
+    pub fn take_crossings(&mut self) -> Vec<Crossing> {
+        std::mem::take(&mut self.results.crossings)
+    }
+
     pub fn take_failures(&mut self) -> Vec<Failure> {
         std::mem::take(&mut self.results.failures)
     }
@@ -188,6 +192,7 @@ impl RedisClient {
         let mut batches = self.calls.batches().chain(self.resends.iter().map(|(_, batch)| batch));
         self.outbox.is_empty()
             && self.results.unrun.is_empty()
+            && self.results.crossings.is_empty()
             && self.backlog.is_empty()
             && batches.all(|batch| batch.lane.is_none())
     }

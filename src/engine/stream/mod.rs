@@ -1,66 +1,42 @@
 //! One request and its response, on their way through the phases. No other file changes a stream's phase.
 
+mod phase;
+
 use std::ops::Range;
 use std::rc::Rc;
+
+pub use phase::Phase;
 
 use super::admit::{Admission, Admitter, Question};
 use super::context::Context;
 use super::contract::{Effect, End, Flow, Pass, PausedRequests, RequestBody, ResponseFlow};
-use super::delay_queue::Key;
 use super::gather::{Inputs, LookedUp, ReadBody, Shadows};
 use super::phases::Phases;
 use super::settle::{Ending, Metering, Progress};
 use crate::config::{Config, Enforcement, Format, RuleId};
 use crate::id::{AdmissionId, StreamId};
 use crate::invariant::Required;
+use crate::order::sort;
 use crate::reply::LocalReply;
 use crate::request::{Attributes, Request, Response};
 use crate::store::{Intent, Query, QueryResult};
-use crate::telemetry::{Annotation, Incident};
+use crate::telemetry::{Annotation, Incident, LogEntry};
 use crate::time::{Instant, Now};
 use crate::verdict::{Decision, Verdict};
 
 const IS_READABLE: &str = "a paused request can be read";
 
-/// A stream only moves down this list, though it may skip phases. The request is paused in the
-/// first three, and can be read only there.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Phase {
-    /// Its checks are not known yet. It may wait for values from Redis, or for its body.
-    Gathering,
-    /// It waits for the verdict of the enforced policies.
-    Admitting,
-    /// It was admitted, and waits for its turn in a leaky bucket.
-    Delayed(Key),
-    /// It was let through. The status is read only if a rule needs it.
-    Upstream { since: Instant, has_response: bool, status: Option<u16> },
-    /// Nothing that happens to it matters any more. A grant that comes late is settled at once.
-    Settled(Ending),
-}
-
-impl Phase {
-    fn progress(self, metering: Option<&Metering>) -> Progress<'_> {
-        let status = match self {
-            Self::Upstream { status, .. } | Self::Settled(Ending::Forwarded { status }) => status,
-            Self::Settled(Ending::Unauthorized) => Some(401),
-            _ => None,
-        };
-        let ending = if let Self::Settled(ending) = self { Some(ending) } else { None };
-        Progress { status, ending, metering }
-    }
-}
-
 /// The same request before an internal redirect. That stream gets this one's response and end.
-#[derive(Clone, Copy)]
 struct Predecessor {
     stream: StreamId,
     is_metered: bool,
+    overages: Vec<RuleId>,
 }
 
 pub struct Stream {
     id: StreamId,
     phase: Phase,
-    predecessor: Option<Predecessor>,
+    predecessor: Option<Box<Predecessor>>,
     inputs: Inputs,
     /// Shadow policies see only what the enforced ones let through, so their checks wait here until then.
     shadows: Option<Box<Shadows>>,
@@ -80,8 +56,10 @@ impl Stream {
         Self {
             id,
             phase: Phase::Gathering,
-            predecessor: predecessor
-                .map(|it| Predecessor { stream: it.id, is_metered: it.is_metered() }),
+            predecessor: predecessor.map(|it| {
+                Predecessor { stream: it.id, is_metered: it.is_metered(), overages: it.overages() }
+                    .into()
+            }),
             inputs: Inputs::new(body, counted.unwrap_or_default()),
             shadows: None,
             admissions: Vec::new(),
@@ -285,7 +263,11 @@ impl Stream {
         self.phase = Phase::Upstream { since: now.steady, has_response: false, status: None };
         self.inputs.release_body();
         self.admit_shadows(phases, now);
-        Pass { annotation, is_metered: self.is_metered() }
+        let config = &phases.cx.config;
+        let overages = if config.has_overage { self.overages() } else { Vec::new() };
+        let names = Vec::from_iter(overages.iter().map(|rule| config.rule_name(*rule)));
+        let overage = (!names.is_empty()).then(|| names.join(", ").into());
+        Pass { annotation, is_metered: self.is_metered(), overage }
     }
 }
 
@@ -326,6 +308,33 @@ impl Stream {
         self.metering.iter_mut().for_each(|metering| metering.on_end(end, config));
     }
 
+    pub fn log_entry(
+        &mut self,
+        end: End,
+        Phases { gatherer, cx, .. }: &Phases,
+    ) -> Option<LogEntry> {
+        let (mut values, logged, config) =
+            (self.inputs.logged.take()?, gatherer.logged.as_ref()?, &*cx.config);
+        self.note(end, config);
+        let (progress, mut cost) = (self.phase.progress(None), None);
+        if let Phase::Upstream { status, .. } = self.phase {
+            let preview = self.metering.as_ref().map(|it| it.preview(status, &self.inputs, config));
+            preview
+                .iter()
+                .for_each(|(of_response, _)| values.add(&mut [].into_iter(), logged, of_response));
+            let final_costs = preview.as_ref().map(|(_, costs)| costs.as_slice());
+            let checks = self.admissions.iter().flat_map(Admission::checks);
+            cost = Progress { final_costs, ..progress }.cost(checks, config);
+        }
+        let shadows = self.admissions.iter().filter(|it| it.enforcement == Enforcement::Shadow);
+        let shadows = &mut shadows.filter_map(|it| match it.verdict() {
+            Some(verdict) => Some(Ok(&**verdict)),
+            None => Some(Err(it.checks().first()?.rule)),
+        });
+        let enforced = self.verdict().filter(|_| !self.is_paused()).map(Rc::as_ref);
+        Some(LogEntry::new(*values, enforced, shadows, cost, config))
+    }
+
     /// Returns false, and does not end, if a rule has counted it and no response has come.
     pub fn end_unless_interrupted(&mut self, phases: &mut Phases) -> bool {
         let lacks_response = matches!(self.phase, Phase::Upstream { has_response: false, .. });
@@ -346,6 +355,7 @@ impl Stream {
                 Ending::Abandoned
             }
         };
+        self.inputs.logged = None;
         self.finish(ending, phases);
     }
 
@@ -382,7 +392,16 @@ impl Stream {
 
     fn is_metered(&self) -> bool {
         self.metering.as_ref().is_some_and(|metering| metering.wants_body())
-            || self.predecessor.is_some_and(|predecessor| predecessor.is_metered)
+            || self.predecessor.as_ref().is_some_and(|predecessor| predecessor.is_metered)
+    }
+
+    /// In the order of the document.
+    fn overages(&self) -> Vec<RuleId> {
+        let mut rules = self.predecessor.as_ref().map(|it| it.overages.clone()).unwrap_or_default();
+        rules.extend(self.verdict().into_iter().flat_map(|verdict| verdict.overages()));
+        sort(&mut rules);
+        rules.dedup();
+        rules
     }
 
     /// Whether it was let through, and its response can change a charge, now or once its body is read.
@@ -402,11 +421,11 @@ impl Stream {
     /// Whether a stream that has ended can be forgotten.
     pub fn is_over(&self) -> bool {
         // Admissions mostly finish in order, so looking from the end finds an open one at once.
-        self.admissions.iter().rev().all(Admission::is_over)
+        self.inputs.logged.is_none() && self.admissions.iter().rev().all(Admission::is_over)
     }
 
     pub fn predecessor(&self) -> Option<StreamId> {
-        self.predecessor.map(|predecessor| predecessor.stream)
+        self.predecessor.as_ref().map(|predecessor| predecessor.stream)
     }
 
     pub fn take_predecessor(&mut self) -> Option<StreamId> {

@@ -1,19 +1,19 @@
 //! A key that belongs to one of the policy's rules.
 
-use super::report::Holder;
+use super::Part;
 use crate::algorithm::Quota;
-use crate::cli::client::{Client, Known};
+use crate::cli::client::Client;
 use crate::cli::given_values::arguments;
 use crate::cli::redis::{ban_check, counter_check};
 use crate::config::{AttributeId, Config, Limit, Rule, RuleId};
 use crate::policy::{Check, CounterKey, quota_with_limit};
+use crate::request::Known;
 
 pub struct Found<'a> {
     pub id: RuleId,
     pub rule: &'a Rule,
     pub counter: CounterKey,
-    /// Whether the key is that of the counter's ban.
-    pub is_ban: bool,
+    pub part: Part,
     pub values: Vec<(AttributeId, Known)>,
     pub client: Client<'a>,
     pub facts: &'a RuleFacts,
@@ -45,7 +45,7 @@ impl Found<'_> {
     pub fn check(&self) -> Option<(Option<Quota>, Check)> {
         let (quota, check) =
             counter_check((self.id, self.rule), self.counter.clone(), &self.client.attributes)?;
-        Some((quota, if self.is_ban { ban_check(&check, self.rule) } else { check }))
+        Some((quota, if self.part == Part::Ban { ban_check(&check, self.rule) } else { check }))
     }
 
     /// For a client whose limit is not known: the lowest of the rule's that its usage fits in. So a
@@ -59,22 +59,12 @@ impl Found<'_> {
     }
 
     /// As the arguments of `status` and `reset`.
-    fn describe(&self, config: &Config) -> String {
-        let tag = self.counter.tag();
+    pub fn describe(&self) -> String {
+        let (tag, config) = (self.counter.tag(), self.client.attributes.config);
         if self.values.is_empty() {
             return if tag.starts_with("##") { tag } else { "everybody" }.to_owned();
         }
         let words = self.values.iter().flat_map(|(id, known)| arguments(*id, known, config));
         words.collect::<Vec<_>>().join(" ")
-    }
-
-    pub fn holder(&self) -> Holder {
-        let config = self.client.attributes.config;
-        Holder {
-            rule: self.rule.name.clone(),
-            shadow: config.is_shadow(self.id),
-            client: self.describe(config),
-            key: self.counter.as_str().to_owned(),
-        }
     }
 }
