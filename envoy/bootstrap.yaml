@@ -195,7 +195,7 @@ stats_config:
   stats_tags:
     - { tag_name: outcome, regex: "^wasmcustom[.]slidegate_decisions_total([.]outcome[.]([^.]+))" }
     - tag_name: rule
-      regex: "^wasmcustom[.]slidegate_(?:decisions_total[.]outcome[.][^.]+|bans_total|settled_cost_total|in_flight)([.]rule[.](.+))$"
+      regex: "^wasmcustom[.]slidegate_(?:decisions_total[.]outcome[.][^.]+|bans_total|crossings_total|settled_cost_total|in_flight)([.]rule[.](.+))$"
     - { tag_name: cause, regex: "^wasmcustom[.]slidegate_redis_errors_total([.]cause[.](.+))$" }
   histogram_bucket_settings:
     - match: { prefix: wasmcustom.slidegate_redis_latency }

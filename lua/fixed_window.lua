@@ -1,7 +1,7 @@
 -- The fixed window, on a period or on the calendar.
 --
 -- A window is a list of numbers, which the key has as MessagePack integers: when it opened, when it closes,
--- and the cost charged in it. Three more follow if one of them is not 0:
+-- and the cost charged in it. Three more can follow, and are 0 if they do not:
 --   UNIT     the calendar's unit, if that does not close the window at this time in UTC
 --   GRANTED  what `slidegate grant` has added to its limit
 --   PEAK     under `notify`, the highest percentage of that limit which it has reached
@@ -80,7 +80,7 @@ local function pack(windows, first, last)
     local window = windows[index]
     local unit, granted, peak = window[UNIT] or 0, window[GRANTED] or 0, window[PEAK] or 0
     packed = packed .. cmsgpack.pack(window[OPENED], window[CLOSES], window[USED])
-    if index < last or unit + granted + peak > 0 then
+    if index < last or window[UNIT] or granted + peak > 0 then
       packed = packed .. cmsgpack.pack(unit, granted, peak)
     end
   end
@@ -155,12 +155,14 @@ function fixed_window.charge(counter, cost, served)
   return opened, opened - windows[1][OPENED]
 end
 
--- The first key lasts as long as any window, since the second is found only by way of it.
+-- The first key lasts as long as any window, since the second is found only by way of it. A calendar sets
+-- the expiry of a window of three numbers anew, as that may have been written without the extra period.
+-- So one that an inner window outlasts gets all six.
 function fixed_window.save(counter)
   local key, windows, quota = counter.key, counter.windows, counter.quota
   if not counter.changed then
     return
-  elseif not counter.is_whole and not quota.calendar then
+  elseif not counter.is_whole and (windows[1][UNIT] or not quota.calendar) then
     redis.call('SET', key, pack(windows, 1, 1), 'KEEPTTL')
     return
   end
@@ -179,6 +181,7 @@ function fixed_window.save(counter)
     if counter.closed then
       redis.pcall('SET', key .. PREVIOUS, pack({ counter.closed }, 1, 1), 'PXAT', string.format('%d', last))
     end
+    windows[1][UNIT] = windows[1][UNIT] or (last > windows[1][CLOSES] and 0 or nil)
     local expires = last + (quota.calendar and quota.period or 0)
     redis.call('SET', key, pack(windows, 1, 1), 'PXAT', string.format('%d', expires))
   elseif not counter.closed then

@@ -267,6 +267,7 @@ function fixed_window.add(key, own, moved, _, quota)
     call('DEL', KEYS[3])
   end
   if sums[1] then
+    sums[1][UNIT] = sums[1][UNIT] or (last > sums[1][CLOSES] and 0 or nil)
     write_windows(key, sums, 1, 1, math.max(last, sums[1][CLOSES]) + (quota.calendar and quota.period or 0))
   end
 end

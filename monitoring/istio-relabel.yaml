@@ -16,11 +16,11 @@ metric_relabel_configs:
     regex: slidegate_decisions_total_outcome_(.+?)_rule_.+
     target_label: outcome
   - source_labels: [__name__]
-    regex: slidegate_(?:decisions_total_outcome_.+?|bans_total|settled_cost_total|in_flight)_rule_(.+)
+    regex: slidegate_(?:decisions_total_outcome_.+?|bans_total|crossings_total|settled_cost_total|in_flight)_rule_(.+)
     target_label: rule
   - source_labels: [__name__]
     regex: slidegate_redis_errors_total_cause_(.+)
     target_label: cause
   - source_labels: [__name__]
-    regex: (slidegate_(?:decisions_total|bans_total|settled_cost_total|in_flight|redis_errors_total))_(?:outcome|rule|cause)_.+
+    regex: (slidegate_(?:decisions_total|bans_total|crossings_total|settled_cost_total|in_flight|redis_errors_total))_(?:outcome|rule|cause)_.+
     target_label: __name__

@@ -138,7 +138,8 @@ impl Verdict {
     /// The rules that have admitted the request past their limits.
     pub fn overages(&self) -> impl Iterator<Item = RuleId> {
         let is_over = |(check, it): &(&Check, &Reading)| it.is_overage(&check.quota, check.cost);
-        self.readings().filter(is_over).map(|(check, _)| check.rule)
+        let is_admitted = self.each().all(|(_, result)| !result.refuses());
+        self.readings().filter(move |it| is_admitted && is_over(it)).map(|(check, _)| check.rule)
     }
 
     /// The checks that the first store to be asked has decided.

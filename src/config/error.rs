@@ -13,6 +13,20 @@ impl ConfigError {
     pub fn at(path: impl Display, message: impl Display) -> Self {
         Self { path: path.to_string(), message: message.to_string() }
     }
+
+    /// Not generic, so that the module has it once.
+    #[inline(never)]
+    fn inside(self, field: &dyn Display) -> Self {
+        let Self { path, message } = self;
+        let dot = if path.is_empty() || path.starts_with('[') { "" } else { "." };
+        Self { path: format!("{field}{dot}{path}"), message }
+    }
+}
+
+impl serde::de::Error for ConfigError {
+    fn custom<T: Display>(message: T) -> Self {
+        Self::at("", message)
+    }
 }
 
 impl Display for ConfigError {
@@ -39,10 +53,7 @@ pub trait Within<T> {
 
 impl<T> Within<T> for Result<T> {
     fn within(self, field: impl Display) -> Result<T> {
-        self.map_err(|ConfigError { path, message }| {
-            let dot = if path.is_empty() || path.starts_with('[') { "" } else { "." };
-            ConfigError { path: format!("{field}{dot}{path}"), message }
-        })
+        self.map_err(|error| error.inside(&field))
     }
 }
 

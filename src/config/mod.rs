@@ -11,11 +11,12 @@ mod validated;
 mod warnings;
 
 pub use document::attributes::names_credential;
+pub use document::node::read_section;
 pub use document::prices::KINDS;
 pub use document::schema;
 pub use document::secrets::{check_secret_patterns, without_secrets};
 pub use document::shapes::{Named, OneOrMany, PlainOr, Text};
-pub use document::tree::{MAX_DOCUMENT_BYTES, check_nodes, check_size, parse_json, read_section};
+pub use document::tree::{MAX_DOCUMENT_BYTES, check_nodes, check_size, parse_json};
 pub use error::{ConfigError, printable};
 pub use ids::{EntryId, PolicyId, RuleId, earliest};
 #[cfg(test)]

@@ -70,7 +70,7 @@ fn whatever_a_key_holds_the_script_decides_the_other_clients() {
             let (Decided::Read(found), [check]) = (&decided[index], &checks[index]) else {
                 panic!()
             };
-            assert_eq!(found[0].0.used, if check.can_never_fit() { 0 } else { check.cost });
+            assert_eq!(found[0].0.used, if check.exceeds_quota() { 0 } else { check.cost });
         }
 
         let mut call = ScriptCall::new(Operation::Amend, 1);

@@ -154,7 +154,7 @@ fn it_fails_only_for_what_can_last_an_hour() {
             "{rule}"
         );
     }
-    let uncounted = edited(OLD, "limit: 9", "limit: 0");
+    let uncounted = edited(OLD, "limit: 9, calendar: month", "limit: 0, period: 30d");
     assert_eq!(compare(&uncounted, &edited(&uncounted, "{ segment", renamed))["afresh"], json!([]));
 }
 

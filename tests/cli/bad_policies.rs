@@ -21,7 +21,10 @@ fn bad_rules() {
             ".limit: expected a whole number from 0 to 10^12, or `unlimited`, found `-1`",
         ),
         ("limit: 1000000000001, period: 1s", ".limit: expected a whole number from 0 to 10^12"),
-        ("limit: 2.5, period: 1s", ".limit: expected a whole number or quoted text, found 2.5"),
+        (
+            "limit: 2.5, period: 1s",
+            ".limit: expected a whole number from 0 to 10^12, or `unlimited`, found `2.5`",
+        ),
         (
             "limit: [5], period: 1s",
             ".limit: invalid type: sequence, expected a single value or a map",

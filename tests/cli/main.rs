@@ -11,6 +11,7 @@ mod docs;
 mod doctor;
 mod explain;
 mod kubernetes;
+mod money;
 mod render;
 mod replay;
 mod test;

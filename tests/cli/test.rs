@@ -25,7 +25,7 @@ fn case(steps: &str) -> String {
 
 #[test]
 fn every_example_policy_passes_its_cases_and_they_fail_without_its_limits() {
-    let limits = regex::Regex::new(r"\b(limit|default): (\d+)").unwrap();
+    let limits = regex::Regex::new(r"\b(limit|default): (\$?\d+)").unwrap();
     for path in files("envoy/policies", "yaml") {
         let cases = path.with_file_name("tests").join(path.file_name().unwrap());
         let run =

@@ -3,11 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access_log;
 mod algorithms;
 mod ambient;
 mod applications;
 mod attributes;
+mod billing;
 mod bodies;
+mod budgets;
 mod client_ip;
 mod configuration;
 mod costs;

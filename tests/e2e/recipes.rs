@@ -212,3 +212,19 @@ fn a_login_by_the_account_in_the_body() {
     assert_eq!(log_in("email=alice", 200), 200);
     assert_contains(&envoy.policy.run("status ip=127.0.0.1").ok(), "100 per 10m  9 ");
 }
+
+#[test]
+fn a_save_blocks_a_network_and_exempts_a_customer() {
+    let redis = Redis::start();
+    let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, b"sk-one"));
+    redis.run(&format!("HSET key:customer {digest} globex"));
+    let policy = redis.example("block-and-exempt").replace("1m", "1h");
+    let envoy = EnvoyBuilder::new(&policy).run("--watch");
+    assert_eq!(first_other(&envoy, 200, "GET /", "x-api-key: sk-one\r\n").status, 429);
+    let from = |ip: &str| envoy.curl("/", &["-H", "X-Api-Key: sk-one", "--interface", ip]).status;
+    let saved =
+        policy.replace("[acme]", "[acme, globex]").replace("198.51.100.0/24", "127.0.9.0/24");
+    std::fs::write(envoy.policy.path(), saved).unwrap();
+    envoy.await_log("slidegate: applied");
+    eventually("the save applies", || [from("127.0.9.1"), from("127.0.0.1")] == [403, 200]);
+}

@@ -51,4 +51,4 @@ pub use scripted::{echo, scripted_upstream};
 pub use stores::Store;
 pub use upstream::Upstream;
 pub use volume::update_volume;
-pub use waiting::{eventually, now, sleep, unix_millis, within};
+pub use waiting::{eventually, far_day, now, sleep, unix_millis, within};

@@ -10,6 +10,11 @@ pub fn unix_millis() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
 }
 
+/// A day of the month that is not near, so that a window which renews on it outlasts any test.
+pub fn far_day() -> i8 {
+    (jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).day() + 13) % 28 + 1
+}
+
 pub fn sleep(millis: u64) {
     std::thread::sleep(Duration::from_millis(millis));
 }

@@ -1,6 +1,5 @@
 //! A key that belongs to one of the policy's rules.
 
-use super::Part;
 use crate::algorithm::Quota;
 use crate::cli::client::Client;
 use crate::cli::given_values::arguments;
@@ -8,6 +7,15 @@ use crate::cli::redis::{ban_check, counter_check};
 use crate::config::{AttributeId, Config, Limit, Rule, RuleId};
 use crate::policy::{Check, CounterKey, quota_with_limit};
 use crate::request::Known;
+
+/// What a key belongs to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Counter,
+    Ban,
+    /// The window of a calendar before the one in the counter's own key.
+    Previous,
+}
 
 pub struct Found<'a> {
     pub id: RuleId,

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 
-pub use found::Found;
 use found::RuleFacts;
+pub use found::{Found, Part};
 pub use left_out::LeftOut;
 
 use super::client::{Client, look_up, values_in_tag};
@@ -31,15 +31,6 @@ pub struct Page<'p, 'a> {
     pub servers: &'p mut Servers<'a>,
     pub server: &'p Endpoint,
     pub left_out: &'p mut LeftOut,
-}
-
-/// What a key belongs to.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Part {
-    Counter,
-    Ban,
-    /// The window of a calendar before the one in the counter's own key.
-    Previous,
 }
 
 impl<'a> Census<'a> {

@@ -5,7 +5,7 @@
 use serde_json::{Map, Value};
 
 use super::attributes::AttributeSection;
-use super::tree::read_section;
+use super::node::read_section;
 use super::values::PATTERN_MARK;
 use crate::canonical::{digest, folded};
 use crate::config::error::{ConfigError, Result};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use crate::config::error::{ConfigError, Result, Within, ensure};
@@ -37,14 +37,6 @@ pub fn check_nodes(node: &Value, depth: usize) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// An error has the path of the field that does not fit.
-pub fn read_section<'a, T: Deserialize<'a>>(tree: &'a Value) -> Result<T> {
-    serde_path_to_error::deserialize(tree).map_err(|error| {
-        let path = error.path().to_string();
-        ConfigError::at(if path == "." { "" } else { &path }, error.inner())
-    })
 }
 
 /// Any JSON in which no object repeats a key. `Value` would silently keep the last.

@@ -58,7 +58,8 @@ pub trait Counters {
         if let (Intent::Lease, [check]) = (intent, checks) {
             let results = self.charge_or_ban(checks, Intent::Read, priority, now);
             let is_tight = |(reading, _): &(Reading, _)| {
-                reading.remaining(&check.quota) < check.cost.saturating_mul(ROOM_PER_LEASE)
+                let room = (check.quota.capacity() + reading.granted).saturating_sub(reading.used);
+                reading.is_banned() || room < check.cost.saturating_mul(ROOM_PER_LEASE)
             };
             let intent = if results.iter().any(is_tight) { Intent::Read } else { Intent::Charge };
             return self.charge_or_ban(checks, intent, priority, now);
