@@ -28,10 +28,10 @@ end
 local function add_usage(key, quota, now, amount, age)
   local algorithm, from, to = quota.algorithm, 0, 0
   local counter = age < quota.period and algorithm.open(key, quota, now, true)
-  if counter then
+  if counter and not (age > 0 and quota.calendar and require('plan').add_to_closed(counter, amount, now - age)) then
     if counter.used < MAX_USED then
       local charge = age > 0 and changes_of(algorithm).backdate or algorithm.charge
-      charge(counter, math.min(amount, MAX_USED - counter.used), now - age)
+      charge(counter, math.min(amount, MAX_USED - counter.used), quota.calendar and now or now - age)
     end
     if quota.notifies then
       from, to = require('plan').raise_peak(counter)

@@ -1,8 +1,8 @@
 -- Where a calendar's windows end.
 --
 -- Arguments: calendar  a list: the unit (1 minute, 2 hour, 3 day, 4 week from Monday, 5 month, 6 year), and
---                      whether it notifies. One that is a client's own goes on with the day on which a month
---                      starts, and with its zone's rule, as src/algorithm/zone.rs describes that.
+--                      its flags (1 notifies, 2 cuts costs). One that is a client's own goes on with the day
+--                      on which a month starts, and with its zone's rule, as src/algorithm/zone.rs describes that.
 --            time      milliseconds since the epoch
 --            closed    if given, when the window before this one closed
 -- Returns    the first boundary after that time, and not too soon after `closed`.

@@ -23,7 +23,8 @@
 --                           and that check's position from 0.
 --
 -- `reset` is the time until the counter has more room, and a `wait` of 0 means that it has enough.
--- A cost of 0 needs some room, and takes none. Its receipt is all zeros.
+-- A cost of 0 needs some room, and takes none. Its receipt is all zeros. A calendar that cuts costs lowers
+-- one to its capacity with its grant.
 --
 -- An algorithm provides:
 --   open(key, quota, now, keeps_rate)  a counter: a table in memory, with the fields `quota` and `used`,
@@ -94,10 +95,14 @@ return function(input, at, quotas, now, writes, output)
         break
       end
 
+      local capacity = quota.capacity + (counter.granted or 0)
+      if cost > capacity and quota.calendar and quota.calendar[2] > 1 then
+        cost = math.min(cost, math.max(capacity, 1))
+        input[check + 2] = cost
+      end
       local has_room = banned_for == 0 and (charged or may_ban) and wait_for(counter, cost, now) == 0
       charged = charged and has_room
       -- A request that would be refused in any case starts no ban.
-      local capacity = quota.capacity + (counter.granted or 0)
       may_ban = may_ban and (has_room or (quota.bans and banned_for == 0 and math.max(cost, 1) <= capacity))
       if intent == RENEW then
         local changes = algorithm.changes and require(algorithm.changes) or algorithm

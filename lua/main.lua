@@ -83,7 +83,7 @@ for index = 1, input[3] do
     period = input[at + 2],
     capacity = input[at + 3],
     calendar = last > last_ban and { unpack(input, last_ban + 1, last) },
-    notifies = last > last_ban and input[last_ban + 2] == 1,
+    notifies = last > last_ban and input[last_ban + 2] % 2 == 1,
     bans = last_ban > at + 5 and { unpack(input, at + 6, last_ban) },
   }
   at = last + 1

@@ -1,5 +1,5 @@
--- What only a calendar's window has: grants, and the peak by which a crossing is reported once.
--- Both functions take a counter of fixed_window.lua.
+-- What only a calendar's window has: grants, the peak by which a crossing is reported once, and usage that
+-- comes after its end. Each function takes a counter of fixed_window.lua.
 
 local plan = {}
 
@@ -25,6 +25,22 @@ function plan.raise_peak(counter, refused)
   end
   window[PEAK], counter.changed = peak, true
   return earlier, peak
+end
+
+-- Such usage refuses nobody, but is billed. Returns false if the window of that time is still open.
+function plan.add_to_closed(counter, amount, served)
+  local quota, open = counter.quota, counter.windows[1]
+  local fixed_window, key = quota.algorithm, open and counter.key .. '-previous' or counter.key
+  local last = open and fixed_window.read_beside(key)[1] or counter.closed
+  if not last or last[CLOSES] <= served then
+    last = fixed_window.set_end({ served, 0, 0 }, quota)
+  end
+  if last[CLOSES] > counter.now or (open and open[OPENED] <= served) then
+    return false
+  end
+  last[USED] = math.min(last[USED] + amount, WRAP)
+  redis.pcall('SET', key, fixed_window.pack({ last }, 1, 1), 'PXAT', string.format('%d', last[CLOSES] + quota.period))
+  return true
 end
 
 return plan

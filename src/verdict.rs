@@ -182,6 +182,16 @@ impl Verdict {
         verdict
     }
 
+    /// Gives its checks the costs that they were charged.
+    pub fn fit_costs(&mut self) {
+        if self.checks.iter().any(|it| it.quota.cuts_costs && it.cost > it.quota.capacity()) {
+            let fitted = |(check, result): (&Check, &CheckResult)| {
+                check.fitted(result.reading().unwrap_or(&Reading::EMPTY))
+            };
+            self.checks = self.checks.iter().zip(&self.results).map(fitted).collect();
+        }
+    }
+
     pub fn change_readings(&mut self, change: &dyn Fn(&Check, Reading) -> Reading) {
         for (check, result) in self.checks.iter().zip(&mut self.results) {
             result.change(|reading| change(check, reading));

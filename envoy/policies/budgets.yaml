@@ -8,6 +8,8 @@ attributes:
   key: { header: [authorization, x-api-key, x-goog-api-key, api-key], strip_prefix: Bearer, secret: true }
   team: { redis_hash: "key:team", field_from: key } # HSET key:team <the key's SHA-256> acme
   budget: { redis_hash: "team:budget", field_from: team } # HSET team:budget acme 1200
+  background: { body: background }
+  signature: { header: authorization, lowercase: true }
 prices: # dollars for a million tokens
   # file: data_slim.json
   models:
@@ -30,7 +32,17 @@ policies:
         on_missing: unauthorized
         limit: $50
         calendar: day
-  - id: closed # llm.yaml has more APIs, and lets free calls through
+  # Calls whose usage no response would show. llm.yaml says why, has more APIs, and lets free calls through.
+  - id: closed
     except: *metered
-    response: { status: 403, headers: [] }
-    rules: [{ segment: [], limit: 0 }]
+    response: &forbidden { status: 403, headers: [] }
+    rules: &never [{ segment: [], limit: 0 }]
+  - id: background
+    match: { method: POST, path: "*/responses", background: "*" }
+    except: { background: "false" }
+    response: *forbidden
+    rules: *never
+  - id: compressed
+    match: { signature: "pattern:aws4-*accept-encoding*" }
+    response: *forbidden
+    rules: *never

@@ -6,6 +6,8 @@ response: { format: llm }
 attributes:
   key: { header: [authorization, x-api-key], strip_prefix: Bearer, secret: true }
   team: { redis_hash: "key:team", field_from: key }
+  background: { body: background }
+  signature: { header: authorization, lowercase: true }
 prices:
   models:
     "large*": { input: 3, output: 15 }
@@ -22,7 +24,17 @@ policies:
         overage: $20 # for the cheaper model, and then 429
         calendar: month
         notify: 100%
-  - id: closed # llm.yaml has more APIs, and lets free calls through
+  # Calls whose usage no response would show. llm.yaml says why, has more APIs, and lets free calls through.
+  - id: closed
     except: *metered
-    response: { status: 403, headers: [] }
-    rules: [{ segment: [], limit: 0 }]
+    response: &forbidden { status: 403, headers: [] }
+    rules: &never [{ segment: [], limit: 0 }]
+  - id: background
+    match: { method: POST, path: "*/responses", background: "*" }
+    except: { background: "false" }
+    response: *forbidden
+    rules: *never
+  - id: compressed
+    match: { signature: "pattern:aws4-*accept-encoding*" }
+    response: *forbidden
+    rules: *never

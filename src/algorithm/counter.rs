@@ -104,7 +104,7 @@ impl Counter {
     ) -> (Reading, Option<Receipt>) {
         self.meter.adopt(quota, now);
         let Reading { mut used, granted, rise, .. } = self.peek(quota, now);
-        let capacity = quota.capacity() + granted;
+        let (capacity, cost) = (quota.capacity() + granted, quota.fitted(cost, granted));
         let delay =
             if quota.holds_requests() { self.time_to(quota, now, used, 0) } else { Millis::ZERO };
         let wait = capacity.checked_sub(cost.max(1)).map(|level| {
@@ -273,7 +273,7 @@ impl Counter {
 
     fn assume(&mut self, quota: &Quota, cost: u64, reading: &Reading, now: Timestamp) {
         let Reading { used, granted, .. } = *reading;
-        let capacity = quota.capacity() + granted;
+        let (capacity, cost) = (quota.capacity() + granted, quota.fitted(cost, granted));
         let (level, wait) = match (reading.fit, capacity.checked_sub(cost.max(1))) {
             (Fit::After(wait), Some(level)) if level < used => (level, wait),
             _ => (used.min(capacity).saturating_sub(1), reading.reset),

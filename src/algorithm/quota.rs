@@ -48,13 +48,15 @@ pub struct Quota {
     pub overage: u64,
     /// Whether a calendar's window keeps its peak, for `notify`.
     pub notifies: bool,
+    /// Whether a calendar's costs are reservations that its counter cuts to fit, since only that knows of a grant.
+    pub cuts_costs: bool,
 }
 
 impl Quota {
     pub const BAN: Self = Self::new(Algorithm::Ban, 1, Millis::ZERO);
 
     pub const fn new(algorithm: Algorithm, limit: u64, period: Millis) -> Self {
-        Self { algorithm, limit, period, overage: 0, notifies: false }
+        Self { algorithm, limit, period, overage: 0, notifies: false, cuts_costs: false }
     }
 
     pub fn calendar(&self) -> Option<Calendar> {
@@ -77,6 +79,11 @@ impl Quota {
         }
     }
 
+    /// What a cost comes to in a counter with this grant.
+    pub fn fitted(&self, cost: u64, granted: u64) -> u64 {
+        if self.cuts_costs { cost.min((self.capacity() + granted).max(1)) } else { cost }
+    }
+
     /// How many more requests of cost 1 fit in the limit itself while `used` is spent.
     pub fn remaining(&self, used: u64) -> u64 {
         let mut room = self.capacity() - self.overage;
@@ -91,11 +98,14 @@ impl Quota {
         self.period >= LONG_PERIOD && !self.is_in_flight()
     }
 
-    /// How far back usage that comes late is charged. Only a window takes the time when it was served:
-    /// by another clock that could be in another window of a calendar, and a bucket remembers no times.
+    /// How far back usage that comes late is charged. A bucket remembers no times, and to a calendar they
+    /// matter only once the window has ended.
     pub fn age_of_usage(&self, served: Option<Timestamp>, now: Timestamp) -> Millis {
-        let is_dated = matches!(self.algorithm, Algorithm::SlidingWindow | Algorithm::FixedWindow);
-        now.since(served.filter(|_| is_dated).unwrap_or(now))
+        let is_dated = |served: &Timestamp| match self.algorithm {
+            Algorithm::Calendar(calendar) => calendar.next_boundary(*served) <= now,
+            other => matches!(other, Algorithm::SlidingWindow | Algorithm::FixedWindow),
+        };
+        now.since(served.filter(is_dated).unwrap_or(now))
     }
 
     pub fn is_in_flight(&self) -> bool {

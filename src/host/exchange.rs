@@ -51,6 +51,19 @@ pub trait Exchange: Request + Sized {
         }
     }
 
+    /// Envoy has chosen a route before the filter can remove a client's own overage header, and tells of
+    /// no other. So a policy that reads the route could be led to miss the request.
+    fn refuse_misrouted(&self, config: &Config) -> Result<(), LocalReply> {
+        let [name, ..] = OVERAGE_HEADERS;
+        let is_forged = || self.header(name).is_some_and(|it| Some(it) != self.state(OVERAGE));
+        if !(config.has_overage && is_forged() && config.reads_route()) {
+            return Ok(());
+        }
+        let mut reply = LocalReply::bad_request(format!("Only the gateway may set {name}.")).into();
+        self.prepare_reply(&mut reply);
+        Err(Rc::unwrap_or_clone(reply))
+    }
+
     /// For a request that is about to go on. Servers compress even event streams.
     fn prepare_for_upstream(&self, pass: &Pass, config: &Config) {
         if config.has_overage {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::key::CounterKey;
-use crate::algorithm::{Algorithm, Quota};
+use crate::algorithm::{Algorithm, Quota, Reading};
 use crate::body::BodyProblem;
 use crate::config::{AttributeId, RuleId};
 use crate::time::Millis;
@@ -104,8 +104,13 @@ impl Check {
         }
     }
 
+    /// With the cost that a counter which reads so has taken it to have.
+    pub fn fitted(&self, reading: &Reading) -> Self {
+        Self { cost: self.quota.fitted(self.cost, reading.granted), ..self.clone() }
+    }
+
     pub fn exceeds_quota(&self) -> bool {
-        self.cost > self.quota.capacity()
+        self.quota.fitted(self.cost, 0) > self.quota.capacity()
     }
 
     /// Whether that is known without its counter, which on a calendar can have a grant.

@@ -66,11 +66,13 @@ pub fn final_price(
     prices: &Prices,
     attributes: &Attributes,
 ) -> Option<u64> {
-    let price = |model: &Subject| Some(cost_of(usage, prices.tariff(model, attributes.time)?));
-    let of_response = (!answered.is_empty()).then(|| price(&Subject::new(answered.to_vec())));
-    of_response.flatten().or_else(|| {
-        let mut dearest = None;
-        let mut raise = || dearest = dearest.max(attributes.subject(prices.model).and_then(price));
-        attributes.each_reading(&mut raise).ok().and(dearest)
-    })
+    let (answered, mut dearest) =
+        ((!answered.is_empty()).then(|| Subject::new(answered.into())), None);
+    let price = |asked| {
+        let tariff =
+            prices.of_answer(asked, answered.as_ref().unwrap_or(asked), attributes.time)?;
+        Some(cost_of(usage, tariff))
+    };
+    let mut raise = || dearest = dearest.max(attributes.subject(prices.model).and_then(price));
+    attributes.each_reading(&mut raise).ok().and(dearest)
 }

@@ -33,6 +33,7 @@ pub fn apply_rule(
     let capacity = quota.capacity();
     let cost = match cost {
         // It only reserves, and an estimate above the limit must not be refused for ever.
+        Ok(Some(Cost(cost))) if quota.cuts_costs => cost,
         Ok(Some(Cost(cost))) if capacity > 0 && rule.settle.is_some() => cost.min(capacity),
         Ok(Some(Cost(cost))) if cost > 0 || capacity == 0 => cost.max(1),
         Ok(_) => return RuleResult::Uncounted,
@@ -104,7 +105,15 @@ pub fn quota_with_limit(
     };
     let overage = rule.overage.as_ref().and_then(|it| resolve(it, attributes, trace));
     let overage = overage.map_or(0, |it| it.past(limit));
-    Some(Quota { algorithm, limit, period, overage, notifies: !rule.notify().is_empty() })
+    let cuts_costs = rule.settle.is_some() && rule.schedule().is_some();
+    Some(Quota {
+        algorithm,
+        limit,
+        period,
+        overage,
+        notifies: !rule.notify().is_empty(),
+        cuts_costs,
+    })
 }
 
 fn calendar(schedule: &Schedule, attributes: &Attributes, trace: &mut dyn Trace) -> Calendar {

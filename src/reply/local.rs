@@ -83,6 +83,10 @@ impl LocalReply {
         reply.set("grpc-retry-pushback-ms".into(), pushback);
     }
 
+    pub fn bad_request(detail: String) -> Self {
+        Self::error(Format::Problem, 400, detail)
+    }
+
     fn new(status: u16, grpc_status: GrpcStatus, body: String) -> Self {
         let (headers, body) = (Vec::with_capacity(8), body.into());
         Self { status, grpc_status, headers, body, retry_after: None, message: None }

@@ -66,7 +66,8 @@ pub fn read_work(words: &Words, now: Timestamp) -> Vec<Work> {
         let bans: Rc<[Millis]> = bans.iter().copied().map(Millis).collect();
         let mut check = check(key, algorithm, limit, period, numbers[2]);
         check.quota.overage = capacity - check.quota.capacity();
-        check.quota.notifies = calendar.get(1) == Some(&1);
+        let flags = calendar.get(1).copied().unwrap_or(0);
+        (check.quota.notifies, check.quota.cuts_costs) = (flags % 2 == 1, flags > 1);
         assert!(calendar_numbers(&check.quota).iter().map(|it| *it as u64).eq(calendar.to_vec()));
         check.with_ban(Some(&bans).filter(|it| !it.is_empty()))
     };

@@ -223,7 +223,7 @@ impl Server {
             let results = keys.decide(&sound, intent, Priority::Normal, now);
             output.push(results[0].1.is_some().into());
             for (check, (reading, receipt)) in checks.iter().zip(results) {
-                entries.charges.extend(receipt.map(|receipt| entry(check, receipt)));
+                entries.charges.extend(receipt.map(|it| entry(&check.fitted(&reading), it)));
                 let leased = receipt.filter(|_| intent == Intent::Lease);
                 entries.leases.extend(leased.map(|receipt| entry(check, receipt)));
                 let is_new = matches!(reading.fit, Fit::Banned { is_new: true, .. });

@@ -113,7 +113,8 @@ impl Grant {
         issuer: Issuer,
     ) -> Vec<(Reading, Option<Self>)> {
         let with_grant = |(check, (reading, receipt)): (&Check, (_, Option<_>))| {
-            let charge = receipt.map(|receipt| Charge { check: check.clone(), receipt, priority });
+            let charge =
+                receipt.map(|receipt| Charge { check: check.fitted(&reading), receipt, priority });
             (reading, charge.map(|charge| Self { charge, issuer, is_settled: false }))
         };
         checks.into_iter().zip(results).map(with_grant).collect()

@@ -1,7 +1,7 @@
 //! What an access log can show of a request once it has ended, under `access_log: true`.
 
 use super::outcome::{Outcome, summary};
-use crate::config::{Attribute, AttributeId, Config, OnMissing, Origin, RuleId, Source};
+use crate::config::{Attribute, AttributeId, Config, Dynamic, OnMissing, Origin, RuleId, Source};
 use crate::money::{Quantity, trillionths};
 use crate::policy::logged_value;
 use crate::request::Attributes;
@@ -33,8 +33,11 @@ impl Logged {
         let in_full: Vec<_> = config.attributes.iter().filter(is_shown).map(|it| it.0).collect();
         let mut as_numbers = Vec::new();
         for rule in rules() {
-            AttributeId::add_new(&mut as_numbers, &rule.cost.attributes());
-            AttributeId::add_new(&mut as_numbers, &rule.settle_attributes);
+            let of_settle = rule.settle.iter().flat_map(Dynamic::sources);
+            AttributeId::add_new(
+                &mut as_numbers,
+                &Vec::from_iter(rule.cost.sources().chain(of_settle)),
+            );
         }
         let is_declared = |id| config.attributes.get(id).is_some_and(|it| !it.sources().is_empty());
         as_numbers.retain(|id| is_declared(*id) && !in_full.contains(id));

@@ -42,6 +42,7 @@ fn a_price_file_gives_the_rates_of_the_model_the_provider_and_the_time() {
         ("providers: reseller", "plain", night, Some(9)),
         ("providers: [reseller]", "a-WIDE-one", night, Some(2)),
         ("models: { 'pl*': { input: 8, output: 0 } }", "plain", night, Some(8)),
+        ("models: { wide: { input: 8, output: 0 } }", "wide", night, Some(8)),
         ("", "x-w", night, Some(2)),
         ("", "v1.25-x", night, Some(2)),
         ("", "v1x25-x", night, None),
@@ -55,8 +56,7 @@ fn a_price_file_gives_the_rates_of_the_model_the_provider_and_the_time() {
             PolicyFile::new(format!("prices: {{ file: {}, {fields} }}\n{BUDGET}", file.path()));
         let expect = price
             .map_or(json!({ "status": 400 }), |it| json!({ "used": { "a.ip": format!("${it}") } }));
-        let response =
-            json!({ "body": { "usage": { "prompt_tokens": 1_000_000, "completion_tokens": 7 } } });
+        let response = json!({ "body": { "model": format!("{model}-2030"), "usage": { "prompt_tokens": 1_000_000, "completion_tokens": 7 } } });
         let step = json!({ "request": { "body": { "model": model } }, "response": response, "expect": expect });
         let cases = json!({ "cases": { "name": model, "start": start, "steps": step } });
         let cases = PolicyFile::new(cases.to_string());
@@ -163,4 +163,13 @@ fn a_case_fails_on_other_usage_overage_or_crossings() {
         assert_contains(&output.stdout, found);
         assert_contains(&output.stdout, "a.ip has used $2.50 of $5");
     }
+}
+
+#[test]
+fn replay_reads_the_attributes_of_a_line_that_no_rule_counted() {
+    let line =
+        json!({ "time": 1_900_000_000, "client_ip": "10.0.0.1", "attributes": "customer=acme" });
+    let log = PolicyFile::new(format!("{line}\n").repeat(100));
+    let policy = PolicyFile::new(read("envoy/policies/block-and-exempt.yaml"));
+    assert_eq!(policy.run(&format!("replay {} --json", log.path())).json()["refused"], 0);
 }

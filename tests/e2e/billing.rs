@@ -150,3 +150,18 @@ fn grants_and_reports_reach_every_server_and_a_clients_text_stays_text() {
         assert!(table.starts_with("USED ") && table.ends_with("\n6 clients\n"), "{table}");
     }
 }
+
+#[test]
+fn a_clients_own_overage_header_cannot_lead_a_policy_to_miss_its_route() {
+    let policy = "policies: [{ id: api, match: { route: main }, rules: [{ segment: [], limit: 1, overage: 1, period: 1h }] }]";
+    let builder = EnvoyBuilder::new(policy).edit(|bootstrap| {
+        let marked = json!([{ "name": "x-ratelimit-overage", "present_match": true }]);
+        manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"] = json!([
+            { "name": "cheap", "match": { "prefix": "/", "headers": marked }, "direct_response": { "status": 202 } },
+            { "name": "main", "match": { "prefix": "/" }, "direct_response": { "status": 200 } },
+        ]);
+    });
+    let envoy = builder.start();
+    assert_eq!(envoy.with_header("X-RateLimit-Overage: x").status, 400);
+    assert_eq!([(); 3].map(|()| envoy.get("/").status), [200, 202, 429]);
+}

@@ -32,4 +32,14 @@ cases:
   - name: a model without a price is never free
     steps:
       - { request: { body: { model: brand-new } }, expect: { status: 400 } }
-      - { request: { url: /v1/batches }, expect: { refused_by: closed.all, status: 403 } }
+  - name: a grant raises what a call can reserve
+    request: { attributes: { budget: $1 }, body: { model: large, max_tokens: 666000 } } # about $10
+    response: { duration: 1m }
+    steps:
+      - { grant: { spend.team: $24 }, times: 3, expect: admitted, last: { refused_by: spend.team } }
+  - name: a call that would hide its usage is refused
+    steps:
+      - { request: { url: /v1/batches }, expect: { status: 403 } }
+      - { request: { url: /v1/responses, body: { model: large, background: true } }, expect: { status: 403 } }
+      - request: { headers: { authorization: "AWS4-HMAC-SHA256 Credential=k/x, SignedHeaders=accept-encoding" } }
+        expect: { status: 403 }

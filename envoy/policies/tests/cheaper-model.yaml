@@ -16,3 +16,9 @@ cases:
         last: { used: { spend.month: $120.00005 } }
       - { expect: { refused_by: spend.month } }
       - { wait: 31d, expect: { overage: [] } }
+  - name: a call that would hide its usage is refused
+    steps:
+      - { request: { url: /v1/batches }, expect: { status: 403 } }
+      - { request: { url: /v1/responses, body: { model: large, background: true } }, expect: { status: 403 } }
+      - request: { headers: { authorization: "AWS4-HMAC-SHA256 Credential=k/x, SignedHeaders=accept-encoding" } }
+        expect: { status: 403 }

@@ -231,7 +231,7 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
                 key,
                 quota: ShownQuota::new(check.stated_quota(), 0, measure).into(),
                 currency: measure.currency(),
-                cost: measure.of(check.cost),
+                cost: measure.of(check.quota.fitted(check.cost, 0)),
                 fits,
                 settle,
                 ban,

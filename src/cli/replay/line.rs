@@ -124,8 +124,10 @@ impl LineReader {
 /// Whether the filter has written the line's `client`. In another log, that and `cost` can be attributes.
 fn is_own(fields: &[(String, Vec<u8>)]) -> bool {
     let field = |wanted| fields.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
-    field("verdict").or(field("shadow_verdict")).is_some()
-        && field("client").is_some_and(|it| it.contains(&b'=') || it == EVERYBODY.as_bytes())
+    let has_pairs = |name| field(name).is_some_and(|it| it.contains(&b'='));
+    has_pairs("client")
+        || has_pairs("attributes")
+        || field("client").is_some_and(|it| it == EVERYBODY.as_bytes())
 }
 
 /// A code or its name, as its HTTP equivalent.

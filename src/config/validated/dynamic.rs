@@ -42,6 +42,13 @@ impl<T: Amount> Dynamic<T> {
         self.parts().into_iter().filter_map(Self::constant)
     }
 
+    /// The attributes whose values are taken as the amount.
+    pub fn sources(&self) -> impl Iterator<Item = AttributeId> {
+        let source =
+            |it: &Self| if let Self::From { attribute, .. } = it { Some(*attribute) } else { None };
+        self.parts().into_iter().filter_map(source)
+    }
+
     pub fn attributes(&self) -> Vec<AttributeId> {
         let attribute = |part: &Self| match part {
             Self::Constant(_) => None,

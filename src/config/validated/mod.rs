@@ -21,7 +21,7 @@ use crate::algorithm::LONG_PERIOD;
 use crate::invariant::Required;
 use crate::money::Measure;
 use crate::time::Millis;
-use attribute::{AttributeId, AttributeTable};
+use attribute::{AttributeId, AttributeTable, Origin, Source};
 use client_ip::ClientIp;
 use matcher::Matcher;
 use policy::Policy;
@@ -116,7 +116,16 @@ impl Config {
         self.reads_through(id, Rule::attributes)
     }
 
-    /// The same, but for `settle`.
+    /// Also by a property, such as the route's cluster or metadata.
+    pub fn reads_route(&self) -> bool {
+        let is_of_route = |it: &Source| matches!(it, Source::Property(path) if path.first().is_some_and(|it| it == "xds"));
+        self.attributes.iter().any(|(id, it)| {
+            (matches!(it.origin, Origin::Route) || it.sources().iter().any(is_of_route))
+                && self.reads_before_response(id)
+        })
+    }
+
+    /// As [`Self::reads`], but for `settle`.
     pub(in crate::config) fn reads_before_response(&self, id: AttributeId) -> bool {
         self.reads_through(id, Rule::admission_attributes)
     }

@@ -96,12 +96,32 @@ pub struct Prices {
 
 impl Prices {
     pub fn tariff(&self, model: &Subject, time: Timestamp) -> Option<&Tariff> {
-        if let Some(case) = self.cases.find(model, None) {
-            return self.tariffs.get(case);
-        }
+        self.own(model).or_else(|| Some(&self.import(model, time)?.tariff))
+    }
+
+    /// That of the model that `answered`. Providers answer under a dated name, so the policy's own price for
+    /// the one that was `asked` for holds if the file takes the two for one model.
+    pub fn of_answer(
+        &self,
+        asked: &Subject,
+        answered: &Subject,
+        time: Timestamp,
+    ) -> Option<&Tariff> {
+        let [one, other] =
+            [asked, answered].map(|it| self.import(it, time).map(std::ptr::from_ref));
+        let of_alias = || self.own(asked).filter(|_| one == other);
+        let imported = || Some(&self.import(answered, time)?.tariff);
+        self.own(answered).or_else(of_alias).or_else(imported).or_else(|| self.tariff(asked, time))
+    }
+
+    fn own(&self, model: &Subject) -> Option<&Tariff> {
+        self.tariffs.get(self.cases.find(model, None)?)
+    }
+
+    fn import(&self, model: &Subject, time: Timestamp) -> Option<&Imported> {
         let name = Some(model.text()).filter(|it| it.len() <= MAX_NAME_BYTES)?.to_ascii_lowercase();
         let is_its =
             |it: &&Imported| it.holds_at(time) && it.names.iter().any(|it| fits(it, &name));
-        self.imported.iter().find(is_its).map(|it| &it.tariff)
+        self.imported.iter().find(is_its)
     }
 }

@@ -261,9 +261,11 @@ impl Admitter {
         if !verdict.decision.keeps_charges() && !admission.charges.are_settled() {
             // What is being refunded is taken out of what the client is told.
             verdict.change_readings(&|check, reading| match admission.charges.has_grant(check) {
-                true => reading.refunded(check.cost),
+                true => reading.refunded(check.quota.fitted(check.cost, reading.granted)),
                 false => reading,
             });
+        } else if verdict.decision == Decision::Admit {
+            verdict.fit_costs();
         }
         let verdict = Rc::new(verdict);
         self.flood_guard.remember(&verdict, admission.began, now.steady);

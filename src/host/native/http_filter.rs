@@ -14,6 +14,7 @@ use super::worker_state::WorkerState;
 use crate::engine::{Arrival, BodyInterest, End, Flow, RequestBody};
 use crate::host::exchange::Exchange;
 use crate::id::StreamId;
+use crate::reply::LocalReply;
 
 pub struct HttpFilter {
     filter: Filter,
@@ -99,10 +100,13 @@ fn arrive(
     blueprint: &Arc<Blueprint>,
     id: StreamId,
     is_end: bool,
-) -> Option<Status> {
+) -> Option<Result<Status, LocalReply>> {
     state.prepare(blueprint).then_some(())?;
     let (limiter, stream) = (state.limiters.get_mut(&blueprint.id)?, state.streams.get_mut(id)?);
     let request = &stream.request;
+    if let Err(reply) = request.refuse_misrouted(&limiter.policy.config()) {
+        return Some(Err(reply));
+    }
     if !request.has_copies(&blueprint.copies) {
         limiter.report_missing_copies();
     }
@@ -118,15 +122,15 @@ fn arrive(
         let config = limiter.policy.config();
         request.annotate(pass.annotation, &config);
         request.prepare_for_upstream(&pass, &config);
-        return Some(Status::Continue);
+        return Some(Ok(Status::Continue));
     }
     stream.is_paused = true;
     if has_body && limiter.engine.on_request_body(id, &[], false) == BodyInterest::Hold {
         // Envoy stops reading at the limit, and the engine must see that a body is too large.
         request.filter.raise_buffer_limit(limiter.policy.config().body.max_size + 1);
-        return Some(Status::HoldAndRead);
+        return Some(Ok(Status::HoldAndRead));
     }
-    Some(Status::Hold)
+    Some(Ok(Status::Hold))
 }
 
 impl Stream for HttpFilter {
@@ -137,16 +141,18 @@ impl Stream for HttpFilter {
         self.id.set(Some(id));
         let (status, is_ignored) = self.worker.with(|state| {
             let status = arrive(state, blueprint, id, is_end);
-            let is_ignored = status == Some(Status::Continue)
+            let is_ignored = matches!(status, Some(Ok(Status::Continue) | Err(_)))
                 && state.limiters.get(&blueprint.id).is_some_and(|it| !it.engine.follows(id));
             state.arrange_run();
             (status, is_ignored)
         });
         self.is_ignored.set(is_ignored);
-        status.unwrap_or_else(|| {
-            self.turn_away();
-            Status::Hold
-        })
+        match status {
+            Some(Ok(status)) => return status,
+            Some(Err(reply)) => Answer::Reply(self.filter.clone(), reply).give(),
+            None => self.turn_away(),
+        }
+        Status::Hold
     }
 
     fn on_request_body(&self, is_end: bool) -> Status {

@@ -82,6 +82,12 @@ impl HttpContext for HttpFilter {
             abi::send_local_reply(&LocalReply::unavailable(Format::Problem));
             return Action::Pause;
         }
+        if let Err(reply) = EnvoyRequest::default().refuse_misrouted(&worker.config()) {
+            self.is_ignored = true;
+            worker.begin();
+            abi::send_local_reply(&reply);
+            return Action::Pause;
+        }
         let body = match worker.reads_bodies && !is_end {
             true => reader::listen(worker, stream),
             false => RequestBody::Absent,

@@ -36,7 +36,8 @@ pub trait Counters {
         let mut results = self.charge_or_ban(checks, intent, priority, now);
         for (check, (reading, receipt)) in checks.iter().zip(&mut results) {
             if check.quota.notifies && matches!(intent, Intent::Charge | Intent::ChargeOrBan) {
-                let refused = receipt.is_none().then_some(check.cost);
+                let refused =
+                    receipt.is_none().then(|| check.quota.fitted(check.cost, reading.granted));
                 let raise = |it: &mut Counter| (it.raise_peak(&check.quota, refused, now), None);
                 reading.rise = self.update(check, priority, now, &raise).0.rise;
             }
@@ -127,9 +128,10 @@ pub trait Counters {
         if any_refuses(&results) {
             for (check, (reading, receipt)) in checks.iter().zip(&mut results) {
                 if let Some(receipt) = receipt.take() {
-                    let refund = Delta::of(Change::REFUND, check.cost, receipt);
+                    let cost = check.quota.fitted(check.cost, reading.granted);
+                    let refund = Delta::of(Change::REFUND, cost, receipt);
                     refund.into_iter().for_each(|it| _ = self.amend(check, priority, it, now));
-                    *reading = reading.refunded(check.cost);
+                    *reading = reading.refunded(cost);
                 }
             }
         }

@@ -127,7 +127,9 @@ impl MemoryStore {
         let is_notable = reading.used >= (check.quota.capacity() - check.quota.overage) / 100;
         // A ban's wait covers the counter's own, and hides it.
         if !reading.is_banned()
-            && (is_notable || reading.used <= check.cost || reading.granted > 0)
+            && (is_notable
+                || reading.used <= check.quota.fitted(check.cost, 0)
+                || reading.granted > 0)
             && let Some(remote) = self.remote_change(check)
             && remote.reading.is_none_or(|(highest, _)| highest.used <= reading.used)
         {

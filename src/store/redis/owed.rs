@@ -19,7 +19,6 @@ impl Part {
     /// of it, and if each took the refill off its own, that would count many times.
     fn lifetime(self, quota: &Quota) -> Millis {
         match quota.algorithm {
-            Algorithm::Calendar(calendar) => calendar.next_boundary(self.served).since(self.served),
             Algorithm::TokenBucket { .. } | Algorithm::LeakyBucket { .. } => {
                 let level = self.amount.max(quota.capacity());
                 Millis(multiply_divide(level, quota.period.0, quota.limit, quota.limit).0)

@@ -146,7 +146,8 @@ fn algorithm_number(quota: &Quota) -> u64 {
 /// As `lua/calendar.lua` takes them. None for a quota that is not on a calendar.
 pub fn calendar_numbers(quota: &Quota) -> Vec<i64> {
     let Some(calendar) = quota.calendar() else { return Vec::new() };
-    let mut numbers = vec![calendar.unit as i64, quota.notifies.into()];
+    let mut numbers =
+        vec![calendar.unit as i64, i64::from(quota.notifies) + 2 * i64::from(quota.cuts_costs)];
     if let Some(Anchor { renews, zone }) = calendar.anchor {
         numbers.push(renews.into());
         numbers.extend(zone.rule().map(i64::from));
@@ -213,7 +214,11 @@ impl<'a> ScriptReply<'a> {
         let granted = number_if(check.quota.calendar().is_some())?;
         let fit = match time {
             _ if charged => Fit::Now { delay: Millis(delay) },
-            _ if check.cost.max(1) > check.quota.capacity() + granted => Fit::Never,
+            _ if check.quota.fitted(check.cost, granted).max(1)
+                > check.quota.capacity() + granted =>
+            {
+                Fit::Never
+            }
             0 => Fit::AT_ONCE,
             wait => Fit::After(Millis(wait)),
         };

@@ -7,11 +7,11 @@ use jiff::civil::{Date, Weekday, date};
 use jiff::tz::TimeZone;
 
 use super::twin_bench::Bench;
-use crate::algorithm::{Algorithm, Anchor, Calendar, Fit, Quota, Rise, Unit, Zone};
+use crate::algorithm::{Algorithm, Anchor, Calendar, Fit, FixedWindow, Quota, Rise, Unit, Zone};
 use crate::policy::Check;
-use crate::store::Change;
-use crate::store::redis::calendar_numbers;
-use crate::testing::{Redis, check};
+use crate::store::redis::{Operation, ScriptCall, calendar_numbers};
+use crate::store::{Change, Delta};
+use crate::testing::{Redis, check, commands};
 use crate::time::Timestamp;
 
 const DAY: u64 = 86_400_000;
@@ -153,7 +153,43 @@ fn a_call_that_is_open_across_a_boundary_is_refunded_in_the_window_that_it_was_c
     bench.charge(&monthly(7));
     bench.amend(&monthly(60), receipt, Change::To(25));
     assert_eq!(bench.ask(&monthly(1)).used, 7);
-    let stored: Vec<u8> =
-        redis::cmd("GET").arg("k-previous").query(&mut bench.redis.connection).unwrap();
-    assert_eq!(crate::algorithm::FixedWindow::from_redis(&stored).unwrap().windows[0].used, 25);
+    assert_eq!(stored_usage(&mut bench, "k-previous"), 25);
+}
+
+fn stored_usage(bench: &mut Bench, key: &str) -> u64 {
+    let stored: Vec<u8> = redis::cmd("GET").arg(key).query(&mut bench.redis.connection).unwrap();
+    FixedWindow::from_redis(&stored).unwrap().windows[0].used
+}
+
+#[test]
+fn usage_from_an_outage_that_outlasts_its_window_is_added_to_that_window() {
+    let mut bench = Bench::new();
+    for (earlier, later) in [(0, 0), (60, 0), (0, 7), (60, 7)] {
+        bench.clear();
+        bench.charge(&monthly(earlier));
+        bench.now += 31 * DAY + 5000;
+        bench.charge(&monthly(later));
+        let (mut call, mut command) = (ScriptCall::new(Operation::Amend, 1), Vec::new());
+        let (check, served) = (monthly(1), Some(Timestamp(bench.now - 9000)));
+        call.add_amendment(&check, Delta::Usage { amount: 3, served }, Timestamp(bench.now));
+        call.write(&mut command, &bench.redis.script, false);
+        bench.redis.run_script(&commands(&command)[0], bench.now);
+        assert_eq!(
+            stored_usage(&mut bench, if later > 0 { "k-previous" } else { "k" }),
+            earlier + 3
+        );
+        assert_eq!(bench.ask(&check).used, later);
+    }
+}
+
+#[test]
+fn a_reservation_is_cut_to_the_limit_with_its_grant() {
+    let mut bench = Bench::new();
+    let reserving =
+        |cost| Check { quota: Quota { cuts_costs: true, ..monthly(1).quota }, ..monthly(cost) };
+    bench.grant(&monthly(1), 900);
+    let (reading, receipt) = bench.charge_for_receipt(&reserving(5000));
+    assert_eq!(reading.used, 1000);
+    bench.refund(&reserving(5000).fitted(&reading), receipt.unwrap());
+    assert_eq!([(); 3].map(|()| bench.charge(&reserving(400)).refuses()), [false, false, true]);
 }

@@ -39,6 +39,7 @@ fn random_check(rng: &mut Rng, (kind, has_ban): (usize, bool)) -> Check {
     let lengths = [period / 10 + 1, period / 2 + 1].map(Millis).into();
     let mut check = check(&kind.to_string(), algorithm, limit, period, 1);
     check.quota.notifies = check.quota.calendar().is_some() && rng.bool();
+    check.quota.cuts_costs = check.quota.calendar().is_some() && rng.bool();
     if !matches!(kind, 2 | 3) && rng.u8(..4) == 0 {
         check.quota.overage = size;
     }
@@ -47,7 +48,9 @@ fn random_check(rng: &mut Rng, (kind, has_ban): (usize, bool)) -> Check {
 
 fn with_random_cost(rng: &mut Rng, check: &Check) -> Check {
     let capacity = check.quota.capacity();
-    let most = rng.choice([1, 1, capacity / 200, capacity / 10, capacity + 1]).unwrap();
+    let most = rng
+        .choice([1, 1, capacity / 200, capacity / 10, capacity + 1, capacity.min(MAX_COUNT) * 2])
+        .unwrap();
     let is_free = !check.quota.is_in_flight() && rng.u8(..12) == 0;
     Check { cost: if is_free { 0 } else { rng.u64(1..=most.max(1)) }, ..check.clone() }
 }
@@ -93,14 +96,16 @@ fn run_timelines(kinds: &[usize]) {
                 for (check, (reading, receipt)) in checks.iter().zip(readings) {
                     refused += usize::from(reading.refuses());
                     admitted += usize::from(receipt.is_some());
-                    charges.extend(receipt.map(|receipt| (check.clone(), receipt)));
+                    charges.extend(receipt.map(|receipt| (check.fitted(&reading), receipt)));
                 }
             }
             let rule = rng.choice(&rules).unwrap();
             if rng.u8(..6) == 0 && seed % 3 == 0 && !rule.quota.is_in_flight() {
                 let usage = with_random_cost(&mut rng, rule);
                 let usage = Check { cost: usage.cost.div_ceil(4).max(1), ..usage };
-                bench.backdate(&usage, rng.u64(..=rule.quota.period.0));
+                // Only Redis keeps a closed window's usage.
+                let oldest = if rule.quota.calendar().is_some() { 0 } else { rule.quota.period.0 };
+                bench.backdate(&usage, rng.u64(..=oldest));
             }
             if rule.quota.calendar().is_some() && rng.u8(..12) == 0 {
                 bench.grant(rule, rng.i64(-2..8) * rule.quota.limit.div_ceil(8) as i64);
