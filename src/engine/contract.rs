@@ -69,6 +69,8 @@ pub struct ResponseFlow {
     pub wants_body: bool,
     /// Set if gRPC has left the status for its trailers. The host then reports those as a response too.
     pub wants_trailers: bool,
+    /// Set if the response is to wait. Unless the stream ends first, an [`Effect::Release`] follows.
+    pub is_held: bool,
 }
 
 /// What is known of a stream only when it is over.
@@ -87,6 +89,8 @@ pub enum Effect {
     Resume(StreamId, Pass),
     /// Answer a paused request in place of the upstream, with a note for access logs.
     Reply(StreamId, Rc<LocalReply>, Option<Annotation>),
+    /// Let a response that was held go to the client.
+    Release(StreamId),
     Call(Call),
     Record(Metric),
     Log(log::Level, String),

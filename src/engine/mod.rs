@@ -39,9 +39,12 @@ use crate::store::Stores;
 use crate::store::memory::Counters;
 use crate::store::redis::{Failure, RedisClient};
 use crate::telemetry::LogEntry;
-use crate::time::{Instant, Now};
+use crate::time::{Instant, Millis, Now};
 
 const IGNORED_PER_DEFERRAL: usize = 64;
+/// Envoy logs a stream as soon as it ends, and an upstream can be faster than Redis. So under `access_log`,
+/// a response waits this long at most for a shadow's verdict.
+const MAX_HOLD: Millis = Millis(20);
 
 /// The rate limiter of one thread: an Envoy worker, `slidegate replay`, or a test.
 ///
@@ -78,6 +81,8 @@ pub struct Engine {
     deferred: Vec<StreamId>,
     /// Streams that end in the next run, unless their requests come back first.
     interrupted: Vec<StreamId>,
+    /// Responses that wait for a shadow's verdict, oldest first, each with the end of its wait.
+    held: Vec<(Instant, StreamId)>,
     lifecycle: Lifecycle,
 }
 
@@ -116,6 +121,7 @@ impl Engine {
             until_deferral: IGNORED_PER_DEFERRAL,
             deferred: Vec::new(),
             interrupted: Vec::new(),
+            held: Vec::new(),
             lifecycle: Lifecycle::Serving,
         }
     }
@@ -170,8 +176,12 @@ impl Engine {
         now: impl FnOnce() -> Now,
     ) -> ResponseFlow {
         let mut flow = ResponseFlow::default();
-        if self.streams.get(&id).is_some_and(Stream::is_counted) {
+        if let Some(stream) = self.streams.get(&id).filter(|it| it.is_counted()) {
             let (status, now) = (self.reads_statuses.then(|| response.status()).flatten(), now());
+            if stream.awaits_shadow() && !stream.has_response() {
+                self.held.push((now.steady + MAX_HOLD, id));
+                (flow.is_held, self.is_run_due) = (true, true);
+            }
             flow.wants_trailers = self.reads_statuses && status.is_none();
             self.update_with_predecessors(id, &mut |stream, phases| {
                 stream.on_response(response, status, &mut flow, phases, now.steady)
@@ -237,6 +247,7 @@ impl Engine {
             self.slots.next_timer(),
             reporter.next_timer(),
             stores.next_timer(),
+            self.held.first().map(|(until, _)| *until),
         ];
         timers.into_iter().flatten().min().filter(|_| self.lifecycle != Lifecycle::Retired)
     }
@@ -286,6 +297,7 @@ impl Engine {
             let Some(call) = call else { break };
             effects.push(Effect::Call(call));
         }
+        self.release_responses(&mut effects, now.steady);
         self.context.stores.memory.catch_up(now.wall);
         self.report(effects, now.steady)
     }

@@ -94,6 +94,17 @@ impl Engine {
         effects
     }
 
+    pub(super) fn release_responses(&mut self, effects: &mut Vec<Effect>, now: Instant) {
+        self.held.retain(|(until, id)| {
+            let Some(stream) = self.streams.get(id).filter(|it| it.has_response()) else {
+                return false;
+            };
+            let waits = now < *until && stream.awaits_shadow();
+            effects.extend((!waits).then_some(Effect::Release(*id)));
+            waits
+        });
+    }
+
     pub(super) fn report(&mut self, mut effects: Vec<Effect>, now: Instant) -> Vec<Effect> {
         let has_open_breaker = self.redis().is_some_and(|redis| redis.has_open_breaker());
         let reporter = &mut self.context.reporter;

@@ -10,6 +10,7 @@ const POLICY: &str = "attributes:
   tier: { redis_hash: tiers, field_from: user }
 policies:
   - id: api
+    except: { path: /dry }
     rules:
       - { segment: [user], limit: { by: tier, cases: { pro: 5 }, default: 2 }, period: 1h }
       - { segment: [key], on_missing: skip, limit: 100, period: 1h }
@@ -25,7 +26,7 @@ fn each_line_has_its_client_usage_and_shadow_verdict_and_replays_with_its_client
     let mut client = Client::new(envoy.port);
     let others = "x-user-id: b \"o=b\r\nx-api-key: s3cret\r\n";
     for (headers, times) in [("x-user-id: alice\r\n", 30), (others, 4)] {
-        // The delay leaves the shadow time for its verdict.
+        // A response waits for a shadow's verdict, but not as long as a busy machine can take.
         (0..times).for_each(|_| {
             _ = client.request("GET /", format!("{headers}x-delay: 300\r\n").as_bytes())
         });
@@ -52,4 +53,10 @@ fn each_line_has_its_client_usage_and_shadow_verdict_and_replays_with_its_client
     let refused = Value::from_iter(refused.map(|it| json!([it["client"], it["refused"]])));
     assert_eq!(refused, json!([["alice", 25], ["b%20%22o%3Db", 2]]));
     assert_eq!(report["rules"][1]["requests"], 4);
+
+    redis.run("CLIENT PAUSE 60000");
+    let mut client = Client::new(envoy.port);
+    client.post("/dry", "x-user-id: carol\r\n", "four");
+    assert_eq!(client.receive().body, "4");
+    eventually("the shadow is given up on", || read(log.path()).contains(r#""pending""#));
 }

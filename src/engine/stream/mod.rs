@@ -1,5 +1,6 @@
 //! One request and its response, on their way through the phases. No other file changes a stream's phase.
 
+mod logging;
 mod phase;
 
 use std::ops::Range;
@@ -12,7 +13,7 @@ use super::context::Context;
 use super::contract::{Effect, End, Flow, Pass, PausedRequests, RequestBody, ResponseFlow};
 use super::gather::{Inputs, LookedUp, ReadBody, Shadows};
 use super::phases::Phases;
-use super::settle::{Ending, Metering, Progress};
+use super::settle::{Ending, Metering};
 use crate::config::{Config, Enforcement, Format, RuleId};
 use crate::id::{AdmissionId, StreamId};
 use crate::invariant::Required;
@@ -20,7 +21,7 @@ use crate::order::sort;
 use crate::reply::LocalReply;
 use crate::request::{Attributes, Request, Response};
 use crate::store::{Intent, Query, QueryResult};
-use crate::telemetry::{Annotation, Incident, LogEntry};
+use crate::telemetry::{Annotation, Incident};
 use crate::time::{Instant, Now};
 use crate::verdict::{Decision, Verdict};
 
@@ -306,33 +307,6 @@ impl Stream {
     /// Takes in what the end tells, before the stream or its successor is settled.
     pub fn note(&mut self, end: End, config: &Config) {
         self.metering.iter_mut().for_each(|metering| metering.on_end(end, config));
-    }
-
-    pub fn log_entry(
-        &mut self,
-        end: End,
-        Phases { gatherer, cx, .. }: &Phases,
-    ) -> Option<LogEntry> {
-        let (mut values, logged, config) =
-            (self.inputs.logged.take()?, gatherer.logged.as_ref()?, &*cx.config);
-        self.note(end, config);
-        let (progress, mut cost) = (self.phase.progress(None), None);
-        if let Phase::Upstream { status, .. } = self.phase {
-            let preview = self.metering.as_ref().map(|it| it.preview(status, &self.inputs, config));
-            preview
-                .iter()
-                .for_each(|(of_response, _)| values.add(&mut [].into_iter(), logged, of_response));
-            let final_costs = preview.as_ref().map(|(_, costs)| costs.as_slice());
-            let checks = self.admissions.iter().flat_map(Admission::checks);
-            cost = Progress { final_costs, ..progress }.cost(checks, config);
-        }
-        let shadows = self.admissions.iter().filter(|it| it.enforcement == Enforcement::Shadow);
-        let shadows = &mut shadows.filter_map(|it| match it.verdict() {
-            Some(verdict) => Some(Ok(&**verdict)),
-            None => Some(Err(it.checks().first()?.rule)),
-        });
-        let enforced = self.verdict().filter(|_| !self.is_paused()).map(Rc::as_ref);
-        Some(LogEntry::new(*values, enforced, shadows, cost, config))
     }
 
     /// Returns false, and does not end, if a rule has counted it and no response has come.

@@ -93,3 +93,29 @@ fn envoy_gets_one_timeout_to_find_the_servers() {
         assert_eq!(host.answer(stream), answer);
     }
 }
+
+#[test]
+fn only_for_an_access_log_does_a_response_wait_for_a_shadow_and_then_for_20_ms_at_most() {
+    let shadow = document("", ONE_EACH).replace("id: p,", "id: p, shadow: true,");
+    let mut host = Host::new(&(shadow.clone() + "access_log: true"));
+    let early = host.request("a");
+    host.respond(early, 200);
+    assert!(host.held.contains(&early));
+    host.serve();
+    assert!(host.held.is_empty());
+
+    let [slow, gone] = ["b", "c"].map(|user| host.request(user));
+    [slow, gone].into_iter().for_each(|id| _ = host.respond(id, 200));
+    host.end(gone);
+    host.pass(19);
+    assert!(host.held.contains(&slow));
+    host.pass(1);
+    assert_eq!(Vec::from_iter(host.held.clone()), [gone]);
+    host.serve();
+
+    let mut host = Host::new(&shadow);
+    let unlogged = host.request("a");
+    host.respond(unlogged, 200);
+    assert!(host.held.is_empty());
+    host.serve();
+}

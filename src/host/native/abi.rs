@@ -56,6 +56,7 @@ import! {
     fn http_filter_scheduler_commit(Pointer, u64);
     fn http_filter_scheduler_delete(Pointer);
     fn http_filter_continue_decoding(Pointer);
+    fn http_filter_continue_encoding(Pointer);
     fn http_send_response(Pointer, u32, *const [Buffer; 2], usize, Buffer, Buffer);
     fn http_get_header(Pointer, Map, Buffer, *mut Buffer, usize, *mut usize) -> bool;
     fn http_get_headers_size(Pointer, Map) -> usize;
@@ -152,6 +153,11 @@ impl Filter {
     }
 
     /// The same holds for this.
+    pub fn release(&self) {
+        call!(self, http_filter_continue_encoding());
+    }
+
+    /// And for this.
     pub fn reply(&self, status: u16, headers: &[[&str; 2]], body: &[u8]) {
         let headers = Vec::from_iter(headers.iter().map(|header| header.map(Buffer::of)));
         let (status, body, details) = (status.into(), Buffer::of(body), Buffer::of("slidegate"));
@@ -384,7 +390,9 @@ export! {
     }
 
     fn http_filter_response_headers(_: Pointer, held: &HeldStream, _: bool) -> u32 {
-        held.0.tell(Stream::on_response_headers)
+        let mut status = Status::Continue;
+        held.0.tell(|stream| status = stream.on_response_headers());
+        if status == Status::Continue { 0 } else { 4 }
     }
 
     fn http_filter_response_body(_: Pointer, held: &HeldStream, _: bool) -> u32 {

@@ -48,7 +48,7 @@ pub trait Stream {
     fn on_request_headers(&self, is_end: bool) -> Status;
     fn on_request_body(&self, is_end: bool) -> Status;
     fn on_request_trailers(&self) -> Status;
-    fn on_response_headers(&self);
+    fn on_response_headers(&self) -> Status;
     fn on_response_body(&self);
     fn on_response_trailers(&self);
     fn on_complete(&self);

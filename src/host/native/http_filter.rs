@@ -178,20 +178,23 @@ impl Stream for HttpFilter {
         })
     }
 
-    fn on_response_headers(&self) {
+    fn on_response_headers(&self) -> Status {
         let response = EnvoyResponse(&self.filter);
         let wants = self.tell(|limiter, streams, id| {
             let flow = limiter.engine.on_response(id, &response, streams, now);
-            let (request, config) = (&streams.get_mut(id)?.request, limiter.policy.config());
+            let stream = streams.get_mut(id)?;
+            stream.holds_response = flow.is_held;
+            let (request, config) = (&stream.request, limiter.policy.config());
             request.annotate(flow.annotation, &config);
             flow.verdict
                 .iter()
                 .for_each(|verdict| request.add_rate_limit_headers(verdict, &config));
-            Some((flow.wants_body, flow.wants_trailers))
+            Some((flow.wants_body, flow.wants_trailers, flow.is_held))
         });
-        let (wants_body, wants_trailers) = wants.unwrap_or_default();
+        let (wants_body, wants_trailers, is_held) = wants.unwrap_or_default();
         self.wants_response_body.set(wants_body);
         self.wants_trailers.set(wants_trailers);
+        if is_held { Status::Hold } else { Status::Continue }
     }
 
     fn on_response_body(&self) {

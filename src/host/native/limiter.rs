@@ -58,6 +58,7 @@ impl Document for Arc<Blueprint> {
 pub enum Answer {
     Resume(Filter),
     Reply(Filter, LocalReply),
+    Release(Filter),
     /// For a request that no engine can decide.
     Unavailable(Filter),
 }
@@ -66,6 +67,7 @@ impl Answer {
     pub fn give(self) {
         match self {
             Self::Resume(filter) => filter.resume(),
+            Self::Release(filter) => filter.release(),
             Self::Reply(filter, LocalReply { status, headers, body, .. }) => {
                 let headers = headers.iter().map(|(name, value)| [&**name, value]);
                 filter.reply(status, &Vec::from_iter(headers), &body);
@@ -202,6 +204,11 @@ impl Limiter {
                 request.annotate(annotation, &self.policy.config());
                 request.prepare_reply(&mut reply);
                 return Some(Answer::Reply(request.filter.clone(), Rc::unwrap_or_clone(reply)));
+            }
+            Effect::Release(id) => {
+                let stream = streams.get_mut(id).required(exists)?;
+                stream.holds_response = false;
+                return Some(Answer::Release(stream.request.filter.clone()));
             }
             Effect::Call(call) => {
                 if let Err(failure) = self.pool.send(&call, time) {

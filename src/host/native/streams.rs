@@ -12,6 +12,7 @@ use crate::request::Request;
 pub struct OpenStream {
     pub request: EnvoyRequest,
     pub is_paused: bool,
+    pub holds_response: bool,
     /// How much of the request's body Envoy holds for this filter.
     pub held_bytes: usize,
 }
@@ -30,7 +31,7 @@ impl Streams {
             self.last_id = self.last_id.wrapping_add(1);
         }
         let request = EnvoyRequest::new(filter);
-        let stream = OpenStream { request, is_paused: false, held_bytes: 0 };
+        let stream = OpenStream { request, is_paused: false, holds_response: false, held_bytes: 0 };
         self.open.insert(StreamId(self.last_id), stream);
         StreamId(self.last_id)
     }
@@ -46,6 +47,14 @@ impl Streams {
     /// One through which the worker can be woken.
     pub fn any(&self) -> Option<(StreamId, &Filter)> {
         self.open.last().map(|(id, stream)| (*id, &stream.request.filter))
+    }
+
+    /// Those whose responses wait, which from now on they do not.
+    pub fn take_held(&mut self) -> impl Iterator<Item = Filter> {
+        let held = |it: &mut OpenStream| {
+            std::mem::take(&mut it.holds_response).then(|| it.request.filter.clone())
+        };
+        self.open.values_mut().filter_map(held)
     }
 
     pub fn paused(&self) -> impl Iterator<Item = &Filter> {

@@ -98,7 +98,8 @@ impl WorkerState {
     pub fn start_afresh(&mut self) {
         self.limiters.clear();
         self.has_panicked = true;
-        self.answers.retain(|answer| matches!(answer, Answer::Resume(_)));
+        self.answers.retain(|answer| matches!(answer, Answer::Resume(_) | Answer::Release(_)));
+        self.answers.extend(self.streams.take_held().map(Answer::Release));
         self.answers.extend(self.streams.paused().cloned().map(Answer::Unavailable));
         self.waking = None;
         self.arrange_run();

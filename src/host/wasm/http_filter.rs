@@ -46,7 +46,7 @@ impl HttpFilter {
         let (requests, now) = (EffectiveContext::new(stream.0), || worker.clock.read());
         let flow =
             worker.engine.with(|engine| engine.on_response(stream, response, &requests, now));
-        if worker.settles_responses {
+        if worker.settles_responses || flow.as_ref().is_some_and(|it| it.is_held) {
             worker.wake_if_needed();
         }
         flow.unwrap_or_default()
@@ -141,7 +141,7 @@ impl HttpContext for HttpFilter {
         if let Some(verdict) = flow.verdict {
             EnvoyRequest::default().add_rate_limit_headers(&verdict, &worker.config());
         }
-        Action::Continue
+        if flow.is_held { Action::Pause } else { Action::Continue }
     }
 
     fn on_http_response_body(&mut self, size: usize, _: bool) -> Action {

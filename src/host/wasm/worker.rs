@@ -227,7 +227,9 @@ impl Worker {
 
     fn apply(&self, effect: Effect, context: &EffectiveContext, now: Now) {
         let context_id = match effect {
-            Effect::Resume(stream, _) | Effect::Reply(stream, ..) => Some(stream.0),
+            Effect::Resume(stream, _) | Effect::Reply(stream, ..) | Effect::Release(stream) => {
+                Some(stream.0)
+            }
             Effect::Call(_) => Some(self.root_id),
             _ => None,
         };
@@ -248,6 +250,7 @@ impl Worker {
                 EnvoyRequest::default().prepare_reply(&mut reply);
                 abi::send_local_reply(&reply);
             }
+            Effect::Release(_) => _ = hostcalls::resume_http_response(),
             Effect::Call(call) => self.send(&call, now),
             Effect::Record(metric) => self.metrics.borrow().record(metric),
             Effect::Log(level, line) => log::log!(level, "slidegate: {line}"),

@@ -50,6 +50,8 @@ impl PausedRequests for Paused {
 }
 
 pub struct Host {
+    /// The streams whose responses wait.
+    pub held: std::collections::HashSet<StreamId>,
     pub redis: Redis,
     config: Rc<Config>,
     engine: Engine,
@@ -95,6 +97,7 @@ impl Host {
             .exec(&mut redis.connect())
             .unwrap();
         Self {
+            held: Default::default(),
             engine: Engine::new(config.clone(), Alone::boxed(&buckets), caps, budget, 0),
             config,
             redis,
@@ -224,6 +227,7 @@ impl Host {
     /// Returns whether the engine wants the response's body.
     pub fn respond(&mut self, id: StreamId, status: u16) -> bool {
         let flow = self.engine.on_response(id, &response(Some(status)), &self.paused, || self.now);
+        self.held.extend(flow.is_held.then_some(id));
         self.run();
         flow.wants_body
     }
@@ -358,6 +362,7 @@ impl Host {
                     answer(id, reply.status);
                     self.last_reply = Some(reply);
                 }
+                Effect::Release(id) => assert!(self.held.remove(&id)),
                 Effect::Call(call) => self.calls.push_back(call),
                 Effect::Record(metric) => self.record(metric),
                 Effect::Log(_, line) => self.log += &(line + "\n"),
