@@ -52,7 +52,8 @@ impl Quantity {
 
 impl Display for Quantity {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_in_dimes = self.amount.is_multiple_of(MICROS / 10) && self.amount % MICROS > 0;
+        let is_in_dimes =
+            self.amount.is_multiple_of(MICROS / 10) && !self.amount.is_multiple_of(MICROS);
         match self.measure {
             Measure::Count => self.amount.fmt(out),
             Measure::Money => {
