@@ -46,6 +46,8 @@ pub struct Rule {
     /// Set only for a long fixed window, which then also notifies.
     pub is_on_calendar: bool,
     pub overage: u64,
+    /// What an operator grants in each of its counters before the first request.
+    pub granted: u64,
     // These are its policy's.
     pub on_error: &'static str,
     pub is_shadow: bool,
@@ -80,7 +82,7 @@ impl Rule {
 
     pub fn limit_for(&self, user: u8, is_large: bool) -> u64 {
         let is_doubled = (self.is_tiered && is_pro(user)) || (self.is_by_model && is_large);
-        self.limit << u8::from(is_doubled)
+        (self.limit << u8::from(is_doubled)) + self.granted
     }
 
     /// What a request is charged when it is admitted.

@@ -128,7 +128,7 @@ impl Scenario {
             scenario.add_prefetch(rng, length, unit);
         }
         if rng.bool() {
-            scenario.editions[0].iter_mut().for_each(|rule| add_plan(rng, rule, unit));
+            scenario.editions[0].iter_mut().for_each(|rule| add_plan(rng, rule, mode, unit));
         }
         let spares_redis = rng.u8(..3) == 0;
         scenario.faults = (0..rng.usize(..7))
@@ -333,6 +333,7 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
             is_money: false,
             is_on_calendar: false,
             overage: 0,
+            granted: 0,
             on_error,
             is_shadow,
             is_for_pros,
@@ -341,9 +342,12 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
     (0..=u8::from(id == 0)).map(rule).collect()
 }
 
-fn add_plan(rng: &mut Rng, rule: &mut Rule, unit: u64) {
+fn add_plan(rng: &mut Rng, rule: &mut Rule, mode: Mode, unit: u64) {
     if !rule.prefetches && !rule.is_in_flight() && rule.algorithm != "leaky_bucket" && rng.bool() {
         (rule.algorithm, rule.period, rule.is_on_calendar) = ("fixed_window", LONG, true);
+        // A reset ends a grant, and a fallback that has not heard of one cuts a reservation shorter.
+        let can_have_grant = mode != Mode::Memory && !rule.resets && !rule.settles;
+        rule.granted = if can_have_grant { pick(rng, [0, 3 * unit]) } else { 0 };
     }
     rule.is_money = !rule.is_in_flight() && rule.algorithm != "leaky_bucket" && rng.bool();
     rule.overage = if rule.is_bucket() || rule.prefetches { 0 } else { pick(rng, [0, 2 * unit]) };

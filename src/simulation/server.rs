@@ -7,11 +7,12 @@ use super::observed::{Entries, Entry};
 use super::rule::{Rule, billing_month, is_pro};
 use super::scenario::ACCOUNTS_KEY;
 use super::script_input::{Words, Work, is_main_script, read_work, unpack};
-use crate::algorithm::{Algorithm, Counter, Fit, Reading, Receipt, Rise};
+use crate::algorithm::{Algorithm, Counter, Fit, Reading, Receipt, Rise, Unit};
 use crate::policy::Check;
 use crate::store::memory::{Counters, Update};
+use crate::store::redis::{Operation, Script, ScriptCall};
 use crate::store::{Delta, Intent, Priority};
-use crate::testing::check;
+use crate::testing::{check, commands};
 use crate::time::Timestamp;
 
 const SLOTS: usize = 16384;
@@ -96,6 +97,25 @@ impl Server {
         self.record(|| Step::Damage(key.clone()));
         self.nodes.iter_mut().for_each(|node| _ = node.keys.0.remove(&key));
         self.damaged.insert(key);
+    }
+
+    /// As `slidegate grant` does, on a node whose replica is in step.
+    pub fn grant(&mut self, rule: &Rule, key: &str, now: u64) {
+        let check = check(key, billing_month(), rule.limit, Unit::Month.longest().0, 1);
+        let (amount, time, index) =
+            (rule.granted as i64, Timestamp(now), node_of(key, self.nodes.len()));
+        let node = &mut self.nodes[index];
+        node.keys.update(&check, Priority::Normal, time, &|counter| {
+            counter.grant(&check.quota, amount, time);
+            (counter.peek(&check.quota, time), None)
+        });
+        node.replica = node.keys.clone();
+        self.record(|| {
+            let (mut call, mut command) = (ScriptCall::new(Operation::Amend, 1), Vec::new());
+            call.add_grant(&check, amount);
+            call.write(&mut command, &Script::default(), false);
+            Step::Script { now, words: commands(&command).remove(0), reply: Vec::new() }
+        });
     }
 
     pub fn fail_over(&mut self, node: usize, is_in_step: bool) {

@@ -132,6 +132,11 @@ impl<'a> World<'a> {
     }
 
     pub fn play(&mut self) -> Checked {
+        let now = self.redis_time();
+        for rule in self.checker.scenario.editions[0].iter().filter(|it| it.granted > 0) {
+            let keys = std::collections::BTreeSet::from_iter((0..5).map(|user| rule.key(user)));
+            keys.iter().for_each(|key| self.server.grant(rule, key, now));
+        }
         while let Some(((time, ..), happening)) = self.agenda.pop_first() {
             // Heartbeats never end.
             let is_open = |it: &Worker| it.engine.is_some() && !it.streams.is_empty();
