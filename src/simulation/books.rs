@@ -12,6 +12,8 @@ pub struct Account {
     pub has_cleared: bool,
     /// The amounts in the commands of which it could not learn whether they ran.
     pub in_doubt: u64,
+    /// Whether there was such a command. One for a cost of 0 adds no amount.
+    pub has_lost_reply: bool,
 }
 
 #[derive(Default)]
@@ -75,6 +77,7 @@ impl Books {
     /// For a charge or a change whose reply did not say whether it ran.
     pub fn on_doubt(&mut self, process: usize, key: &str, amount: u64) {
         self.account(process, key).in_doubt += amount;
+        self.account(process, key).has_lost_reply = true;
         self.doubts.entry(process).or_default()[0] += 1;
     }
 

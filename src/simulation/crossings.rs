@@ -19,7 +19,7 @@ impl Checker<'_> {
                 .books
                 .accounts
                 .iter()
-                .any(|((_, it), account)| *it == key && account.in_doubt > 0);
+                .any(|((_, it), account)| *it == key && account.has_lost_reply);
         let client = match rule.segment {
             "" => r#"client="everybody""#.to_owned(),
             name => format!(r#"{name}="{}""#, rule.tag(user)),

@@ -101,7 +101,7 @@ impl Checker<'_> {
         served.retain(|(process, _), _| !self.books.dead.contains(process));
         served.iter().try_for_each(|(id, (bounds, is_cleared))| {
             let none = Account::default();
-            let Account { net, has_cleared, in_doubt } =
+            let Account { net, has_cleared, in_doubt, .. } =
                 self.books.accounts.get(id).unwrap_or(&none);
             let holds = match bounds.most >= u64::from(u32::MAX) {
                 true => *has_cleared || !is_cleared || *in_doubt > 0,
