@@ -87,7 +87,14 @@ local function pack(windows, first, last)
   return packed
 end
 
-local fixed_window = { most = MOST, closing_time = closing_time, set_end = set_end, read_beside = read_beside, pack = pack }
+local fixed_window = {
+  most = MOST,
+  previous_suffix = PREVIOUS,
+  closing_time = closing_time,
+  set_end = set_end,
+  read_beside = read_beside,
+  pack = pack,
+}
 
 function fixed_window.open(key, quota, now)
   local outer = stored.numbers(key, MOST, USED)

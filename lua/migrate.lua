@@ -254,7 +254,7 @@ function fixed_window.add(key, own, moved, _, quota)
   local closed = last_closed(closed_in(own), closed_in(moved))
   local sums, last = summed_windows(open_windows(own), open_windows(moved), quota), 0
   if closed and sums[1] then
-    local beside = key .. '-previous'
+    local beside = key .. windows.previous_suffix
     previous.add(beside, previous.read(beside) or {}, { closed }, sums[1][CLOSES])
   end
   sums[1] = sums[1] or closed

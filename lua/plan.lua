@@ -30,7 +30,8 @@ end
 -- Such usage refuses nobody, but is billed. Returns false if the window of that time is still open.
 function plan.add_to_closed(counter, amount, served)
   local quota, open = counter.quota, counter.windows[1]
-  local fixed_window, key = quota.algorithm, open and counter.key .. '-previous' or counter.key
+  local fixed_window = quota.algorithm
+  local key = open and counter.key .. fixed_window.previous_suffix or counter.key
   local last = open and fixed_window.read_beside(key)[1] or counter.closed
   if not last or last[CLOSES] <= served then
     last = fixed_window.set_end({ served, 0, 0 }, quota)

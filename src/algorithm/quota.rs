@@ -79,6 +79,11 @@ impl Quota {
         }
     }
 
+    /// Its capacity without the overage.
+    pub fn allowance(&self) -> u64 {
+        self.capacity() - self.overage
+    }
+
     /// What a cost comes to in a counter with this grant.
     pub fn fitted(&self, cost: u64, granted: u64) -> u64 {
         if self.cuts_costs { cost.min((self.capacity() + granted).max(1)) } else { cost }
@@ -86,7 +91,7 @@ impl Quota {
 
     /// How many more requests of cost 1 fit in the limit itself while `used` is spent.
     pub fn remaining(&self, used: u64) -> u64 {
-        let mut room = self.capacity() - self.overage;
+        let mut room = self.allowance();
         if self.holds_requests() {
             // A place whose turn is further off than the longest delay cannot be taken.
             room = room.min(MAX_DELAY.0 * self.limit / self.period.0.max(1) + 1);

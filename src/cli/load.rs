@@ -63,6 +63,6 @@ pub fn load_with_rule(path: &Path, name: Option<&str>) -> Result<Config> {
 }
 
 pub fn named_rule<'a>(config: &'a Config, name: &str, path: &Path) -> Result<(RuleId, &'a Rule)> {
-    let found = config.rules().find(|(_, rule)| rule.name == name);
+    let found = config.rule_named(name);
     found.with_context(|| format!("no such rule; `slidegate check {}` lists them", path.display()))
 }

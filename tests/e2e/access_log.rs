@@ -36,7 +36,7 @@ fn each_line_has_its_client_usage_and_shadow_verdict_and_replays_with_its_client
     let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let shown =
         |at: usize| json!(["verdict", "client", "used", "attributes"].map(|it| &lines[at][it]));
-    let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, b"s3cret"));
+    let digest = sha256("s3cret");
     let bob = format!("user=b%20%22o%3Db key=#{digest}");
     assert_eq!(shown(0), json!(["allowed", "user=alice", "1", "tier=pro"]));
     (5..30).for_each(|at| assert_eq!(shown(at), json!(["refused", "user=alice", "5", "tier=pro"])));

@@ -21,7 +21,7 @@ fn a_paid_plan_renews_on_the_customers_day_runs_over_and_is_topped_up() {
     let policy = redis.example("paid-plan").replace("default: 1 }", &format!("default: {day} }}"));
     let envoy = Envoy::start(&policy.replace("pro: 10000", "pro: 10"));
     for name in ["acme", "typo"] {
-        let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, name.as_bytes()));
+        let digest = sha256(name);
         redis.run(&format!("HSET key:customer {digest} {name}"));
     }
     redis.run("HSET customer:plan acme pro");

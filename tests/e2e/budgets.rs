@@ -17,7 +17,7 @@ fn recipe(redis: &Redis, name: &str) -> String {
 
 /// Returns the header with which a new key of this team is sent.
 fn add_key(redis: &Redis, key: &str, team: &str) -> String {
-    let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, key.as_bytes()));
+    let digest = sha256(key);
     redis.run(&format!("HSET key:team {digest} {team}"));
     format!("x-api-key: {key}\r\n")
 }

@@ -20,8 +20,7 @@ fn first_other(envoy: &Envoy, usual: u16, request: &str, headers: &str) -> Respo
 #[test]
 fn github() {
     let (redis, envoy) = start("github");
-    let [one, other] = ["ghp_one", "ghp_other"]
-        .map(|it| hex::encode(ring::digest::digest(&ring::digest::SHA256, it.as_bytes())));
+    let [one, other] = ["ghp_one", "ghp_other"].map(sha256);
     redis.run(&format!("HSET token:user {one} alice {other} alice"));
     redis.run("HSET user:plan alice enterprise");
     let token = "Authorization: Bearer ghp_one";
@@ -134,7 +133,7 @@ fn lockout() {
 #[test]
 fn an_llm_gateway() {
     let (redis, envoy) = start("llm");
-    let key = hex::encode(ring::digest::digest(&ring::digest::SHA256, b"sk-1"));
+    let key = sha256("sk-1");
     redis.run(&format!("HSET key:org {key} acme"));
     redis.run("HSET org:tier acme scale");
     let chat = |key: &str, model: &str| {
@@ -216,7 +215,7 @@ fn a_login_by_the_account_in_the_body() {
 #[test]
 fn a_save_blocks_a_network_and_exempts_a_customer() {
     let redis = Redis::start();
-    let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, b"sk-one"));
+    let digest = sha256("sk-one");
     redis.run(&format!("HSET key:customer {digest} globex"));
     let policy = redis.example("block-and-exempt").replace("1m", "1h");
     let envoy = EnvoyBuilder::new(&policy).run("--watch");

@@ -18,7 +18,7 @@ const LEDGER: &str = "
 fn each_sdk_is_charged_what_its_provider_reports_and_raises_its_own_error() {
     let (redis, port) = (Redis::start(), free_port());
     let _providers = Process::listening(python("providers.py").arg(port.to_string()), port);
-    let key = hex::encode(ring::digest::digest(&ring::digest::SHA256, b"sk-1"));
+    let key = sha256("sk-1");
     redis.run(&format!("HSET key:org {key} acme"));
     let builder = EnvoyBuilder::new(&(redis.example("llm") + LEDGER));
     let envoy = builder.edit(|bootstrap| send_to(bootstrap, port)).start();

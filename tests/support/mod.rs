@@ -44,7 +44,7 @@ pub use meshes::{Caller, Istiod, Mesh, Pod, Tunnels, documents};
 pub use open_streams::{Ending, OpenStreams, hold};
 pub use process::{Process, free_port, program, search_path};
 pub use project::{files, project, read, yaml};
-pub use redis::{EXACT, Redis, documented_user, section};
+pub use redis::{EXACT, Redis, documented_user, section, sha256};
 pub use relay::Relay;
 pub use replicas::{Replicas, Sentinel};
 pub use scripted::{echo, scripted_upstream};

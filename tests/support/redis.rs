@@ -115,3 +115,8 @@ impl Redis {
         after.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
     }
 }
+
+/// The field under which a secret is looked up.
+pub fn sha256(secret: &str) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, secret.as_bytes()))
+}

@@ -68,7 +68,7 @@ fn name(Pair { old, new }: &Pair) -> Option<Cause> {
     if old_name == new_name {
         return None;
     }
-    let is_taken = new.config.rules().any(|(_, rule)| rule.name == *old_name);
+    let is_taken = new.config.rule_named(old_name).is_some();
     let own_edit = match old.id() {
         id if id == new.id() => Some(None),
         // Only the default id of a rule with several attributes has a `+`, and none can be written.

@@ -60,12 +60,12 @@ impl<'a> Plan<'a> {
         let mut successors = BTreeMap::new();
         for Pair { from, to } in pairs {
             let find = |name| {
-                named(&new.config, name).with_context(|| {
+                new.config.rule_named(name).with_context(|| {
                     format!("--rule: the policy has no rule {name:?}; `slidegate check` lists them")
                 })
             };
             let successor = to.as_deref().map(find).transpose()?;
-            let is_in_use = old_prefix == prefix && named(&new.config, from).is_some();
+            let is_in_use = old_prefix == prefix && new.config.rule_named(from).is_some();
             ensure!(
                 !is_in_use || to.as_ref().is_none_or(|to| to == from),
                 "--rule: the policy still has a rule {from:?}, whose own counters these are"
@@ -118,10 +118,6 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn named<'a>(config: &'a Config, name: &str) -> Option<(RuleId, &'a Rule)> {
-    config.rules().find(|(_, rule)| rule.name == name)
-}
-
 /// Without the old policy, a name still tells the segment of a rule that had no `id`.
 fn check_name(from: &str, rule: &Rule, config: &Config) -> Result<()> {
     let stated = match from.rsplit('.').next().unwrap_or_default() {
@@ -154,7 +150,7 @@ impl<'a> Change<'a> {
         let no_redis =
             "--from: that policy has no `redis` section, so its counters were inside Envoy";
         ensure!(old.redis.is_some(), no_redis);
-        if let Some(name) = successors.keys().find(|name| named(old, name).is_none()) {
+        if let Some(name) = successors.keys().find(|name| old.rule_named(name).is_none()) {
             bail!(
                 "--rule: the policy of --from has no rule {name:?}; `slidegate check` lists them"
             );
@@ -202,7 +198,7 @@ impl<'a> Change<'a> {
 
     /// Fails if the old rule's counters cannot become this rule's. Returns [`Heir::loses_long_tags`].
     fn check(&self, from: &str, new: &Rule) -> Result<bool> {
-        let (_, old) = named(&self.old.config, from).context("a successor has an old rule")?;
+        let (_, old) = self.old.config.rule_named(from).context("a successor has an old rule")?;
         let (before, after) = (&self.old.config, &self.new.config);
         let ids = || old.segment.iter().zip(&new.segment);
         let is_revealed = |(old, new): &(&AttributeId, &AttributeId)| {

@@ -113,7 +113,7 @@ impl Expectation {
 }
 
 pub fn find_rule<'a>(name: &str, config: &'a Config) -> Result<(RuleId, &'a Rule)> {
-    let found = config.rules().find(|(_, rule)| rule.name == name);
+    let found = config.rule_named(name);
     found.with_context(|| format!("the policy has no rule {name:?}; `slidegate check` lists them"))
 }
 

@@ -175,7 +175,7 @@ fn counters(outcome: &Outcome, config: &Config) -> Vec<String> {
     let readings = outcome.verdicts.iter().flat_map(|verdict| verdict.readings());
     let shown = readings.map(|(check, reading)| {
         let (name, quota) = (config.rule_name(check.rule), &check.quota);
-        let [used, limit] = [reading.used, quota.capacity() - quota.overage + reading.granted]
+        let [used, limit] = [reading.used, quota.allowance() + reading.granted]
             .map(|amount| config.measure(check.rule).of(amount));
         let ban = if reading.is_banned() { ", and is banned" } else { "" };
         format!("{name} has used {used} of {limit}{ban}")

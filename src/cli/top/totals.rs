@@ -29,7 +29,7 @@ impl Totals {
             let quota =
                 if is_guess { found.likely_quota(used.saturating_sub(granted)) } else { quota };
             // A client in overage is more than full.
-            let room = quota.map(|it| u128::from((it.capacity() - it.overage + granted).max(1)));
+            let room = quota.map(|it| u128::from((it.allowance() + granted).max(1)));
             let share = match room {
                 Some(room) => u128::from(used) * FULL / room,
                 // It has used more than any stated limit, so it may well be near its own.

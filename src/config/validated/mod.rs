@@ -116,6 +116,11 @@ impl Config {
         self.reads_through(id, Rule::attributes)
     }
 
+    #[allow(dead_code, reason = "only the command needs it")]
+    pub fn rule_named(&self, name: &str) -> Option<(RuleId, &Rule)> {
+        self.rules().find(|(_, rule)| rule.name == name)
+    }
+
     /// Also by a property, such as the route's cluster or metadata.
     pub fn reads_route(&self) -> bool {
         let is_of_route = |it: &Source| matches!(it, Source::Property(path) if path.first().is_some_and(|it| it == "xds"));

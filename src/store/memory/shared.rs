@@ -91,8 +91,7 @@ impl<D: SharedData> Counters for SharedCounters<D> {
             if stored.map_or(reading.is_empty(), |stored| stored.state == state) {
                 return (reading, receipt);
             }
-            let worth =
-                Entry::worth(reading.used, check.quota.capacity() - check.quota.overage, priority);
+            let worth = Entry::worth(reading.used, check.quota.allowance(), priority);
             let expires = counter.expires_at(&check.quota);
             let entry = Entry { fingerprint, expires, worth, state };
             if with_entry(&bytes, entry, now)

@@ -124,7 +124,7 @@ impl MemoryStore {
             };
             self.follow(&ban.record, record, asked);
         }
-        let is_notable = reading.used >= (check.quota.capacity() - check.quota.overage) / 100;
+        let is_notable = reading.used >= check.quota.allowance() / 100;
         // A ban's wait covers the counter's own, and hides it.
         if !reading.is_banned()
             && (is_notable
