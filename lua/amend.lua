@@ -7,6 +7,7 @@
 -- Arguments: input    main.lua's array
 --            start    the position in it of the first amendment
 --            quotas   main.lua's quotas
+--            tenants  main.lua's map, if it has one
 --            now      the time
 --            output   the list to which the output is added
 --
@@ -41,9 +42,16 @@ local function add_usage(key, quota, now, amount, age)
   return from, to
 end
 
-return function(input, start, quotas, now, output)
+return function(input, start, quotas, tenants, now, output)
+  local sharing = tenants and require('shares')(now)
   for at = start, #input, 7 do
     local key, quota, kind, amount = KEYS[input[at]], quotas[input[at + 1]], input[at + 2], input[at + 3]
+    local shares = tenants and tenants[at] and sharing.open(key, quota, tenants[at])
+    if shares and kind == REFUND then
+      sharing.refund(shares, tenants[at], amount, input[at + 5])
+    elseif shares and kind == USAGE and input[at + 4] < quota.period then
+      sharing.charge(shares, tenants[at], tenants[at + 1], amount, input[at + 4])
+    end
     if kind == REFUND then
       changes_of(quota.algorithm).refund(key, quota, now, amount, input[at + 5], input[at + 6], input[at + 4])
     elseif kind == USAGE then
@@ -61,5 +69,8 @@ return function(input, start, quotas, now, output)
         quota.algorithm.save(counter)
       end
     end
+  end
+  if sharing then
+    sharing.save()
   end
 end

@@ -3,6 +3,7 @@
 -- Arguments: input    main.lua's array
 --            at       the position in it of the first request
 --            quotas   main.lua's quotas
+--            tenants  main.lua's map, if it has one
 --            now      the time
 --            writes   false to leave every key as it is
 --            output   the list to which the output is added
@@ -19,7 +20,8 @@
 --                           if charged: the receipt's time and mark, and a leaky bucket's delay
 --                           if not: the wait, and for a quota with bans: the time left, and 1 if it is new
 --                           on a calendar, after those: what is granted, and if it notifies, the peak's rise
---                           If a key holds something else: only 2 for a counter's or 3 for a ban's,
+--                           for a tenant, after those: its share's size, used, kept and reset before the charge
+--                           If a key holds something else: only 2 for a counter's or 3 for the one after it,
 --                           and that check's position from 0.
 --
 -- `reset` is the time until the counter has more room, and a `wait` of 0 means that it has enough.
@@ -41,7 +43,7 @@
 
 -- The longest that a leaky bucket holds a request.
 local MAX_DELAY = 60000
-local DAMAGED, DAMAGED_BAN = 2, 3
+local DAMAGED, DAMAGED_NEXT = 2, 3
 local CHARGE, BAN, CHARGE_OR_BAN, RENEW, LEASE = 1, 2, 3, 4, 5
 local ROOM_PER_LEASE = 8
 
@@ -52,17 +54,25 @@ local function wait_for(counter, cost, now)
     -- Any wait will do: the caller sees for itself that this cost can never fit.
     return 1
   end
+  local share = counter.share
+  if share then
+    level = level > share.kept and level - share.kept or 0
+  end
   local wait = used > level and algorithm.falls_to(counter, level) - now or 0
+  if share and share.used >= share.size and share.reset > wait then
+    return share.reset
+  end
   if used > 0 and algorithm.holds_requests then
     return math.max(wait, algorithm.falls_to(counter, 0) - now - MAX_DELAY)
   end
   return wait
 end
 
-return function(input, at, quotas, now, writes, output)
+return function(input, at, quotas, tenants, now, writes, output)
   local keys, counters, size = KEYS, { false }, #output
   -- Most calls have none.
   local bans
+  local sharing = tenants and require('shares')(now)
 
   while input[at] do
     local intent, first, last = input[at], at + 2, at + 3 * input[at + 1] + 1
@@ -88,9 +98,15 @@ return function(input, at, quotas, now, writes, output)
       if counter and quota.bans and intent ~= RENEW then
         bans = bans or require('ban')(now, writes)
         banned_for = bans.left(keys[index + 1], quota.bans)
+      elseif counter and tenants and tenants[check] then
+        local share = sharing.open(keys[index], quota, tenants[check])
+        if share then
+          sharing.read(share, tenants[check], tenants[check + 1], cost)
+        end
+        counter.share, banned_for = share, share and 0
       end
       if not banned_for then
-        damage = counter and DAMAGED_BAN or DAMAGED
+        damage = counter and DAMAGED_NEXT or DAMAGED
         output[size + 2] = (check - first) / 3
         break
       end
@@ -154,10 +170,25 @@ return function(input, at, quotas, now, writes, output)
             output[size - 1], output[size] = require('plan').raise_peak(counter, not charged and cost)
           end
         end
+      elseif tenants and tenants[check] then
+        local share = counter.share
+        output[size + 1] = share.size
+        output[size + 2] = share.used
+        output[size + 3] = share.kept
+        output[size + 4] = share.reset
+        size = size + 4
+        if charged and cost > 0 then
+          sharing.charge(share, tenants[check], tenants[check + 1], cost)
+        elseif not charged and time_or_wait > 0 and cost <= capacity and (intent == CHARGE or intent == CHARGE_OR_BAN) then
+          sharing.refuse(share, tenants[check], tenants[check + 1], cost, time_or_wait)
+        end
       end
     end
   end
 
+  if sharing and writes then
+    sharing.save()
+  end
   for index = 1, writes and #keys or 0 do
     local counter = counters[index]
     if counter then

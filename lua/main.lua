@@ -8,13 +8,16 @@
 -- each table is made anew, and a few of them cost as much as a command. So what a usual decision needs
 -- has few, and the rest is in modules that are required only where they are used.
 --
--- KEYS     the distinct counters of this call. One whose quota has bans is followed by its ban's key.
--- ARGV[1]  MessagePack integers, in an array only if there are too many for Lua's stack:
+-- KEYS     the distinct counters of this call. One whose quota has bans is followed by its ban's key, and
+--          one that tenants share by the key of their shares.
+-- ARGV     last, MessagePack integers, in an array only if there are too many for Lua's stack:
 --            the operation: 1 decide, 2 inspect (decide, but write nothing), 3 amend
 --            the time after which nobody waits for the call, or 0
 --            the number of quotas, and for each: algorithm, limit, period, capacity, how many numbers its
 --              calendar has, the number of bans, their lengths, and the calendar's numbers
 --            the work, as decide.lua and amend.lua describe it
+--          before those, only if some counter is shared, a MessagePack map: at the position in those integers of
+--          each key that the work names for a tenant, that tenant's name, and at the next position its weight
 -- Returns  a MessagePack array of integers, or only the time if the call has come too late to run.
 --
 -- The work refers to keys and quotas by their positions, from 1. A quota has these fields:
@@ -30,7 +33,8 @@ local DECIDE, AMEND = 1, 3
 local SLIDING_WINDOW = 1
 local CHARGE, CHARGE_OR_BAN = 1, 3
 
-local input = { cmsgpack.unpack(ARGV[1]) }
+local tenants = ARGV[2] and cmsgpack.unpack(ARGV[1])
+local input = { cmsgpack.unpack(ARGV[tenants and 2 or 1]) }
 if not input[2] then
   input = input[1]
 end
@@ -47,7 +51,7 @@ local output, decided = { nil, nil, nil, nil, nil }, 0
 -- Requests for a key each, under one sliding window without bans, take a shortcut for as long as it serves.
 -- The head and such a quota are 9 numbers, and a request with one check is 5.
 local is_one_window = input[3] == 1 and input[4] == SLIDING_WINDOW and input[9] == 0
-if is_one_window and input[1] == DECIDE and #input == 9 + 5 * #KEYS then
+if is_one_window and not tenants and input[1] == DECIDE and #input == 9 + 5 * #KEYS then
   local shortcut = require('sliding_shortcut')
   local limit, period = input[7], input[6]
   for at = 10, #input, 5 do
@@ -90,8 +94,8 @@ for index = 1, input[3] do
 end
 
 if input[1] == AMEND then
-  require('amend')(input, at, quotas, now, output)
+  require('amend')(input, at, quotas, tenants, now, output)
 else
-  require('decide')(input, at + 5 * decided, quotas, now, input[1] == DECIDE, output)
+  require('decide')(input, at + 5 * decided, quotas, tenants, now, input[1] == DECIDE, output)
 end
 return cmsgpack.pack(output)

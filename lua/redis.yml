@@ -5,6 +5,7 @@ globals:
   ARGV: { any: true }
   redis: { any: true }
   cmsgpack: { any: true }
+  struct: { any: true }
   # From constants.lua.
   MAX_TIME: { property: read-only }
   MAX_LAG: { property: read-only }
@@ -22,3 +23,11 @@ globals:
   PEAK: { property: read-only }
   MAX_WINDOWS: { property: read-only }
   MAX_PEAK: { property: read-only }
+  WEIGHT: { property: read-only }
+  SLICE: { property: read-only }
+  FROM: { property: read-only }
+  UNTIL: { property: read-only }
+  NEWEST: { property: read-only }
+  LEAVING: { property: read-only }
+  SHARE_SLICES: { property: read-only }
+  MAX_TENANTS: { property: read-only }

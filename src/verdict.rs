@@ -50,7 +50,7 @@ impl CheckResult {
         }
     }
 
-    fn change(&mut self, change: impl FnOnce(Reading) -> Reading) {
+    pub fn change(&mut self, change: impl FnOnce(Reading) -> Reading) {
         if let Self::Read(reading) | Self::Fallback(reading) = self {
             *reading = change(*reading);
         }
@@ -69,7 +69,11 @@ pub struct Room(pub [u64; 3]);
 
 impl Room {
     pub fn of(quota: &Quota, reading: &Reading) -> Self {
-        Self([quota.is_in_flight().into(), reading.remaining(quota), u64::MAX - reading.reset.0])
+        Self([
+            quota.is_in_flight().into(),
+            reading.remaining(quota),
+            u64::MAX - reading.own_reset(quota).0,
+        ])
     }
 }
 

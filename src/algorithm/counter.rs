@@ -6,8 +6,9 @@ use super::fixed_window::FixedWindow;
 use super::in_flight::InFlight;
 use super::leaky_bucket::LeakyBucket;
 use super::meter::{Meter, Refund, Usage};
-use super::quota::{Algorithm, MAX_DELAY, MAX_USED, Quota};
-use super::reading::{Fit, Reading, Receipt};
+use super::quota::{Algorithm, MAX_DELAY, MAX_USED, Quota, Tenant};
+use super::reading::{Fit, Reading, Receipt, Share};
+use super::shares::Shares;
 use super::sliding_window::SlidingWindow;
 use super::token_bucket::TokenBucket;
 use crate::time::{Millis, Timestamp};
@@ -22,6 +23,8 @@ pub struct Counter {
     firm_until: Timestamp,
     /// How far the counter's own charges have put it above Redis's readings, if it has had any.
     lead: Option<u64>,
+    /// Empty unless tenants share it.
+    shares: Shares,
 }
 
 impl Counter {
@@ -35,7 +38,7 @@ impl Counter {
             Algorithm::InFlight => Box::new(InFlight::default()),
             Algorithm::Ban => Box::new(BanRecord::default()),
         };
-        Self { meter, firm_until: Timestamp::EPOCH, lead: None }
+        Self { meter, firm_until: Timestamp::EPOCH, lead: None, shares: Shares::default() }
     }
 
     /// Reads back what [`Counter::to_bytes`] wrote.
@@ -53,11 +56,14 @@ impl Counter {
             Algorithm::Ban => Box::new(BanRecord::from_numbers(&mut numbers)?),
         };
         numbers.for_each(drop);
-        Some(Self { meter, firm_until: Timestamp(number().unwrap_or(0)), lead: number() })
+        let (firm_until, lead) = (Timestamp(number().unwrap_or(0)), number());
+        lead.and_then(|_| number());
+        let shares = Shares::from_numbers(&mut std::iter::from_fn(number)).unwrap_or_default();
+        Some(Self { meter, firm_until, lead, shares })
     }
 
-    /// MessagePack: the meter's numbers, nil, and the other fields. A module that replaces another in
-    /// a running Envoy reads the same bytes, and an earlier one stops at the nil.
+    /// MessagePack: the meter's numbers, nil, the other fields, and after another nil any shares. A module
+    /// that replaces another in a running Envoy reads the same bytes, and an earlier one stops at a nil.
     pub fn to_bytes(&self) -> Vec<u8> {
         // Writing to memory cannot fail.
         let mut bytes = rmp::encode::ByteBuf::with_capacity(64);
@@ -66,6 +72,10 @@ impl Counter {
         for number in [self.firm_until.0].into_iter().chain(self.lead) {
             let _ = rmp::encode::write_uint(&mut bytes, number);
         }
+        if !self.shares.is_empty() {
+            let _ = rmp::encode::write_nil(&mut bytes);
+            self.shares.to_numbers(&mut |number| _ = rmp::encode::write_uint(&mut bytes, number));
+        }
         bytes.into_vec()
     }
 
@@ -73,13 +83,30 @@ impl Counter {
     /// window still keeps the next from ending too soon.
     pub fn expires_at(&self, quota: &Quota) -> Timestamp {
         let own_calendar = quota.calendar().filter(|it| it.anchor.is_some());
-        self.meter.expires_at() + own_calendar.map_or(Millis::ZERO, |it| it.unit.shortest())
+        let closed = own_calendar.map_or(Millis::ZERO, |it| it.unit.shortest());
+        let shares = (!self.shares.is_empty()).then(|| self.shares.expires_at());
+        (self.meter.expires_at() + closed).max(shares.unwrap_or_default())
+    }
+
+    /// The quota's tenant, if it has one, with the shares brought up to this time.
+    fn shares(&mut self, quota: &Quota, now: Timestamp) -> Option<(&mut Shares, Tenant)> {
+        let tenant = quota.tenant?;
+        self.shares.adopt(quota, now);
+        Some((&mut self.shares, tenant))
+    }
+
+    /// Notes that the quota's tenant has been refused this cost, and so wants more than it has.
+    pub fn refuse(&mut self, quota: &Quota, cost: u64, wait: Millis, now: Timestamp) {
+        self.shares(quota, now)
+            .into_iter()
+            .for_each(|(it, tenant)| it.refuse(tenant, cost, wait, now));
     }
 
     /// What it holds. Deciding would have it take on the quota, which may be out of date.
     pub fn peek(&self, quota: &Quota, now: Timestamp) -> Reading {
         let (used, granted) = (self.meter.used(quota, now), self.meter.granted(quota, now));
-        Reading { used, granted, ..Reading::EMPTY }
+        let share = quota.tenant.map(|tenant| self.shares.read(tenant, 1, now));
+        Reading { used, granted, share, ..Reading::EMPTY }
     }
 
     #[allow(dead_code, reason = "only the command needs it")]
@@ -103,24 +130,31 @@ impl Counter {
         now: Timestamp,
     ) -> (Reading, Option<Receipt>) {
         self.meter.adopt(quota, now);
-        let Reading { mut used, granted, rise, .. } = self.peek(quota, now);
+        let (mut used, granted) = (self.meter.used(quota, now), self.meter.granted(quota, now));
+        let mut share = self.shares(quota, now).map(|(it, tenant)| it.read(tenant, cost, now));
         let (capacity, cost) = (quota.capacity() + granted, quota.fitted(cost, granted));
         let delay =
             if quota.holds_requests() { self.time_to(quota, now, used, 0) } else { Millis::ZERO };
         let wait = capacity.checked_sub(cost.max(1)).map(|level| {
-            self.time_to(quota, now, used, level).max(delay.saturating_sub(MAX_DELAY))
+            let level = level.saturating_sub(share.map_or(0, |it| it.kept));
+            let for_share =
+                share.filter(|it| it.used >= it.size).map_or(Millis::ZERO, |it| it.reset);
+            self.time_to(quota, now, used, level)
+                .max(delay.saturating_sub(MAX_DELAY))
+                .max(for_share)
         });
         let (fit, receipt) = match wait {
             None => (Fit::Never, None),
             Some(Millis::ZERO) if charge => {
                 used += cost;
+                share = share.map(|it| Share { used: it.used + cost, ..it });
                 (Fit::Now { delay }, Some(self.charge(quota, cost, used, now)))
             }
             Some(Millis::ZERO) => (Fit::AT_ONCE, None),
             Some(wait) => (Fit::After(wait), None),
         };
         let reset = self.time_to(quota, now, used, used.min(capacity).saturating_sub(1));
-        (Reading { fit, used, reset, granted, rise }, receipt)
+        (Reading { fit, used, reset, granted, share, ..Reading::EMPTY }, receipt)
     }
 
     /// `used` includes the cost.
@@ -129,6 +163,7 @@ impl Counter {
             return Receipt::default();
         }
         let receipt = self.meter.charge(quota, now, cost);
+        quota.tenant.into_iter().for_each(|it| self.shares.charge(it, cost, None, now));
         self.on_own_charge(cost, used);
         receipt
     }
@@ -188,6 +223,9 @@ impl Counter {
         let amount = refund.amount.min(self.lead.unwrap_or(u64::MAX));
         self.lead = self.lead.map(|lead| lead - amount);
         self.meter.refund(quota, now, Refund { amount, ..refund });
+        if let Some((shares, tenant)) = self.shares(quota, now) {
+            shares.refund(tenant, amount, refund.receipt.at, now);
+        }
     }
 
     /// Charges usage that was served this long ago, even past the limit. Twin of `lua/amend.lua`.
@@ -205,9 +243,11 @@ impl Counter {
         age: Millis,
         now: Timestamp,
     ) -> Option<(u64, u64)> {
+        let shares = self.shares(quota, now);
         if age >= quota.period {
             return None;
         }
+        shares.into_iter().for_each(|(it, tenant)| it.charge(tenant, amount, Some(age), now));
         // The quota is that of the request, and may be out of date.
         let (limit, period) = self.meter.rate().unwrap_or((quota.limit, quota.period));
         let quota = &Quota { limit, period, ..*quota };
@@ -241,6 +281,13 @@ impl Counter {
         now: Timestamp,
     ) {
         self.meter.adopt(quota, now);
+        if let Some(((shares, tenant), share)) = self.shares(quota, now).zip(reading.share) {
+            shares.assume(tenant, share.used, now);
+            reading.fit.wait().into_iter().for_each(|wait| shares.refuse(tenant, cost, wait, now));
+        }
+        // A tenant's wait tells nothing of the whole counter.
+        let fit = if reading.share.is_some() { Fit::AT_ONCE } else { reading.fit };
+        let reading = &Reading { fit, ..*reading };
         let Reading { used, granted, .. } = self.peek(quota, now);
         let is_used_up = reading.refuses() || reading.used >= quota.capacity();
         let adds_news = reading.used > used || (reading.used == used && is_used_up);
@@ -259,8 +306,10 @@ impl Counter {
     /// Takes on that `cost` is being given back in Redis.
     pub fn follow_refund(&mut self, quota: &Quota, cost: u64, now: Timestamp) {
         if cost > 0 && now >= self.firm_until {
-            let (reading, _) = self.decide(quota, cost, false, now);
-            self.assume(quota, cost, &reading.refunded(cost), now);
+            let reading = self.decide(quota, cost, false, now).0.refunded(cost);
+            self.assume(quota, cost, &reading, now);
+            let share = quota.tenant.zip(reading.share).into_iter();
+            share.for_each(|(tenant, share)| self.shares.assume(tenant, share.used, now));
         }
     }
 

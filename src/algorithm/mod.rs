@@ -14,6 +14,7 @@ mod leaky_bucket;
 mod meter;
 mod quota;
 mod reading;
+mod shares;
 mod sliding_window;
 mod token_bucket;
 mod zone;
@@ -25,7 +26,7 @@ pub use counter::Counter;
 pub use fixed_window::{FixedWindow, Window};
 pub use meter::Refund;
 pub use quota::{
-    Algorithm, LONG_PERIOD, MAX_COUNT, MAX_DELAY, MAX_PEAK, MAX_PERIOD, MAX_USED, Quota,
+    Algorithm, LONG_PERIOD, MAX_COUNT, MAX_DELAY, MAX_PEAK, MAX_PERIOD, MAX_USED, Quota, Tenant,
 };
-pub use reading::{Fit, Reading, Receipt, Rise};
+pub use reading::{Fit, Reading, Receipt, Rise, Share};
 pub use zone::Zone;

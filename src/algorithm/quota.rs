@@ -37,6 +37,14 @@ pub enum Algorithm {
     Ban,
 }
 
+/// One of those among whom a sliding window's limit is divided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tenant {
+    /// From 1 to 2^53. It stands for the tenant's name in memory.
+    pub id: u64,
+    pub weight: u64,
+}
+
 /// A limit with all of its dynamic parts resolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quota {
@@ -50,13 +58,23 @@ pub struct Quota {
     pub notifies: bool,
     /// Whether a calendar's costs are reservations that its counter cuts to fit, since only that knows of a grant.
     pub cuts_costs: bool,
+    /// Set if the request gets only a share of the limit.
+    pub tenant: Option<Tenant>,
 }
 
 impl Quota {
     pub const BAN: Self = Self::new(Algorithm::Ban, 1, Millis::ZERO);
 
     pub const fn new(algorithm: Algorithm, limit: u64, period: Millis) -> Self {
-        Self { algorithm, limit, period, overage: 0, notifies: false, cuts_costs: false }
+        Self {
+            algorithm,
+            limit,
+            period,
+            overage: 0,
+            notifies: false,
+            cuts_costs: false,
+            tenant: None,
+        }
     }
 
     pub fn calendar(&self) -> Option<Calendar> {
@@ -111,6 +129,10 @@ impl Quota {
             other => matches!(other, Algorithm::SlidingWindow | Algorithm::FixedWindow),
         };
         now.since(served.filter(is_dated).unwrap_or(now))
+    }
+
+    pub fn is_bucket(&self) -> bool {
+        matches!(self.algorithm, Algorithm::TokenBucket { .. } | Algorithm::LeakyBucket { .. })
     }
 
     pub fn is_in_flight(&self) -> bool {

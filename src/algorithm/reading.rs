@@ -51,6 +51,17 @@ impl Rise {
     }
 }
 
+/// A tenant's part of a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub size: u64,
+    pub used: u64,
+    /// What it must leave free in the counter.
+    pub kept: u64,
+    /// How long until it has more of its share.
+    pub reset: Millis,
+}
+
 /// A counter's state after a decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
@@ -62,11 +73,19 @@ pub struct Reading {
     /// What an operator has added to the limit of this window.
     pub granted: u64,
     pub rise: Rise,
+    /// Set for a tenant. `fit` allows for it, and `used` and `reset` are the whole counter's.
+    pub share: Option<Share>,
 }
 
 impl Reading {
-    pub const EMPTY: Self =
-        Self { fit: Fit::AT_ONCE, used: 0, reset: Millis::ZERO, granted: 0, rise: Rise::NONE };
+    pub const EMPTY: Self = Self {
+        fit: Fit::AT_ONCE,
+        used: 0,
+        reset: Millis::ZERO,
+        granted: 0,
+        rise: Rise::NONE,
+        share: None,
+    };
     /// The refusal that needs no counter.
     pub const NEVER: Self = Self { fit: Fit::Never, ..Self::EMPTY };
 
@@ -80,9 +99,22 @@ impl Reading {
         self.used == 0 && self.granted == 0
     }
 
-    /// With what was granted.
+    /// The client's own: its share, or the limit with what was granted.
     pub fn limit(&self, quota: &Quota) -> u64 {
-        quota.limit + self.granted
+        self.share.map_or(quota.limit + self.granted, |share| share.size)
+    }
+
+    /// What the client itself has used.
+    pub fn own_usage(&self) -> u64 {
+        self.share.map_or(self.used, |share| share.used)
+    }
+
+    /// How long until the client has more room, in its share or in the counter, whichever has less.
+    pub fn own_reset(&self, quota: &Quota) -> Millis {
+        let Some(Share { size, used, kept, reset }) = self.share else { return self.reset };
+        let (in_share, in_counter) = (size.saturating_sub(used), quota.remaining(self.used + kept));
+        let of_share = if used > 0 && in_share <= in_counter { reset } else { Millis::ZERO };
+        of_share.max(if in_counter <= in_share { self.reset } else { Millis::ZERO })
     }
 
     /// Whether a request that was admitted at this cost is past the limit.
@@ -100,8 +132,11 @@ impl Reading {
 
     /// How many more requests of cost 1 fit.
     pub fn remaining(&self, quota: &Quota) -> u64 {
-        let raised = Quota { limit: self.limit(quota), ..*quota };
-        if self.is_banned() { 0 } else { raised.remaining(self.used) }
+        match self.share {
+            _ if self.is_banned() => 0,
+            Some(it) => it.size.saturating_sub(it.used).min(quota.remaining(self.used + it.kept)),
+            None => Quota { limit: self.limit(quota), ..*quota }.remaining(self.used),
+        }
     }
 
     /// This reading of a counter whose ban lasts this much longer.
@@ -117,13 +152,17 @@ impl Reading {
     pub fn refunded(self, cost: u64) -> Self {
         let used = self.used.saturating_sub(cost);
         let reset = if used == 0 { Millis::ZERO } else { self.reset };
-        Self { fit: Fit::AT_ONCE, used, reset, ..self }
+        let share = self.share.map(|it| Share { used: it.used.saturating_sub(cost), ..it });
+        Self { fit: Fit::AT_ONCE, used, reset, share, ..self }
     }
 
     /// This reading with `final_cost` in place of the charge that it reports.
     pub fn settled(self, cost: u64, final_cost: u64) -> Self {
         match final_cost.checked_sub(cost) {
-            Some(extra) => Self { used: self.used + extra, ..self },
+            Some(extra) => {
+                let share = self.share.map(|it| Share { used: it.used + extra, ..it });
+                Self { used: self.used + extra, share, ..self }
+            }
             None => self.refunded(cost - final_cost),
         }
     }
@@ -137,6 +176,7 @@ impl Reading {
             }
             other => other,
         };
-        Self { fit, reset: self.reset.saturating_sub(elapsed), ..self }
+        let share = self.share.map(|it| Share { reset: it.reset.saturating_sub(elapsed), ..it });
+        Self { fit, reset: self.reset.saturating_sub(elapsed), share, ..self }
     }
 }

@@ -5,36 +5,41 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
 
+use super::given_values::arguments;
 use super::redis::{Request, Servers, command};
 use crate::canonical::{address, split_once};
 use crate::config::{AttributeId, Config, Dynamic, OnMissing, Rule, Schedule, Secrecy, Subject};
-use crate::policy::{CounterKey, Lookup};
+use crate::policy::{CounterKey, Lookup, resolve_weight, tenant_name};
 use crate::request::{Attributes, GivenRequest, Known};
 use crate::store::redis::Cause;
 use crate::store::redis::resp::{self, Reply};
 
 const DIGEST_DIGITS: usize = 64;
-static NO_REQUEST: GivenRequest =
+pub static NO_REQUEST: GivenRequest =
     GivenRequest { headers: Vec::new(), peer: None, is_from_envoy: false, values: Vec::new() };
 
-/// What a key's tag says of its client; `docs/redis-keys.md` has the format. Nothing if the rule, as
-/// it is now, cannot have written this tag. No values if the tag is itself a digest.
-pub fn values_in_tag(tag: &str, rule: &Rule) -> Option<Vec<(AttributeId, Known)>> {
+/// What a key's tag or a tenant's name says of these attributes; `docs/redis-keys.md` has the format.
+/// Nothing if the rule, as it is now, cannot have written it. No values if it is itself a digest.
+pub fn values_in_tag(
+    tag: &str,
+    ids: &[AttributeId],
+    rule: &Rule,
+) -> Option<Vec<(AttributeId, Known)>> {
     let is_in_format = |byte: u8| byte.is_ascii_alphanumeric() || b"._:/@-%,+#~!".contains(&byte);
     if tag.is_empty() || !tag.bytes().all(is_in_format) {
         return None;
     }
-    if rule.segment.is_empty() {
+    if ids.is_empty() {
         return (tag == "!").then(Vec::new);
     } else if tag.starts_with("##") {
         return Some(Vec::new());
     }
     // A rule with an `id` keeps its name when its segment changes.
-    if tag.split(',').count() != rule.segment.len() {
+    if tag.split(',').count() != ids.len() {
         return None;
     }
     let mut values = Vec::new();
-    for (id, part) in rule.segment.iter().copied().zip(tag.split(',')) {
+    for (id, part) in ids.iter().copied().zip(tag.split(',')) {
         let known = match part.split_at_checked(1)? {
             ("!", _) if rule.on_missing == OnMissing::Shared => Known::Items(Vec::new()),
             ("~", _) if rule.on_missing == OnMissing::Ip => Known::Items(Vec::new()),
@@ -44,10 +49,18 @@ pub fn values_in_tag(tag: &str, rule: &Rule) -> Option<Vec<(AttributeId, Known)>
         values.push((id, known));
     }
     let anonymous = tag.split(',').find_map(|it| it.strip_prefix('~')).filter(|it| !it.is_empty());
-    if let Some(ip) = anonymous.filter(|_| !rule.segment.contains(&AttributeId::IP)) {
+    if let Some(ip) = anonymous.filter(|_| !ids.contains(&AttributeId::IP)) {
         values.push((AttributeId::IP, Known::Items(vec![ip.into()])));
     }
     Some(values)
+}
+
+/// A tag's values, as the arguments of `status` and `reset`.
+pub fn describe(tag: &str, values: &[(AttributeId, Known)], config: &Config) -> String {
+    if values.is_empty() {
+        return if tag.starts_with("##") { tag } else { "everybody" }.to_owned();
+    }
+    Vec::from_iter(values.iter().flat_map(|(id, known)| arguments(*id, known, config))).join(" ")
 }
 
 /// One value as keys and access logs have it.
@@ -87,20 +100,32 @@ impl<'a> Client<'a> {
     /// As [`CounterKey::new`], which cannot tell a list's digest from a value's.
     pub fn key(&self, rule: &Rule) -> Result<CounterKey, AttributeId> {
         let key = CounterKey::new(rule, &self.attributes)?;
+        let tag = self.mark_lists(key.tag(), &rule.segment);
+        Ok(CounterKey::with_tag(self.attributes.config.key_prefix(), &tag, rule))
+    }
+
+    /// Nothing unless the rule has `share`, and its attributes are given.
+    pub fn tenant(&self, rule: &Rule) -> Option<(String, u64)> {
+        let is_given =
+            !rule.share.is_empty() && rule.share.iter().all(|id| self.attributes.is_given(*id));
+        let name = tenant_name(rule, &self.attributes).ok().filter(|_| is_given)?;
+        Some((self.mark_lists(&name, &rule.share), resolve_weight(rule, &self.attributes, &mut ())))
+    }
+
+    fn mark_lists(&self, tag: &str, ids: &[AttributeId]) -> String {
         let marked = |(part, id): (&str, _)| {
             [if self.hidden_lists.contains(id) { "+" } else { "" }, part].concat()
         };
-        if key.tag().starts_with("##") || rule.segment.is_empty() {
-            return Ok(key);
+        if tag.starts_with("##") || ids.is_empty() {
+            return tag.to_owned();
         }
-        let parts: Vec<_> = key.tag().split(',').zip(&rule.segment).map(marked).collect();
-        Ok(CounterKey::with_tag(self.attributes.config.key_prefix(), &parts.join(","), rule))
+        Vec::from_iter(tag.split(',').zip(ids).map(marked)).join(",")
     }
 
     /// The attributes that decide this client's quota in a rule, and whose values are not known.
     pub fn unknowns(&self, rule: &Rule) -> Vec<AttributeId> {
         let is_hidden = |id| self.attributes.subject(id).is_some_and(Subject::is_hidden);
-        let mut ids = rule.quota_attributes();
+        let mut ids = rule.counter_attributes();
         ids.retain(|id| !self.attributes.is_given(*id) || is_hidden(*id));
         ids.sort();
         ids.dedup();

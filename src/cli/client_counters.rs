@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::client::{Client, look_up};
 use super::given_values::{NamedValue, as_digest, known_values};
 use super::redis::{Inspected, Servers, ban_check, inspect};
+use super::shares::{ShownShare, read_shares, tenants};
 use crate::algorithm::Reading;
 use crate::config::{AttributeId, Config, OnMissing, Rule};
 use crate::policy::{Check, CounterKey};
@@ -146,6 +147,29 @@ pub fn read(servers: &mut Servers, check: &Check) -> Result<Result<Reading, Coun
         .into_iter()
         .max_by_key(|reading| (reading.is_banned(), reading.used, reading.granted));
     fullest.map(Ok).context("no server")
+}
+
+/// The client's own share of a counter if it is given as a tenant, and otherwise all of them.
+pub fn shares_of(
+    servers: &mut Servers,
+    check: &Check,
+    rule: &Rule,
+    client: &Client,
+) -> Result<Vec<ShownShare>> {
+    let Some(server) = servers.home_of(check.key.tag()).filter(|_| !rule.share.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let mut tenants = tenants(servers, &server, check)?;
+    if let Some((name, weight)) = client.tenant(rule) {
+        // Its weight may depend on more than is given.
+        let stored = tenants.iter().find(|it| it.0 == name).map(|it| it.1);
+        tenants = vec![(name, stored.unwrap_or(weight))];
+    }
+    match read_shares(servers, &server, (check, rule, client.attributes.config), tenants)? {
+        Ok(shares) => Ok(shares),
+        Err(Inspected::Failed(failure)) => bail!("{server}: {failure}"),
+        Err(_) => Err(damaged(check.key.of_shares())),
+    }
 }
 
 pub fn damaged(key: CounterKey) -> anyhow::Error {

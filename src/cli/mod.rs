@@ -25,6 +25,7 @@ mod replay;
 mod reset;
 mod rule_table;
 mod run;
+mod shares;
 mod shell;
 mod shown_quota;
 mod stats;

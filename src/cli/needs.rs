@@ -36,7 +36,7 @@ pub fn reads_header(config: &Config, name: &str) -> bool {
 /// What depends on the client's address, if anything does.
 pub fn use_of_ip(config: &Config) -> Option<String> {
     let is_of_ip = |id: &AttributeId| config.attributes.chain(*id).any(|it| it == AttributeId::IP);
-    match config.rules().find(|(_, rule)| rule.segment.iter().any(is_of_ip)) {
+    match config.rules().find(|(_, rule)| rule.identity().any(|id| is_of_ip(&id))) {
         Some((_, rule)) => Some(format!("{} counts by `ip`", rule.name)),
         None => config.reads(AttributeId::IP).then(|| "The policy reads `ip`".to_owned()),
     }

@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
+use super::client::NO_REQUEST;
 use crate::algorithm::{Counter, MAX_DELAY, Reading, Receipt};
 use crate::budget::Budget;
 use crate::config::{Config, RuleId};
@@ -43,23 +44,25 @@ impl request::Response for Response {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Answered {
+    pub stream: StreamId,
+    pub sent_at: Timestamp,
+    pub held_for: Millis,
+}
+
 pub trait Observer {
-    fn on_verdict(&mut self, verdict: Rc<Verdict>);
+    /// `stream` is the one that has just been sent or answered, if any has.
+    fn on_verdict(&mut self, stream: Option<StreamId>, verdict: Rc<Verdict>);
 
     /// The filter has answered in place of the upstream.
-    fn on_reply(&mut self, stream: StreamId, reply: Rc<LocalReply>);
+    fn on_reply(&mut self, answered: Answered, reply: Rc<LocalReply>);
 
-    /// The request was let through at this time. `added` gives the headers that the filter sets.
-    fn on_pass(
-        &mut self,
-        stream: StreamId,
-        pass: Pass,
-        time: Timestamp,
-        added: &dyn Fn() -> Headers,
-    );
+    /// The request was let through. `added` gives the headers that the filter sets.
+    fn on_pass(&mut self, answered: Answered, pass: Pass, added: &dyn Fn() -> Headers);
 
     /// A counter has crossed this share of its limit, in percent.
-    fn on_crossing(&mut self, rule: RuleId, share: u16);
+    fn on_crossing(&mut self, stream: Option<StreamId>, rule: RuleId, share: u16);
 }
 
 /// The engine's counters, which the caller can reach as the commands reach Redis.
@@ -68,7 +71,7 @@ pub struct Store(Rc<RefCell<Table>>);
 
 impl Store {
     pub fn used(&self, check: &Check, now: Timestamp) -> u64 {
-        self.apply(check, now, &|it| (it.peek(&check.quota, now), None)).0.used
+        self.apply(check, now, &|it| (it.peek(&check.quota, now), None)).0.own_usage()
     }
 
     pub fn grant(&self, check: &Check, amount: i64, now: Timestamp) {
@@ -102,18 +105,19 @@ pub struct Playback<O> {
     config: Rc<Config>,
     time: Timestamp,
     last_stream: StreamId,
-    /// The requests that the engine holds, with their responses and the sizes of their bodies.
-    paused: HashMap<StreamId, (Rc<Response>, u64)>,
+    /// The requests that the engine holds, with their responses, the sizes of their bodies and their times.
+    paused: HashMap<StreamId, (Rc<Response>, u64, Timestamp)>,
     /// The streams that are open, by when they end, with those sizes.
     open: BTreeSet<(Timestamp, u32, u64)>,
 }
 
-/// A request that outlasts its own arrival has been admitted, and is not read again.
-struct NoRequests;
+/// The one that is being sent. One that outlasts its own arrival is read again only for a line of the
+/// log, which nobody sees.
+struct Requests<'a>(Option<Arrival<'a>>);
 
-impl PausedRequests for NoRequests {
-    fn get(&self, _: StreamId) -> Option<&dyn Request> {
-        None
+impl PausedRequests for Requests<'_> {
+    fn get(&self, stream: StreamId) -> Option<&dyn Request> {
+        Some(self.0.as_ref().and_then(|arrival| arrival.get(stream)).unwrap_or(&NO_REQUEST))
     }
 }
 
@@ -121,8 +125,9 @@ impl<O: Observer> Playback<O> {
     /// `config` must have no Redis.
     pub fn new(config: Rc<Config>, observer: O) -> Self {
         // This stands for a whole fleet, so one worker's cap on delayed requests does not apply. A
-        // remembered refusal would hide that a second rule has filled up since.
-        let caps = Caps { delayed: usize::MAX, refusals: 0, ..Caps::default() };
+        // remembered refusal would hide that a second rule has filled up since. With one answer in a
+        // run, it is known whose its verdicts are.
+        let caps = Caps { delayed: usize::MAX, refusals: 0, answers: 1, ..Caps::default() };
         let store = Store::default();
         Self {
             observer,
@@ -144,11 +149,11 @@ impl<O: Observer> Playback<O> {
         Now { steady: Instant(self.time.0), wall: self.time }
     }
 
-    /// By the time that this returns, the request has its verdict. A leaky bucket may still hold it.
+    /// By the time that this returns, the request is answered, unless `wait` or a leaky bucket holds it.
     pub fn send(&mut self, request: &dyn Request, body: &[u8], response: Rc<Response>) -> StreamId {
         let (stream, now) = (StreamId(self.last_stream.0.wrapping_add(1)), self.now());
         self.last_stream = stream;
-        self.paused.insert(stream, (response, body.len() as u64));
+        self.paused.insert(stream, (response, body.len() as u64, self.time));
         let kind = if body.is_empty() { RequestBody::Absent } else { RequestBody::Follows };
         let arrival = Arrival { stream, request, body: kind, redirected_from: None };
         let flow = self.engine.on_request(arrival, || now);
@@ -156,11 +161,11 @@ impl<O: Observer> Playback<O> {
         if let Flow::Pass(pass) = flow {
             // A shadow policy reads the body on its way to the upstream, before any response.
             if !body.is_empty() {
-                self.run_engine(&arrival);
+                self.run_engine(Some(arrival));
             }
             self.respond(stream, pass);
         }
-        self.run_engine(&arrival);
+        self.run_engine(Some(arrival));
         stream
     }
 
@@ -177,7 +182,7 @@ impl<O: Observer> Playback<O> {
                 true => self.end_first(),
                 false => self.engine.on_timer(),
             }
-            self.run_engine(&NoRequests);
+            self.run_engine(None);
         }
         self.time = self.time.max(until);
     }
@@ -188,28 +193,32 @@ impl<O: Observer> Playback<O> {
         }
     }
 
-    /// Lets out the requests that leaky buckets hold, and ends every stream, which the engine needs
+    /// Lets out the requests that are held, and ends every stream, which the engine needs
     /// before it is dropped.
     pub fn finish(mut self) -> O {
-        self.pass_time(self.time + MAX_DELAY);
+        self.pass_time(self.time + MAX_DELAY * 2);
         (0..self.open.len()).for_each(|_| self.end_first());
-        self.run_engine(&NoRequests);
+        self.run_engine(None);
         self.observer
     }
 
-    fn run_engine(&mut self, requests: &dyn PausedRequests) {
+    fn run_engine(&mut self, arrival: Option<Arrival>) {
         while self.engine.has_work() {
-            for effect in self.engine.run(requests, self.now()) {
+            let mut last = arrival.map(|it| it.stream);
+            for effect in self.engine.run(&Requests(arrival), self.now()) {
+                if let Effect::Resume(stream, _) | Effect::Reply(stream, ..) = effect {
+                    last = Some(stream);
+                }
                 match effect {
                     Effect::Resume(stream, pass) => self.respond(stream, pass),
                     Effect::Reply(stream, reply, _) => {
-                        self.paused.remove(&stream);
+                        let (answered, ..) = self.unpause(stream);
                         self.engine.on_end(stream, End::default());
-                        self.observer.on_reply(stream, reply);
+                        self.observer.on_reply(answered, reply);
                     }
-                    Effect::Record(Metric::Verdict(verdict)) => self.observer.on_verdict(verdict),
+                    Effect::Record(Metric::Verdict(it)) => self.observer.on_verdict(last, it),
                     Effect::Record(Metric::Crossing(rule, share)) => {
-                        self.observer.on_crossing(rule, share)
+                        self.observer.on_crossing(last, rule, share)
                     }
                     Effect::Log(log::Level::Error, line) => eprintln!("error: {line}"),
                     _ => {}
@@ -218,11 +227,15 @@ impl<O: Observer> Playback<O> {
         }
     }
 
+    fn unpause(&mut self, stream: StreamId) -> (Answered, Rc<Response>, u64) {
+        let (response, uploaded, sent_at) = self.paused.remove(&stream).unwrap_or_default();
+        (Answered { stream, sent_at, held_for: self.time.since(sent_at) }, response, uploaded)
+    }
+
     fn respond(&mut self, stream: StreamId, pass: Pass) {
-        let (response, uploaded) = self.paused.remove(&stream).unwrap_or_default();
-        let now = self.now();
-        let flow = self.engine.on_response(stream, &*response, &NoRequests, || now);
-        self.observer.on_pass(stream, pass, self.time, &|| {
+        let ((answered, response, uploaded), now) = (self.unpause(stream), self.now());
+        let flow = self.engine.on_response(stream, &*response, &Requests(None), || now);
+        self.observer.on_pass(answered, pass, &|| {
             let mut added = Headers::new();
             for verdict in flow.verdict.iter() {
                 let mut add = |name: Cow<str>, value: &str| added.push((name.into(), value.into()));

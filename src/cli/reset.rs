@@ -87,7 +87,12 @@ pub fn execute(args: &Args) -> Result<String> {
         };
         match counter_key(rule, &client) {
             Err(skipped) => reset.skipped.push(skipped),
-            Ok(key) if key.is_for_everybody() && args.rule.is_none() => {
+            Ok(_) if client.tenant(rule).is_some() => {
+                skip("is cleared only for all who share it; name none of them")
+            }
+            Ok(key)
+                if (key.is_for_everybody() || !rule.share.is_empty()) && args.rule.is_none() =>
+            {
                 skip("is shared by many clients, and is cleared only with --rule")
             }
             Ok(key) => {
@@ -131,6 +136,9 @@ fn clear(servers: &mut Servers, rule: &Rule, check: &Check, keeps_count: bool) -
     // The counter goes first, or a refusal in between would start another ban.
     let existed = !keeps_count && delete(servers, &key)?;
     let had_ban = rule.ban.is_some() && delete(servers, check.key.of_ban().as_str())?;
+    if !keeps_count && !rule.share.is_empty() {
+        delete(servers, check.key.of_shares().as_str())?;
+    }
     if existed {
         delete(servers, &StoredKey::inner(&key))?;
     }

@@ -9,6 +9,12 @@ use crate::config::{Config, Period, Rule, Shape};
 pub struct ShownRule {
     name: String,
     segment: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    share: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weight: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wait: Option<String>,
     algorithm: &'static str,
     limit: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,13 +49,16 @@ pub fn rule_table(rules: &[ShownRule]) -> String {
             format!(", ban {}", rule.ban.join(" "))
         };
         let segment = format!("[{}]", rule.segment.join(", "));
+        let share = (!rule.share.is_empty()).then(|| format!("[{}]", rule.share.join(", ")));
         [
             name,
-            segment,
+            with(&segment, &[("share", &share), ("weight", &rule.weight)]),
             rule.algorithm.to_owned(),
             with(&rule.limit, &[("overage", &rule.overage), ("notify", &rule.notify)]),
-            with(&rule.period, &[("renews", &rule.renews), ("zone", &rule.zone)])
-                + &ban
+            with(
+                &rule.period,
+                &[("renews", &rule.renews), ("zone", &rule.zone), ("wait", &rule.wait)],
+            ) + &ban
                 + if rule.prefetch { ", prefetch" } else { "" },
             with(&rule.cost, &[("settle", &rule.settle)]),
         ]
@@ -76,6 +85,9 @@ fn show(config: &Config, rule: &Rule, shadow: bool) -> ShownRule {
     ShownRule {
         name: rule.name.clone(),
         segment: config.segment_names(rule).into_iter().map(String::from).collect(),
+        share: rule.share.iter().map(|id| config.attributes.name(*id).to_owned()).collect(),
+        weight: rule.weight.as_ref().map(|it| amount(config, rule, it)),
+        wait: rule.wait.as_ref().map(|it| amount(config, rule, it)),
         algorithm,
         limit: amount(config, rule, &rule.limit),
         overage: rule.overage.as_ref().map(|it| amount(config, rule, it)),

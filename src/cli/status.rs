@@ -8,11 +8,12 @@ use serde::Serialize;
 use super::client::Client;
 use super::client_counters::{
     FoundClient, Lookalike, Skipped, counter_key, damaged, ensure_some, find_client, read,
-    read_ban, skipped_line,
+    read_ban, shares_of, skipped_line,
 };
 use super::given_values::{NamedValue, name_and_value, request_with};
 use super::load::load;
-use super::output::{Format, lines, table, time_left};
+use super::output::{Format, lines, paragraphs, table, time_left};
+use super::shares::{ShownShare, share_table};
 use super::shown_quota::ShownQuota;
 use crate::algorithm::Reading;
 use crate::config::{Amount, AmountVisitor, AttributeId, Dynamic};
@@ -39,6 +40,8 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Status {
     counters: Vec<ShownCounter>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shares: Vec<ShownShare>,
     skipped: Vec<Skipped>,
     bad_values: Vec<BadValue>,
     notes: Vec<String>,
@@ -110,6 +113,9 @@ pub fn execute(args: &Args) -> Result<String> {
             status.notes.push(format!("{name} {note}"));
         }
         let ban_seconds = read_ban(&mut servers, &check, rule)?.map_err(damaged)?;
+        if !quota.refuses_all() {
+            status.shares.extend(shares_of(&mut servers, &check, rule, &client)?);
+        }
         status.counters.push(ShownCounter {
             rule: name,
             key: check.key.as_str().to_owned(),
@@ -193,7 +199,7 @@ impl BadValue {
     }
 }
 
-fn text(Status { counters, skipped, bad_values, notes }: &Status) -> String {
+fn text(Status { counters, shares, skipped, bad_values, notes }: &Status) -> String {
     let row = |it: &ShownCounter| {
         let mut reset =
             if it.used.amount == 0 { "-".to_owned() } else { time_left(it.reset_seconds) };
@@ -206,7 +212,8 @@ fn text(Status { counters, skipped, bad_values, notes }: &Status) -> String {
             reset,
         ]
     };
-    table(["RULE", "LIMIT", "USED", "REMAINING", "RESET"], counters.iter().map(row))
+    let counters = table(["RULE", "LIMIT", "USED", "REMAINING", "RESET"], counters.iter().map(row));
+    paragraphs([counters, share_table(shares)])
         + &skipped_line(skipped)
         + &lines(bad_values.iter().map(BadValue::line))
         + &lines(notes.iter().map(|note| format!("note: {note}")))

@@ -42,5 +42,6 @@ pub use validated::prices::{Kind, Prices, Tariff};
 pub use validated::redis::{Mode, OnError, Redis};
 pub use validated::response::{Format, HeaderSet, Reset};
 pub use validated::rule::{AmountVisitor, OnMissing, Rule, Shape};
+pub use validated::sharing::{Wait, Weight};
 pub use validated::{BodyLimits, Config};
 pub use warnings::warnings;

@@ -117,7 +117,7 @@ impl PausedRequests for Arrival<'_> {
 pub struct Caps {
     /// Requests that wait for Redis; the rest get 503. Shadow policies get a quarter of this.
     pub waiting: usize,
-    /// Requests that wait for their turn in a leaky bucket.
+    /// Requests that wait for room, or for their turn in a leaky bucket.
     pub delayed: usize,
     /// Remembered refusals, and as many bans and answers on `quota_path`.
     pub refusals: usize,

@@ -1,6 +1,6 @@
 //! One policy against one request, under each of its readings.
 
-use super::check::{Rejection, RuleResult};
+use super::check::{Check, Rejection, RuleResult};
 use super::demand::Demand;
 use super::matching::{applies, may_apply};
 use super::rule::apply_rule;
@@ -45,6 +45,7 @@ impl Application<'_, '_> {
                 excused.get_or_insert(demand);
             } else {
                 is_known = true;
+                applied.demand.merge(self.second_tenant(&applied.demand, &demand, trace));
                 applied.demand.merge(demand);
             }
         });
@@ -63,6 +64,20 @@ impl Application<'_, '_> {
             applied.demand.checks.iter_mut().for_each(|check| check.is_certain = is_certain);
         }
         applied
+    }
+
+    /// A request is charged once in a counter, and so can be only one tenant of it. Of a browser's two
+    /// cookies, the first stands.
+    fn second_tenant(&self, known: &Demand, reading: &Demand, trace: &mut dyn Trace) -> Demand {
+        let attributes = self.attributes;
+        let rejection = |check: &Check| {
+            known.checks.iter().find(|it| it.key == check.key && it.share != check.share)?;
+            let mut ids = attributes.config.rule(check.rule)?.share.iter().copied();
+            let id =
+                ids.find(|id| attributes.is_ambiguous(*id) && !attributes.is_incidental(*id))?;
+            Some(Rejection::Ambiguous(check.rule, id))
+        };
+        reading.checks.iter().find_map(rejection).map(|it| reject(it, trace)).unwrap_or_default()
     }
 
     /// Nothing if the policy does not apply, or only marks `applied`.

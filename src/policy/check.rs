@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
+use siphasher::sip128::SipHasher13;
+
 use super::key::CounterKey;
-use crate::algorithm::{Algorithm, Quota, Reading};
+use crate::algorithm::{Algorithm, Quota, Reading, Tenant};
 use crate::body::BodyProblem;
 use crate::config::{AttributeId, RuleId};
 use crate::time::Millis;
@@ -23,6 +25,10 @@ pub struct Check {
     pub quota: Quota,
     pub cost: u64,
     pub ban: Option<Rc<Ban>>,
+    /// Set if the quota has a tenant.
+    pub share: Option<Rc<ShareName>>,
+    /// How long a request that it refuses may be held for room.
+    pub wait: Millis,
     /// With `prefetch`, how long after it was asked for a permit may still be spent. Otherwise zero.
     pub lease: Millis,
     /// Whether it is one of the checks by `ip` alone that bound the guessing of keys. A 401 is
@@ -41,6 +47,14 @@ pub struct Ban {
     pub lengths: Rc<[Millis]>,
 }
 
+/// Where Redis keeps a tenant's share.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct ShareName {
+    pub table: CounterKey,
+    /// Written as a key's tag is.
+    pub tenant: String,
+}
+
 impl Check {
     pub fn new(rule: RuleId, key: CounterKey, quota: Quota, cost: u64) -> Self {
         Self {
@@ -49,6 +63,8 @@ impl Check {
             quota,
             cost,
             ban: None,
+            share: None,
+            wait: Millis::ZERO,
             lease: Millis::ZERO,
             is_guard: false,
             is_certain: true,
@@ -88,6 +104,18 @@ impl Check {
         self
     }
 
+    pub fn with_tenant(mut self, tenant: String, weight: u64) -> Self {
+        let id = (SipHasher13::new().hash(tenant.as_bytes()).h1 >> 11) + 1;
+        self.quota.tenant = Some(Tenant { id, weight });
+        self.share = Some(Rc::new(ShareName { table: self.key.of_shares(), tenant }));
+        self
+    }
+
+    /// The key of its ban or its shares. No rule has both.
+    pub fn companion(&self) -> Option<&CounterKey> {
+        self.ban.as_ref().map(|ban| &ban.record.key).or(self.share.as_ref().map(|it| &it.table))
+    }
+
     /// Becomes as strict as another check of the same counter is, in every respect.
     pub(super) fn tighten(&mut self, other: &Self) {
         let Quota { algorithm, limit, period, overage, .. } = other.quota;
@@ -99,6 +127,10 @@ impl Check {
             self.quota.algorithm = algorithm;
         }
         (self.quota.limit, self.cost) = (self.quota.limit.min(limit), self.cost.max(other.cost));
+        self.wait = self.wait.min(other.wait);
+        if let Some((own, other)) = self.quota.tenant.as_mut().zip(other.quota.tenant) {
+            own.weight = own.weight.min(other.weight);
+        }
         if self.quota.overage + overage > 0 {
             self.quota.overage = capacity - self.quota.limit;
         }

@@ -3,10 +3,9 @@
 use super::check::{Check, Rejection, RuleResult};
 use super::demand::Demand;
 use super::evaluator::{Plan, lookups_of};
-use super::key::CounterKey;
 use super::lookup::Lookup;
 use super::matching::{applies, exemption};
-use super::rule::{apply_rule, as_in_rule, resolve_quota};
+use super::rule::{apply_rule, check_in_rule, counter_of, resolve_quota};
 use super::trace::Trace;
 use crate::config::{AttributeId, Enforcement, OnError, OnMissing, Policy, PolicyId, Rule, RuleId};
 use crate::request::Attributes;
@@ -74,12 +73,12 @@ impl Inquiry {
     fn shown_checks(attributes: &Attributes, trace: &mut dyn Trace) -> Vec<Check> {
         let (config, mut checks) = (attributes.config, Vec::new());
         let rules = shown_policies(attributes, &|_| false).flat_map(|(_, it)| config.rules_of(it));
-        for (id, rule) in rules.filter(|(_, rule)| !rule.segment.is_empty()) {
-            if rule.segment.iter().all(|id| attributes.subject(*id).is_some())
-                && let Ok(key) = CounterKey::new(rule, attributes)
+        for (id, rule) in rules.filter(|(_, rule)| rule.identity().next().is_some()) {
+            if rule.identity().all(|id| attributes.subject(id).is_some())
+                && let Ok(counter) = counter_of(rule, attributes)
                 && let Some(quota) = resolve_quota(rule, attributes, trace)
             {
-                checks.push(as_in_rule(Check::new(id, key, quota, 1), rule, config));
+                checks.push(check_in_rule((id, rule), counter, quota, 1, attributes, trace));
             }
         }
         checks
@@ -91,7 +90,7 @@ fn keys<'a>(attributes: &'a Attributes) -> impl Iterator<Item = (RuleId, &'a Rul
     let (config, table) = (attributes.config, &attributes.config.attributes);
     let policies = met_policies(attributes, &|_| true).map(|(_, policy)| policy);
     let rules = policies.flat_map(|policy| config.rules_of(policy));
-    let all = rules.flat_map(|(id, rule)| rule.segment.iter().map(move |it| (id, rule, *it)));
+    let all = rules.flat_map(|(id, rule)| rule.identity().map(move |it| (id, rule, it)));
     all.filter(move |(_, rule, id)| {
         (rule.on_missing == OnMissing::Unauthorized || table.redis_value(*id).is_some())
             && !table.is_of_endpoint(*id)

@@ -14,6 +14,8 @@ use crate::request::Attributes;
 pub(super) const FORMAT_VERSION: &str = "v1";
 /// Follows the algorithm in a rule that counts money, so that no count is ever read as dollars.
 pub(super) const MONEY: &str = "-usd";
+/// Ends the key that has a counter's shares.
+pub(super) const SHARES: &str = "shares";
 const EVERYBODY: &str = "!";
 const MAX_PLAIN_PART: usize = 64;
 pub(super) const MAX_PLAIN_TAG: usize = 128;
@@ -36,12 +38,12 @@ impl CounterKey {
         let tag_start = text.len();
         // A tag that is too long is hashed whole, which hides a credential too. `migrate` could not
         // tell whose such a key is, so it stays the same whether or not the value is one.
-        push_tag(&mut text, rule, attributes, Secrecy::Declared)?;
+        push_tag(&mut text, &rule.segment, rule, attributes, Secrecy::Declared)?;
         let table = &attributes.config.attributes;
         let is_undeclared = |id: &AttributeId| table.is_hidden_by_default(*id);
         if text.len() - tag_start <= MAX_PLAIN_TAG && rule.segment.iter().any(is_undeclared) {
             text.truncate(tag_start);
-            push_tag(&mut text, rule, attributes, Secrecy::HoldsSecret)?;
+            push_tag(&mut text, &rule.segment, rule, attributes, Secrecy::HoldsSecret)?;
         }
         hash_if_longer(&mut text, tag_start, MAX_PLAIN_TAG);
         Ok(Self::after_tag(text, tag_start, rule))
@@ -86,6 +88,10 @@ impl CounterKey {
         self.of_kind("ban")
     }
 
+    pub fn of_shares(&self) -> Self {
+        Self { text: [self.as_str(), ":", SHARES].concat(), ..*self }
+    }
+
     pub(super) fn of_kind(&self, kind: &str) -> Self {
         let stem = self.text.rsplit_once(':').map_or(self.as_str(), |(stem, _)| stem);
         Self { text: [stem, ":", kind].concat(), ..*self }
@@ -108,19 +114,28 @@ impl CounterKey {
     }
 }
 
+/// The values of a rule's `share`, written as a tag. Fails as [`CounterKey::new`] does.
+pub fn tenant_name(rule: &Rule, attributes: &Attributes) -> Result<String, AttributeId> {
+    let mut text = String::new();
+    push_tag(&mut text, &rule.share, rule, attributes, Secrecy::HoldsSecret)?;
+    hash_if_longer(&mut text, 0, MAX_PLAIN_TAG);
+    Ok(text)
+}
+
 /// Attributes whose secrecy is `hidden_from` or more appear as their digests.
 fn push_tag(
     text: &mut String,
+    ids: &[AttributeId],
     rule: &Rule,
     attributes: &Attributes,
     hidden_from: Secrecy,
 ) -> Result<(), AttributeId> {
-    for (index, id) in rule.segment.iter().enumerate() {
+    for (index, id) in ids.iter().enumerate() {
         text.extend((index > 0).then_some(','));
         let is_secret = attributes.config.attributes.secrecy(*id) >= hidden_from;
         push_part(text, *id, is_secret, rule.on_missing, attributes)?;
     }
-    text.extend(rule.segment.is_empty().then_some(EVERYBODY));
+    text.extend(ids.is_empty().then_some(EVERYBODY));
     Ok(())
 }
 

@@ -27,10 +27,10 @@ pub use check::{Check, Rejection, RuleResult};
 pub use demand::Demand;
 pub use evaluator::{BodyNeed, Evaluator, Plan};
 pub use inquiry::Inquiry;
-pub use key::{CounterKey, logged_value};
+pub use key::{CounterKey, logged_value, tenant_name};
 pub use lookup::Lookup;
 pub use price::final_price;
-pub use rule::{quota_with_limit, resolve_quota};
+pub use rule::{quota_with_limit, resolve_quota, resolve_weight};
 #[cfg(not(target_arch = "wasm32"))]
 pub use stored_key::StoredKey;
 pub use trace::{BadValue, Trace};

@@ -49,6 +49,7 @@ pub fn choices<'a>(
     }
     let mut of_quota = Choices(attributes, Vec::new());
     rule.visit_quota(&mut of_quota);
+    rule.wait.iter().for_each(|wait| of_quota.visit("wait", wait));
     [of_quota.1, of_amount("cost", &rule.cost, attributes, read_cost)].concat()
 }
 

@@ -2,13 +2,14 @@
 
 use super::amount::{resolve, resolve_cost};
 use super::check::{Check, Rejection, RuleResult};
-use super::key::CounterKey;
+use super::key::{CounterKey, tenant_name};
 use super::price::reservation;
 use super::trace::Trace;
 use crate::algorithm::{Algorithm, Anchor, Calendar, Quota, Zone};
 use crate::body::BodyProblem;
 use crate::config::{
-    Attribute, AttributeId, Config, Cost, Day, Limit, OnMissing, Rule, RuleId, Schedule, Shape,
+    Attribute, AttributeId, Cost, Day, Limit, OnMissing, Rule, RuleId, Schedule, Shape, Wait,
+    Weight,
 };
 use crate::request::Attributes;
 
@@ -18,8 +19,8 @@ pub fn apply_rule(
     attributes: &Attributes,
     trace: &mut dyn Trace,
 ) -> RuleResult {
-    let key = match CounterKey::new(rule, attributes) {
-        Ok(key) => key,
+    let counter = match counter_of(rule, attributes) {
+        Ok(counter) => counter,
         Err(missing) if rule.on_missing == OnMissing::Skip => return RuleResult::Skip(missing),
         Err(missing) => return RuleResult::Reject(for_lack_of(missing, id, rule, attributes)),
     };
@@ -39,7 +40,19 @@ pub fn apply_rule(
         Ok(_) => return RuleResult::Uncounted,
         Err(rejection) => return RuleResult::Reject(rejection),
     };
-    RuleResult::Check(as_in_rule(Check::new(id, key, quota, cost), rule, attributes.config))
+    RuleResult::Check(check_in_rule((id, rule), counter, quota, cost, attributes, trace))
+}
+
+/// A client's key in a rule, and its name as a tenant if the rule has `share`.
+type ClientCounter = (CounterKey, Option<String>);
+
+/// Fails with the attribute that has no value, unless `on_missing` stands in for it.
+pub(super) fn counter_of(
+    rule: &Rule,
+    attributes: &Attributes,
+) -> Result<ClientCounter, AttributeId> {
+    let tenant = (!rule.share.is_empty()).then(|| tenant_name(rule, attributes));
+    Ok((CounterKey::new(rule, attributes)?, tenant.transpose()?))
 }
 
 /// Under `on_missing: unauthorized`. A 401 would tell a good client that its credentials are bad, so
@@ -53,8 +66,7 @@ fn for_lack_of(
     let table = &attributes.config.attributes;
     let is_field =
         |it| !table.is_secret(it) && table.get(it).is_some_and(Attribute::reads_request_body);
-    let callers =
-        || rule.segment.iter().copied().filter(|it| *it != AttributeId::IP && !is_field(*it));
+    let callers = || rule.identity().filter(|it| *it != AttributeId::IP && !is_field(*it));
     let missing = callers().find(|it| attributes.subject(*it).is_none()).unwrap_or(missing);
     let is_model = table.get(missing).is_some_and(Attribute::is_model);
     if attributes.is_unavailable(missing) {
@@ -67,8 +79,26 @@ fn for_lack_of(
 }
 
 /// With what its rule adds to a plain check. The memory store answers at once, and needs no leases.
-pub(super) fn as_in_rule(check: Check, rule: &Rule, config: &Config) -> Check {
-    check.with_ban(rule.ban.as_ref()).with_prefetch(rule.prefetch && config.redis.is_some())
+pub(super) fn check_in_rule(
+    (id, rule): (RuleId, &Rule),
+    (key, tenant): ClientCounter,
+    quota: Quota,
+    cost: u64,
+    attributes: &Attributes,
+    trace: &mut dyn Trace,
+) -> Check {
+    let mut check = Check::new(id, key, quota, cost).with_ban(rule.ban.as_ref());
+    if let Some(Wait(wait)) = rule.wait.as_ref().and_then(|it| resolve(it, attributes, trace)) {
+        check.wait = wait;
+    }
+    match tenant {
+        Some(tenant) => check.with_tenant(tenant, resolve_weight(rule, attributes, trace)),
+        None => check.with_prefetch(rule.prefetch && attributes.config.redis.is_some()),
+    }
+}
+
+pub fn resolve_weight(rule: &Rule, attributes: &Attributes, trace: &mut dyn Trace) -> u64 {
+    rule.weight.as_ref().and_then(|it| resolve(it, attributes, trace)).map_or(1, |Weight(it)| it)
 }
 
 /// Nothing if the limit is `unlimited`.
@@ -113,6 +143,7 @@ pub fn quota_with_limit(
         overage,
         notifies: !rule.notify().is_empty(),
         cuts_costs,
+        tenant: None,
     })
 }
 

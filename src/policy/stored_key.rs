@@ -2,7 +2,9 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::key::{CounterKey, FORMAT_VERSION, MAX_PLAIN_TAG, MONEY, hash_if_longer, push_digest};
+use super::key::{
+    CounterKey, FORMAT_VERSION, MAX_PLAIN_TAG, MONEY, SHARES, hash_if_longer, push_digest,
+};
 use crate::canonical::digest;
 use crate::config::{Config, Rule};
 use crate::money::Measure;
@@ -38,8 +40,13 @@ impl<'a> StoredKey<'a> {
             "sw" | "tb" => !key.is_previous(),
             _ => ["lb", "if", "ban"].contains(&kind),
         };
-        (is_kind && (suffix.is_none() || key.is_inner() || key.is_parcel() || key.is_receipt()))
-            .then_some(key)
+        (is_kind
+            && (suffix.is_none()
+                || key.is_inner()
+                || key.is_shares()
+                || key.is_parcel()
+                || key.is_receipt()))
+        .then_some(key)
     }
 
     pub fn inner(counter: &str) -> String {
@@ -62,6 +69,10 @@ impl<'a> StoredKey<'a> {
 
     pub fn is_inner(&self) -> bool {
         self.algorithm() == "fw" && self.suffix == Some(Self::INNER)
+    }
+
+    pub fn is_shares(&self) -> bool {
+        self.algorithm() == "sw" && self.suffix == Some(SHARES)
     }
 
     /// Whether it is more than a part of a fixed window.

@@ -64,9 +64,10 @@ fn x_headers(
     let (check, reading) = verdict.tightest_of(&|check, reading| {
         suffix_of(config, check) == suffix && (reading.refuses() || response(check).is_some())
     })?;
+    let reset = reading.own_reset(&check.quota);
     let reset = match response(check)?.reset {
-        Reset::Seconds => reading.reset,
-        Reset::Epoch => (verdict.at + reading.reset).since(Timestamp::EPOCH),
+        Reset::Seconds => reset,
+        Reset::Epoch => (verdict.at + reset).since(Timestamp::EPOCH),
     };
     let values =
         [reading.limit(&check.quota), reading.remaining(&check.quota), reset.whole_seconds()];
@@ -100,7 +101,8 @@ fn ietf_headers(config: &Config, verdict: &Verdict, claim: Claim, set: SetHeader
             seconds => seconds.map(|seconds| format!(";w={seconds}")).unwrap_or_default(),
         };
         policies.push(format!("\"{name}\";q={}{window}", reading.limit(quota)));
-        let (remaining, reset) = (reading.remaining(quota), reading.reset.whole_seconds());
+        let (remaining, reset) =
+            (reading.remaining(quota), reading.own_reset(quota).whole_seconds());
         states.push(format!("\"{name}\";{room}={remaining};{time}={reset}"));
     }
     set("ratelimit-policy".into(), &policies.join(", "));

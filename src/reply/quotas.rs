@@ -12,9 +12,9 @@ pub fn quota_document(config: &Config, verdict: &Verdict) -> Option<String> {
         let (reading, name) = (result.reading()?, config.rule_name(check.rule));
         let (quota, measure) = (&check.quota, config.measure(check.rule));
         let [limit, used, remaining, granted] =
-            [reading.limit(quota), reading.used, reading.remaining(quota), reading.granted]
+            [reading.limit(quota), reading.own_usage(), reading.remaining(quota), reading.granted]
                 .map(|amount| measure.of(amount).number());
-        let reset = reading.reset.whole_seconds();
+        let reset = reading.own_reset(quota).whole_seconds();
         let mut row = format!(
             r#"{{"rule":"{name}","limit":{limit},"used":{used},"remaining":{remaining},"reset":{reset}"#
         );

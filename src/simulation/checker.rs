@@ -310,7 +310,9 @@ impl<'a> Checker<'a> {
             // A bucket drains at the rate of its last request.
             let may_slow =
                 rule.is_bucket() && (rule.is_by_model || self.scenario.has_two_periods(rule));
+            // A share shrinks as others are refused.
             rule.is_in_flight()
+                || rule.is_shared
                 || may_slow
                 || self.books.has_charge_since(&rule.key(retry.request.user), since)
         });
@@ -334,7 +336,9 @@ impl<'a> Checker<'a> {
         let has_debt = self.scenario.rules().any(|it| it.is_bucket() && it.settles)
             || !self.has_healthy_redis(exchange);
         // A bucket can hold twice this request's limit, and a step of the clock can cost a period.
-        let longest = |rule: &Rule| 2 * rule.ban.unwrap_or(0) + 3 * rule.period.max(1000);
+        let longest = |rule: &Rule| {
+            rule.wait.next_multiple_of(1000) + 2 * rule.ban.unwrap_or(0) + 3 * rule.period.max(1000)
+        };
         let longest = self.scenario.rules().map(longest).max().unwrap_or(0);
         require(has_debt || 1000 * seconds <= longest, "no clock locks a client out", || {
             format!("{seconds} s for {exchange:?}")
@@ -347,7 +351,10 @@ impl<'a> Checker<'a> {
         let is_held = self.scenario.rules().any(|rule| rule.algorithm == "leaky_bucket");
         // Each value, a script that is missing, a slot that moves and each further round take a call.
         let calls = if wait.has_heard { 10 } else { 1 };
-        let patience = calls * (timeout + 10) + if is_held { 60_000 } else { 0 };
+        // A request that waits for room asks again before its wait is over.
+        let for_room = self.scenario.rules().map(|rule| rule.wait).max().unwrap_or(0);
+        let calls = calls * if for_room > 0 { 2 } else { 1 };
+        let patience = for_room + calls * (timeout + 10) + if is_held { 60_000 } else { 0 };
         require(wait.millis <= patience, "always an answer", || {
             format!("{wait:?} for {:?}", self.exchanges[index])
         })

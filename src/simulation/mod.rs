@@ -10,6 +10,7 @@
 mod books;
 mod checker;
 mod crossings;
+mod fairness;
 mod host;
 mod leases;
 mod network;

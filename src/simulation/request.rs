@@ -1,6 +1,6 @@
 //! A request of a scenario. Times are in milliseconds.
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Request {
     pub envoy: usize,
     pub worker: usize,

@@ -20,7 +20,7 @@ pub fn billing_month() -> Algorithm {
     Algorithm::Calendar(Calendar { unit: Unit::Month, anchor })
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rule {
     pub name: String,
     pub segment: &'static str,
@@ -48,6 +48,9 @@ pub struct Rule {
     pub overage: u64,
     /// What an operator grants in each of its counters before the first request.
     pub granted: u64,
+    /// Whether the users share its counters. The large model has three times the weight.
+    pub is_shared: bool,
+    pub wait: u64,
     // These are its policy's.
     pub on_error: &'static str,
     pub is_shadow: bool,
@@ -157,6 +160,9 @@ impl Rule {
             ("refund_on", self.refunds.then(|| json!("5xx"))),
             ("reset_on", self.resets.then(|| json!(204))),
             ("prefetch", self.prefetches.then(|| json!(true))),
+            ("share", self.is_shared.then(|| json!("user"))),
+            ("weight", self.is_shared.then(|| json!({ "by": "model", "cases": { "large": 3 } }))),
+            ("wait", (self.wait > 0).then(|| millis(self.wait))),
             ("ban", self.ban.map(|first| json!([millis(first), millis(2 * first)]))),
         ];
         optional

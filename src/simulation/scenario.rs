@@ -138,7 +138,27 @@ impl Scenario {
         if rng.u8(..3) == 0 {
             scenario.add_change(rng, length);
         }
+        if rng.u8(..3) == 0 {
+            scenario.add_turns(rng);
+        }
         scenario
+    }
+
+    /// Some rules get `wait`, and some of the counters that several users have get `share`.
+    fn add_turns(&mut self, rng: &mut Rng) {
+        let [before, after] = &mut self.editions;
+        for (rule, changed) in before.iter_mut().zip(after) {
+            let is_plain = |it: &Rule| {
+                it.algorithm == "sliding_window"
+                    && it.ban.is_none()
+                    && it.overage == 0
+                    && !it.resets
+                    && !it.prefetches
+            };
+            rule.is_shared = rule.segment != "user" && is_plain(rule) && is_plain(changed);
+            rule.wait = pick(rng, [0, 150, 2000, 2000]);
+            (changed.is_shared, changed.wait) = (rule.is_shared, rule.wait);
+        }
     }
 
     /// Those of both editions.
@@ -329,14 +349,10 @@ fn policy(rng: &mut Rng, id: usize, mode: Mode, unit: u64) -> Vec<Rule> {
             settles: is_windowed && rng.u8(..3) == 0,
             is_free: rng.u8(..4) == 0,
             ban: (rng.u8(..5) == 0).then(|| pick(rng, [300, 4000])),
-            prefetches: false,
-            is_money: false,
-            is_on_calendar: false,
-            overage: 0,
-            granted: 0,
             on_error,
             is_shadow,
             is_for_pros,
+            ..Rule::default()
         }
     };
     (0..=u8::from(id == 0)).map(rule).collect()

@@ -1,5 +1,6 @@
 //! A script's arguments, read back as `lua/main.lua` describes them.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::rule::billing_month;
@@ -46,10 +47,28 @@ pub fn is_main_script(words: &Words) -> bool {
     words[0] == b"EVALSHA" || words[1].starts_with(b"#!lua")
 }
 
+/// A script's keys, and its tenants' names and weights by the positions of their checks.
+pub fn keys_and_tenants(words: &Words) -> (&[Vec<u8>], BTreeMap<usize, (String, u64)>) {
+    let count = str::from_utf8(&words[2]).unwrap().parse().unwrap();
+    let (keys, arguments) = words[3..].split_at(count);
+    let [packed, _] = arguments else { return (keys, BTreeMap::new()) };
+    let mut packed = &packed[..];
+    let count = rmp::decode::read_map_len(&mut packed).unwrap() / 2;
+    let tenant = |_| {
+        let position = rmp::decode::read_int(&mut packed).unwrap();
+        let name;
+        (name, packed) = rmp::decode::read_str_from_slice(packed).unwrap();
+        assert_eq!(rmp::decode::read_int::<usize, _>(&mut packed).unwrap(), position + 1);
+        (position, (name.to_owned(), rmp::decode::read_int(&mut packed).unwrap()))
+    };
+    (keys, (0..count).map(tenant).collect())
+}
+
 /// `now` dates the usage.
 pub fn read_work(words: &Words, now: Timestamp) -> Vec<Work> {
     let input = unpack(words.last().unwrap());
     let (quotas, mut numbers) = split(&input);
+    let (_, tenants) = keys_and_tenants(words);
     let check_at = |numbers: &[u64]| {
         let key = str::from_utf8(&words[2 + numbers[0] as usize]).unwrap();
         let (&[kind, limit, period, capacity, _, bans], rest) =
@@ -69,7 +88,10 @@ pub fn read_work(words: &Words, now: Timestamp) -> Vec<Work> {
         let flags = calendar.get(1).copied().unwrap_or(0);
         (check.quota.notifies, check.quota.cuts_costs) = (flags % 2 == 1, flags > 1);
         assert!(calendar_numbers(&check.quota).iter().map(|it| *it as u64).eq(calendar.to_vec()));
-        check.with_ban(Some(&bans).filter(|it| !it.is_empty()))
+        match tenants.get(&(input.element_offset(&numbers[0]).unwrap() + 1)) {
+            Some((name, weight)) => check.with_tenant(name.clone(), *weight),
+            None => check.with_ban(Some(&bans).filter(|it| !it.is_empty())),
+        }
     };
     let receipt_at = |numbers: &[u64]| Receipt { at: Timestamp(numbers[0]), mark: numbers[1] };
     if input[0] == AMEND {

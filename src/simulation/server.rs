@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::observed::{Entries, Entry};
 use super::rule::{Rule, billing_month, is_pro};
 use super::scenario::ACCOUNTS_KEY;
-use super::script_input::{Words, Work, is_main_script, read_work, unpack};
-use crate::algorithm::{Algorithm, Counter, Fit, Reading, Receipt, Rise, Unit};
+use super::script_input::{Words, Work, is_main_script, keys_and_tenants, read_work, unpack};
+use crate::algorithm::{Algorithm, Counter, Fit, Reading, Receipt, Rise, Share, Unit};
 use crate::policy::Check;
 use crate::store::memory::{Counters, Update};
 use crate::store::redis::{Operation, Script, ScriptCall};
@@ -203,7 +203,7 @@ impl Server {
     ) -> Vec<u64> {
         let is_here =
             |key: &Vec<u8>| node_of(str::from_utf8(key).unwrap(), self.nodes.len()) == node;
-        assert!(words[3..words.len() - 1].iter().all(is_here), "a script's keys share a node");
+        assert!(keys_and_tenants(words).0.iter().all(is_here), "a script's keys share a node");
         let (keys, mut output) = (&mut self.nodes[node].keys, Vec::new());
         for work in read_work(words, now) {
             let (intent, checks) = match work {
@@ -269,6 +269,9 @@ impl Server {
                     }
                 }
                 output.extend(check.quota.calendar().map(|_| granted));
+                if let Some(Share { size, used, kept, reset }) = reading.share {
+                    output.extend([size, used - receipt.map_or(0, |_| check.cost), kept, reset.0]);
+                }
                 if check.quota.notifies {
                     output.extend([reading.rise.from, reading.rise.to].map(u64::from));
                 }

@@ -228,7 +228,9 @@ fn real_redis_answers_as_the_model_does() {
                     assert_eq!(unpack(&redis.run_script(&words, now)), reply, "seed {seed}");
                     scripts += 1;
                 }
-                Step::Expire(key) => redis.command(&["DEL", &key, &format!("{key}:inner")]),
+                Step::Expire(key) => {
+                    redis.command(&["DEL", &key, &format!("{key}:inner"), &format!("{key}:shares")])
+                }
                 Step::Damage(key) => redis.command(&["SET", &key, "0"]),
             }
         }

@@ -26,7 +26,7 @@ impl Logged {
         let is_shown = |(id, attribute): &(AttributeId, &Attribute)| match &attribute.origin {
             Origin::Request(sources) | Origin::Response(sources) => {
                 (sources.iter().all(is_vouched) && config.reads(*id))
-                    || rules().any(|rule| rule.segment.contains(id))
+                    || rules().any(|rule| rule.identity().any(|it| it == *id))
             }
             origin => matches!(origin, Origin::Redis(_)),
         };
@@ -68,8 +68,8 @@ impl Values {
             });
         };
         for rule in rules.filter_map(|id| attributes.config.rule(id)) {
-            rule.segment.iter().for_each(|id| add(&mut self.client, *id, &|| true));
-            let is_anonymous = || rule.segment.iter().any(|id| attributes.subject(*id).is_none());
+            rule.identity().for_each(|id| add(&mut self.client, id, &|| true));
+            let is_anonymous = || rule.identity().any(|id| attributes.subject(id).is_none());
             add(&mut self.client, AttributeId::IP, &|| {
                 rule.on_missing == OnMissing::Ip && is_anonymous()
             });
@@ -120,7 +120,7 @@ impl LogEntry {
             rule,
             client: (rule.is_some() || shadow.is_some()).then_some(client),
             attributes: others.join(" "),
-            used: reading.map(|(check, it)| config.measure(check.rule).of(it.used)),
+            used: reading.map(|(check, it)| config.measure(check.rule).of(it.own_usage())),
             cost,
             shadow,
         }

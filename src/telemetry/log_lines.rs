@@ -15,7 +15,9 @@ pub fn describe_client(attributes: &Attributes, rules: &[RuleId]) -> String {
     let shown = config.attributes.iter().filter(|(id, attribute)| {
         *id == AttributeId::IP
             || attribute.name == "user"
-            || rules().any(|it| it.segment.contains(id) || it.price_attributes.first() == Some(id))
+            || rules().any(|it| {
+                it.identity().any(|it| it == *id) || it.price_attributes.first() == Some(id)
+            })
     });
     let mut fields = Vec::new();
     for (id, _) in shown {

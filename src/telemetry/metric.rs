@@ -30,6 +30,9 @@ pub enum Incident {
     /// A client hung up while the filter held its request.
     #[strum(serialize = "slidegate_abandoned_total")]
     Abandoned,
+    /// A request was held for room, by its rule's `wait`.
+    #[strum(serialize = "slidegate_waited_total")]
+    Waited,
     /// A charge may stay in Redis for a request that should have none.
     #[strum(serialize = "slidegate_unsettled_charges_total")]
     UnsettledCharge,

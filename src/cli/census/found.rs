@@ -1,8 +1,7 @@
 //! A key that belongs to one of the policy's rules.
 
 use crate::algorithm::Quota;
-use crate::cli::client::Client;
-use crate::cli::given_values::arguments;
+use crate::cli::client::{Client, describe};
 use crate::cli::redis::{ban_check, counter_check};
 use crate::config::{AttributeId, Config, Limit, Rule, RuleId};
 use crate::policy::{Check, CounterKey, quota_with_limit};
@@ -68,11 +67,6 @@ impl Found<'_> {
 
     /// As the arguments of `status` and `reset`.
     pub fn describe(&self) -> String {
-        let (tag, config) = (self.counter.tag(), self.client.attributes.config);
-        if self.values.is_empty() {
-            return if tag.starts_with("##") { tag } else { "everybody" }.to_owned();
-        }
-        let words = self.values.iter().flat_map(|(id, known)| arguments(*id, known, config));
-        words.collect::<Vec<_>>().join(" ")
+        describe(self.counter.tag(), &self.values, self.client.attributes.config)
     }
 }

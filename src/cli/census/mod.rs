@@ -13,6 +13,7 @@ pub use left_out::LeftOut;
 
 use super::client::{Client, look_up, values_in_tag};
 use super::redis::{Inspected, Pace, Servers, inspect, scan};
+use super::shares::{ShownShare, read_shares, tenants};
 use crate::algorithm::{Quota, Reading};
 use crate::config::{Config, Endpoint, Rule, RuleId};
 use crate::policy::{CounterKey, StoredKey};
@@ -50,9 +51,9 @@ impl<'a> Census<'a> {
     ) -> Result<LeftOut> {
         let (mut servers, mut left_out) = (Servers::new(self.config)?, LeftOut::default());
         scan(&mut servers, &self.pattern, self.pace, |keys, servers, server| {
-            // An inner window is read with its counter.
+            // Inner windows and shares are read with their counters.
             let mut keys: Vec<_> = keys.iter().map(|key| StoredKey::parse(key)).collect();
-            keys.retain(|key| key.as_ref().is_none_or(|key| !key.is_inner()));
+            keys.retain(|key| key.as_ref().is_none_or(|key| !key.is_inner() && !key.is_shares()));
             let ours = keys.iter().flatten().filter(|key| key.prefix == self.config.key_prefix());
             let mut found: Vec<_> =
                 ours.filter_map(|it| self.identify(it, &mut left_out)).collect();
@@ -69,7 +70,7 @@ impl<'a> Census<'a> {
     fn identify(&self, key: &StoredKey, left_out: &mut LeftOut) -> Option<Found<'_>> {
         let (id, rule, facts) =
             self.rules.get(key.rule).filter(|_| !key.is_parcel() && !key.is_receipt())?;
-        let values = values_in_tag(key.tag, rule)?;
+        let values = values_in_tag(key.tag, &rule.segment, rule)?;
         if key.successor(rule, self.config)?.as_str() != key.counter() {
             left_out.outdated += 1;
             return None;
@@ -109,6 +110,21 @@ impl Page<'_, '_> {
             }
         }
         Ok(readings)
+    }
+
+    /// A table that cannot be read is left out.
+    pub fn shares(&mut self, found: &Found) -> Result<Vec<ShownShare>> {
+        let Some((_, check)) = found.check().filter(|_| !found.rule.share.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let counter = (&check, found.rule, found.client.attributes.config);
+        let tenants = tenants(self.servers, self.server, &check)?;
+        match read_shares(self.servers, self.server, counter, tenants)? {
+            Ok(shares) => return Ok(shares),
+            Err(Inspected::Failed(failure)) => self.tolerate(failure)?,
+            Err(_) => self.left_out.add_damaged(check.key.of_shares()),
+        }
+        Ok(Vec::new())
     }
 
     /// Fails unless the failure is one key's alone.

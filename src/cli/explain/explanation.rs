@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use crate::algorithm::Tenant;
 use crate::cli::output::{lines, settle};
 use crate::cli::shown_quota::ShownQuota;
 use crate::config::{AttributeId, Config, Enforcement, Period, Policy, Rule, RuleId};
@@ -11,6 +12,7 @@ use crate::money::Quantity;
 use crate::policy::reasons::{Choice, choices, why_not};
 use crate::policy::{BadValue, Evaluator, Inquiry, Lookup, Plan, Rejection, RuleResult, Trace};
 use crate::request::Attributes;
+use crate::time::Millis;
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -55,6 +57,10 @@ enum Effect {
         settle: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         ban: Option<ShownBan>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        share: Option<Box<ShownTenant>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        wait: Option<String>,
     },
     DoesNotCount {
         reason: String,
@@ -65,6 +71,12 @@ enum Effect {
 struct ShownBan {
     key: String,
     lengths: Vec<String>,
+}
+
+#[derive(PartialEq, Serialize)]
+struct ShownTenant {
+    tenant: String,
+    weight: u64,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -138,7 +150,7 @@ impl Explanation {
 impl ShownRule {
     fn lines(&self) -> Vec<String> {
         let mut lines = match &self.effect {
-            Effect::Counts { key, quota, cost, fits, settle, ban, .. } => {
+            Effect::Counts { key, quota, cost, fits, settle, ban, share, wait, .. } => {
                 let never = if *fits { "" } else { ", which can never fit" };
                 let ban = ban.iter().map(|ShownBan { key, lengths }| {
                     format!("ban {}, key {}", lengths.join(" then "), key.escape_debug())
@@ -146,7 +158,11 @@ impl ShownRule {
                 let counter =
                     [format!("{quota}, cost {cost}{never}"), format!("key {}", key.escape_debug())];
                 let settle = settle.iter().map(|settle| format!("settle {settle}"));
-                counter.into_iter().chain(settle).chain(ban).collect()
+                let share = share
+                    .iter()
+                    .map(|it| format!("shared, as {} with weight {}", it.tenant, it.weight));
+                let wait = wait.iter().map(|wait| format!("waits up to {wait} for room"));
+                counter.into_iter().chain(share).chain(wait).chain(settle).chain(ban).collect()
             }
             Effect::DoesNotCount { reason } => vec![reason.clone()],
         };
@@ -235,6 +251,10 @@ fn effect(id: RuleId, result: RuleResult, plan: &Plan, config: &Config) -> Effec
                 fits,
                 settle,
                 ban,
+                share: check.share.zip(check.quota.tenant).map(|(name, Tenant { weight, .. })| {
+                    ShownTenant { tenant: name.tenant.clone(), weight }.into()
+                }),
+                wait: (check.wait > Millis::ZERO).then(|| Period(check.wait).to_string()),
             };
         }
         RuleResult::Reject(Rejection::Unauthorized(_, id)) => {

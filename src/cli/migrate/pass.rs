@@ -119,7 +119,10 @@ impl<'a> Migration<'a> {
     where
         'a: 'k,
     {
-        let Some(key) = StoredKey::parse(stored) else { return Ok(None) };
+        // Shares are found again within two periods.
+        let Some(key) = StoredKey::parse(stored).filter(|it| !it.is_shares()) else {
+            return Ok(None);
+        };
         let (is_ours, is_parcel) = (self.plan.has_prefix(key.prefix), key.is_parcel());
         if key.is_receipt() {
             pass.receipts.extend(is_ours.then(|| (server.clone(), stored.to_vec())));
@@ -128,8 +131,10 @@ impl<'a> Migration<'a> {
         let reason = match self.plan.heir(key.prefix, key.rule) {
             None => Left::NoRule,
             Some(heir) => {
-                let (values, new) =
-                    (values_in_tag(key.tag, heir.rule), key.successor(heir.rule, self.config));
+                let (values, new) = (
+                    values_in_tag(key.tag, &heir.rule.segment, heir.rule),
+                    key.successor(heir.rule, self.config),
+                );
                 ensure!(
                     !heir.is_unproven || (values.is_some() && new.is_some()),
                     "--rule: {:?} has keys of another {} than {}",

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::line::Logged;
-use super::report::{Report, RuleTally, Unreadable};
+use super::report::{Held, Report, RuleTally, Unreadable};
 use super::timeline::Timeline;
 use super::top_clients::TopClients;
 use crate::algorithm::MAX_COUNT;
 use crate::body::Usage;
-use crate::cli::playback::{Headers, Observer, Playback, Response};
+use crate::cli::playback::{Answered, Headers, Observer, Playback, Response};
 use crate::config::{AttributeId, Config, LlmValue, Origin, Rule, RuleId, digits};
 use crate::engine::Pass;
 use crate::id::StreamId;
@@ -17,7 +17,6 @@ use crate::money::Measure;
 use crate::policy::final_price;
 use crate::reply::LocalReply;
 use crate::request::Attributes;
-use crate::time::Timestamp;
 use crate::verdict::{Decision, Verdict};
 
 pub struct Replayer {
@@ -28,19 +27,20 @@ pub struct Replayer {
     has_seen_duration: bool,
     /// The attributes that rules read, and that no line has had so far.
     unseen: BTreeSet<AttributeId>,
-    timeline: Timeline,
     late_lines: u64,
 }
 
 #[derive(Default)]
 struct Tallies {
     rules: BTreeMap<RuleId, RuleTally>,
-    top_clients: TopClients,
-    has_refused: bool,
+    most_refused: TopClients,
+    tenants: TopClients,
+    timeline: Timeline,
+    held: Held,
 }
 
 impl Observer for Tallies {
-    fn on_verdict(&mut self, verdict: Rc<Verdict>) {
+    fn on_verdict(&mut self, _: Option<StreamId>, verdict: Rc<Verdict>) {
         if let Decision::Reject(rejection) = verdict.decision {
             self.rules.entry(rejection.rule()).or_default().rejected += 1;
         }
@@ -51,18 +51,24 @@ impl Observer for Tallies {
             tally.requests += 1;
             if result.refuses() {
                 tally.refused += 1;
-                self.top_clients.add(check.rule, check.key.tag());
+                self.most_refused.add(check, false);
+            }
+            if check.share.is_some() {
+                self.tenants.add(check, verdict.decision == Decision::Admit);
             }
         }
     }
 
-    fn on_reply(&mut self, _: StreamId, reply: Rc<LocalReply>) {
-        self.has_refused |= reply.is_refusal();
+    fn on_reply(&mut self, answered: Answered, reply: Rc<LocalReply>) {
+        self.timeline.add(answered.sent_at, !reply.is_refusal());
     }
 
-    fn on_pass(&mut self, _: StreamId, _: Pass, _: Timestamp, _: &dyn Fn() -> Headers) {}
+    fn on_pass(&mut self, answered: Answered, _: Pass, _: &dyn Fn() -> Headers) {
+        self.timeline.add(answered.sent_at, true);
+        self.held.add(answered.held_for);
+    }
 
-    fn on_crossing(&mut self, rule: RuleId, share: u16) {
+    fn on_crossing(&mut self, _: Option<StreamId>, rule: RuleId, share: u16) {
         *self.rules.entry(rule).or_default().crossings.entry(share).or_default() += 1;
     }
 }
@@ -110,7 +116,6 @@ impl Replayer {
             needs_durations,
             has_seen_duration: false,
             unseen: config.rules().flat_map(|(_, rule)| needs(&config, rule)).collect(),
-            timeline: Timeline::default(),
             late_lines: 0,
             config,
         }
@@ -135,13 +140,11 @@ impl Replayer {
         self.has_seen_duration |= logged.duration.is_some();
         let duration = logged.duration.filter(|_| self.needs_durations).unwrap_or_default();
         let response = Response { status: logged.status, duration, ..Response::default() };
-        self.playback.observer.has_refused = false;
         self.playback.send(&logged.request, b"", response.into());
-        self.timeline.add(self.playback.time(), !self.playback.observer.has_refused);
     }
 
     pub fn into_report(self, unreadable: Unreadable, skipped_lines: u64) -> Report {
-        let Tallies { mut rules, top_clients, .. } = self.playback.finish();
+        let Tallies { mut rules, most_refused, tenants, timeline, held } = self.playback.finish();
         for ((_, rule), tally) in self.config.rules().zip(rules.values_mut()) {
             let lacking =
                 needs(&self.config, rule).into_iter().filter(|id| self.unseen.contains(id));
@@ -150,12 +153,14 @@ impl Replayer {
                 (rule.is_in_flight() && !self.has_seen_duration).then(|| "duration".into()),
             );
         }
-        let timeline = self.timeline.into_rows();
+        let timeline = timeline.into_rows();
         Report {
             requests: timeline.iter().map(|row| row.admitted + row.refused).sum(),
             refused: timeline.iter().map(|row| row.refused).sum(),
             rules: rules.into_values().collect(),
-            clients: top_clients.into_rows(&self.config),
+            clients: most_refused.into_refused(&self.config),
+            shares: tenants.into_shares(&self.config).collect(),
+            held,
             timeline,
             late_lines: self.late_lines,
             skipped_lines,

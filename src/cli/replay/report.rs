@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::timeline::{TimelineRow, draw};
-use super::top_clients::ClientRow;
+use super::top_clients::{ClientRow, ShareRow};
 use crate::cli::output::{count, lines, paragraphs, rule_label, table};
+use crate::config::Period;
+use crate::time::Millis;
 
 const MAX_SAMPLES: usize = 5;
 const MAX_SAMPLE_BYTES: usize = 120;
@@ -18,11 +20,37 @@ pub struct Report {
     pub refused: u64,
     pub rules: Vec<RuleTally>,
     pub clients: Vec<ClientRow>,
+    /// The busiest tenants.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<ShareRow>,
+    pub held: Held,
     pub timeline: Vec<TimelineRow>,
     pub late_lines: u64,
     /// Of TCP connections, and of requests too broken to reach any filter.
     pub skipped_lines: u64,
     pub unreadable: Unreadable,
+}
+
+/// The requests that passed only after `wait` or a leaky bucket had held them.
+#[derive(Default, Serialize)]
+pub struct Held {
+    requests: u64,
+    longest_ms: u64,
+}
+
+impl Held {
+    pub fn add(&mut self, Millis(time): Millis) {
+        (self.requests, self.longest_ms) =
+            (self.requests + u64::from(time > 0), self.longest_ms.max(time));
+    }
+
+    fn note(&self) -> Option<String> {
+        let (requests, longest) =
+            (count(self.requests as usize, "request", "requests"), Period(Millis(self.longest_ms)));
+        (self.requests > 0).then(|| {
+            format!("note: {requests} would have been held before passing, for up to {longest}")
+        })
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -112,10 +140,14 @@ impl Report {
             [name, it.requests.to_string(), it.refused.to_string(), it.rejected.to_string()]
         };
         let client = |it: &ClientRow| [it.client.clone(), it.rule.clone(), it.refused.to_string()];
+        let tenant = |it: &ShareRow| {
+            [it.client.clone(), it.rule.clone(), it.requests.to_string(), it.admitted.to_string()]
+        };
         let sections = [
             headline,
             table(["RULE", "REQUESTS", "REFUSED", "401 OR 400"], self.rules.iter().map(rule)),
             table(["CLIENT", "RULE", "REFUSED"], self.clients.iter().map(client)),
+            table(["SHARED BY", "RULE", "REQUESTS", "ADMITTED"], self.shares.iter().map(tenant)),
             draw(&self.timeline),
             self.notes(),
             self.unreadable.text(),
@@ -136,7 +168,7 @@ impl Report {
         let late = format!(
             "note: {late} too far out of order, and ran late; sort the log or raise --reorder"
         );
-        let of_rules = self.rules.iter().flat_map(RuleTally::notes);
+        let of_rules = self.rules.iter().flat_map(RuleTally::notes).chain(self.held.note());
         let skipped = count(self.skipped_lines as usize, "line", "lines");
         let skipped = format!("note: skipped {skipped} without an HTTP request, such as for TCP");
         let skipped = (self.skipped_lines > 0).then_some(skipped);

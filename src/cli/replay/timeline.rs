@@ -38,12 +38,12 @@ impl Timeline {
         time.0 / self.width().0
     }
 
-    /// `time` never moves backwards.
+    /// `time` moves backwards only for a request that was held.
     pub fn add(&mut self, time: Timestamp, is_admitted: bool) {
         while self
             .rows
             .first_key_value()
-            .is_some_and(|(first, _)| self.row_of(time) - first >= MAX_ROWS)
+            .is_some_and(|(first, _)| self.row_of(time).saturating_sub(*first) >= MAX_ROWS)
         {
             for (index, narrow) in std::mem::take(&mut self.rows) {
                 let wide = self.rows.entry(index / growth(self.widenings)).or_default();

@@ -28,6 +28,15 @@ const SORTED_SET: [&str; 7] = [
     "ZREMRANGEBYSCORE KEY 0 0",
     "PEXPIREAT KEY 0",
 ];
+const HASH: [&str; 7] = [
+    "HGET KEY 0",
+    "HMGET KEY 0",
+    "HGETALL KEY",
+    "HSET KEY 0 0",
+    "HDEL KEY 0",
+    "PEXPIREAT KEY 0",
+    "DEL KEY",
+];
 const HEARTBEAT: [&str; 5] =
     ["EVAL 0 1 KEY", "ZADD KEY 0 0", "ZCARD KEY", "ZREMRANGEBYSCORE KEY 0 0", "PEXPIREAT KEY 0"];
 
@@ -51,6 +60,9 @@ pub fn needed(config: &Config) -> Vec<Vec<String>> {
         let tag = if rule.segment.is_empty() { "!" } else { "CLIENT" };
         let key = CounterKey::with_tag(config.key_prefix(), tag, rule);
         add(&commands_of(rule), key.as_str());
+        if !rule.share.is_empty() {
+            add(&[&SCRIPTS[..], &HASH].concat(), key.of_shares().as_str());
+        }
         if rule.ban.is_some() {
             add(&[SCRIPTS, STRING].concat(), key.of_ban().as_str());
         }

@@ -10,7 +10,7 @@ use super::cases::{Case, Step};
 use super::outcome::Outcome;
 use crate::cli::explain::{Explanation, explain};
 use crate::cli::output::lines;
-use crate::cli::playback::{Headers, Observer, Playback, Store};
+use crate::cli::playback::{Answered, Headers, Observer, Playback, Store};
 use crate::config::{Config, RuleId};
 use crate::engine::Pass;
 use crate::id::StreamId;
@@ -42,37 +42,31 @@ impl Failure {
 
 #[derive(Default)]
 struct Recorder {
-    verdicts: Vec<Rc<Verdict>>,
-    crossings: Vec<(RuleId, u16)>,
-    answers: Vec<(StreamId, Answer)>,
+    verdicts: Vec<(StreamId, Rc<Verdict>)>,
+    crossings: Vec<(StreamId, (RuleId, u16))>,
+    answers: Vec<(Answered, Answer)>,
 }
 
 enum Answer {
     Local(Rc<LocalReply>),
-    Upstream(Pass, Timestamp, Headers),
+    Upstream(Pass, Headers),
 }
 
 impl Observer for Recorder {
-    fn on_verdict(&mut self, verdict: Rc<Verdict>) {
-        self.verdicts.push(verdict);
+    fn on_verdict(&mut self, stream: Option<StreamId>, verdict: Rc<Verdict>) {
+        self.verdicts.extend(stream.zip(Some(verdict)));
     }
 
-    fn on_reply(&mut self, stream: StreamId, reply: Rc<LocalReply>) {
-        self.answers.push((stream, Answer::Local(reply)));
+    fn on_reply(&mut self, answered: Answered, reply: Rc<LocalReply>) {
+        self.answers.push((answered, Answer::Local(reply)));
     }
 
-    fn on_pass(
-        &mut self,
-        stream: StreamId,
-        pass: Pass,
-        time: Timestamp,
-        added: &dyn Fn() -> Headers,
-    ) {
-        self.answers.push((stream, Answer::Upstream(pass, time, added())));
+    fn on_pass(&mut self, answered: Answered, pass: Pass, added: &dyn Fn() -> Headers) {
+        self.answers.push((answered, Answer::Upstream(pass, added())));
     }
 
-    fn on_crossing(&mut self, rule: RuleId, share: u16) {
-        self.crossings.push((rule, share));
+    fn on_crossing(&mut self, stream: Option<StreamId>, rule: RuleId, share: u16) {
+        self.crossings.extend(stream.zip(Some((rule, share))));
     }
 }
 
@@ -96,7 +90,7 @@ pub fn run(config: &Rc<Config>, case: &Case) -> Result<Option<Failure>> {
     let mut judge =
         Judge { config, store: playback.store.clone(), start: case.start, waiting: HashMap::new() };
     let played = play(case, &mut playback, &mut judge);
-    // This also lets out the requests that leaky buckets still hold.
+    // This also lets out the requests that are still held.
     let mut recorder = playback.finish();
     played?.map_or_else(|| judge.first_failure(&mut recorder), |failure| Ok(Some(failure)))
 }
@@ -116,12 +110,9 @@ fn play<'a>(
             let described = step.request(number).with_context(place)?;
             let request = described.request(judge.config).with_context(place)?;
             playback.pass_time(step.time_of(number));
-            playback.observer.verdicts.clear();
-            playback.observer.crossings.clear();
             let body = described.body.as_deref().unwrap_or_default();
             let stream = playback.send(&request, body, step.response.clone());
-            let verdicts = std::mem::take(&mut playback.observer.verdicts);
-            let crossings = std::mem::take(&mut playback.observer.crossings);
+            let (verdicts, crossings) = Default::default();
             judge.waiting.insert(stream, Sent { step, number, verdicts, crossings });
             if let Some(failure) = judge.first_failure(&mut playback.observer)? {
                 return Ok(Some(failure));
@@ -133,24 +124,29 @@ fn play<'a>(
 
 impl Judge<'_> {
     fn first_failure(&mut self, recorder: &mut Recorder) -> Result<Option<Failure>> {
-        for (stream, answer) in recorder.answers.drain(..) {
+        for (stream, verdict) in recorder.verdicts.drain(..) {
+            self.waiting.entry(stream).and_modify(|sent| sent.verdicts.push(verdict));
+        }
+        for (stream, crossing) in recorder.crossings.drain(..) {
+            self.waiting.entry(stream).and_modify(|sent| sent.crossings.push(crossing));
+        }
+        for (Answered { stream, sent_at, held_for }, answer) in recorder.answers.drain(..) {
             let Sent { step, number, verdicts, crossings } =
                 self.waiting.remove(&stream).context("an answer has a request")?;
             let Some(expectation) = step.expectation_of(number) else { continue };
-            let sent_at = step.time_of(number);
-            let (reply, status, headers, answered_at, overage) = match answer {
+            let (reply, status, headers, overage) = match answer {
                 Answer::Local(reply) => {
                     let headers =
                         reply.headers.iter().map(|(name, it)| (name.to_string(), it.clone()));
-                    (Some(reply.clone()), reply.status, headers.collect(), sent_at, None)
+                    (Some(reply.clone()), reply.status, headers.collect(), None)
                 }
-                Answer::Upstream(pass, time, headers) => {
-                    (None, step.response.status.unwrap_or_default(), headers, time, pass.overage)
+                Answer::Upstream(pass, headers) => {
+                    (None, step.response.status.unwrap_or_default(), headers, pass.overage)
                 }
             };
             let checks = verdicts.iter().flat_map(|verdict| verdict.read_checks());
-            let used = checks.map(|it| (it.rule, self.store.used(it, answered_at))).collect();
-            let held_for = answered_at.since(sent_at);
+            let used =
+                checks.map(|it| (it.rule, self.store.used(it, sent_at + held_for))).collect();
             let outcome =
                 Outcome { verdicts, reply, status, headers, held_for, overage, used, crossings };
             if let Some((expected, found)) = expectation.miss(&outcome, self.config) {
@@ -175,8 +171,11 @@ fn counters(outcome: &Outcome, config: &Config) -> Vec<String> {
     let readings = outcome.verdicts.iter().flat_map(|verdict| verdict.readings());
     let shown = readings.map(|(check, reading)| {
         let (name, quota) = (config.rule_name(check.rule), &check.quota);
-        let [used, limit] = [reading.used, quota.allowance() + reading.granted]
-            .map(|amount| config.measure(check.rule).of(amount));
+        let [used, limit] = [
+            reading.own_usage(),
+            reading.share.map_or(quota.allowance() + reading.granted, |it| it.size),
+        ]
+        .map(|amount| config.measure(check.rule).of(amount));
         let ban = if reading.is_banned() { ", and is banned" } else { "" };
         format!("{name} has used {used} of {limit}{ban}")
     });

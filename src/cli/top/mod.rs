@@ -33,7 +33,7 @@ pub struct Args {
     /// Show only this rule
     #[arg(long, value_name = "NAME")]
     rule: Option<String>,
-    /// How many counters to show, and how many bans
+    /// How many counters to show, and how many shares and bans
     #[arg(short = 'n', long, default_value = "20", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     rows: u32,
     #[command(flatten)]
@@ -71,8 +71,10 @@ impl Args {
         let mut totals = Totals::new(self.rows as usize);
         let left_out = census.scan(&PARTS, |found, page| {
             for part in PARTS {
-                let readings = page.read(found, part)?.into_iter();
-                readings.for_each(|(found, quota, reading)| totals.add(found, quota, reading));
+                for (found, quota, reading) in page.read(found, part)? {
+                    totals.add(found, quota, reading);
+                    page.shares(found)?.into_iter().for_each(|share| totals.add_share(share));
+                }
             }
             Ok(())
         })?;

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use crate::cli::census::Found;
 use crate::cli::output::{self, count, csv_text, lines, paragraphs, rule_label, table, time_left};
+use crate::cli::shares::{ShownShare, share_table};
 use crate::cli::shown_quota::ShownQuota;
 use crate::money::Quantity;
 
@@ -15,6 +16,8 @@ pub const CSV_HEAD: &str =
 pub struct Report {
     pub time: String,
     pub counters: Vec<CounterRow>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<ShownShare>,
     pub bans: Vec<BanRow>,
     pub total_counters: u64,
     pub total_bans: u64,
@@ -109,6 +112,7 @@ impl Report {
                 ["RULE", "FULL", "USED", "LIMIT", "RESET", "CLIENT"],
                 self.counters.iter().map(counter),
             ),
+            share_table(&self.shares),
             table(["RULE", "BANNED FOR", "CLIENT"], self.bans.iter().map(ban)),
             lines([totals].into_iter().chain(notes.map(|note| format!("note: {note}")))),
         ];
@@ -128,7 +132,22 @@ impl Report {
         });
         let bans =
             self.bans.iter().map(|it| ("ban", &it.holder, (None, None, None, it.ban_seconds)));
-        for (kind, Holder { rule, shadow, client, key }, figures) in counters.chain(bans) {
+        let holders = Vec::from_iter(self.shares.iter().map(|it| Holder {
+            rule: it.rule.clone(),
+            shadow: it.shadow,
+            client: it.client.clone(),
+            key: it.key.clone(),
+        }));
+        let shares = self.shares.iter().zip(&holders).map(|(it, holder)| {
+            (
+                "share",
+                holder,
+                (Some(it.used.number()), Some(it.share.number()), None, it.reset_seconds),
+            )
+        });
+        for (kind, Holder { rule, shadow, client, key }, figures) in
+            counters.chain(shares).chain(bans)
+        {
             csv.serialize((
                 &self.time,
                 kind,

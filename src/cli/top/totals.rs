@@ -4,6 +4,7 @@ use super::ranking::Ranking;
 use super::report::{BanRow, CounterRow, Holder, Report};
 use crate::algorithm::{Quota, Reading};
 use crate::cli::census::{Found, Part};
+use crate::cli::shares::ShownShare;
 use crate::cli::shown_quota::ShownQuota;
 
 /// The share of a counter that is at its limit.
@@ -11,12 +12,13 @@ const FULL: u128 = 1 << 64;
 
 pub struct Totals {
     counters: Ranking<CounterRow>,
+    shares: Ranking<ShownShare>,
     bans: Ranking<BanRow>,
 }
 
 impl Totals {
     pub fn new(rows: usize) -> Self {
-        Self { counters: Ranking::new(rows), bans: Ranking::new(rows) }
+        Self { counters: Ranking::new(rows), shares: Ranking::new(rows), bans: Ranking::new(rows) }
     }
 
     pub fn add(&mut self, found: &Found, quota: Option<Quota>, reading: Reading) {
@@ -49,12 +51,22 @@ impl Totals {
         }
     }
 
+    pub fn add_share(&mut self, share: ShownShare) {
+        let (used, key) = (share.used.amount, format!("{} {}", share.key, share.tenant));
+        self.shares.add(
+            &key,
+            (u128::from(used) * FULL / u128::from(share.share.amount.max(1)), used),
+            || share,
+        );
+    }
+
     pub fn into_report(self, notes: Vec<String>) -> Report {
         Report {
             time: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
             total_counters: self.counters.total,
             total_bans: self.bans.total,
             counters: self.counters.into_rows(),
+            shares: self.shares.into_rows(),
             bans: self.bans.into_rows(),
             notes,
         }

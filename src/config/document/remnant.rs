@@ -29,7 +29,7 @@ impl Config {
             remove(policy, &["match", "except"]);
             retain(policy.get_mut("rules"), &mut |rule| {
                 let Some((id, Rule { measure, .. })) = whole.next() else { return false };
-                remove(rule, &["burst", "overage", "prefetch", "renews", "zone"]);
+                remove(rule, &["burst", "overage", "prefetch", "renews", "wait", "weight", "zone"]);
                 for (name, constant) in [("limit", measure.of(0)), ("cost", measure.of(0))] {
                     rule.get_mut(name).into_iter().for_each(|it| *it = constant.to_string().into());
                 }

@@ -33,9 +33,9 @@ pub fn check_id(id: &str) -> Result<()> {
 /// Finds `from` or `by` in a field that takes neither. Serde would only say that it is a map.
 pub fn check_constants(document: &Value) -> Result<()> {
     const CONSTANTS: &str = "algorithm ban calendar expire_after header_suffix id notify \
-                             on_missing prefetch queue refund_on reset_on segment";
+                             on_missing prefetch queue refund_on reset_on segment share";
     const MESSAGE: &str = "must be a constant; only limit, burst, cost, settle, overage, renews, \
-                           zone and a sliding window's period can depend on an attribute";
+                           zone, weight, wait and a sliding window's period can depend on an attribute";
     fn items<'a>(node: &'a Value, name: &str) -> impl Iterator<Item = (usize, &'a Value)> {
         node.get(name).and_then(Value::as_array).into_iter().flatten().enumerate()
     }
@@ -72,6 +72,20 @@ fn header_suffix(written: &str) -> Result<String> {
     Ok(written.to_ascii_lowercase())
 }
 
+/// Adds the attributes of these names to `known`, and gives the names back.
+fn find_new(
+    names: OneOrMany<String>,
+    known: &mut Vec<AttributeId>,
+    table: &AttributeTable,
+) -> Result<Vec<String>> {
+    names.convert(|name| {
+        let attribute = table.find_of_request(&name).within("")?;
+        ensure(!known.contains(&attribute), "", format_args!("repeats `{name}`"))?;
+        known.push(attribute);
+        Ok(name)
+    })
+}
+
 impl RuleSection {
     pub fn validate(
         mut self,
@@ -81,13 +95,11 @@ impl RuleSection {
         prices: Option<&Prices>,
     ) -> Result<Rule> {
         let mut segment = Vec::new();
-        let add = |name: String| {
-            let attribute = table.find_of_request(&name).within("")?;
-            ensure(!segment.contains(&attribute), "", format_args!("repeats `{name}`"))?;
-            segment.push(attribute);
-            Ok(name)
-        };
-        let names = std::mem::take(&mut self.segment).convert(add).within("segment")?;
+        let names = find_new(std::mem::take(&mut self.segment), &mut segment, table);
+        let names = names.within("segment")?;
+        find_new(self.share.clone().unwrap_or_default(), &mut segment, table).within("share")?;
+        let has_attributes = !segment.is_empty();
+        let share = segment.split_off(names.len());
         let id = match self.id.take() {
             Some(Text(id)) => check_id(&id).map(|()| id)?,
             None if names.is_empty() => "all".to_owned(),
@@ -98,13 +110,14 @@ impl RuleSection {
             format_args!("the name is longer than {MAX_NAME} characters; give a short `id`");
         ensure(name.len() <= MAX_NAME, "", too_long)?;
         let nothing_to_miss = "does nothing with `segment: []`";
-        ensure(self.on_missing.is_none() || !segment.is_empty(), "on_missing", nothing_to_miss)?;
+        ensure(self.on_missing.is_none() || has_attributes, "on_missing", nothing_to_miss)?;
 
         let measure = self.measure();
         let limit = Dynamic::new(&self.limit, table, measure).within("limit")?;
         let shape = self.shape(&limit, table)?;
         let prices = self.pricing(&shape, prices)?;
         self.check_prefetch(&shape, prices.is_some())?;
+        self.check_share(&share, &shape)?;
         let cost = Dynamic::optional(&self.cost, table, measure).within("cost")?;
         let mut settle = Dynamic::optional(&self.settle, table, measure).within("settle")?;
         let (mut settle_attributes, mut price_attributes) = (Vec::new(), Vec::new());
@@ -123,6 +136,9 @@ impl RuleSection {
             name,
             policy,
             segment,
+            share,
+            weight: Dynamic::optional(&self.weight, table, Measure::Count).within("weight")?,
+            wait: Dynamic::optional(&self.wait, table, Measure::Count).within("wait")?,
             on_missing: self.on_missing.unwrap_or(OnMissing::Ip),
             measure,
             limit,
@@ -163,6 +179,26 @@ impl RuleSection {
             _ => return Ok(()),
         };
         Err(ConfigError::at("prefetch", problem))
+    }
+
+    fn check_share(&self, share: &[AttributeId], shape: &Shape) -> Result<()> {
+        let problem = match self {
+            Self { share: None, .. } => {
+                return ensure(self.weight.is_none(), "weight", "needs `share`");
+            }
+            _ if share.is_empty() => "needs an attribute",
+            _ if !matches!(shape, Shape::SlidingWindow { period: Dynamic::Constant(_) }) => {
+                "needs a sliding window with a constant `period`"
+            }
+            Self { ban: Some(_), .. } | Self { reset_on: Some(_), .. } => {
+                "does not go with `ban` or `reset_on`, which would act on all who share the counter"
+            }
+            Self { prefetch: true, .. } | Self { overage: Some(_), .. } => {
+                "does not go with `prefetch` or `overage`, whose permits are nobody's share"
+            }
+            _ => return Ok(()),
+        };
+        Err(ConfigError::at("share", problem))
     }
 
     fn in_flight_shape(&self) -> Result<Shape> {

@@ -17,7 +17,14 @@ pub struct RuleSection {
     pub(super) id: Option<Text>,
     /// The attributes that tell counters apart. [] is one counter for everybody.
     pub(super) segment: OneOrMany<String>,
-    /// What happens when a segment attribute has no value. Default: ip.
+    /// With a sliding window: the attributes among whose values the counter's limit is divided
+    /// fairly. What one does not use, the others can.
+    pub(super) share: Option<OneOrMany<String>>,
+    /// With `share`: how much a client gets beside others that want more; 1 to 1000000. Default: 1.
+    pub(super) weight: Option<DynamicSection>,
+    /// How long a request that this rule would refuse may be held for room; up to 60s. Default: 0.
+    pub(super) wait: Option<DynamicSection>,
+    /// What happens when an attribute of `segment` or `share` has no value. Default: ip.
     pub(super) on_missing: Option<OnMissing>,
     /// Default: sliding_window, or fixed_window with a calendar.
     pub(super) algorithm: Option<AlgorithmName>,

@@ -15,6 +15,7 @@ pub mod prices;
 pub mod redis;
 pub mod response;
 pub mod rule;
+pub mod sharing;
 
 use super::ids::{PolicyId, RuleId};
 use crate::algorithm::LONG_PERIOD;

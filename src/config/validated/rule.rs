@@ -12,6 +12,7 @@ use super::attribute::AttributeId;
 use super::cases::Cases;
 use super::dynamic::Dynamic;
 use super::plan::{Overage, Schedule};
+use super::sharing::{Wait, Weight};
 use crate::config::ids::PolicyId;
 use crate::money::Measure;
 use crate::time::Millis;
@@ -68,6 +69,10 @@ pub struct Rule {
     pub name: String,
     pub policy: PolicyId,
     pub segment: Vec<AttributeId>,
+    /// The attributes among whose values a counter's limit is divided.
+    pub share: Vec<AttributeId>,
+    pub weight: Option<Dynamic<Weight>>,
+    pub wait: Option<Dynamic<Wait>>,
     pub on_missing: OnMissing,
     pub measure: Measure,
     pub limit: Dynamic<Limit>,
@@ -91,6 +96,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// The attributes that tell its clients apart: those of `segment`, and then of `share`.
+    pub fn identity(&self) -> impl Iterator<Item = AttributeId> {
+        self.segment.iter().chain(&self.share).copied()
+    }
+
     /// Whether the response's status can change its counter.
     pub fn reads_status(&self) -> bool {
         !self.refund_on.is_empty() || !self.reset_on.is_empty() || self.settle.is_some()
@@ -118,8 +128,13 @@ impl Rule {
         self.schedule().map_or(&[], |schedule| &schedule.notify)
     }
 
-    /// Shows the visitor each amount that decides how much the counter allows, with its field's name.
+    /// Shows the visitor each amount that decides how much a client is allowed, with its field's name.
     pub fn visit_quota<'a>(&'a self, visitor: &mut impl AmountVisitor<'a>) {
+        self.visit_counter(visitor);
+        self.weight.iter().for_each(|it| visitor.visit("weight", it));
+    }
+
+    fn visit_counter<'a>(&'a self, visitor: &mut impl AmountVisitor<'a>) {
         visitor.visit("limit", &self.limit);
         self.overage.iter().for_each(|it| visitor.visit("overage", it));
         match &self.shape {
@@ -136,6 +151,7 @@ impl Rule {
     /// The same for all of its amounts.
     pub fn visit<'a>(&'a self, visitor: &mut impl AmountVisitor<'a>) {
         self.visit_quota(visitor);
+        self.wait.iter().for_each(|it| visitor.visit("wait", it));
         visitor.visit("cost", &self.cost);
         self.settle.iter().for_each(|it| visitor.visit("settle", it));
     }
@@ -147,17 +163,26 @@ impl Rule {
         cases
     }
 
-    /// The attributes that decide how much the counter allows.
+    /// The attributes that decide how much a client is allowed.
     pub fn quota_attributes(&self) -> Vec<AttributeId> {
         let mut attributes = Vec::new();
         self.visit_quota(&mut attributes);
         attributes
     }
 
+    /// The same without a tenant's weight, which Redis keeps.
+    #[allow(dead_code, reason = "only the command needs it")]
+    pub fn counter_attributes(&self) -> Vec<AttributeId> {
+        let mut attributes = Vec::new();
+        self.visit_counter(&mut attributes);
+        attributes
+    }
+
     /// Those that decide whether a request is admitted.
     pub(in crate::config) fn admission_attributes(&self) -> Vec<AttributeId> {
         let (quota, cost) = (self.quota_attributes(), self.cost.attributes());
-        [&*self.segment, &quota, &cost, &self.price_attributes].concat()
+        let wait = self.wait.as_ref().map(Dynamic::attributes).unwrap_or_default();
+        [&*self.segment, &self.share, &quota, &wait, &cost, &self.price_attributes].concat()
     }
 
     pub fn attributes(&self) -> Vec<AttributeId> {
@@ -165,7 +190,7 @@ impl Rule {
     }
 
     pub fn counts_by_ip_alone(&self) -> bool {
-        self.segment == [AttributeId::IP]
+        self.segment == [AttributeId::IP] && self.share.is_empty()
     }
 }
 

@@ -77,8 +77,8 @@ fn client_ip(config: &Config) -> Option<&'static str> {
 fn quota_path(config: &Config) -> Option<&'static str> {
     let shown = config.policies.iter().filter(|it| it.shows_quotas());
     let is_listed = shown.flat_map(|policy| config.rules_of(policy)).any(|(_, rule)| {
-        !rule.segment.is_empty()
-            && !rule.segment.iter().any(|id| config.attributes.is_of_endpoint(*id))
+        rule.identity().next().is_some()
+            && !rule.identity().any(|id| config.attributes.is_of_endpoint(id))
     });
     (config.quota_path.is_some() && !is_listed).then_some(
         "will list nothing, since no enforced rule with headers counts by the caller alone",

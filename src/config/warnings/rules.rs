@@ -82,7 +82,7 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
     let refuses_all = rule.limit.constant() == Some(Limit::Of(0))
         && rule.overage.is_none()
         && rule.schedule().is_none();
-    let requires_key = rule.on_missing == OnMissing::Unauthorized && !rule.segment.is_empty();
+    let requires_key = rule.on_missing == OnMissing::Unauthorized;
     Some(if rule.limit.constant() == Some(Limit::Unlimited) && !requires_key {
         "counts nothing, since its limit is always `unlimited`"
     } else if rule.limit.constants().all(|it| it != Limit::Of(0))
@@ -113,7 +113,8 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
 fn never_a_number(config: &Config, rule: &Rule) -> Option<String> {
     let built_in = [AttributeId::IP, AttributeId::METHOD, AttributeId::HOST, AttributeId::PATH];
     let of_settle = rule.settle.as_ref().map(Dynamic::attributes).unwrap_or_default();
-    let read = [rule.quota_attributes(), rule.cost.attributes(), of_settle].concat();
+    let of_wait = rule.wait.as_ref().map(Dynamic::attributes).unwrap_or_default();
+    let read = [rule.quota_attributes(), rule.cost.attributes(), of_settle, of_wait].concat();
     // An attribute that is read more often than `by` accounts for is read by `from`.
     let cases = rule.cases();
     let mut by = built_in.map(|id| (id, cases.iter().filter(|it| it.attribute == id).count()));
@@ -142,7 +143,8 @@ fn path_outside_match(config: &Config, rule: &Rule, scope: &Scope) -> Option<Str
 /// A rule that skips requests without an attribute, in a policy that excepts those with it.
 fn skips_all(config: &Config, rule: &Rule, scope: &Scope) -> Option<String> {
     let mut excepted = scope.excepted_if_present.iter().copied();
-    let id = excepted.find(|id| rule.on_missing == OnMissing::Skip && rule.segment.contains(id))?;
+    let id = excepted
+        .find(|id| rule.on_missing == OnMissing::Skip && rule.identity().any(|it| it == *id))?;
     let name = config.attributes.name(id);
     Some(format!(
         "counts nothing: it skips requests without `{name}`, and an `except` takes the rest"
@@ -177,7 +179,8 @@ fn chosen_by_client(config: &Config, rule: &Rule) -> Option<String> {
         sources.iter().any(Source::is_set_by_client) && !config.attributes.is_of_endpoint(*id)
     };
     // Choosing by the counter's own identity gives nothing that the identity does not.
-    let mut others = rule.quota_attributes().into_iter().filter(|id| !rule.segment.contains(id));
+    let mut others =
+        rule.quota_attributes().into_iter().filter(|id| rule.identity().all(|it| it != *id));
     let name = config.attributes.name(others.find(is_set_by_client)?);
     Some(format!(
         "`{name}` sets the limit, and clients can send it unless a proxy in front replaces it"

@@ -1,17 +1,19 @@
 //! What one request asks of the stores, and what it holds of them.
 
 use std::rc::Rc;
+use std::task::Poll;
 
+use super::lines::Ticket;
 use super::prefetch::Lateness;
-use super::rounds::Rounds;
+use super::rounds::{Progress, Rounds};
 use crate::config::{Enforcement, RuleId};
 use crate::engine::context::Context;
 use crate::engine::delay_queue::Key;
 use crate::engine::settle::Charges;
 use crate::id::AdmissionId;
 use crate::policy::{Check, Demand};
-use crate::store::Issuer;
-use crate::time::{Instant, Now};
+use crate::store::{Issuer, Owner, Query};
+use crate::time::{Instant, Millis, Now};
 use crate::verdict::{CheckResult, Decision, Verdict};
 
 /// What an admission is opened with.
@@ -49,7 +51,10 @@ impl Purpose {
 pub struct Admission {
     pub(super) id: AdmissionId,
     pub enforcement: Enforcement,
-    /// No store decided it before this.
+    pub(super) arrived: Instant,
+    /// Set if it has been held for room.
+    pub(super) ticket: Option<Ticket>,
+    /// When it last began to ask. No store decided it before this.
     pub began: Instant,
     pub(super) state: State,
     pub charges: Charges,
@@ -62,7 +67,16 @@ pub struct Admission {
 }
 
 pub(super) enum State {
-    Deciding { rounds: Rounds, retry: Option<Retry> },
+    Deciding {
+        rounds: Rounds,
+        retry: Option<Retry>,
+    },
+    /// For room, since it got this refusal. It holds no charge.
+    Waiting {
+        verdict: Verdict,
+        if_room: Decision,
+        since: Instant,
+    },
     Decided(Rc<Verdict>),
 }
 
@@ -87,7 +101,57 @@ impl Admission {
     pub fn checks(&self) -> &[Check] {
         match &self.state {
             State::Deciding { rounds, .. } => &rounds.checks,
+            State::Waiting { verdict, .. } => &verdict.checks,
             State::Decided(verdict) => &verdict.checks,
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Waiting { .. })
+    }
+
+    /// For room, and then for its turn in its leaky buckets.
+    pub fn time_held(&self) -> Millis {
+        self.began.since(self.arrived) + self.verdict().map_or(Millis::ZERO, |it| it.delay())
+    }
+
+    /// Asks whatever can be asked now. Returns whether each check then has a result.
+    pub(super) fn ask_stores(&mut self, cx: &mut Context, now: Now) -> bool {
+        let Self { id, state: State::Deciding { rounds, .. }, charges, queries_out, .. } = self
+        else {
+            return false;
+        };
+        let priority = self.enforcement.into();
+        loop {
+            let store = cx.stores.primary();
+            while let Some(group) = rounds.next_group(store.grouping()) {
+                let query = Query {
+                    owner: Owner::Admission(*id),
+                    all_checks: rounds.checks.clone(),
+                    group: group.clone(),
+                    intent: rounds.intent(group.len()),
+                    priority,
+                    asked: now.steady,
+                    made: now.wall,
+                };
+                match store.decide(query, now) {
+                    Poll::Ready(Ok(readings)) => rounds.record(group, charges.keep(readings)),
+                    Poll::Ready(Err(_)) => rounds.mark(group, Progress::Failed),
+                    Poll::Pending => {
+                        rounds.mark(group, Progress::Asked);
+                        *queries_out += 1;
+                    }
+                }
+            }
+            if rounds.has(Progress::Asked) {
+                return false;
+            }
+            rounds.fall_back(&cx.config, |checks, intent| {
+                charges.keep(cx.stores.memory.fall_back(checks, intent, priority, now.wall))
+            });
+            if !rounds.has(Progress::Unasked) {
+                return true;
+            }
         }
     }
 

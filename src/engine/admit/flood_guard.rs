@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use lru::LruCache;
 
+use crate::algorithm::{Fit, Reading};
 use crate::policy::Check;
 use crate::time::{Instant, Millis};
 use crate::verdict::{CheckResult, Decision, Verdict};
@@ -78,14 +79,22 @@ impl FloodGuard {
     }
 }
 
-/// Until the first of its waits is over.
+/// Until the first of its waits is over, or all are so short that a request would be held for them.
 fn life_of_refusal(verdict: &Verdict) -> Millis {
     let refusing = verdict.readings().filter(|(_, reading)| reading.refuses());
     let firm = refusing.filter(|(check, reading)| {
         !check.quota.is_in_flight() || reading.is_banned() || check.can_never_fit()
     });
     let lives = firm.map(|(_, reading)| reading.fit.wait().map_or(MAX_AGE, |it| it.min(MAX_AGE)));
-    lives.min().unwrap_or(MAX_AGE_IN_FLIGHT)
+    let until_held = |(check, reading): (&Check, &Reading)| match reading.fit {
+        Fit::After(_) if check.wait == Millis::ZERO => MAX_AGE,
+        Fit::After(_) if check.quota.is_in_flight() => Millis::ZERO,
+        Fit::After(wait) => wait.saturating_sub(check.wait),
+        Fit::Now { .. } => Millis::ZERO,
+        Fit::Banned { .. } | Fit::Never => MAX_AGE,
+    };
+    let until_held = verdict.readings().map(until_held).max().unwrap_or_default();
+    lives.min().unwrap_or(MAX_AGE_IN_FLIGHT).min(until_held)
 }
 
 struct Entry {

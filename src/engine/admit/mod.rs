@@ -2,17 +2,20 @@
 
 mod admission;
 mod flood_guard;
+mod line;
+mod lines;
 mod prefetch;
 mod rounds;
+mod waiting;
 
 use std::ops::Range;
 use std::rc::Rc;
-use std::task::Poll;
 
 pub use admission::{Admission, Purpose, Question};
 use admission::{Retry, State};
 use fastrand::Rng;
 use flood_guard::FloodGuard;
+use lines::Lines;
 use prefetch::Leases;
 use rounds::{Progress, Rounds};
 
@@ -27,7 +30,7 @@ use crate::invariant::Required;
 use crate::order::sort_by;
 use crate::policy::Demand;
 use crate::reply::LocalReply;
-use crate::store::{Owner, Query, QueryResult, StoreError, Stores};
+use crate::store::{Change, Query, QueryResult, Settlement, StoreError, Stores};
 use crate::time::{Instant, Millis, Now};
 use crate::verdict::{CheckResult, Decision, Verdict};
 
@@ -43,10 +46,13 @@ pub struct Admitter {
     /// For `retry_jitter`, under which each reply has a wait of its own.
     rng: Rng,
     has_jitter: bool,
+    lines: Lines,
+    /// For the admissions in those, and for the ones whose hash slots are moving.
     retries: DelayQueue<AdmissionId>,
     /// Requests that wait for their turn in a leaky bucket.
     turns: DelayQueue<StreamId>,
-    /// The admissions that have no verdict yet.
+    /// The admissions that have no verdict yet: those that have been held for room, and the others.
+    held: usize,
     waiting: usize,
 }
 
@@ -60,6 +66,8 @@ impl Admitter {
             has_jitter: config.policies().any(|(_, it)| it.response.retry_jitter > Millis::ZERO),
             retries: DelayQueue::new(),
             turns: DelayQueue::new(),
+            lines: Lines::new(seed),
+            held: 0,
             waiting: 0,
         }
     }
@@ -78,6 +86,7 @@ impl Admitter {
         let mut state = self.recall(demand, purpose, &mut charges, &mut cx.stores, now);
         if let State::Deciding { rounds, .. } = &mut state {
             self.waiting += 1;
+            rounds.refuse_unasked(&mut |check| self.lines.refusal_of(check, now.steady));
             let is_shadow = purpose == Purpose::Shadow;
             let (cap, claim) = match is_shadow {
                 true => (cx.caps.waiting / 4, Claim::Shadow),
@@ -94,9 +103,19 @@ impl Admitter {
                 cx.reporter.overload(now.steady);
             }
         }
-        let (began, asked) = (now.steady, None);
-        let mut admission =
-            Admission { id, enforcement, began, state, charges, asked, queries_out: 0, waived };
+        let (arrived, began, asked, ticket, queries_out) = (now.steady, now.steady, None, None, 0);
+        let mut admission = Admission {
+            id,
+            enforcement,
+            arrived,
+            ticket,
+            began,
+            state,
+            charges,
+            asked,
+            queries_out,
+            waived,
+        };
         self.ask(&mut admission, cx, now);
         admission
     }
@@ -143,43 +162,10 @@ impl Admitter {
     }
 
     /// Asks whatever can be asked now, and gives the verdict if nothing is left to wait for.
-    pub fn ask(&mut self, admission: &mut Admission, cx: &mut Context, now: Now) {
-        let Admission { id, state: State::Deciding { rounds, .. }, charges, queries_out, .. } =
-            admission
-        else {
-            return;
-        };
-        let priority = admission.enforcement.into();
-        loop {
-            let store = cx.stores.primary();
-            while let Some(group) = rounds.next_group(store.grouping()) {
-                let query = Query {
-                    owner: Owner::Admission(*id),
-                    all_checks: rounds.checks.clone(),
-                    group: group.clone(),
-                    intent: rounds.intent(group.len()),
-                    priority,
-                    asked: now.steady,
-                    made: now.wall,
-                };
-                match store.decide(query, now) {
-                    Poll::Ready(Ok(readings)) => rounds.record(group, charges.keep(readings)),
-                    Poll::Ready(Err(_)) => rounds.mark(group, Progress::Failed),
-                    Poll::Pending => {
-                        rounds.mark(group, Progress::Asked);
-                        *queries_out += 1;
-                    }
-                }
-            }
-            if rounds.has(Progress::Asked) {
-                return;
-            }
-            rounds.fall_back(&cx.config, |checks, intent| {
-                charges.keep(cx.stores.memory.fall_back(checks, intent, priority, now.wall))
-            });
-            if !rounds.has(Progress::Unasked) {
-                rounds.begin_bans();
-            }
+    fn ask(&mut self, admission: &mut Admission, cx: &mut Context, now: Now) {
+        while admission.ask_stores(cx, now) && !self.hold(admission, cx, now) {
+            let State::Deciding { rounds, .. } = &mut admission.state else { return };
+            rounds.begin_bans();
             if !rounds.has(Progress::Unasked) && !rounds.has(Progress::Failed) {
                 let verdict = rounds.verdict(now.wall);
                 return self.conclude(admission, verdict, now);
@@ -197,6 +183,11 @@ impl Admitter {
     ) {
         let others = admission.queries_out.checked_sub(1).required("a result has a query");
         admission.queries_out = others.unwrap_or_default();
+        // The attempt that has made this query was refused, and has given back what it had.
+        if admission.is_waiting() || query.asked < admission.began {
+            let grants = result.into_iter().flatten().filter_map(|(_, grant)| grant);
+            return grants.for_each(|it| cx.stores.settle(it, Settlement::Amend(Change::REFUND)));
+        }
         let result = result.map(|readings| admission.charges.keep(readings));
         // After the verdict, only the result's grants matter.
         let State::Deciding { rounds, retry } = &mut admission.state else { return };
@@ -247,6 +238,7 @@ impl Admitter {
 
     /// Ends the wait of an admission whose client has left. Nothing more is asked for it.
     pub fn abandon(&mut self, admission: &mut Admission, now: Now) {
+        self.stop_waiting(admission, now);
         if let State::Deciding { rounds, .. } = &admission.state {
             let verdict = rounds.no_verdict(now.wall);
             self.conclude(admission, verdict, now);
@@ -254,16 +246,15 @@ impl Admitter {
     }
 
     fn conclude(&mut self, admission: &mut Admission, mut verdict: Verdict, now: Now) {
-        self.waiting -= 1;
+        *if admission.ticket.is_some() { &mut self.held } else { &mut self.waiting } -= 1;
+        if let Some(ticket) = &mut admission.ticket {
+            self.lines.leave(ticket, &verdict.checks, &mut self.retries, now.steady);
+        }
         if let State::Deciding { retry: Some(retry), .. } = admission.state {
             self.retries.remove(retry.timer);
         }
         if !verdict.decision.keeps_charges() && !admission.charges.are_settled() {
-            // What is being refunded is taken out of what the client is told.
-            verdict.change_readings(&|check, reading| match admission.charges.has_grant(check) {
-                true => reading.refunded(check.quota.fitted(check.cost, reading.granted)),
-                false => reading,
-            });
+            admission.charges.leave_out_of(&mut verdict);
         } else if verdict.decision == Decision::Admit {
             verdict.fit_costs();
         }
@@ -285,7 +276,7 @@ impl Admitter {
             Rc::make_mut(verdict).waived = std::mem::take(&mut admission.waived);
         }
         let delay = Some(verdict.delay()).filter(|delay| *delay > Millis::ZERO)?;
-        if self.turns.len() < cx.caps.delayed && inputs.hold_body(&cx.budget) {
+        if self.delayed() < cx.caps.delayed && inputs.hold_body(&cx.budget) {
             Rc::make_mut(verdict).age(delay);
             return Some(self.turns.insert(now + delay, admission.id.stream));
         }
@@ -294,6 +285,16 @@ impl Admitter {
         cx.reporter.overload(now);
         Rc::make_mut(verdict).decision = Decision::Unavailable;
         None
+    }
+
+    /// The requests that count towards `Caps::delayed`.
+    fn delayed(&self) -> usize {
+        self.turns.len() + self.held
+    }
+
+    /// For a stream that was let through at `since` and has ended, and so may give room back.
+    pub fn on_end(&mut self, admission: &Admission, since: Instant) {
+        self.lines.on_end(admission.checks(), since);
     }
 
     pub fn cancel_turn(&mut self, turn: Key) {
@@ -316,6 +317,7 @@ impl Admitter {
     /// Leases are asked for after the run's requests, so that their size takes those into account.
     pub fn end_run(&mut self, stores: &mut Stores, now: Now) {
         self.replies.clear();
+        self.lines.end_run(&mut self.retries, now.steady);
         self.leases.ask(stores, now);
     }
 
@@ -353,7 +355,7 @@ impl Admitter {
             .min()
     }
 
-    /// An admission for [`Self::ask`].
+    /// An admission for [`Self::wake`].
     pub fn pop_retry(&mut self, now: Instant) -> Option<AdmissionId> {
         self.retries.pop_due(now)
     }
@@ -366,7 +368,7 @@ impl Admitter {
 
     #[cfg(test)]
     pub fn held(&self, mut held: super::contract::Caps) -> super::contract::Caps {
-        (held.waiting, held.delayed) = (held.waiting + self.waiting, self.turns.len());
+        (held.waiting, held.delayed) = (held.waiting + self.waiting, self.delayed());
         (held.refusals, held.accounts) = (self.flood_guard.len(), self.leases.len());
         held
     }

@@ -8,7 +8,7 @@ use crate::config::{Config, OnError};
 use crate::invariant::Required;
 use crate::policy::Check;
 use crate::store::{Grouping, Intent};
-use crate::time::Timestamp;
+use crate::time::{Millis, Timestamp};
 use crate::verdict::{CheckResult, Decision, Verdict};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +37,7 @@ enum Goal {
 pub struct Rounds {
     goal: Goal,
     /// The decision if every check has room.
-    if_room: Decision,
+    pub if_room: Decision,
     /// Sorted by group.
     pub checks: Rc<[Check]>,
     /// One for each check.
@@ -49,6 +49,8 @@ pub struct Rounds {
     is_denied: bool,
     /// Set once Redis has had all the time that the request can give it.
     is_closed: bool,
+    /// Whether a refusal may be held for room, and not be final.
+    is_patient: bool,
 }
 
 impl Rounds {
@@ -71,6 +73,8 @@ impl Rounds {
 
     fn start(goal: Goal, if_room: Decision, progress: Vec<Progress>, checks: Rc<[Check]>) -> Self {
         Self {
+            is_patient: if_room != Decision::Inform
+                && checks.iter().any(|it| it.wait > Millis::ZERO),
             goal,
             if_room,
             checks,
@@ -87,16 +91,38 @@ impl Rounds {
 
     /// Whether the request is known not to pass. Its other checks are then read, not charged.
     fn cannot_pass(&self) -> bool {
-        self.is_denied
-            || self.progress.iter().filter_map(Progress::result).any(|result| result.refuses())
-            || self.checks.iter().any(Check::can_never_fit)
+        self.is_denied || self.is_refused() || self.checks.iter().any(Check::can_never_fit)
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.progress.iter().filter_map(Progress::result).any(|result| result.refuses())
+    }
+
+    /// Whether its results are still to be shown to the lines. From then on, a refusal is final.
+    pub fn take_patience(&mut self) -> bool {
+        std::mem::take(&mut self.is_patient) && !self.is_denied
+    }
+
+    /// Takes the refusals that are known without asking.
+    pub fn refuse_unasked(&mut self, refusal_of: &mut dyn FnMut(&Check) -> Option<CheckResult>) {
+        for (check, progress) in self.checks.iter().zip(&mut self.progress) {
+            if self.is_patient && *progress == Progress::Unasked {
+                *progress = refusal_of(check).map_or(*progress, Progress::Done);
+            }
+        }
+    }
+
+    pub fn set_results(&mut self, results: &[CheckResult]) {
+        self.progress = results.iter().copied().map(Progress::Done).collect();
     }
 
     /// For a query of this many checks.
     pub fn intent(&self, checks: usize) -> Intent {
+        let waits_before_ban = |check: &Check| check.ban.is_some() && check.wait > Millis::ZERO;
         match self.goal {
             Goal::Ban(_) => Intent::Ban,
             Goal::Admit if self.cannot_pass() => Intent::Read,
+            Goal::Admit if self.checks.iter().any(waits_before_ban) => Intent::Charge,
             // Only a query that has all checks can tell that no other rule refuses.
             Goal::Admit if checks == self.checks.len() => Intent::ChargeOrBan,
             Goal::Admit => Intent::Charge,

@@ -12,6 +12,7 @@ use crate::store::{
     StoreError, Stores,
 };
 use crate::time::Now;
+use crate::verdict::Verdict;
 
 pub struct Charges {
     pub(super) admission: AdmissionId,
@@ -42,8 +43,13 @@ impl Charges {
         readings.into_iter().map(keep).collect()
     }
 
-    pub fn has_grant(&self, check: &Check) -> bool {
-        self.grants.iter().any(|grant| grant.is_for(check))
+    /// Takes what is about to be refunded out of what the client is told.
+    pub fn leave_out_of(&self, verdict: &mut Verdict) {
+        let has_grant = |check: &Check| self.grants.iter().any(|grant| grant.is_for(check));
+        verdict.change_readings(&|check, reading| match has_grant(check) {
+            true => reading.refunded(check.quota.fitted(check.cost, reading.granted)),
+            false => reading,
+        });
     }
 
     pub fn are_settled(&self) -> bool {

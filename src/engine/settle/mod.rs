@@ -33,7 +33,7 @@ pub enum Ending {
 }
 
 /// How far a stream has come, as far as its charges depend on that.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Progress<'a> {
     pub status: Option<u16>,
     /// Unset while the stream is open.
@@ -48,8 +48,6 @@ impl Progress<'_> {
         matches!(self.ending, Some(Ending::Forwarded { .. } | Ending::Unauthorized))
     }
 
-    /// Settles each grant whose final cost is known by now. No other code settles a stream's grant,
-    /// but for one that a renewal replaces.
     pub fn settle(
         self,
         verdict: &Verdict,
@@ -63,6 +61,15 @@ impl Progress<'_> {
         {
             self.count_costs(verdict, cx);
         }
+        self.settle_grants(verdict, charges, cx);
+        if let Some(renewal) = charges.renewal.take_if(|_| self.ending.is_some()) {
+            slots.stop_renewing(renewal, verdict, cx);
+        }
+    }
+
+    /// Settles each grant whose final cost is known by now. No other code settles a stream's grant,
+    /// but for one that a renewal or another attempt replaces.
+    pub fn settle_grants(self, verdict: &Verdict, charges: &mut Charges, cx: &mut Context) {
         let settlement = |grant: &_| self.settlement(grant, verdict, &cx.config);
         for grant in charges.grants.extract_if(.., |grant| settlement(grant).is_some()) {
             let settlement = settlement(&grant).unwrap_or(Settlement::Keep);
@@ -74,9 +81,6 @@ impl Progress<'_> {
                 cx.stores.memory.follow_change(check, change);
             }
             cx.stores.settle(grant, settlement);
-        }
-        if let Some(renewal) = charges.renewal.take_if(|_| self.ending.is_some()) {
-            slots.stop_renewing(renewal, verdict, cx);
         }
     }
 

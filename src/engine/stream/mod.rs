@@ -103,7 +103,9 @@ impl Stream {
     fn admit(&mut self, question: Question, phases: &mut Phases, now: Now) {
         let id = AdmissionId { stream: self.id, index: self.admissions.len() };
         let admission = phases.admitter.open(id, question, phases.waiting(), phases.cx, now);
-        if self.admissions.push_mut(admission).verdict().is_some() {
+        let admission = self.admissions.push_mut(admission);
+        hold_body(admission, &mut self.inputs, phases, now);
+        if admission.verdict().is_some() {
             self.on_verdict(id.index, phases, now);
             self.settle(id.index..id.index + 1, phases);
         }
@@ -141,12 +143,12 @@ impl Stream {
         });
     }
 
-    /// An admission has a timer for its retry until it is decided, and for its slots from then on.
+    /// An admission has a timer for its retry or its wait until it is decided, and for its slots from then on.
     pub fn on_timer(&mut self, id: AdmissionId, phases: &mut Phases, now: Now) {
         match self.admissions.get_mut(id.index).and_then(Admission::decided) {
             Some((verdict, charges)) => phases.slots.renew(verdict, charges, phases.cx, now),
             None => self.advance(id.index, phases, now, |admitter, admission, cx| {
-                admitter.ask(admission, cx, now)
+                admitter.wake(admission, cx, now)
             }),
         }
     }
@@ -168,6 +170,7 @@ impl Stream {
         let Some(admission) = admission else { return };
         let had_verdict = admission.verdict().is_some();
         step(phases.admitter, admission, phases.cx);
+        hold_body(admission, &mut self.inputs, phases, now);
         if !had_verdict && admission.verdict().is_some() {
             self.on_verdict(index, phases, now);
         }
@@ -259,7 +262,8 @@ impl Stream {
 
     fn let_through(&mut self, phases: &mut Phases, now: Now) -> Pass {
         let annotation = self.verdict().and_then(|verdict| {
-            phases.cx.reporter.verdict(verdict, Some(verdict.delay()), now.steady, String::new)
+            let held = self.admissions.first().map(Admission::time_held);
+            phases.cx.reporter.verdict(verdict, held, now.steady, String::new)
         });
         self.phase = Phase::Upstream { since: now.steady, has_response: false, status: None };
         self.inputs.release_body();
@@ -269,6 +273,15 @@ impl Stream {
         let names = Vec::from_iter(overages.iter().map(|rule| config.rule_name(*rule)));
         let overage = (!names.is_empty()).then(|| names.join(", ").into());
         Pass { annotation, is_metered: self.is_metered(), overage }
+    }
+}
+
+/// A request can wait for room only if the worker can hold its body for that long.
+fn hold_body(admission: &mut Admission, inputs: &mut Inputs, phases: &mut Phases, now: Now) {
+    let is_paused = admission.enforcement == Enforcement::Enforced && admission.is_waiting();
+    if is_paused && !inputs.hold_body(&phases.cx.budget) {
+        inputs.release_body();
+        phases.admitter.give_up(admission, phases.cx, now);
     }
 }
 
@@ -319,6 +332,9 @@ impl Stream {
         match self.phase {
             Phase::Admitting if self.verdict().is_none() => phases.abandoned.push(self.id),
             Phase::Delayed(turn) => phases.admitter.cancel_turn(turn),
+            Phase::Upstream { since, .. } => {
+                self.admissions.iter().for_each(|it| phases.admitter.on_end(it, since))
+            }
             _ => {}
         }
         let ending = match self.phase {

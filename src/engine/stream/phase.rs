@@ -10,7 +10,7 @@ use crate::time::Instant;
 pub enum Phase {
     /// Its checks are not known yet. It may wait for values from Redis, or for its body.
     Gathering,
-    /// It waits for the verdict of the enforced policies.
+    /// It waits for the verdict of the enforced policies, and with that maybe for room.
     Admitting,
     /// It was admitted, and waits for its turn in a leaky bucket.
     Delayed(Key),

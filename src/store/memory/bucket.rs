@@ -60,7 +60,8 @@ pub fn with_entry(bucket: &[u8], entry: Entry, now: Timestamp) -> Option<Vec<u8>
     let mut kept: Vec<_> =
         entries(bucket, now).filter(|it| it.fingerprint != entry.fingerprint).collect();
     let mut size = kept.iter().map(Entry::size).sum::<usize>() + entry.size();
-    while size > BUCKET_BYTES {
+    // The largest table of shares can be a little more than a bucket by itself.
+    while size > BUCKET_BYTES && !kept.is_empty() {
         // Of equals the newest goes. A client that makes up identities then displaces its own
         // counters, and not the older ones of others.
         let (index, least) = kept.iter().enumerate().rev().min_by_key(|(_, other)| other.worth)?;

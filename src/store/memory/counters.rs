@@ -41,6 +41,14 @@ pub trait Counters {
                 let raise = |it: &mut Counter| (it.raise_peak(&check.quota, refused, now), None);
                 reading.rise = self.update(check, priority, now, &raise).0.rise;
             }
+            if let (Some(_), Fit::After(wait), true) =
+                (reading.share, reading.fit, intent.charges())
+            {
+                self.update(check, priority, now, &|counter| {
+                    counter.refuse(&check.quota, check.cost, wait, now);
+                    (*reading, None)
+                });
+            }
         }
         results
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::counters::Counters;
 use super::fleet::Fleet;
-use crate::algorithm::{Counter, Fit, Reading};
+use crate::algorithm::{Counter, Fit, Quota, Reading};
 use crate::policy::{Check, CounterKey};
 use crate::store::contract::{Crossing, Grouping, Intent, Query, QueryResult, Readings, Store};
 use crate::store::grant::{Amendment, Change, Delta, Grant, Issuer, Priority};
@@ -40,9 +40,9 @@ pub struct MemoryStore {
     counters: Box<dyn Counters>,
     /// These need the time, which the events that cause them do not bring.
     amendments: Vec<Amendment>,
-    /// A busy client's counter is written once a run, and not once a request. A run has too few for
+    /// By counter and tenant. A busy client's is written once a run, and not once a request. A run has too few for
     /// crafted collisions to matter, so the hash is a fast one.
-    remote: IndexMap<CounterKey, RemoteChange, FxBuildHasher>,
+    remote: IndexMap<(CounterKey, Option<u64>), RemoteChange, FxBuildHasher>,
     pub(in crate::store) crossings: Vec<Crossing>,
 }
 
@@ -124,6 +124,14 @@ impl MemoryStore {
             };
             self.follow(&ban.record, record, asked);
         }
+        if reading.share.is_some() && reading.own_usage() < check.quota.allowance() / 100 {
+            let whole = Check { quota: Quota { tenant: None, ..check.quota }, ..check.clone() };
+            return self.follow(
+                &whole,
+                Reading { fit: Fit::AT_ONCE, share: None, ..reading },
+                asked,
+            );
+        }
         let is_notable = reading.used >= check.quota.allowance() / 100;
         // A ban's wait covers the counter's own, and hides it.
         if !reading.is_banned()
@@ -158,7 +166,11 @@ impl MemoryStore {
         if check.quota.is_in_flight() {
             return None;
         }
-        Some(self.remote.entry(check.key.clone()).or_insert_with(|| RemoteChange::none(check)))
+        Some(
+            self.remote
+                .entry((check.key.clone(), check.quota.tenant.map(|it| it.id)))
+                .or_insert_with(|| RemoteChange::none(check)),
+        )
     }
 
     pub fn is_behind(&self) -> bool {

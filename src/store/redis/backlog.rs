@@ -10,7 +10,7 @@ use siphasher::sip128::SipHasher13;
 use super::owed::{Owed, Part};
 use crate::algorithm::Refund;
 use crate::budget::{Budget, Claim};
-use crate::policy::{Check, CounterKey};
+use crate::policy::Check;
 use crate::store::grant::{Amendment, Delta, Priority};
 use crate::time::{Instant, Millis, Now, Timestamp};
 
@@ -69,15 +69,17 @@ impl Backlog {
         Self { budget, entries, hasher, cursor: 0, tried_at, pause: RETRY_PAUSE }
     }
 
-    fn id(&self, key: &CounterKey) -> u128 {
-        self.hasher.hash(key.as_str().as_bytes()).as_u128()
+    /// Each tenant of a counter has an entry of its own.
+    fn id(&self, Check { key, quota, .. }: &Check) -> u128 {
+        let tenant = quota.tenant.map_or(0, |it| it.id);
+        self.hasher.hash(key.as_str().as_bytes()).as_u128() ^ u128::from(tenant)
     }
 
     /// Gives back what there is no room for.
     pub fn push(&mut self, amendment: Amendment, now: Now) -> Option<Amendment> {
         let claim =
             if amendment.priority == Priority::Low { Claim::Shadow } else { Claim::Backlog };
-        let id = self.id(&amendment.check.key);
+        let id = self.id(&amendment.check);
         // Made-up clients can have usage in an outage, but no charge in Redis to be refunded.
         let is_refund = matches!(amendment.delta, Delta::Refund(_));
         let has_room =
@@ -113,8 +115,8 @@ impl Backlog {
     }
 
     /// What must reach Redis before a request on this counter, or that could be admitted wrongly.
-    pub fn take_usage(&mut self, key: &CounterKey, now: Timestamp, out: &mut Vec<Amendment>) {
-        let id = self.id(key);
+    pub fn take_usage(&mut self, check: &Check, now: Timestamp, out: &mut Vec<Amendment>) {
+        let id = self.id(check);
         if let Some(entry) = self.entries.get_mut(&id) {
             // The refunds can be many, and without them a request is at worst refused a moment early.
             entry.take(0, now, out);

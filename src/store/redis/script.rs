@@ -11,7 +11,7 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, code!($name))),*] };
 }
 
-const MODULES: [(&str, &str); 15] = modules![
+const MODULES: [(&str, &str); 18] = modules![
     "sliding_shortcut",
     "decide",
     "sliding_window",
@@ -26,7 +26,10 @@ const MODULES: [(&str, &str); 15] = modules![
     "plan",
     "token_bucket",
     "leaky_bucket",
-    "in_flight"
+    "in_flight",
+    "shares",
+    "share_entry",
+    "shares_division"
 ];
 /// Modules that only an entry point requires, as `local NAME = require('MODULE')`. Their code takes the
 /// place of that line, which saves a call and an entry in a table.

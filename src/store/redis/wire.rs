@@ -1,11 +1,12 @@
 //! The script's arguments and its reply. `lua/main.lua` describes both.
 
 use indexmap::IndexSet;
+use rmp::encode::ByteBuf;
 use rustc_hash::FxBuildHasher;
 
 use super::resp::{Reply, write_command};
 use super::script::Script;
-use crate::algorithm::{Algorithm, Anchor, Fit, Quota, Reading, Receipt, Refund, Rise};
+use crate::algorithm::{Algorithm, Anchor, Fit, Quota, Reading, Receipt, Refund, Rise, Share};
 use crate::policy::{Check, CounterKey};
 use crate::store::contract::Intent;
 use crate::store::grant::Delta;
@@ -35,6 +36,8 @@ pub struct ScriptCall<'a> {
     /// Each with the lengths of its bans.
     quotas: IndexSet<(Quota, &'a [Millis]), FxBuildHasher>,
     work: Vec<u64>,
+    /// Each one's name and weight, after the place of its key in `work`.
+    tenants: Vec<(usize, &'a str, u64)>,
 }
 
 impl<'a> ScriptCall<'a> {
@@ -45,6 +48,7 @@ impl<'a> ScriptCall<'a> {
             keys: IndexSet::with_capacity_and_hasher(expected_checks, FxBuildHasher),
             quotas: IndexSet::default(),
             work: Vec::with_capacity(5 * expected_checks),
+            tenants: Vec::new(),
         }
     }
 
@@ -92,7 +96,11 @@ impl<'a> ScriptCall<'a> {
 
     fn add_check(&mut self, check: &'a Check, bans: &'a [Millis]) {
         let (key, _) = self.keys.insert_full(check.key.as_str());
-        let (quota, _) = self.quotas.insert_full((check.quota, bans));
+        let (quota, _) = self.quotas.insert_full((Quota { tenant: None, ..check.quota }, bans));
+        if let Some((share, tenant)) = check.share.as_ref().zip(check.quota.tenant) {
+            self.keys.insert(share.table.as_str());
+            self.tenants.push((self.work.len(), &share.tenant, tenant.weight));
+        }
         self.work.extend([key as u64 + 1, quota as u64 + 1]);
     }
 
@@ -111,8 +119,9 @@ impl<'a> ScriptCall<'a> {
             );
             quotas.extend(calendar);
         }
+        let tenants = self.packed_tenants(head.len() + quotas.len() + 1);
         let count = head.len() + quotas.len() + self.work.len();
-        let mut packed = rmp::encode::ByteBuf::with_capacity(2 * count + 16);
+        let mut packed = ByteBuf::with_capacity(2 * count + 16);
         if count > MAX_BARE_NUMBERS {
             let _ = rmp::encode::write_array_len(&mut packed, count as u32);
         }
@@ -124,11 +133,27 @@ impl<'a> ScriptCall<'a> {
         let (command, body) =
             if with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.sha1) };
         let mut key_count = itoa::Buffer::new();
-        let mut arguments = Vec::with_capacity(self.keys.len() + 4);
+        let mut arguments = Vec::with_capacity(self.keys.len() + 5);
         arguments.extend([command, body, key_count.format(self.keys.len())].map(str::as_bytes));
         arguments.extend(self.keys.iter().map(|key| key.as_bytes()));
+        arguments.extend(tenants.as_ref().map(ByteBuf::as_slice));
         arguments.push(packed.as_slice());
         write_command(out, &arguments);
+    }
+
+    /// `first` is the position at which the script finds the work.
+    fn packed_tenants(&self, first: usize) -> Option<ByteBuf> {
+        self.tenants.first()?;
+        let mut packed = ByteBuf::new();
+        let _ = rmp::encode::write_map_len(&mut packed, 2 * self.tenants.len() as u32);
+        for (place, name, weight) in &self.tenants {
+            let position = (first + place) as u64;
+            let _ = rmp::encode::write_uint(&mut packed, position);
+            let _ = rmp::encode::write_str(&mut packed, name);
+            let _ = rmp::encode::write_uint(&mut packed, position + 1);
+            let _ = rmp::encode::write_uint(&mut packed, *weight);
+        }
+        Some(packed)
     }
 }
 
@@ -182,8 +207,8 @@ impl<'a> ScriptReply<'a> {
             1 => true,
             kind => {
                 let check = checks.get(usize::try_from(self.number()?).ok()?)?;
-                let ban = check.ban.as_ref().filter(|_| kind == 3);
-                return Some(Decided::Damaged(ban.map_or(&check.key, |ban| &ban.record.key)));
+                let next = check.companion().filter(|_| kind == 3);
+                return Some(Decided::Damaged(next.unwrap_or(&check.key)));
             }
         };
         let readings = checks.iter().map(|check| self.next_reading(check, charged));
@@ -212,6 +237,11 @@ impl<'a> ScriptReply<'a> {
         let has_ban = !charged && check.ban.is_some();
         let (ban_left, is_new) = (Millis(number_if(has_ban)?), number_if(has_ban)? == 1);
         let granted = number_if(check.quota.calendar().is_some())?;
+        let mut of_share = || number_if(check.quota.tenant.is_some());
+        let (size, own, kept, own_reset) = (of_share()?, of_share()?, of_share()?, of_share()?);
+        let own = own + if charged { check.cost } else { 0 };
+        let share =
+            check.quota.tenant.map(|_| Share { size, used: own, kept, reset: Millis(own_reset) });
         let fit = match time {
             _ if charged => Fit::Now { delay: Millis(delay) },
             _ if check.quota.fitted(check.cost, granted).max(1)
@@ -222,7 +252,7 @@ impl<'a> ScriptReply<'a> {
             0 => Fit::AT_ONCE,
             wait => Fit::After(Millis(wait)),
         };
-        let reading = Reading { fit, used, reset, granted, rise: self.rise(check)? };
+        let reading = Reading { fit, used, reset, granted, rise: self.rise(check)?, share };
         let reading =
             if ban_left > Millis::ZERO { reading.banned(ban_left, is_new) } else { reading };
         Some((reading, charged.then_some(Receipt { at: Timestamp(time), mark })))

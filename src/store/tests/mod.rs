@@ -6,6 +6,7 @@ mod changes;
 mod contract;
 mod promises;
 mod shared_data;
+mod shares;
 mod shortcut;
 mod slots;
 mod storage;

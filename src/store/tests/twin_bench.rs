@@ -74,6 +74,9 @@ impl Bench {
         let calendars = &self.calendars;
         self.twin.0.retain(|key, counter| {
             let expires: i64 = redis::cmd("PEXPIRETIME").arg(key).query(connection).unwrap();
+            let shares = format!("{key}:shares");
+            let expires =
+                expires.max(redis::cmd("PEXPIRETIME").arg(&shares).query(connection).unwrap());
             // A calendar's key is kept for one more period, by the quota that last wrote it.
             let ends = counter.expires_at(&Quota::BAN).0 as i64;
             let is_kept =
@@ -81,7 +84,7 @@ impl Bench {
             assert!(expires.max(0) == ends || is_kept, "{key} at {now}: {expires} for {ends}");
             let is_alive = (now as i64) < expires;
             if !is_alive {
-                connection.del::<_, ()>(&[key, &format!("{key}:inner")]).unwrap();
+                connection.del::<_, ()>(&[key, &format!("{key}:inner"), &shares]).unwrap();
             }
             is_alive
         });

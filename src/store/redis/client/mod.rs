@@ -292,7 +292,7 @@ impl Store for RedisClient {
         if !self.backlog.is_empty() {
             let mut owed = Vec::new();
             for check in query.checks() {
-                self.backlog.take_usage(&check.key, now.wall, &mut owed);
+                self.backlog.take_usage(check, now.wall, &mut owed);
             }
             owed.into_iter().for_each(|amendment| self.amend(amendment));
         }

@@ -1,0 +1,53 @@
+-- One tenant's entry in the table of shares.lua: a list of its WEIGHT, the number of its newest SLICE, the span FROM
+-- and UNTIL in which it was being refused, and its usage in each slice from the NEWEST to the one that is LEAVING.
+
+local ENTRY_BYTES = 88
+local format = '<I4I6I6I6I6I6I6I6I6I6I6I6I6I6I6'
+
+-- False for anything else. A position follows the numbers, and does no harm.
+local function parse(packed)
+  return packed and #packed == ENTRY_BYTES and { struct.unpack(format, packed) }
+end
+
+local function age_to(entry, slice)
+  local gap = slice - entry[SLICE]
+  if gap > 0 then
+    for at = LEAVING, NEWEST, -1 do
+      entry[at] = at - gap >= NEWEST and entry[at - gap] or 0
+    end
+    entry[SLICE] = slice
+  end
+end
+
+local function share_of(shares, weight)
+  local share = shares.level * weight + 0.5
+  return share >= shares.limit and shares.limit or share >= 1 and share - share % 1 or 1
+end
+
+-- Within the last period.
+local function blocked_for(entry, period, now)
+  local from, to = entry[FROM], entry[UNTIL]
+  local length = (to < now and to or now) - (from > now - period and from or now - period)
+  return length > 0 and length or 0
+end
+
+-- Returns its usage too. The leaving slice stands in for the part of the newest that is still to come.
+local function demand_of(entry, share, period, now)
+  local used, late, claim = 0, entry[LEAVING] - entry[NEWEST], 0
+  for at = NEWEST, LEAVING - 1 do
+    used = used + entry[at]
+  end
+  if entry[UNTIL] > now - period then
+    claim = math.ceil(share * blocked_for(entry, period, now) / period)
+  end
+  return used + (late > 0 and late or 0) + claim, used
+end
+
+return {
+  format = format,
+  parse = parse,
+  age_to = age_to,
+  share_of = share_of,
+  blocked_for = blocked_for,
+  demand_of = demand_of,
+}

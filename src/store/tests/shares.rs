@@ -1,0 +1,148 @@
+//! Tenants of one sliding window. The bench holds the script to its twin at each step.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::twin_bench::{Bench, START, wait};
+use crate::algorithm::{Algorithm, MAX_COUNT, Reading};
+use crate::policy::Check;
+use crate::store::memory::{Counters, Table};
+use crate::store::{Change, Intent, Priority};
+use crate::testing::{check, for_each_seed};
+use crate::time::{Millis, Timestamp};
+
+fn of_tenant(name: impl ToString, limit: u64, period: u64) -> Check {
+    check("k", Algorithm::SlidingWindow, limit, period, 1).with_tenant(name.to_string(), 1)
+}
+
+#[test]
+fn the_script_and_its_twin_agree() {
+    let (mut bench, mut admitted, mut refused) = (Bench::new(), 0, 0);
+    for seed in 0..30 {
+        println!("seed {seed}");
+        bench.clear();
+        let mut rng = Rng::with_seed(seed);
+        let mut limit = rng.choice([1, 7, 120, 500, 100_000, MAX_COUNT]).unwrap();
+        let period = rng.choice([7, 1000, 60_001, 86_400_000]).unwrap();
+        let (tenants, pace) = (rng.choice([1, 3, 70, 5000]).unwrap(), period / rng.u64(5..200));
+        let mut charges = Vec::new();
+        for _ in 0..200 {
+            bench.now = match rng.u8(..100) {
+                0 => bench.now + rng.u64(..5 * period),
+                1 => bench.now.saturating_sub(rng.u64(..2000)).max(START),
+                _ => bench.now + rng.u64(..=pace),
+            };
+            limit = if rng.u8(..100) == 0 { limit.div_ceil(2) } else { limit };
+            let request = |rng: &mut Rng| {
+                let tenant = rng.u64(..tenants) >> rng.choice([0, 0, 12]).unwrap();
+                let most = rng.choice([1, limit / 300, limit / 20, limit + 1]).unwrap();
+                let shared =
+                    check("k", Algorithm::SlidingWindow, limit, period, rng.u64(..=most.max(1)));
+                let weight = [1, 3, 1, 1000][tenant as usize % 4];
+                let beside =
+                    rng.bool().then(|| check("other", Algorithm::FixedWindow, 50, period, 1));
+                let checks =
+                    [shared.with_tenant(tenant.to_string(), weight)].into_iter().chain(beside);
+                (checks.collect(), if rng.u8(..8) == 0 { Intent::Read } else { Intent::Charge })
+            };
+            let requests: Vec<(Vec<_>, _)> =
+                (0..rng.usize(1..8)).map(|_| request(&mut rng)).collect();
+            for ((checks, _), readings) in requests.iter().zip(bench.batch(&requests)) {
+                refused += usize::from(readings[0].0.refuses());
+                admitted += usize::from(readings[0].1.is_some());
+                charges.extend(readings[0].1.map(|receipt| (checks[0].clone(), receipt)));
+            }
+            match charges.pop().filter(|(check, _)| check.cost > 0).zip(rng.choice(0..6)) {
+                Some(((check, receipt), 0)) => {
+                    bench.amend(&check, receipt, Change::To(rng.u64(..2 * check.cost)))
+                }
+                Some(((check, _), 1)) => bench.backdate(&check, rng.u64(..=period)),
+                _ => {}
+            }
+        }
+    }
+    assert!(admitted > 3000 && refused > 3000, "{admitted} admitted and {refused} refused");
+}
+
+#[test]
+fn a_refund_goes_back_to_its_own_tenant_and_a_debt_is_its_own() {
+    let mut bench = Bench::new();
+    let [a, b] = ["a", "b"].map(|name| Check { cost: 400, ..of_tenant(name, 1000, 60_000) });
+    let receipts = [&a, &b].map(|it| bench.charge_for_receipt(it).1.unwrap());
+    bench.amend(&a, receipts[0], Change::To(100));
+    bench.amend(&b, receipts[1], Change::To(700));
+    let readings = [&a, &b].map(|it| bench.ask(it));
+    assert_eq!(readings.map(|it| (it.own_usage(), it.used)), [(100, 800), (700, 800)]);
+}
+
+#[test]
+fn a_tenant_that_is_refused_once_has_room_a_period_later_and_retry_after_is_its_own() {
+    let mut bench = Bench::new();
+    let [noisy, polite] = ["noisy", "polite"].map(|name| of_tenant(name, 120, 60_000));
+    let burst =
+        |bench: &mut Bench, check| (0..200).take_while(|_| !bench.charge(check).refuses()).count();
+    assert_eq!((burst(&mut bench, &noisy), burst(&mut bench, &polite)), (120, 0));
+    bench.now += 60_000;
+    assert_eq!(burst(&mut bench, &noisy), 60);
+    bench.now += 20_000;
+    assert_eq!(burst(&mut bench, &polite), 60);
+    let own = |it: Reading| (it.limit(&noisy.quota), it.own_usage(), wait(it).unwrap() / 10_000);
+    assert_eq!([&noisy, &polite].map(|it| own(bench.ask(it))), [(60, 60, 4), (60, 60, 5)]);
+}
+
+/// Tenants that send at random times, at these rates a second, on one limit a second. A refused one
+/// keeps quiet for `pause` of its wait. Returns what each got in a second, after the first two.
+fn rates(limit: u64, offered: &[u64], pause: fn(usize, Millis) -> u64, rng: &mut Rng) -> Vec<f64> {
+    const SECONDS: u64 = 10;
+    let checks = Vec::from_iter((0..offered.len()).map(|tenant| of_tenant(tenant, limit, 1000)));
+    let mut gap = |tenant: usize| (-rng.f64().ln() * 1e6 / offered[tenant] as f64) as u64;
+    // In microseconds.
+    let mut agenda = BTreeMap::from_iter((0..offered.len()).map(|it| ((gap(it), it), ())));
+    let (mut counters, mut admitted) = (Table::default(), vec![0; offered.len()]);
+    while let Some(((time, tenant), ())) =
+        agenda.pop_first().filter(|it| it.0.0 < (2 + SECONDS) * 1_000_000)
+    {
+        let now = Timestamp(START + time / 1000);
+        let (reading, _) =
+            counters.decide(&[&checks[tenant]], Intent::Charge, Priority::Normal, now)[0];
+        admitted[tenant] += u64::from(!reading.refuses() && time >= 2_000_000);
+        let quiet = reading.fit.wait().map_or(0, |wait| 1000 * pause(tenant, wait));
+        agenda.insert((time + quiet + gap(tenant), tenant), ());
+    }
+    admitted.iter().map(|it| *it as f64 / SECONDS as f64).collect()
+}
+
+/// As a worker repeats a refusal.
+fn repeated(_: usize, wait: Millis) -> u64 {
+    wait.0
+}
+
+#[test]
+fn requests_at_random_times_get_their_shares_and_so_does_a_client_that_obeys_retry_after() {
+    for_each_seed(5, |seed| {
+        let rng = &mut Rng::with_seed(seed);
+        let found = rates(1200, &[10_000, 500, 100], repeated, rng);
+        let is_near =
+            |(found, expected): (&f64, u32)| (found / f64::from(expected) - 1.0).abs() <= 0.1;
+        assert!(found.iter().zip([600, 500, 100]).all(is_near), "{found:?}");
+        let obeying =
+            |tenant, wait: Millis| if tenant == 1 { 1000 * wait.whole_seconds() } else { wait.0 };
+        let found = rates(120, &[1000, 100_000], obeying, rng);
+        assert!(found.iter().zip([60, 60]).all(is_near), "{found:?}");
+    });
+}
+
+#[test]
+fn among_a_thousand_small_tenants_a_noisy_one_gets_only_what_they_leave() {
+    let offered = Vec::from_iter([2; 1000].into_iter().chain([5000]));
+    let found = rates(2500, &offered, repeated, &mut Rng::with_seed(0));
+    let (small, noisy) = (found[..1000].iter().sum::<f64>(), found[1000]);
+    assert!(small > 0.97 * 2000.0 && small + noisy > 0.9 * 2500.0, "{small} and {noisy}");
+}
+
+#[test]
+fn shares_of_less_than_one_request_are_had_in_turn() {
+    let found = rates(5, &[100; 10], repeated, &mut Rng::with_seed(0));
+    assert!(found.iter().all(|rate| (0.2..1.0).contains(rate)), "{found:?}");
+}
