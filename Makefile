@@ -72,7 +72,7 @@ test-native: servers module
 	$(ON_NATIVE) $(CARGO_TEST) --test e2e -- $(patsubst %,--skip %::,ambient meshes two_limiters)
 
 # The faults that depend on the host: its timers, its way to Redis, its memory and its reloads.
-OF_HOST := envoy_changes:: in_flight:: memory:: native:: network:: overload:: pressure:: watch:: frozen killed \
+OF_HOST := envoy_changes:: fairness:: in_flight:: memory:: native:: network:: overload:: pressure:: watch:: frozen killed \
 	during_a_restart
 
 test-faults: servers module

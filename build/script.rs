@@ -1,6 +1,6 @@
 //! Prepares the files of `lua/` for `src/store/redis/script.rs`.
 //!
-//! Comments go, since Envoy compiles the module at each start and control planes carry it. Constants are
+//! Comments and spaces go, since Envoy compiles the module at each start and control planes carry it. Constants are
 //! replaced by their values, since Redis would allocate, on each call, every one that a function uses.
 
 use std::collections::HashMap;
@@ -42,8 +42,21 @@ fn prepare(text: &str, mut constants: Constants, is_module: bool) -> String {
             Some(value) if is_module => &format!("module = {value}"),
             _ => line.trim(),
         };
-        code += &constants.replace(line);
+        code += &squeeze(&constants.replace(line));
         code.push('\n');
+    }
+    code
+}
+
+/// Drops the spaces after commas and around operators, but for `-` and `..`, where one can be needed.
+fn squeeze(line: &str) -> String {
+    let is_sign = |it: char| "=,+*/%<>~{}^".contains(it);
+    let (mut code, mut is_quoted, mut letters) = (String::new(), false, line.chars().peekable());
+    while let Some(letter) = letters.next() {
+        is_quoted ^= letter == '\'';
+        let is_beside_sign =
+            code.ends_with(is_sign) || letters.peek().copied().is_some_and(is_sign);
+        code.extend((letter != ' ' || is_quoted || !is_beside_sign).then_some(letter));
     }
     code
 }

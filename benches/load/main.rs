@@ -12,6 +12,7 @@ mod peers;
 mod report;
 mod script_cost;
 mod setups;
+mod share_cost;
 mod targets;
 mod trials;
 mod wrk;
@@ -28,6 +29,7 @@ fn main() {
     let mut trials = Trials::new(rounds);
     figures::print(&mut report, &mut trials);
     script_cost::print(&mut report, rounds);
+    share_cost::print(&mut report, rounds);
     targets::print(&mut report, &mut trials);
     assert!(report.has_rows, "no row has all of these words: {arguments:?}");
 }

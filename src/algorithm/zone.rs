@@ -16,7 +16,7 @@ include!(concat!(env!("OUT_DIR"), "/zones.rs"));
 
 /// A place in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Zone(u16);
+pub struct Zone(pub u16);
 
 impl Zone {
     pub const UTC: Self = Self(UTC);

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use super::given_values::arguments;
 use super::redis::{Request, Servers, command};
 use crate::canonical::{address, split_once};
-use crate::config::{AttributeId, Config, Dynamic, OnMissing, Rule, Schedule, Secrecy, Subject};
+use crate::config::{AttributeId, Config, OnMissing, Rule, Schedule, Secrecy, Subject};
 use crate::policy::{CounterKey, Lookup, resolve_weight, tenant_name};
 use crate::request::{Attributes, GivenRequest, Known};
 use crate::store::redis::Cause;
@@ -139,8 +139,8 @@ impl<'a> Client<'a> {
     /// An attribute without which the ends of its windows are not known.
     pub fn unknown_of_calendar(&self, rule: &Rule) -> Option<AttributeId> {
         let Schedule { renews, zone, .. } = rule.schedule()?;
-        let of_day = renews.iter().flat_map(Dynamic::attributes);
-        self.first_unknown(rule, of_day.chain(zone.iter().flat_map(Dynamic::attributes)).collect())
+        let of_day = renews.iter().flat_map(|it| it.attributes());
+        self.first_unknown(rule, of_day.chain(zone.iter().flat_map(|it| it.attributes())).collect())
     }
 
     fn first_unknown(&self, rule: &Rule, among: Vec<AttributeId>) -> Option<AttributeId> {

@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use crate::algorithm::Unit;
-use crate::config::{Amount, Config, Dynamic, Rule};
+use crate::config::{Amount, Config, Dynamic, Formula, Rule};
 
 #[derive(clap::Args)]
 pub struct Format {
@@ -98,12 +98,16 @@ pub fn csv_text(cell: &str) -> String {
 }
 
 pub fn amount<T: Amount>(config: &Config, rule: &Rule, dynamic: &Dynamic<T>) -> String {
-    let (word, attribute, default) = match dynamic {
-        Dynamic::Constant(constant) => return constant.shown(rule.measure),
-        Dynamic::From { attribute, default, .. } => ("from", *attribute, default),
-        Dynamic::By { cases, default, .. } => ("by", cases.attribute, default),
-    };
-    format!("{word} {}, else {}", config.attributes.name(attribute), amount(config, rule, default))
+    let (mut formula, mut text) = (&**dynamic, String::new());
+    loop {
+        let (word, attribute, default) = match formula {
+            Formula::Constant(packed) => return text + &T::unpack(*packed).shown(rule.measure),
+            Formula::From { attribute, default, .. } => ("from", *attribute, default),
+            Formula::By { cases, default, .. } => ("by", cases.attribute, default),
+        };
+        text += &format!("{word} {}, else ", config.attributes.name(attribute));
+        formula = default;
+    }
 }
 
 pub fn settle(config: &Config, rule: &Rule) -> Option<String> {

@@ -16,7 +16,7 @@ use super::output::{Format, lines, paragraphs, table, time_left};
 use super::shares::{ShownShare, share_table};
 use super::shown_quota::ShownQuota;
 use crate::algorithm::Reading;
-use crate::config::{Amount, AmountVisitor, AttributeId, Dynamic};
+use crate::config::{AttributeId, Formula, Rule};
 use crate::money::Quantity;
 use crate::policy::{Check, resolve_quota};
 
@@ -83,14 +83,14 @@ pub fn execute(args: &Args) -> Result<String> {
         lookalike.filter(|it| it.exists && !it.literal_exists).map_or(client, |it| it.client);
     let attributes = &client.attributes;
 
-    let mut bad_values = BadAmounts(&client, client.unreadable.clone());
+    let mut bad_values = client.unreadable.clone();
     for (id, rule) in config.rules() {
         let name = rule.name.clone();
         let Ok(key) = counter_key(rule, &client).map_err(|it| status.skipped.push(it)) else {
             continue;
         };
         found += 1;
-        rule.visit(&mut bad_values);
+        bad_values.extend(bad_amounts(rule, &client));
         for id in client.unknowns(rule) {
             let unknown = config.attributes.name(id);
             let shows = if attributes.is_given(id) { "may show" } else { "shows" };
@@ -130,7 +130,6 @@ pub fn execute(args: &Args) -> Result<String> {
     ensure_some(found, &status.skipped)?;
     // A value that was given here did not come from Redis.
     let given = request_with(&config, &args.values)?.values;
-    let BadAmounts(_, mut bad_values) = bad_values;
     bad_values.retain(|(id, _)| given.iter().all(|it| it.0 != *id));
     for bad in
         bad_values.into_iter().filter_map(|(id, problem)| BadValue::new(id, problem, &client))
@@ -157,21 +156,17 @@ fn doubt(Lookalike { name, exists, literal_exists, .. }: &Lookalike) -> Option<S
     })
 }
 
-/// A client's values that rules read as amounts, and that are none. Each has its problem.
-struct BadAmounts<'a>(&'a Client<'a>, Vec<(AttributeId, String)>);
-
-impl AmountVisitor<'_> for BadAmounts<'_> {
-    fn visit<T: Amount>(&mut self, _: &'static str, amount: &Dynamic<T>) {
-        let bad = |part: &Dynamic<T>| {
-            let Dynamic::From { attribute, measure, .. } = part else { return None };
-            let items = self.0.attributes.subject(*attribute)?.items().iter();
-            let problems =
-                items.map(|it| T::parse(String::from_utf8_lossy(it.text()).trim(), *measure).err());
-            // Of a list, one good item is enough.
-            Some((*attribute, problems.collect::<Option<Vec<_>>>()?.pop()?))
-        };
-        self.1.extend(amount.parts().into_iter().filter_map(bad));
-    }
+/// A client's values that a rule reads as amounts, and that are none. Each has its problem.
+fn bad_amounts(rule: &Rule, client: &Client) -> Vec<(AttributeId, String)> {
+    let bad = |part: &Formula| {
+        let Formula::From { of, attribute, measure, .. } = part else { return None };
+        let items = client.attributes.subject(*attribute)?.items().iter();
+        let problems =
+            items.map(|it| (of.parse)(String::from_utf8_lossy(it.text()).trim(), *measure).err());
+        // Of a list, one good item is enough.
+        Some((*attribute, problems.collect::<Option<Vec<_>>>()?.pop()?))
+    };
+    rule.amounts().into_iter().flat_map(|(_, amount)| amount.parts()).filter_map(bad).collect()
 }
 
 impl BadValue {

@@ -32,7 +32,7 @@ pub use validated::attribute::{
 pub use validated::cases::Cases;
 pub use validated::client_ip::{AddressSyntax, ClientIp, FORWARDED_FOR, Trust};
 pub use validated::connection::{Connection, Password, Tls};
-pub use validated::dynamic::Dynamic;
+pub use validated::dynamic::{AmountType, Dynamic, Formula};
 pub use validated::endpoint::Endpoint;
 pub use validated::matcher::{Alternative, Matcher};
 pub use validated::placeholders::Placeholder;
@@ -41,7 +41,7 @@ pub use validated::policy::{Enforcement, Policy};
 pub use validated::prices::{Kind, Prices, Tariff};
 pub use validated::redis::{Mode, OnError, Redis};
 pub use validated::response::{Format, HeaderSet, Reset};
-pub use validated::rule::{AmountVisitor, OnMissing, Rule, Shape};
+pub use validated::rule::{OnMissing, Rule, Shape};
 pub use validated::sharing::{Wait, Weight};
 pub use validated::{BodyLimits, Config};
 pub use warnings::warnings;

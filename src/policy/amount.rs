@@ -2,33 +2,40 @@
 
 use super::lookup::Lookup;
 use super::trace::{BadValue, Trace};
-use crate::config::{Amount, Attribute, AttributeId, Cases, Cost, Dynamic, FinalCost, Subject};
+use crate::config::{
+    Amount, AmountType, Attribute, AttributeId, Cases, Cost, Dynamic, FinalCost, Formula, Subject,
+};
 use crate::invariant::Required;
 use crate::money::Measure;
 use crate::request::Attributes;
 
 const HAS_DEFAULT: &str = "an amount has a default";
 
-/// An attribute's amount, or nothing for the default. Fails with an attribute that is no amount.
-pub(super) type Read<T> =
-    fn(AttributeId, Measure, &Attributes, &mut dyn Trace) -> Result<Option<T>, AttributeId>;
+/// An attribute's amount, packed, or nothing for the default. Fails with an attribute that is no amount.
+pub(super) type Read = fn(
+    &AmountType,
+    AttributeId,
+    Measure,
+    &Attributes,
+    &mut dyn Trace,
+) -> Result<Option<u64>, AttributeId>;
 
 /// Follows `by` and `from`. Returns the amount, and for a `by` the case that gave it.
-pub(super) fn follow<T: Amount>(
-    amount: &Dynamic<T>,
+pub(super) fn follow(
+    amount: &Formula,
     attributes: &Attributes,
     trace: &mut dyn Trace,
-    read: Read<T>,
-) -> Result<(T, Option<usize>), AttributeId> {
-    let (cases, amounts, default) = match amount {
-        Dynamic::Constant(constant) => return Ok((*constant, None)),
-        Dynamic::From { attribute, measure, default } => {
-            match read(*attribute, *measure, attributes, trace)? {
+    read: Read,
+) -> Result<(u64, Option<usize>), AttributeId> {
+    let (of, cases, amounts, default) = match amount {
+        Formula::Constant(constant) => return Ok((*constant, None)),
+        Formula::From { of, attribute, measure, default } => {
+            match read(of, *attribute, *measure, attributes, trace)? {
                 Some(found) => return Ok((found, None)),
                 None => return follow(default, attributes, trace, read),
             }
         }
-        Dynamic::By { cases, amounts, default } => (cases, amounts, default),
+        Formula::By { of, cases, amounts, default } => (of, cases, amounts, default),
     };
     let mut best = None;
     for case in candidates(cases, attributes) {
@@ -36,7 +43,8 @@ pub(super) fn follow<T: Amount>(
         let (found, _) = follow(amount, attributes, trace, read)?;
         // A client chooses how a path is spelled, so there the strictest reading holds.
         let is_path = cases.attribute == AttributeId::PATH;
-        let rank = if is_path { u64::MAX - found.generosity() } else { found.generosity() };
+        let generosity = (of.generosity)(found);
+        let rank = if is_path { u64::MAX - generosity } else { generosity };
         if best.is_none_or(|(best, _)| rank > best) {
             best = Some((rank, (found, case)));
         }
@@ -63,15 +71,16 @@ pub(super) fn candidates(
 }
 
 /// Of a list, the most generous item.
-pub(super) fn read_amount<T: Amount>(
+pub(super) fn read_amount(
+    of: &AmountType,
     id: AttributeId,
     measure: Measure,
     attributes: &Attributes,
     trace: &mut dyn Trace,
-) -> Result<Option<T>, AttributeId> {
+) -> Result<Option<u64>, AttributeId> {
     // Clients may send nonsense all day; only an operator's mistake deserves a warning.
     let is_from_redis = attributes.config.attributes.redis_value(id).is_some();
-    let parse = |text: &[u8]| match T::parse(String::from_utf8_lossy(text).trim(), measure) {
+    let parse = |text: &[u8]| match (of.parse)(String::from_utf8_lossy(text).trim(), measure) {
         Err(problem) if is_from_redis => {
             trace.on_bad_value(BadValue { attribute: id, problem });
             None
@@ -81,7 +90,7 @@ pub(super) fn read_amount<T: Amount>(
     let texts = attributes.subject(id).map_or(&[][..], Subject::items).iter().map(Subject::text);
     // No amount is that long, and each rule would read all of it.
     let amounts = texts.filter(|text| text.len() <= Lookup::MAX_BYTES).filter_map(parse);
-    Ok(amounts.max_by_key(|it| it.generosity()))
+    Ok(amounts.max_by_key(|it| (of.generosity)(*it)))
 }
 
 /// Fails only where an invariant is broken.
@@ -90,6 +99,11 @@ pub fn resolve<T: Amount>(
     attributes: &Attributes,
     trace: &mut dyn Trace,
 ) -> Option<T> {
+    resolve_packed(amount, attributes, trace).map(T::unpack)
+}
+
+#[inline(never)]
+fn resolve_packed(amount: &Formula, attributes: &Attributes, trace: &mut dyn Trace) -> Option<u64> {
     Some(follow(amount, attributes, trace, read_amount).ok().required(HAS_DEFAULT)?.0)
 }
 
@@ -99,40 +113,44 @@ pub fn resolve_cost(
     attributes: &Attributes,
     trace: &mut dyn Trace,
 ) -> Result<Cost, AttributeId> {
-    Ok(follow(cost, attributes, trace, read_cost)?.0)
+    Ok(Cost(follow(cost, attributes, trace, read_cost)?.0))
 }
 
 pub(super) fn read_cost(
+    _: &AmountType,
     id: AttributeId,
     measure: Measure,
     attributes: &Attributes,
     trace: &mut dyn Trace,
-) -> Result<Option<Cost>, AttributeId> {
+) -> Result<Option<u64>, AttributeId> {
     if attributes.config.attributes.redis_value(id).is_some() {
-        return read_amount(id, measure, attributes, trace);
+        return read_amount(Dynamic::<Cost>::TYPE, id, measure, attributes, trace);
     }
-    attributes.cost(id, measure)
+    Ok(attributes.cost(id, measure)?.map(Cost::pack))
 }
 
 /// Nothing if the first cost stands. It is too late to refuse a value that is no number, so that
 /// counts as absent.
 pub fn resolve_final_cost(settle: &Dynamic<FinalCost>, attributes: &Attributes) -> Option<u64> {
-    let read: Read<_> = |id, measure, attributes, trace| {
+    let read: Read = |of, id, measure, attributes, trace| {
         if attributes.config.attributes.get(id).is_some_and(Attribute::is_from_upstream) {
             let items = attributes.subject(id).into_iter().flat_map(Subject::items);
             return Ok(items
                 .filter_map(|it| FinalCost::from_upstream(it.text().trim_ascii(), measure))
-                .max());
+                .max()
+                .map(FinalCost::pack));
         }
-        let cost = read_cost(id, measure, attributes, trace).ok().flatten();
-        Ok(cost.map(|Cost(cost)| FinalCost(Some(cost))))
+        let cost = read_cost(of, id, measure, attributes, trace).ok().flatten();
+        Ok(cost.map(|cost| FinalCost(Some(cost)).pack()))
     };
     // `FinalCost(None)`, which lets the first cost stand, is the least generous.
     let mut strictest: Option<FinalCost> = None;
     let readings = attributes.each_reading(&mut || {
         let found = follow(settle, attributes, &mut (), read).ok().required(HAS_DEFAULT);
-        strictest =
-            strictest.into_iter().chain(found.map(|it| it.0)).min_by_key(|it| it.generosity());
+        strictest = strictest
+            .into_iter()
+            .chain(found.map(|it| FinalCost::unpack(it.0)))
+            .min_by_key(|it| it.generosity());
     });
     strictest.filter(|_| readings.is_ok())?.0
 }

@@ -1,8 +1,9 @@
 //! What one rule asks of one request.
 
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use siphasher::sip128::SipHasher13;
+use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::key::CounterKey;
 use crate::algorithm::{Algorithm, Quota, Reading, Tenant};
@@ -18,7 +19,7 @@ const MIN_LEASE: Millis = Millis(5);
 const LEASES_PER_PERIOD: u64 = 50;
 
 /// A cost to be spent from a counter.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Check {
     pub rule: RuleId,
     pub key: CounterKey,
@@ -39,8 +40,19 @@ pub struct Check {
     pub is_certain: bool,
 }
 
+/// By what a client can vary, which is much less to hash in a flood than all fields are.
+impl Hash for Check {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Quota { limit, period, tenant, .. } = self.quota;
+        state.write(self.key.as_str().as_bytes());
+        let numbers =
+            [self.cost, limit, period.0, self.wait.0, tenant.map_or(0, |it| it.id ^ it.weight)];
+        u64::hash_slice(&numbers, state);
+    }
+}
+
 /// What a refusal starts, and what then refuses in the counter's place.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Ban {
     /// Where the ban is kept, as a counter that is full while it lasts.
     pub record: Check,
@@ -48,7 +60,7 @@ pub struct Ban {
 }
 
 /// Where Redis keeps a tenant's share.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct ShareName {
     pub table: CounterKey,
     /// Written as a key's tag is.
@@ -109,6 +121,14 @@ impl Check {
         self.quota.tenant = Some(Tenant { id, weight });
         self.share = Some(Rc::new(ShareName { table: self.key.of_shares(), tenant }));
         self
+    }
+
+    /// Stands for its key and its quota: room under one tier's limit is none under another's. With a
+    /// secret key in `hasher`, clients cannot choose values whose ids collide.
+    pub fn room_id(&self, mut hasher: SipHasher13) -> u128 {
+        // Through `dyn`, the module has one copy of the hasher and not one for each field.
+        (self.key.as_str(), self.quota).hash(&mut (&mut hasher as &mut dyn Hasher));
+        hasher.finish128().as_u128()
     }
 
     /// The key of its ban or its shares. No rule has both.

@@ -4,9 +4,7 @@ use super::amount::{Read, candidates, follow, read_amount, read_cost};
 use super::check::{Rejection, RuleResult};
 use super::matching::{exception, exemption, seek_match};
 use super::rule::resolve_quota;
-use crate::config::{
-    Alternative, Amount, AmountVisitor, AttributeId, Cases, Dynamic, Policy, Rule,
-};
+use crate::config::{Alternative, AttributeId, Cases, Formula, Policy, Rule};
 use crate::request::Attributes;
 
 /// Which condition keeps a policy from applying, and the attributes that make it so.
@@ -47,35 +45,26 @@ pub fn choices<'a>(
     if resolve_quota(rule, attributes, &mut ()).is_none() {
         return of_amount("limit", &rule.limit, attributes, read_amount);
     }
-    let mut of_quota = Choices(attributes, Vec::new());
-    rule.visit_quota(&mut of_quota);
-    rule.wait.iter().for_each(|wait| of_quota.visit("wait", wait));
-    [of_quota.1, of_amount("cost", &rule.cost, attributes, read_cost)].concat()
+    let of_quota = rule.quota_amounts().into_iter();
+    let of_quota = of_quota.flat_map(|(field, it)| of_amount(field, it, attributes, read_amount));
+    of_quota.chain(of_amount("cost", &rule.cost, attributes, read_cost)).collect()
 }
 
-struct Choices<'a, 'b, 'r>(&'b Attributes<'r>, Vec<Choice<'a>>);
-
-impl<'a> AmountVisitor<'a> for Choices<'a, '_, '_> {
-    fn visit<T: Amount>(&mut self, field: &'static str, amount: &'a Dynamic<T>) {
-        self.1.extend(of_amount(field, amount, self.0, read_amount));
-    }
-}
-
-fn of_amount<'a, T: Amount>(
+fn of_amount<'a>(
     field: &'static str,
-    mut amount: &'a Dynamic<T>,
+    mut amount: &'a Formula,
     attributes: &Attributes,
-    read: Read<T>,
+    read: Read,
 ) -> Vec<Choice<'a>> {
     let mut choices = Vec::new();
     loop {
         amount = match amount {
-            Dynamic::From { attribute, measure, default }
-                if matches!(read(*attribute, *measure, attributes, &mut ()), Ok(None)) =>
+            Formula::From { of, attribute, measure, default }
+                if matches!(read(of, *attribute, *measure, attributes, &mut ()), Ok(None)) =>
             {
                 default
             }
-            Dynamic::By { cases, amounts, default } => {
+            Formula::By { cases, amounts, default, .. } => {
                 let amount_of =
                     |case: Option<usize>| case.and_then(|it| amounts.get(it)).unwrap_or(default);
                 let chosen =

@@ -1,7 +1,7 @@
 //! What an access log can show of a request once it has ended, under `access_log: true`.
 
 use super::outcome::{Outcome, summary};
-use crate::config::{Attribute, AttributeId, Config, Dynamic, OnMissing, Origin, RuleId, Source};
+use crate::config::{Attribute, AttributeId, Config, OnMissing, Origin, RuleId, Source};
 use crate::money::{Quantity, trillionths};
 use crate::policy::logged_value;
 use crate::request::Attributes;
@@ -33,7 +33,7 @@ impl Logged {
         let in_full: Vec<_> = config.attributes.iter().filter(is_shown).map(|it| it.0).collect();
         let mut as_numbers = Vec::new();
         for rule in rules() {
-            let of_settle = rule.settle.iter().flat_map(Dynamic::sources);
+            let of_settle = rule.settle.iter().flat_map(|it| it.sources());
             AttributeId::add_new(
                 &mut as_numbers,
                 &Vec::from_iter(rule.cost.sources().chain(of_settle)),

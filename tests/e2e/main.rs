@@ -45,6 +45,7 @@ mod replies;
 mod security;
 mod settle;
 mod shadow;
+mod sharing;
 mod spellings;
 mod start;
 mod telemetry;

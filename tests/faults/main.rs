@@ -12,6 +12,7 @@ mod discovery;
 mod envoy_changes;
 mod exact;
 mod failover;
+mod fairness;
 mod in_flight;
 mod memory;
 mod native;

@@ -36,7 +36,8 @@ pub struct RuleFacts {
 
 impl RuleFacts {
     pub fn new(rule: &Rule, config: &Config) -> Self {
-        let chains = rule.quota_attributes().into_iter().flat_map(|it| config.attributes.chain(it));
+        let chains =
+            rule.counter_attributes().into_iter().flat_map(|it| config.attributes.chain(it));
         let stated = rule.limit.constants().filter_map(|it| match it {
             Limit::Of(limit) => Some(limit),
             Limit::Unlimited => None,

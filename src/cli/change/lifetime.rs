@@ -65,7 +65,7 @@ fn of_counters(rule: &Rule) -> Option<Millis> {
     let periods = match &rule.shape {
         Shape::TokenBucket { burst: Some(burst), .. } => periods_to_drain(&rule.limit, burst),
         Shape::LeakyBucket { queue: Some(queue), .. } => {
-            periods_to_drain(&rule.limit, &Dynamic::Constant(Count(*queue)))
+            periods_to_drain(&rule.limit, &Dynamic::fixed(Count(*queue)))
         }
         _ => 1.0,
     };

@@ -175,7 +175,7 @@ impl<'a> Migration<'a> {
     ) -> Result<Vec<Move>> {
         // A counter that changes its algorithm needs its client's own rate, period or calendar.
         let chains = |it: &Outdated| {
-            let ids = it.heir.rule.quota_attributes().into_iter().filter(|_| it.is_converted());
+            let ids = it.heir.rule.counter_attributes().into_iter().filter(|_| it.is_converted());
             ids.flat_map(|id| self.config.attributes.chain(id)).collect()
         };
         let wanted: Vec<Vec<_>> = outdated.iter().map(chains).collect();

@@ -13,7 +13,7 @@ use crate::config::patterns::template::Template;
 use crate::config::validated::amounts::{Amount, digits};
 use crate::config::validated::attribute::{AttributeId, AttributeTable, Origin, Secrecy, Source};
 use crate::config::validated::cases::Cases;
-use crate::config::validated::dynamic::Dynamic;
+use crate::config::validated::dynamic::{AmountType, Dynamic, Formula};
 use crate::money::Measure;
 
 pub type DynamicSection = PlainOr<Figure, Box<ChoiceSection>>;
@@ -59,8 +59,7 @@ pub struct ChoiceSection {
 }
 
 impl ChoiceSection {
-    /// The attribute, and for `by` its cases. It is not generic, so the module has it only once.
-    #[inline(never)]
+    /// The attribute, and for `by` its cases.
     fn subject(
         &self,
         is_final: bool,
@@ -102,28 +101,40 @@ impl<T: Amount> Dynamic<T> {
         table: &AttributeTable,
         measure: Measure,
     ) -> Result<Self> {
-        let is_dollars = T::IS_QUANTITY && measure == Measure::Money;
+        Formula::new(Self::TYPE, section, table, measure).map(Self::typed)
+    }
+}
+
+impl Formula {
+    fn new(
+        of: &'static AmountType,
+        section: &DynamicSection,
+        table: &AttributeTable,
+        measure: Measure,
+    ) -> Result<Self> {
+        let is_dollars = of.is_quantity && measure == Measure::Money;
         let choice = match section {
             PlainOr::Plain(Figure(text)) => {
                 is_dollars.then(|| check_dollars(text)).transpose()?;
-                return T::parse(text, measure).map(Self::Constant).within("");
+                return (of.parse)(text, measure).map(Self::Constant).within("");
             }
             PlainOr::Map(choice) => choice,
         };
-        let default = Box::new(match (&choice.default, T::DEFAULT) {
-            (Some(section), _) => Self::new(section, table, measure).within("default")?,
+        let default = Box::new(match (&choice.default, (of.default)()) {
+            (Some(section), _) => Self::new(of, section, table, measure).within("default")?,
             (None, Some(amount)) => Self::Constant(amount),
             (None, None) => return Err(ConfigError::at("default", "is required")),
         });
-        let (attribute, cases) = choice.subject(T::IS_FINAL, is_dollars, table)?;
-        let Some(cases) = cases else { return Ok(Self::From { attribute, measure, default }) };
+        let (attribute, cases) = choice.subject(of.is_final, is_dollars, table)?;
+        let Some(cases) = cases else { return Ok(Self::From { of, attribute, measure, default }) };
         let sections = choice.cases.as_ref().map_or(&[][..], |Named(it)| it);
         let mut amounts = Vec::with_capacity(sections.len());
         for (written, section) in sections {
-            amounts
-                .push(Self::new(section, table, measure).within(format_args!("cases.{written}"))?);
+            amounts.push(
+                Self::new(of, section, table, measure).within(format_args!("cases.{written}"))?,
+            );
         }
-        Ok(Self::By { cases, amounts, default })
+        Ok(Self::By { of, cases, amounts, default })
     }
 }
 

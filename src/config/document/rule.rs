@@ -10,9 +10,11 @@ use super::values::status_range;
 use crate::algorithm::{MAX_COUNT, MAX_PERIOD};
 use crate::config::error::{ConfigError, Result, Within, ensure};
 use crate::config::ids::PolicyId;
-use crate::config::validated::amounts::{Cost, FinalCost, Limit, Period, duration, whole_number};
+use crate::config::validated::amounts::{
+    Amount, Cost, FinalCost, Limit, Period, duration, whole_number,
+};
 use crate::config::validated::attribute::{AttributeId, AttributeTable};
-use crate::config::validated::dynamic::Dynamic;
+use crate::config::validated::dynamic::{Dynamic, Formula};
 use crate::config::validated::prices::Prices;
 use crate::config::validated::rule::{OnMissing, Rule, Shape, Statuses};
 use crate::money::Measure;
@@ -122,8 +124,9 @@ impl RuleSection {
         let mut settle = Dynamic::optional(&self.settle, table, measure).within("settle")?;
         let (mut settle_attributes, mut price_attributes) = (Vec::new(), Vec::new());
         if let Some(prices) = prices {
-            let default = Dynamic::Constant(FinalCost(None)).into();
-            settle = Some(Dynamic::From { attribute: prices.cost, measure, default });
+            let default = Formula::Constant(FinalCost(None).pack()).into();
+            let (of, attribute) = (Dynamic::<FinalCost>::TYPE, prices.cost);
+            settle = Some(Dynamic::typed(Formula::From { of, attribute, measure, default }));
             settle_attributes.push(prices.model);
             price_attributes.extend([prices.model, prices.prompt, prices.estimate]);
         }
@@ -144,7 +147,7 @@ impl RuleSection {
             limit,
             overage,
             shape,
-            cost: cost.unwrap_or(Dynamic::Constant(Cost(1))),
+            cost: cost.unwrap_or(Dynamic::fixed(Cost(1))),
             price_attributes,
             settle_attributes,
             settle,
@@ -187,7 +190,7 @@ impl RuleSection {
                 return ensure(self.weight.is_none(), "weight", "needs `share`");
             }
             _ if share.is_empty() => "needs an attribute",
-            _ if !matches!(shape, Shape::SlidingWindow { period: Dynamic::Constant(_) }) => {
+            _ if !matches!(shape, Shape::SlidingWindow { .. }) || shape.period().is_none() => {
                 "needs a sliding window with a constant `period`"
             }
             Self { ban: Some(_), .. } | Self { reset_on: Some(_), .. } => {
@@ -244,16 +247,10 @@ impl RuleSection {
             return Ok(Shape::Calendar(schedule));
         }
 
-        let counts = |part: &Dynamic<Limit>| match part {
-            Dynamic::Constant(limit) => matches!(limit, Limit::Of(1..)),
-            Dynamic::From { .. } => true,
-            Dynamic::By { .. } => false,
-        };
+        let counts = limit.is_open() || limit.constants().any(|it| matches!(it, Limit::Of(1..)));
         let period = match &self.period {
             Some(period) => Dynamic::new(period, table, Measure::Count).within("period")?,
-            None if !limit.parts().into_iter().any(counts) => {
-                Dynamic::Constant(Period(Millis::seconds(1)))
-            }
+            None if !counts => Dynamic::fixed(Period(Millis::seconds(1))),
             None => {
                 return Err(ConfigError::at("period", "is required, unless there is a `calendar`"));
             }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use bytesize::ByteSize;
+use bytesize::Unit;
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::canonical;
@@ -11,6 +11,7 @@ use crate::config::patterns::paths::{add_path, path_pattern, with_parent};
 use crate::config::patterns::subject::DIGEST_MARK;
 use crate::config::validated::amounts::whole_number;
 use crate::config::validated::attribute::{AttributeId, AttributeTable};
+use crate::money::micros;
 
 /// Starts a pattern for a secret attribute, to say that it is not itself a secret with a `*` in it.
 pub const PATTERN_MARK: &str = "pattern:";
@@ -135,7 +136,13 @@ pub fn status_range(text: &str) -> Result<RangeInclusive<u16>, String> {
 
 /// In bytes. `range` says what `allowed` is.
 pub fn size(text: &str, allowed: RangeInclusive<u64>, range: &str) -> Result<u64, String> {
-    (text.parse().ok().map(|ByteSize(bytes)| bytes))
-        .filter(|bytes| allowed.contains(bytes))
-        .ok_or_else(|| format!("expected a size from {range}, found `{text}`"))
+    // The crate's own parser would bring that of floats into the module, which takes 16 KB.
+    let unit = text.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
+    let number = text.strip_suffix(unit).and_then(micros);
+    let unit = if unit.is_empty() { Some(Unit::Byte) } else { unit.trim_start().parse().ok() };
+    (number
+        .zip(unit)
+        .and_then(|(number, unit)| Some(number.checked_mul(1_u64 * unit)? / 1_000_000)))
+    .filter(|bytes| allowed.contains(bytes))
+    .ok_or_else(|| format!("expected a size from {range}, found `{text}`"))
 }

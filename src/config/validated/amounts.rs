@@ -16,6 +16,11 @@ pub trait Amount: Copy + Display {
     /// Whether it is dollars in a rule that counts money.
     const IS_QUANTITY: bool = false;
 
+    /// As one number, from which `unpack` gives it back.
+    fn pack(self) -> u64;
+
+    fn unpack(packed: u64) -> Self;
+
     fn parse(text: &str, measure: Measure) -> Result<Self, String>;
 
     /// More for an amount that lets a client send more.
@@ -96,6 +101,14 @@ pub enum Limit {
 impl Amount for Limit {
     const IS_QUANTITY: bool = true;
 
+    fn pack(self) -> u64 {
+        self.generosity()
+    }
+
+    fn unpack(packed: u64) -> Self {
+        if packed == u64::MAX { Self::Unlimited } else { Self::Of(packed) }
+    }
+
     fn parse(text: &str, measure: Measure) -> Result<Self, String> {
         if text == "unlimited" {
             return Ok(Self::Unlimited);
@@ -133,6 +146,14 @@ pub struct Count(pub u64);
 impl Amount for Count {
     const IS_QUANTITY: bool = true;
 
+    fn pack(self) -> u64 {
+        self.0
+    }
+
+    fn unpack(packed: u64) -> Self {
+        Self(packed)
+    }
+
     fn parse(text: &str, measure: Measure) -> Result<Self, String> {
         quantity(text, 1, measure).map(Self)
     }
@@ -165,6 +186,14 @@ impl Cost {
 impl Amount for Cost {
     const DEFAULT: Option<Self> = Some(Self(1));
     const IS_QUANTITY: bool = true;
+
+    fn pack(self) -> u64 {
+        self.0
+    }
+
+    fn unpack(packed: u64) -> Self {
+        Self(packed)
+    }
 
     fn parse(text: &str, measure: Measure) -> Result<Self, String> {
         quantity(text, 0, measure).map(Self)
@@ -206,6 +235,14 @@ impl Amount for FinalCost {
     const IS_FINAL: bool = true;
     const IS_QUANTITY: bool = true;
 
+    fn pack(self) -> u64 {
+        self.0.unwrap_or(u64::MAX)
+    }
+
+    fn unpack(packed: u64) -> Self {
+        Self(Some(packed).filter(|it| *it < u64::MAX))
+    }
+
     fn parse(text: &str, measure: Measure) -> Result<Self, String> {
         Cost::parse(text, measure).map(|Cost(cost)| Self(Some(cost)))
     }
@@ -232,6 +269,14 @@ impl Display for FinalCost {
 pub struct Period(pub Millis);
 
 impl Amount for Period {
+    fn pack(self) -> u64 {
+        self.0.0
+    }
+
+    fn unpack(packed: u64) -> Self {
+        Self(Millis(packed))
+    }
+
     fn parse(text: &str, _: Measure) -> Result<Self, String> {
         duration(text, Millis(1), MAX_PERIOD).map(Self)
     }

@@ -1,27 +1,43 @@
 //! Amounts that may depend on an attribute.
 
+use std::marker::PhantomData;
+use std::ops::Deref;
+
 use super::amounts::Amount;
 use super::attribute::AttributeId;
 use super::cases::Cases;
 use crate::money::Measure;
 
+/// What a [`Formula`] needs to know of a type of amount. Its numbers are amounts as [`Amount::pack`] gives them.
 #[derive(Debug)]
-pub enum Dynamic<T> {
-    Constant(T),
+pub struct AmountType {
+    pub default: fn() -> Option<u64>,
+    pub is_final: bool,
+    pub is_quantity: bool,
+    pub parse: fn(&str, Measure) -> Result<u64, String>,
+    pub generosity: fn(u64) -> u64,
+}
+
+/// An amount of any type. The module would otherwise have all code on these once for each type.
+#[derive(Debug)]
+pub enum Formula {
+    Constant(u64),
     From {
+        of: &'static AmountType,
         attribute: AttributeId,
         measure: Measure,
         default: Box<Self>,
     },
     /// With one amount for each case.
     By {
+        of: &'static AmountType,
         cases: Box<Cases>,
         amounts: Vec<Self>,
         default: Box<Self>,
     },
 }
 
-impl<T: Amount> Dynamic<T> {
+impl Formula {
     /// This amount and all those nested in it.
     pub fn parts(&self) -> Vec<&Self> {
         let nested: Vec<&Self> = match self {
@@ -34,12 +50,7 @@ impl<T: Amount> Dynamic<T> {
 
     /// Whether it can be other amounts than those that the policy lists.
     pub fn is_open(&self) -> bool {
-        self.parts().iter().any(|part| matches!(part, Self::From { .. }))
-    }
-
-    /// The amounts that the policy lists.
-    pub fn constants(&self) -> impl Iterator<Item = T> {
-        self.parts().into_iter().filter_map(Self::constant)
+        self.sources().next().is_some()
     }
 
     /// The attributes whose values are taken as the amount.
@@ -65,10 +76,47 @@ impl<T: Amount> Dynamic<T> {
             .collect()
     }
 
+    fn packed(&self) -> Option<u64> {
+        if let Self::Constant(packed) = self { Some(*packed) } else { None }
+    }
+}
+
+/// A formula for an amount of this type.
+#[derive(Debug)]
+pub struct Dynamic<T>(Formula, PhantomData<T>);
+
+impl<T: Amount> Dynamic<T> {
+    pub const TYPE: &'static AmountType = &AmountType {
+        default: || T::DEFAULT.map(T::pack),
+        is_final: T::IS_FINAL,
+        is_quantity: T::IS_QUANTITY,
+        parse: |text, measure| T::parse(text, measure).map(T::pack),
+        generosity: |packed| T::unpack(packed).generosity(),
+    };
+
+    /// `formula` must be of [`Self::TYPE`].
+    pub(in crate::config) fn typed(formula: Formula) -> Self {
+        Self(formula, PhantomData)
+    }
+
+    pub fn fixed(amount: T) -> Self {
+        Self::typed(Formula::Constant(amount.pack()))
+    }
+
+    /// The amounts that the policy lists.
+    pub fn constants(&self) -> impl Iterator<Item = T> {
+        self.parts().into_iter().filter_map(Formula::packed).map(T::unpack)
+    }
+
     pub fn constant(&self) -> Option<T> {
-        match self {
-            Self::Constant(amount) => Some(*amount),
-            _ => None,
-        }
+        self.packed().map(T::unpack)
+    }
+}
+
+impl<T> Deref for Dynamic<T> {
+    type Target = Formula;
+
+    fn deref(&self) -> &Formula {
+        &self.0
     }
 }

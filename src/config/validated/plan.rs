@@ -31,6 +31,14 @@ pub struct Day(pub u8);
 impl Amount for Day {
     const DEFAULT: Option<Self> = Some(Self(1));
 
+    fn pack(self) -> u64 {
+        self.0.into()
+    }
+
+    fn unpack(packed: u64) -> Self {
+        Self(packed as u8)
+    }
+
     fn parse(text: &str, _: Measure) -> Result<Self, String> {
         let day = whole_number(text, 1, 31).map(|day| Self(day as u8));
         day.map_err(|_| format!("expected a day from 1 to 31, found `{text}`"))
@@ -45,6 +53,14 @@ impl Display for Day {
 
 impl Amount for Zone {
     const DEFAULT: Option<Self> = Some(Self::UTC);
+
+    fn pack(self) -> u64 {
+        self.0.into()
+    }
+
+    fn unpack(packed: u64) -> Self {
+        Self(packed as u16)
+    }
 
     fn parse(text: &str, _: Measure) -> Result<Self, String> {
         let problem = || format!("expected an IANA time zone such as Europe/Paris, found `{text}`");
@@ -62,6 +78,8 @@ pub enum Overage {
 
 impl Overage {
     const WHOLE: u128 = 100_000_000;
+    /// Marks a packed share.
+    const SHARE: u64 = 1 << 63;
 
     /// A share is rounded down.
     pub fn past(self, limit: u64) -> u64 {
@@ -77,6 +95,22 @@ impl Overage {
 impl Amount for Overage {
     const DEFAULT: Option<Self> = Some(Self::Of(0));
     const IS_QUANTITY: bool = true;
+
+    fn pack(self) -> u64 {
+        match self {
+            Self::Of(amount) => amount,
+            Self::Share(share) => share.min(Self::SHARE - 2) | Self::SHARE,
+            Self::Unlimited => u64::MAX,
+        }
+    }
+
+    fn unpack(packed: u64) -> Self {
+        match packed {
+            u64::MAX => Self::Unlimited,
+            Self::SHARE.. => Self::Share(packed - Self::SHARE),
+            _ => Self::Of(packed),
+        }
+    }
 
     fn parse(text: &str, measure: Measure) -> Result<Self, String> {
         let overage = match text.strip_suffix('%') {

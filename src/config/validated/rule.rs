@@ -7,10 +7,10 @@ use serde::Deserialize;
 
 use std::ops::RangeInclusive;
 
-use super::amounts::{Amount, Cost, Count, FinalCost, Limit, Period};
+use super::amounts::{Cost, Count, FinalCost, Limit, Period};
 use super::attribute::AttributeId;
 use super::cases::Cases;
-use super::dynamic::Dynamic;
+use super::dynamic::{Dynamic, Formula};
 use super::plan::{Overage, Schedule};
 use super::sharing::{Wait, Weight};
 use crate::config::ids::PolicyId;
@@ -128,61 +128,49 @@ impl Rule {
         self.schedule().map_or(&[], |schedule| &schedule.notify)
     }
 
-    /// Shows the visitor each amount that decides how much a client is allowed, with its field's name.
-    pub fn visit_quota<'a>(&'a self, visitor: &mut impl AmountVisitor<'a>) {
-        self.visit_counter(visitor);
-        self.weight.iter().for_each(|it| visitor.visit("weight", it));
+    /// The amounts that decide how much a counter allows, each with its field's name.
+    fn counter_amounts(&self) -> Vec<Field<'_>> {
+        let (period, burst) = match &self.shape {
+            Shape::SlidingWindow { period } => (Some(&**period), None),
+            Shape::TokenBucket { burst, .. } => (None, burst.as_deref()),
+            _ => (None, None),
+        };
+        given(&[
+            ("limit", Some(&self.limit)),
+            ("overage", self.overage.as_deref()),
+            ("period", period),
+            ("burst", burst),
+            ("renews", self.schedule().and_then(|it| it.renews.as_deref())),
+            ("zone", self.schedule().and_then(|it| it.zone.as_deref())),
+        ])
     }
 
-    fn visit_counter<'a>(&'a self, visitor: &mut impl AmountVisitor<'a>) {
-        visitor.visit("limit", &self.limit);
-        self.overage.iter().for_each(|it| visitor.visit("overage", it));
-        match &self.shape {
-            Shape::SlidingWindow { period } => visitor.visit("period", period),
-            Shape::TokenBucket { burst: Some(burst), .. } => visitor.visit("burst", burst),
-            Shape::Calendar(Schedule { renews, zone, .. }) => {
-                renews.iter().for_each(|it| visitor.visit("renews", it));
-                zone.iter().for_each(|it| visitor.visit("zone", it));
-            }
-            _ => {}
-        }
+    /// Those, and the ones that decide how a client gets its part of that.
+    pub fn quota_amounts(&self) -> Vec<Field<'_>> {
+        let turns = [("weight", self.weight.as_deref()), ("wait", self.wait.as_deref())];
+        [self.counter_amounts(), given(&turns)].concat()
     }
 
-    /// The same for all of its amounts.
-    pub fn visit<'a>(&'a self, visitor: &mut impl AmountVisitor<'a>) {
-        self.visit_quota(visitor);
-        self.wait.iter().for_each(|it| visitor.visit("wait", it));
-        visitor.visit("cost", &self.cost);
-        self.settle.iter().for_each(|it| visitor.visit("settle", it));
+    pub fn amounts(&self) -> Vec<Field<'_>> {
+        let costs = [("cost", Some(&*self.cost)), ("settle", self.settle.as_deref())];
+        [self.quota_amounts(), given(&costs)].concat()
     }
 
     /// The `cases` of all its amounts.
     pub(in crate::config) fn cases(&self) -> Vec<&Cases> {
-        let mut cases = Vec::new();
-        self.visit(&mut cases);
-        cases
+        self.amounts().into_iter().flat_map(|(_, amount)| amount.cases()).collect()
     }
 
-    /// The attributes that decide how much a client is allowed.
-    pub fn quota_attributes(&self) -> Vec<AttributeId> {
-        let mut attributes = Vec::new();
-        self.visit_quota(&mut attributes);
-        attributes
-    }
-
-    /// The same without a tenant's weight, which Redis keeps.
+    /// The attributes that decide how much a counter allows.
     #[allow(dead_code, reason = "only the command needs it")]
     pub fn counter_attributes(&self) -> Vec<AttributeId> {
-        let mut attributes = Vec::new();
-        self.visit_counter(&mut attributes);
-        attributes
+        attributes_of(self.counter_amounts())
     }
 
     /// Those that decide whether a request is admitted.
     pub(in crate::config) fn admission_attributes(&self) -> Vec<AttributeId> {
-        let (quota, cost) = (self.quota_attributes(), self.cost.attributes());
-        let wait = self.wait.as_ref().map(Dynamic::attributes).unwrap_or_default();
-        [&*self.segment, &self.share, &quota, &wait, &cost, &self.price_attributes].concat()
+        let (quota, cost) = (attributes_of(self.quota_amounts()), self.cost.attributes());
+        [&*self.segment, &self.share, &quota, &cost, &self.price_attributes].concat()
     }
 
     pub fn attributes(&self) -> Vec<AttributeId> {
@@ -194,21 +182,15 @@ impl Rule {
     }
 }
 
-/// Gathers something from amounts of any type.
-pub trait AmountVisitor<'a> {
-    fn visit<T: Amount>(&mut self, field: &'static str, amount: &'a Dynamic<T>);
+/// An amount, after its field's name.
+pub type Field<'a> = (&'static str, &'a Formula);
+
+fn given<'a>(fields: &[(&'static str, Option<&'a Formula>)]) -> Vec<Field<'a>> {
+    fields.iter().filter_map(|(name, amount)| Some((*name, (*amount)?))).collect()
 }
 
-impl AmountVisitor<'_> for Vec<AttributeId> {
-    fn visit<T: Amount>(&mut self, _: &'static str, amount: &Dynamic<T>) {
-        self.extend(amount.attributes());
-    }
-}
-
-impl<'a> AmountVisitor<'a> for Vec<&'a Cases> {
-    fn visit<T: Amount>(&mut self, _: &'static str, amount: &'a Dynamic<T>) {
-        self.extend(amount.cases());
-    }
+fn attributes_of(fields: Vec<Field>) -> Vec<AttributeId> {
+    fields.into_iter().flat_map(|(_, amount)| amount.attributes()).collect()
 }
 
 /// The HTTP statuses that a rule lists.

@@ -15,6 +15,14 @@ pub struct Weight(pub u64);
 impl Amount for Weight {
     const DEFAULT: Option<Self> = Some(Self(1));
 
+    fn pack(self) -> u64 {
+        self.0
+    }
+
+    fn unpack(packed: u64) -> Self {
+        Self(packed)
+    }
+
     fn parse(text: &str, _: Measure) -> Result<Self, String> {
         whole_number(text, 1, MAX_WEIGHT).map(Self)
     }
@@ -35,6 +43,14 @@ pub struct Wait(pub Millis);
 
 impl Amount for Wait {
     const DEFAULT: Option<Self> = Some(Self(Millis::ZERO));
+
+    fn pack(self) -> u64 {
+        self.0.0
+    }
+
+    fn unpack(packed: u64) -> Self {
+        Self(Millis(packed))
+    }
 
     fn parse(text: &str, _: Measure) -> Result<Self, String> {
         duration(text, Millis::ZERO, MAX_DELAY).map(Self)

@@ -7,7 +7,6 @@ use crate::config::validated::Config;
 use crate::config::validated::amounts::{Cost, Limit, Period};
 use crate::config::validated::attribute::{AttributeId, Source};
 use crate::config::validated::cases::Cases;
-use crate::config::validated::dynamic::Dynamic;
 use crate::config::validated::policy::Policy;
 use crate::config::validated::redis::OnError;
 use crate::config::validated::response::HeaderSet;
@@ -112,17 +111,8 @@ fn idle_field(config: &Config, rule: &Rule) -> Option<&'static str> {
 
 fn never_a_number(config: &Config, rule: &Rule) -> Option<String> {
     let built_in = [AttributeId::IP, AttributeId::METHOD, AttributeId::HOST, AttributeId::PATH];
-    let of_settle = rule.settle.as_ref().map(Dynamic::attributes).unwrap_or_default();
-    let of_wait = rule.wait.as_ref().map(Dynamic::attributes).unwrap_or_default();
-    let read = [rule.quota_attributes(), rule.cost.attributes(), of_settle, of_wait].concat();
-    // An attribute that is read more often than `by` accounts for is read by `from`.
-    let cases = rule.cases();
-    let mut by = built_in.map(|id| (id, cases.iter().filter(|it| it.attribute == id).count()));
-    let is_from = |id: &AttributeId| {
-        let uses = by.iter_mut().find(|(built_in, _)| built_in == id);
-        uses.is_some_and(|(_, uses)| std::mem::replace(uses, uses.saturating_sub(1)) == 0)
-    };
-    let name = config.attributes.name(read.into_iter().find(is_from)?);
+    let mut sources = rule.amounts().into_iter().flat_map(|(_, amount)| amount.sources());
+    let name = config.attributes.name(sources.find(|id| built_in.contains(id))?);
     Some(format!("`from: {name}` never gives a number; use `by` with `cases`"))
 }
 
@@ -178,9 +168,13 @@ fn chosen_by_client(config: &Config, rule: &Rule) -> Option<String> {
         let sources = config.attributes.get(*id).map_or(&[][..], |it| it.sources());
         sources.iter().any(Source::is_set_by_client) && !config.attributes.is_of_endpoint(*id)
     };
+    let of_weight = rule.weight.iter().flat_map(|it| it.attributes());
     // Choosing by the counter's own identity gives nothing that the identity does not.
-    let mut others =
-        rule.quota_attributes().into_iter().filter(|id| rule.identity().all(|it| it != *id));
+    let mut others = rule
+        .counter_attributes()
+        .into_iter()
+        .chain(of_weight)
+        .filter(|id| rule.identity().all(|it| it != *id));
     let name = config.attributes.name(others.find(is_set_by_client)?);
     Some(format!(
         "`{name}` sets the limit, and clients can send it unless a proxy in front replaces it"

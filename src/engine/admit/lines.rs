@@ -1,10 +1,8 @@
 //! `wait`: which refusals are held for room, and in which line.
 
-use std::hash::Hash;
-
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use siphasher::sip128::{Hasher128, SipHasher13};
+use siphasher::sip128::SipHasher13;
 
 use super::line::{Line, Timers};
 use crate::algorithm::{Fit, Reading};
@@ -28,7 +26,7 @@ pub struct Ticket {
 }
 
 pub struct Lines {
-    /// By a keyed hash of the key and the quota, since clients could choose keys whose fast hashes collide.
+    /// By [`Check::room_id`].
     lines: IndexMap<u128, Line, FxBuildHasher>,
     hasher: SipHasher13,
     /// The lines for which a stream has ended since the last run, each with that stream's start.
@@ -41,14 +39,8 @@ impl Lines {
         Self { lines, hasher: SipHasher13::new_with_keys(seed, !seed), refunded }
     }
 
-    fn id(&self, check: &Check) -> u128 {
-        let mut hasher = self.hasher;
-        (check.key.as_str(), check.quota).hash(&mut hasher);
-        hasher.finish128().as_u128()
-    }
-
     fn get(&mut self, check: &Check) -> Option<&mut Line> {
-        let id = (!self.lines.is_empty()).then(|| self.id(check))?;
+        let id = (!self.lines.is_empty()).then(|| check.room_id(self.hasher))?;
         self.lines.get_mut(&id)
     }
 
@@ -105,7 +97,7 @@ impl Lines {
         };
         let has_refunds = check.quota.is_in_flight()
             || config.rule(check.rule).is_some_and(|rule| rule.reads_status());
-        let line = self.lines.entry(self.id(check));
+        let line = self.lines.entry(check.room_id(self.hasher));
         let line = line.or_insert_with(|| Line::new(check, *result, has_refunds, now));
         line.join(ticket.id, check, ticket.arrived, timers);
         line.call_next(timers, now);
@@ -127,7 +119,7 @@ impl Lines {
         timers: &mut Timers,
         now: Instant,
     ) -> Option<CheckResult> {
-        let id = self.id(checks.get(ticket.check.take()?)?);
+        let id = checks.get(ticket.check.take()?)?.room_id(self.hasher);
         let line = self.lines.get_mut(&id)?;
         line.remove(ticket.id, ticket.arrived, timers);
         line.call_next(timers, now);
@@ -141,7 +133,7 @@ impl Lines {
     /// For a stream that was let through at `since`, and has ended.
     pub fn on_end(&mut self, checks: &[Check], since: Instant) {
         for check in checks.iter().filter(|_| !self.lines.is_empty()) {
-            let id = self.id(check);
+            let id = check.room_id(self.hasher);
             self.refunded.extend(self.lines.contains_key(&id).then_some((id, since)));
         }
     }

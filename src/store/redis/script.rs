@@ -79,7 +79,7 @@ impl Script {
         for (name, text) in modules.iter().copied().chain([("clock", clock.as_str())]) {
             let in_place = IN_PLACE.iter().find(|(module, _)| *module == name);
             if let Some((_, local)) = in_place {
-                let statement = format!("local {local} = require('{name}')\n");
+                let statement = format!("local {local}=require('{name}')\n");
                 let block =
                     format!("local {local}\ndo local module\n{text}\n{local} = module end\n");
                 main = main.replace(&statement, &block);

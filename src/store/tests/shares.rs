@@ -8,8 +8,10 @@ use super::twin_bench::{Bench, START, wait};
 use crate::algorithm::{Algorithm, MAX_COUNT, Reading};
 use crate::policy::Check;
 use crate::store::memory::{Counters, Table};
+use crate::store::redis::resp::Reply;
+use crate::store::redis::{Decided, Operation, ScriptCall, ScriptReply};
 use crate::store::{Change, Intent, Priority};
-use crate::testing::{check, for_each_seed};
+use crate::testing::{ClockedRedis, check, commands, for_each_seed};
 use crate::time::{Millis, Timestamp};
 
 fn of_tenant(name: impl ToString, limit: u64, period: u64) -> Check {
@@ -145,4 +147,51 @@ fn among_a_thousand_small_tenants_a_noisy_one_gets_only_what_they_leave() {
 fn shares_of_less_than_one_request_are_had_in_turn() {
     let found = rates(5, &[100; 10], repeated, &mut Rng::with_seed(0));
     assert!(found.iter().all(|rate| (0.2..1.0).contains(rate)), "{found:?}");
+}
+
+#[test]
+fn made_up_tenants_leave_the_counter_small_and_a_known_one_its_turn() {
+    let (mut redis, mut rng) = (ClockedRedis::start(), Rng::with_seed(0));
+    let (mut most, mut passed) = (0, 0);
+    // A hundred thousand with the longest names, in ten periods, at ten times the limit.
+    for step in 0..1000 {
+        let made_up = |_| of_tenant(format!("{:0128}", rng.u128(..)), 1000, 1000);
+        let checks = Vec::from_iter(
+            [of_tenant("known", 1000, 1000)].into_iter().chain((0..100).map(made_up)),
+        );
+        let (mut call, mut command) = (ScriptCall::new(Operation::Decide, 0), Vec::new());
+        checks.chunks(1).for_each(|check| call.add_request(check, Intent::Charge));
+        call.write(&mut command, &redis.script, false);
+        let reply = redis.run_script(&commands(&command)[0], START + 10 * step);
+        let first = ScriptReply::new(&Reply::Bytes(&reply)).unwrap().next_request(&checks[..1]);
+        passed += u64::from(matches!(first, Some(Decided::Read(it)) if it[0].1.is_some()));
+        most = most.max(redis.server.get::<u64>("MEMORY USAGE k:shares SAMPLES 0"));
+    }
+    assert_eq!(redis.server.keys().len(), 3, "the counter, its shares and the time");
+    assert!(most <= 24 << 10 && passed >= 70, "{most} bytes, and {passed} passed");
+}
+
+#[test]
+fn a_table_that_holds_something_else_fails_only_its_own_requests() {
+    let mut redis = ClockedRedis::start();
+    let checks = [of_tenant("a", 5, 1000), check("other", Algorithm::SlidingWindow, 5, 1000, 1)];
+    for damage in [
+        ["SET", "k:shares", "x"].as_slice(),
+        &["HSET", "k:shares", "=", "x"],
+        &["HSET", "k:shares", "a", "x"],
+    ] {
+        redis.command(&["FLUSHALL"]);
+        redis.command(damage);
+        let (mut call, mut command) = (ScriptCall::new(Operation::Decide, 0), Vec::new());
+        checks.chunks(1).for_each(|check| call.add_request(check, Intent::Charge));
+        call.write(&mut command, &redis.script, false);
+        let packed = redis.run_script(&commands(&command)[0], START);
+        let mut reply = ScriptReply::new(&Reply::Bytes(&packed)).unwrap();
+        assert!(
+            matches!(reply.next_request(&checks[..1]), Some(Decided::Damaged(it)) if it.as_str() == "k:shares")
+        );
+        assert!(
+            matches!(reply.next_request(&checks[1..]), Some(Decided::Read(it)) if it[0].1.is_some())
+        );
+    }
 }

@@ -1,12 +1,11 @@
 //! All accounts of one worker: what is spent from them, asked for and given back.
 
-use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 use std::task::Poll;
 
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
-use siphasher::sip::SipHasher13;
+use siphasher::sip128::SipHasher13;
 
 use super::account::{Account, Lease};
 use super::lifetime::{lifetime, spendable};
@@ -98,11 +97,8 @@ impl Leases {
         is_covered.then_some(readings)
     }
 
-    /// A lease under one tier's limit is no permit under another's.
     fn id_of(&self, check: &Check) -> AccountId {
-        let mut hasher = self.hasher;
-        (check.key.as_str(), check.quota).hash(&mut hasher);
-        AccountId(hasher.finish())
+        AccountId(check.room_id(self.hasher) as u64)
     }
 
     fn trim(&mut self, stores: &mut Stores, now: Instant) {
