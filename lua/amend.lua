@@ -46,7 +46,7 @@ return function(input, start, quotas, tenants, now, output)
   local sharing = tenants and require('shares')(now)
   for at = start, #input, 7 do
     local key, quota, kind, amount = KEYS[input[at]], quotas[input[at + 1]], input[at + 2], input[at + 3]
-    local shares = tenants and tenants[at] and sharing.open(key, quota, tenants[at])
+    local shares = tenants and tenants[at] and sharing.open(key, quota, tenants[at], true)
     if shares and kind == REFUND then
       sharing.refund(shares, tenants[at], amount, input[at + 5])
     elseif shares and kind == USAGE and input[at + 4] < quota.period then

@@ -20,7 +20,7 @@
 --                           if charged: the receipt's time and mark, and a leaky bucket's delay
 --                           if not: the wait, and for a quota with bans: the time left, and 1 if it is new
 --                           on a calendar, after those: what is granted, and if it notifies, the peak's rise
---                           for a tenant, after those: its share's size, used, kept and reset before the charge
+--                           for a tenant, after those: its share's size, used, kept, reset and pooled before the charge
 --                           If a key holds something else: only 2 for a counter's or 3 for the one after it,
 --                           and that check's position from 0.
 --
@@ -176,7 +176,8 @@ return function(input, at, quotas, tenants, now, writes, output)
         output[size + 2] = share.used
         output[size + 3] = share.kept
         output[size + 4] = share.reset
-        size = size + 4
+        output[size + 5] = share.pooled
+        size = size + 5
         if charged and cost > 0 then
           sharing.charge(share, tenants[check], tenants[check + 1], cost)
         elseif not charged and time_or_wait > 0 and cost <= capacity and (intent == CHARGE or intent == CHARGE_OR_BAN) then

@@ -24,6 +24,7 @@ globals:
   MAX_WINDOWS: { property: read-only }
   MAX_PEAK: { property: read-only }
   WEIGHT: { property: read-only }
+  COST: { property: read-only }
   SLICE: { property: read-only }
   FROM: { property: read-only }
   UNTIL: { property: read-only }

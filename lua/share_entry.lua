@@ -1,8 +1,9 @@
--- One tenant's entry in the table of shares.lua: a list of its WEIGHT, the number of its newest SLICE, the span FROM
--- and UNTIL in which it was being refused, and its usage in each slice from the NEWEST to the one that is LEAVING.
+-- One tenant's entry in the table of shares.lua: a list of its WEIGHT, the COST of its last request, the number of its
+-- newest SLICE, the span FROM and UNTIL in which it was being refused, and its usage in each slice from the NEWEST
+-- to the one that is LEAVING.
 
-local ENTRY_BYTES = 88
-local format = '<I4I6I6I6I6I6I6I6I6I6I6I6I6I6I6'
+local ENTRY_BYTES = 94
+local format = '<I4I6I6I6I6I6I6I6I6I6I6I6I6I6I6I6'
 
 -- False for anything else. A position follows the numbers, and does no harm.
 local function parse(packed)
@@ -15,6 +16,9 @@ local function age_to(entry, slice)
     for at = LEAVING, NEWEST, -1 do
       entry[at] = at - gap >= NEWEST and entry[at - gap] or 0
     end
+  end
+  -- Only the clock's lag puts a real entry ahead.
+  if gap > 0 or gap < -2 then
     entry[SLICE] = slice
   end
 end
@@ -31,16 +35,14 @@ local function blocked_for(entry, period, now)
   return length > 0 and length or 0
 end
 
--- Returns its usage too. The leaving slice stands in for the part of the newest that is still to come.
-local function demand_of(entry, share, period, now)
-  local used, late, claim = 0, entry[LEAVING] - entry[NEWEST], 0
+-- Returns its usage over a whole period, for which the leaving slice stands in for the part of the newest that is still
+-- to come; and that without the leaving slice.
+local function usage_of(entry)
+  local used, late = 0, entry[LEAVING] - entry[NEWEST]
   for at = NEWEST, LEAVING - 1 do
     used = used + entry[at]
   end
-  if entry[UNTIL] > now - period then
-    claim = math.ceil(share * blocked_for(entry, period, now) / period)
-  end
-  return used + (late > 0 and late or 0) + claim, used
+  return late > 0 and used + late or used, used
 end
 
 return {
@@ -49,5 +51,5 @@ return {
   age_to = age_to,
   share_of = share_of,
   blocked_for = blocked_for,
-  demand_of = demand_of,
+  usage_of = usage_of,
 }

@@ -7,8 +7,8 @@
 -- those without asking, and a client that obeys Retry-After gets only one.
 --
 -- Usage is kept in slices of the period, and a slice stops counting against its tenant when it starts to leave
--- the window. So nobody is refused below its share. What a hungry tenant gets early is bounded by the headroom,
--- which it must leave free in the window for the modest ones.
+-- the window. So the slices never refuse a tenant below its share. What a tenant at its share gets early is bounded
+-- by the headroom, which it must leave free in the window for the modest ones.
 --
 -- The key is a hash, which docs/redis-keys.md describes. Its head is in the field `=`, and the pool, which is the
 -- entry of all tenants that have none, in `*`. In memory a table has:
@@ -20,6 +20,7 @@
 --   size, used  of its share
 --   kept        the headroom that it must leave
 --   reset       the time until it has more of its share, or until a charge would come back if it has used none
+--   pooled      1 if those are the pool's, else 0
 -- and the head's numbers:
 --   limit, period, divided_at, level, headroom  of the last division
 --   spent_since                                 that
@@ -32,6 +33,8 @@ local entries_of = require('share_entry')
 
 -- The limit is divided again after this part of the period, or of the limit.
 local DIVISIONS = 16
+-- Or when the limit is another. That can differ from one request to the next, so this much time must have passed.
+local LEAST_AGE = 100
 local HEAD_BYTES = 39
 local head_format = '<I6I6I6I6dI6B'
 
@@ -41,7 +44,7 @@ local function get(shares, name)
     entry = not shares.is_whole and entries_of.parse(redis.call('HGET', shares.key, name))
     shares.entries[name] = entry
   end
-  if entry and entry[SLICE] < shares.slice then
+  if entry and entry[SLICE] ~= shares.slice then
     entries_of.age_to(entry, shares.slice)
   end
   return entry
@@ -62,7 +65,7 @@ local function own(shares, tenant, given_weight)
   local entry, name, weight = place_of(shares, tenant, given_weight)
   if name == '*' or not entry then
     shares.tenants = name == '*' and MAX_TENANTS + 1 or shares.tenants + 1
-    entry = entry or { weight, shares.slice, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    entry = entry or { weight, 0, shares.slice, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
     shares.entries[name] = entry
   end
   entry[WEIGHT], shares.changed[name] = weight, true
@@ -91,6 +94,7 @@ local function read_head(key, tenant)
     used = 0,
     kept = 0,
     reset = 0,
+    pooled = 0,
     limit = limit,
     period = period,
     divided_at = divided_at,
@@ -137,8 +141,9 @@ end
 return function(now)
   local tables = {}
 
-  -- The table of a counter's key, with its limit divided again if that is due. Nil if its key holds something else.
-  local function open(key, quota, tenant)
+  -- The table of a counter's key, with its limit divided again if that is due. Nil if its key holds something else,
+  -- and for an amendment from under another period, which must not end the table.
+  local function open(key, quota, tenant, amends)
     local shares, limit, period = tables[key], quota.limit, quota.period
     if not shares then
       shares = read_head(key .. ':shares', tenant)
@@ -147,15 +152,18 @@ return function(now)
         return nil
       end
     end
-    if shares.period ~= period or shares.divided_at > now + MAX_LAG then
+    if amends and shares.period ~= period and shares.period > 0 then
+      return nil
+    elseif shares.period ~= period or shares.divided_at > now + MAX_LAG then
       shares.entries, shares.changed, shares.is_whole, shares.is_stale = {}, {}, true, true
       shares.period, shares.divided_at, shares.tenants = period, 0, 0
     end
     local time = now > shares.divided_at and now or shares.divided_at
     local slice = time * SHARE_SLICES / period
     shares.slice = slice - slice % 1
-    local is_due = (now - shares.divided_at) * DIVISIONS >= period or shares.spent_since * DIVISIONS >= limit
-    if is_due or shares.limit ~= limit or (shares.tenants == 0 and not get(shares, '*')) then
+    local age = now - shares.divided_at
+    local is_due = age * DIVISIONS >= period or shares.spent_since * DIVISIONS >= limit
+    if is_due or (shares.limit ~= limit and age >= LEAST_AGE) or (shares.tenants == 0 and not get(shares, '*')) then
       require('shares_division')(shares, limit, time)
     end
     return shares
@@ -163,10 +171,10 @@ return function(now)
 
   -- Sets the fields of the table that speak of this tenant, before this cost is charged.
   local function read(shares, tenant, given_weight, cost)
-    local entry, _, weight = place_of(shares, tenant, given_weight)
-    local share, demand, used, slice = entries_of.share_of(shares, weight), 0, 0, shares.slice
+    local entry, name, weight = place_of(shares, tenant, given_weight)
+    local share, usage, used, slice = entries_of.share_of(shares, weight), 0, 0, shares.slice
     if entry then
-      demand, used = entries_of.demand_of(entry, share, shares.period, now)
+      usage, used = entries_of.usage_of(entry)
       slice = entry[SLICE]
       -- The slice that must leave is the one in which the usage, counted from now backwards, reaches this.
       local short = used < share and used or share
@@ -179,8 +187,9 @@ return function(now)
       end
     end
     local leaves = (slice + SHARE_SLICES) * shares.period
-    local is_hungry = demand + (cost > 0 and cost or 1) > share
-    shares.size, shares.used, shares.kept = share, used, is_hungry and shares.headroom or 0
+    shares.pooled = name == '*' and 1 or 0
+    local is_at_share = usage + (cost > 0 and cost or 1) > share
+    shares.size, shares.used, shares.kept = share, used, is_at_share and shares.headroom or 0
     shares.reset = (leaves + -leaves % SHARE_SLICES) / SHARE_SLICES - now
   end
 
@@ -199,8 +208,8 @@ return function(now)
   local function charge(shares, tenant, weight, cost, age)
     local entry, spent = own(shares, tenant, weight), shares.spent_since + cost
     add(entry, cost, now - (age or 0), shares.period)
-    if not age and entry[UNTIL] > now then
-      entry[UNTIL] = now
+    if not age then
+      entry[COST], entry[UNTIL] = cost, entry[UNTIL] < now and entry[UNTIL] or now
     end
     shares.spent_since = spent < MAX_COUNT and spent or MAX_COUNT
   end
@@ -221,6 +230,7 @@ return function(now)
     local entry, period = own(shares, tenant, weight), shares.period
     local share = entries_of.share_of(shares, entry[WEIGHT])
     local of_cost = math.floor(math.min(math.max(cost, 1), share) * period / share)
+    entry[COST] = cost
     entry[FROM] = now - math.max(entries_of.blocked_for(entry, period, now), of_cost)
     entry[UNTIL] = now + math.ceil(math.min(wait, period) / 1000) * 1000
   end

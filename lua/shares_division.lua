@@ -4,11 +4,15 @@ local entries_of = require('share_entry')
 
 -- How many tenants join the pool when a newcomer has found no entry.
 local EVICTED = 16
--- This part of the limit is the headroom.
+-- The headroom is at least this part of the limit.
 local HEADROOM = 40
 
 local function demand_of(shares, entry, now)
-  return (entries_of.demand_of(entry, entries_of.share_of(shares, entry[WEIGHT]), shares.period, now))
+  local usage, period = entries_of.usage_of(entry), shares.period
+  if entry[UNTIL] <= now - period then
+    return usage
+  end
+  return usage + math.ceil(entries_of.share_of(shares, entry[WEIGHT]) * entries_of.blocked_for(entry, period, now) / period)
 end
 
 local function drop(shares, name)
@@ -28,7 +32,8 @@ local function active_tenants(shares, now)
   for name, entry in pairs(entries) do
     if entry then
       entries_of.age_to(entry, shares.slice)
-      if entry[UNTIL] + shares.period <= now and math.max(unpack(entry, NEWEST, LEAVING)) == 0 then
+      local has_claim = entry[UNTIL] + shares.period > now and entry[UNTIL] < now + 2 * shares.period + 3 * MAX_LAG
+      if not has_claim and math.max(unpack(entry, NEWEST, LEAVING)) == 0 then
         drop(shares, name)
       elseif name ~= '*' then
         active[name], count = entry, count + 1
@@ -50,7 +55,7 @@ local function evict_smallest(shares, active, now)
     sorted[#sorted + 1] = rates[name]
   end
   table.sort(sorted)
-  local pool = shares.entries['*'] or { 0, shares.slice, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+  local pool = shares.entries['*'] or { 0, 0, shares.slice, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
   shares.entries['*'] = pool
   for name, entry in pairs(active) do
     if rates[name] <= sorted[EVICTED] then
@@ -95,25 +100,28 @@ return function(shares, limit, now)
   if shares.tenants > MAX_TENANTS and count >= MAX_TENANTS then
     count = count - evict_smallest(shares, active, now)
   end
-  local demands, weights, all, size, headroom = {}, {}, 0, 0, 0
+  local demands, weights, costs, all, size, headroom = {}, {}, {}, 0, 0, 0
   for _, entry in pairs(active) do
     size = size + 1
-    demands[size], weights[size] = demand_of(shares, entry, now), entry[WEIGHT] > 0 and entry[WEIGHT] or 1
+    demands[size], weights[size], costs[size] = demand_of(shares, entry, now), math.max(entry[WEIGHT], 1), entry[COST]
     all = all + weights[size]
   end
   -- The pool weighs as much as all others together, so made-up tenants get half of the limit at most from it.
   local pool = shares.entries['*']
   if pool then
     pool[WEIGHT], shares.changed['*'], size = math.max(all, 1), true, size + 1
-    demands[size], weights[size], all = demand_of(shares, pool, now), pool[WEIGHT], all + pool[WEIGHT]
+    demands[size], weights[size], costs[size] = demand_of(shares, pool, now), pool[WEIGHT], pool[COST]
+    all = all + pool[WEIGHT]
   end
-  -- A modest tenant wants clearly less than it would get if all wanted more.
+  -- A modest tenant wants clearly less than it would get if all wanted more. The headroom holds one more of
+  -- its requests, as far as that would.
   for at = 1, size > 1 and size or 0 do
-    if demands[at] * all < 0.9 * limit * weights[at] then
-      headroom = math.floor(limit / HEADROOM)
-      break
+    local least = limit * weights[at] / all
+    if demands[at] < 0.9 * least then
+      headroom = math.max(headroom, math.min(costs[at], least - demands[at]), limit / HEADROOM)
     end
   end
+  headroom = math.floor(headroom)
   shares.level, shares.headroom, shares.tenants = fill(limit - headroom, demands, weights, all), headroom, count
   shares.limit, shares.divided_at, shares.spent_since, shares.is_divided = limit, now, 0, true
 end

@@ -95,6 +95,10 @@ impl Counter {
         Some((&mut self.shares, tenant))
     }
 
+    fn shares_to_amend(&mut self, quota: &Quota, now: Timestamp) -> Option<(&mut Shares, Tenant)> {
+        self.shares.takes_amendments(quota).then(|| self.shares(quota, now))?
+    }
+
     /// Notes that the quota's tenant has been refused this cost, and so wants more than it has.
     pub fn refuse(&mut self, quota: &Quota, cost: u64, wait: Millis, now: Timestamp) {
         self.shares(quota, now)
@@ -223,7 +227,7 @@ impl Counter {
         let amount = refund.amount.min(self.lead.unwrap_or(u64::MAX));
         self.lead = self.lead.map(|lead| lead - amount);
         self.meter.refund(quota, now, Refund { amount, ..refund });
-        if let Some((shares, tenant)) = self.shares(quota, now) {
+        if let Some((shares, tenant)) = self.shares_to_amend(quota, now) {
             shares.refund(tenant, amount, refund.receipt.at, now);
         }
     }
@@ -243,7 +247,7 @@ impl Counter {
         age: Millis,
         now: Timestamp,
     ) -> Option<(u64, u64)> {
-        let shares = self.shares(quota, now);
+        let shares = self.shares_to_amend(quota, now);
         if age >= quota.period {
             return None;
         }

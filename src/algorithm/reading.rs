@@ -60,6 +60,8 @@ pub struct Share {
     pub kept: u64,
     /// How long until it has more of its share.
     pub reset: Millis,
+    /// Whether it has this share together with the other small tenants.
+    pub is_pooled: bool,
 }
 
 /// A counter's state after a decision.
@@ -111,7 +113,7 @@ impl Reading {
 
     /// How long until the client has more room, in its share or in the counter, whichever has less.
     pub fn own_reset(&self, quota: &Quota) -> Millis {
-        let Some(Share { size, used, kept, reset }) = self.share else { return self.reset };
+        let Some(Share { size, used, kept, reset, .. }) = self.share else { return self.reset };
         let (in_share, in_counter) = (size.saturating_sub(used), quota.remaining(self.used + kept));
         let of_share = if used > 0 && in_share <= in_counter { reset } else { Millis::ZERO };
         of_share.max(if in_counter <= in_share { self.reset } else { Millis::ZERO })

@@ -14,8 +14,10 @@ const EVICTED: usize = 16;
 const SLICES: usize = 10;
 /// The limit is divided again after this part of the period, or of the limit.
 const DIVISIONS: u64 = 16;
-/// This part of the limit is kept from the tenants that are at their shares.
-const HEADROOM: u64 = 40;
+/// Or after this long, when the limit is another.
+const LEAST_AGE: Millis = Millis(100);
+/// At least this part of the limit is kept from the tenants that are at their shares.
+const HEADROOM: f64 = 40.0;
 /// The entry of all tenants that have none.
 const POOL: u64 = 0;
 
@@ -23,6 +25,8 @@ const POOL: u64 = 0;
 struct Entry {
     id: u64,
     weight: u64,
+    /// Of its last request.
+    cost: u64,
     /// The number of the first count's slice.
     slice: u64,
     /// It was being refused for as long as this span is.
@@ -56,9 +60,14 @@ impl Entry {
         self.blocked.1.min(now).since(self.blocked.0.max(now - period))
     }
 
+    /// Over a whole period: the leaving slice stands in for the part of the newest that is still to come.
+    fn usage(&self) -> u64 {
+        self.used() + self.counts[SLICES].saturating_sub(self.counts[0])
+    }
+
     fn demand(&self, share: u64, period: Millis, now: Timestamp) -> u64 {
         let claim = share as f64 * self.blocked_for(period, now).0 as f64 / period.0 as f64;
-        self.used() + self.counts[SLICES].saturating_sub(self.counts[0]) + claim.ceil() as u64
+        self.usage() + claim.ceil() as u64
     }
 
     /// When its usage will be below `level`. For a level of 0, when a charge now would come back.
@@ -101,10 +110,16 @@ impl Shares {
             entries: Vec::new(),
         };
         while let Some(id) = next() {
-            let (weight, slice) = (next()?.max(1), next()?);
+            let (weight, cost, slice) = (next()?.max(1), next()?, next()?);
             let blocked = (Timestamp(next()?), Timestamp(next()?));
-            let entry =
-                shares.entries.push_mut(Entry { id, weight, slice, blocked, ..Entry::default() });
+            let entry = shares.entries.push_mut(Entry {
+                id,
+                weight,
+                cost,
+                slice,
+                blocked,
+                ..Entry::default()
+            });
             for count in &mut entry.counts {
                 *count = next()?.min(MAX_COUNT);
             }
@@ -117,14 +132,19 @@ impl Shares {
         let level = self.level.to_bits();
         put_all(&[self.limit, self.period.0, self.divided_at.0, self.spent_since]);
         put_all(&[level >> 32, level & 0xffff_ffff, self.headroom, self.is_crowded.into()]);
-        for Entry { id, weight, slice, blocked: (from, until), counts } in &self.entries {
-            put_all(&[*id, *weight, *slice, from.0, until.0]);
+        for Entry { id, weight, cost, slice, blocked: (from, until), counts } in &self.entries {
+            put_all(&[*id, *weight, *cost, *slice, from.0, until.0]);
             put_all(counts);
         }
     }
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// Whether an amendment under this quota is for these shares. One from under another period must not end them.
+    pub fn takes_amendments(&self, quota: &Quota) -> bool {
+        self.is_empty() || self.period == quota.period
     }
 
     /// A refusal lasts a period and a second at most, and counts for a period more.
@@ -138,9 +158,9 @@ impl Shares {
             *self = Self { period: quota.period, ..Self::default() };
         }
         if self.is_empty()
-            || quota.limit != self.limit
+            || (quota.limit != self.limit && now.since(self.divided_at) >= LEAST_AGE)
             || now.since(self.divided_at) * DIVISIONS >= self.period
-            || self.spent_since * DIVISIONS >= self.limit
+            || self.spent_since * DIVISIONS >= quota.limit
         {
             self.divide(quota.limit, now.max(self.divided_at));
         }
@@ -174,8 +194,21 @@ impl Shares {
             .iter_mut()
             .filter(|it| it.id == POOL)
             .for_each(|it| it.weight = weights.max(1));
-        (self.level, self.headroom) = fill(limit, &self.demands(now));
+        let demands = self.demands(now);
+        self.headroom = self.headroom(limit as f64, &demands) as u64;
+        self.level = fill(limit - self.headroom, &demands);
         (self.limit, self.divided_at, self.spent_since) = (limit, now, 0);
+    }
+
+    fn headroom(&self, limit: f64, demands: &[(f64, f64)]) -> f64 {
+        let all: f64 = demands.iter().map(|(_, weight)| weight).sum();
+        let of_modest = |(entry, (demand, weight)): (&Entry, &(f64, f64))| {
+            let least = limit * weight / all;
+            let for_request = (entry.cost as f64).min(least - demand);
+            (demands.len() > 1 && *demand < 0.9 * least)
+                .then_some(for_request.max(limit / HEADROOM))
+        };
+        self.entries.iter().zip(demands).filter_map(of_modest).fold(0.0, f64::max)
     }
 
     fn tenants(&self) -> usize {
@@ -236,9 +269,9 @@ impl Shares {
     pub fn read(&self, tenant: Tenant, cost: u64, now: Timestamp) -> Share {
         let entry = self.entry(tenant, now);
         let (size, used) = (self.share_of(entry.weight), entry.used());
-        let is_hungry = entry.demand(size, self.period, now) + cost.max(1) > size;
+        let kept = if entry.usage() + cost.max(1) > size { self.headroom } else { 0 };
         let reset = entry.falls_below(used.min(size), self.period).since(now);
-        Share { size, used, kept: if is_hungry { self.headroom } else { 0 }, reset }
+        Share { size, used, kept, reset, is_pooled: entry.id == POOL }
     }
 
     /// For a request that is admitted now, or for usage that was served this long ago.
@@ -248,7 +281,7 @@ impl Shares {
         self.update(tenant, now, &|entry| {
             entry.add(cost as i64, slice);
             if age.is_none() {
-                entry.blocked.1 = entry.blocked.1.min(now);
+                (entry.cost, entry.blocked.1) = (cost, entry.blocked.1.min(now));
             }
         });
     }
@@ -267,6 +300,7 @@ impl Shares {
             Millis((cost.min(share).max(1) as f64 * period.0 as f64 / share as f64) as u64);
         let until = now + Millis::seconds(wait.min(period).whole_seconds());
         self.update(tenant, now, &|entry| {
+            entry.cost = cost;
             entry.blocked = (now - entry.blocked_for(period, now).max(of_cost), until)
         });
     }
@@ -284,23 +318,20 @@ impl Shares {
     }
 }
 
-/// The level at which these demands, each with its weight, fill the limit, and the headroom.
-fn fill(limit: u64, demands: &[(f64, f64)]) -> (f64, u64) {
+/// The level at which these demands, each with its weight, fill the limit.
+fn fill(limit: u64, demands: &[(f64, f64)]) -> f64 {
     let all: f64 = demands.iter().map(|(_, weight)| weight).sum();
-    let is_modest = |(demand, weight): &(f64, f64)| demand * all < 0.9 * limit as f64 * weight;
-    let headroom =
-        if demands.len() > 1 && demands.iter().any(is_modest) { limit / HEADROOM } else { 0 };
     let (mut level, mut unmet) = (0.0, f64::INFINITY);
     loop {
-        let (mut room, mut weights) = ((limit - headroom) as f64, all);
+        let (mut room, mut weights) = (limit as f64, all);
         for (demand, weight) in demands.iter().filter(|(demand, weight)| demand / weight <= level) {
             (room, weights) = (room - demand, weights - weight);
         }
         if weights == 0.0 {
             let most = demands.iter().map(|(demand, weight)| (demand + room) / weight);
-            return (most.fold(room, f64::max), headroom);
+            return most.fold(room, f64::max);
         } else if weights >= unmet {
-            return (level, headroom);
+            return level;
         }
         (level, unmet) = (room / weights, weights);
     }

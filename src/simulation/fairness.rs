@@ -41,7 +41,7 @@ struct Played {
 }
 
 impl Played {
-    fn new(mode: Mode, rule: Rule, mut requests: Vec<(u64, Request)>, rng: Rng) -> Self {
+    fn new(mode: Mode, rules: &[Rule], mut requests: Vec<(u64, Request)>, rng: Rng) -> Self {
         // Without Redis, each Envoy has a limit of its own.
         requests.iter_mut().filter(|_| mode == Mode::Memory).for_each(|(_, it)| it.envoy = 0);
         let scenario = Scenario {
@@ -53,7 +53,7 @@ impl Played {
             caps: caps(),
             conflicts: 0,
             is_chained: false,
-            editions: [vec![rule.clone()], vec![rule]],
+            editions: [rules.to_vec(), rules.to_vec()],
             requests,
             faults: Vec::new(),
         };
@@ -118,7 +118,7 @@ fn each_tenant_has_its_max_min_share_after_two_periods() {
                 .iter_mut()
                 .for_each(|(_, it)| it.is_large = it.user == 0 && offered.len() == 2);
             println!("{mode:?} {offered:?}");
-            Played::new(mode, shared(), requests, rng).assert_shares(expected, 2..6, start);
+            Played::new(mode, &[shared()], requests, rng).assert_shares(expected, 2..6, start);
         }
     }
 }
@@ -131,7 +131,7 @@ fn a_tenant_that_wakes_has_its_share_within_two_periods_and_lends_it_again_when_
             let loads =
                 [load(0, 1000, 0..10_000, &mut rng), load(1, rate, wakes..wakes + 3100, &mut rng)];
             println!("{rate} at {wakes}");
-            let played = Played::new(Mode::Standalone, shared(), loads.concat(), rng);
+            let played = Played::new(Mode::Standalone, &[shared()], loads.concat(), rng);
             played.assert_shares(&expected, 2..3, wakes);
             played.assert_shares(&[120, 0], 9..10, 0);
         }
@@ -144,7 +144,7 @@ fn a_tenant_under_its_share_is_not_refused_when_another_begins_to_flood() {
         let mut rng = Rng::with_seed(seed);
         let flood = load(0, 1000, 2000 + rng.u64(..SECOND)..7000, &mut rng);
         let loads = [flood, load(1, 40, 0..7000, &mut rng), load(2, 10, 0..7000, &mut rng)];
-        let played = Played::new(mode, shared(), loads.concat(), rng);
+        let played = Played::new(mode, &[shared()], loads.concat(), rng);
         assert_eq!(played.refusals.iter().find(|(user, _)| *user > 0), None, "{mode:?}");
         played.assert_shares(&[70, 40, 10], 4..7, 0);
     }
@@ -159,7 +159,7 @@ fn tenants_that_wait_for_room_get_their_shares_too() {
         load(2, 10, 0..7000, &mut rng),
     ];
     let played =
-        Played::new(Mode::Standalone, Rule { wait: 2000, ..shared() }, loads.concat(), rng);
+        Played::new(Mode::Standalone, &[Rule { wait: 2000, ..shared() }], loads.concat(), rng);
     played.assert_shares(&[55, 55, 10], 4..7, 0);
     assert!(played.refusals.iter().all(|(user, _)| *user < 2));
 }
@@ -170,7 +170,7 @@ fn of_twenty_at_once_five_pass_in_each_second_of_their_wait() {
         let mut rng = Rng::with_seed(seed);
         let requests = load(0, 20 * SECOND, 0..1, &mut rng);
         let played =
-            Played::new(mode, Rule { wait: 2500, ..rule("sliding_window", 5) }, requests, rng);
+            Played::new(mode, &[Rule { wait: 2500, ..rule("sliding_window", 5) }], requests, rng);
         let passed =
             [0, 1, 2].map(|second| played.passed(0, second * SECOND..second * SECOND + 100));
         assert_eq!((passed, played.refusals.len()), ([5; 3], 5), "{mode:?}");
@@ -186,7 +186,7 @@ fn a_thousand_that_wait_cost_redis_a_few_calls_for_each_that_is_admitted() {
         requests.iter_mut().for_each(|(_, it)| it.upstream_takes = SECOND);
         let rule = Rule { wait: 10_000, ..rule(algorithm, 20) };
         let rule = Rule { period: if rule.is_in_flight() { 30_000 } else { SECOND }, ..rule };
-        let Played { passes, calls, .. } = Played::new(Mode::Standalone, rule, requests, rng);
+        let Played { passes, calls, .. } = Played::new(Mode::Standalone, &[rule], requests, rng);
         println!("{algorithm}: {calls} calls for {}", passes.len());
         assert!(
             passes.len() >= 190 && calls <= 5 * passes.len(),
@@ -194,4 +194,15 @@ fn a_thousand_that_wait_cost_redis_a_few_calls_for_each_that_is_admitted() {
             passes.len()
         );
     }
+}
+
+#[test]
+fn so_do_those_that_wait_in_turn_for_a_rate_and_for_a_slot() {
+    let mut rng = Rng::with_seed(0);
+    let mut requests = load(0, 10 * SECOND, 0..100, &mut rng);
+    requests.iter_mut().for_each(|(_, it)| it.upstream_takes = rng.u64(..SECOND));
+    let slots = Rule { name: "p.s".to_owned(), period: 30_000, ..rule("in_flight", 11) };
+    let rules = [rule("sliding_window", 20), slots].map(|rule| Rule { wait: 10_000, ..rule });
+    let Played { passes, calls, .. } = Played::new(Mode::Standalone, &rules, requests, rng);
+    assert!(passes.len() >= 160 && calls <= 8 * passes.len(), "{calls} for {}", passes.len());
 }

@@ -269,8 +269,14 @@ impl Server {
                     }
                 }
                 output.extend(check.quota.calendar().map(|_| granted));
-                if let Some(Share { size, used, kept, reset }) = reading.share {
-                    output.extend([size, used - receipt.map_or(0, |_| check.cost), kept, reset.0]);
+                if let Some(Share { size, used, kept, reset, is_pooled }) = reading.share {
+                    output.extend([
+                        size,
+                        used - receipt.map_or(0, |_| check.cost),
+                        kept,
+                        reset.0,
+                        is_pooled.into(),
+                    ]);
                 }
                 if check.quota.notifies {
                     output.extend([reading.rise.from, reading.rise.to].map(u64::from));

@@ -49,6 +49,9 @@ impl Store {
     pub fn envoys(&self, document: &str, edit: impl Fn(&mut serde_json::Value)) -> Vec<Envoy> {
         let builder = || EnvoyBuilder::new(&(self.section.clone() + document)).edit(&edit);
         match self.is_redis() {
+            true if self.section.contains("failover") => {
+                [(); 2].map(|()| builder().start().await_primaries(1)).into()
+            }
             true => [(); 2].map(|()| builder().start().await_redis()).into(),
             false => vec![builder().workers(2).start()],
         }

@@ -152,11 +152,7 @@ impl Claim {
             Self::ShadowRefusedBy(rules) => {
                 let shown =
                     |rules: &[RuleId]| format!("a shadow refusal by {}", names(rules, config));
-                let found = match outcome.held_for {
-                    Millis::ZERO => shown(&outcome.refusing(true, config)),
-                    _ => "held by a leaky bucket, and `test` cannot follow its shadows".to_owned(),
-                };
-                compared(shown(rules), found)
+                compared(shown(rules), shown(&outcome.refusing(true, config)))
             }
             Self::Status(status) => {
                 (*status != outcome.status).then(|| (format!("status {status}"), in_short()))
@@ -203,10 +199,7 @@ impl Claim {
             }
             Self::HeldFor(time) => {
                 let shown = |time| format!("held for {}", Period(time));
-                compared(
-                    shown(*time),
-                    if outcome.reply.is_some() { in_short() } else { shown(outcome.held_for) },
-                )
+                compared(shown(*time), shown(outcome.held_for))
             }
         }
     }

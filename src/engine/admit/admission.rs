@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::task::Poll;
 
-use super::lines::Ticket;
+use super::line::Ticket;
 use super::prefetch::Lateness;
 use super::rounds::{Progress, Rounds};
 use crate::config::{Enforcement, RuleId};

@@ -88,12 +88,12 @@ fn life_of_refusal(verdict: &Verdict) -> Millis {
     let lives = firm.map(|(_, reading)| reading.fit.wait().map_or(MAX_AGE, |it| it.min(MAX_AGE)));
     let until_held = |(check, reading): (&Check, &Reading)| match reading.fit {
         Fit::After(_) if check.wait == Millis::ZERO => MAX_AGE,
-        Fit::After(_) if check.quota.is_in_flight() => Millis::ZERO,
-        Fit::After(wait) => wait.saturating_sub(check.wait),
-        Fit::Now { .. } => Millis::ZERO,
+        Fit::After(wait) if !check.quota.is_in_flight() => wait.saturating_sub(check.wait),
+        Fit::After(_) | Fit::Now { .. } => Millis::ZERO,
         Fit::Banned { .. } | Fit::Never => MAX_AGE,
     };
-    let until_held = verdict.readings().map(until_held).max().unwrap_or_default();
+    // One that found no place in a line may find one at any moment, as it may a slot.
+    let until_held = verdict.readings().map(until_held).fold(MAX_AGE_IN_FLIGHT, Millis::max);
     lives.min().unwrap_or(MAX_AGE_IN_FLIGHT).min(until_held)
 }
 

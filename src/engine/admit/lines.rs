@@ -4,26 +4,17 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use siphasher::sip128::SipHasher13;
 
-use super::line::{Line, Timers};
-use crate::algorithm::{Fit, Reading};
-use crate::config::Config;
-use crate::id::AdmissionId;
+use super::line::{Line, Next, Ticket, Timers};
+use super::pace::MAX_IDLE;
+use crate::algorithm::{Fit, MAX_PERIOD, Reading};
+use crate::config::{Config, Rule};
 use crate::policy::Check;
 use crate::time::{Instant, Millis};
 use crate::verdict::{CheckResult, Verdict};
 
-/// A stream's slot is left to other workers' lines for this part of the time that it was held, up to the
-/// longest that those go without asking. Otherwise a worker with a long line would keep it for good.
-const GRACE: (u64, Millis) = (16, Millis(250));
-
-/// A request that has been held, from then until its verdict.
-#[derive(Clone, Copy)]
-pub struct Ticket {
-    pub id: AdmissionId,
-    pub arrived: Instant,
-    /// The position among its checks of the one in whose line it stands, if it still does.
-    pub check: Option<usize>,
-}
+/// A stream's slot is left to other workers' lines for this part of the time that it was held. Otherwise
+/// a worker with a long line would keep it for good.
+const GRACE: u64 = 16;
 
 pub struct Lines {
     /// By [`Check::room_id`].
@@ -33,6 +24,27 @@ pub struct Lines {
     refunded: Vec<(u128, Instant)>,
 }
 
+/// Whether a charge can come back before its time.
+fn has_refunds(check: &Check, config: &Config) -> bool {
+    check.quota.is_in_flight() || config.rule(check.rule).is_some_and(Rule::reads_status)
+}
+
+/// The least time for which a request waits behind these costs, after its counter next has room.
+fn time_behind(ahead: u64, Check { quota, cost, .. }: &Check, reading: &Reading) -> Millis {
+    let limit = (reading.limit(quota) + quota.overage).max(1);
+    let time = match quota.is_bucket() {
+        true => ahead.saturating_mul(quota.period.0) / limit,
+        false => ((ahead + cost).saturating_sub(1) / limit).saturating_mul(quota.period.0),
+    };
+    Millis(time).min(MAX_PERIOD)
+}
+
+fn pause(line: &mut Line, (check, result): (&Check, &CheckResult), config: &Config, now: Instant) {
+    if let Some(Fit::After(wait)) = result.reading().map(|it| it.fit) {
+        line.pace.pause(&check.quota, wait, has_refunds(check, config), now);
+    }
+}
+
 impl Lines {
     pub fn new(seed: u64) -> Self {
         let (lines, refunded) = Default::default();
@@ -40,20 +52,18 @@ impl Lines {
     }
 
     fn get(&mut self, check: &Check) -> Option<&mut Line> {
-        let id = (!self.lines.is_empty()).then(|| check.room_id(self.hasher))?;
-        self.lines.get_mut(&id)
+        let may_have_one = check.wait > Millis::ZERO && !self.lines.is_empty();
+        self.lines.get_mut(&may_have_one.then(|| check.room_id(self.hasher))?)
     }
 
     /// What a new request's check comes to without asking, if others wait for that room.
     pub fn refusal_of(&mut self, check: &Check, now: Instant) -> Option<CheckResult> {
-        let may_queue = check.wait > Millis::ZERO && !check.exceeds_quota();
-        let line = may_queue.then(|| self.get(check))??;
+        let line = self.get(check).filter(|_| !check.exceeds_quota())?;
         line.keeps_out(check.cost).then(|| line.refusal(now))
     }
 
-    /// Takes in the answer that a request has got, and returns whether it is now in a line. That needs
-    /// each rule that refuses it to have room in time, and no more than `longest` others in the line.
-    /// If it is refused for a line's length, that is added to its wait.
+    /// Takes in the answer that a request has got, and returns whether it is now in a line. It joins none
+    /// that has `longest` others.
     pub fn hold(
         &mut self,
         ticket: &mut Ticket,
@@ -62,53 +72,86 @@ impl Lines {
         (config, timers): (&Config, &mut Timers),
         now: Instant,
     ) -> bool {
-        if let Some((check, result)) = ticket.check.and_then(|it| verdict.each().nth(it))
+        let (hasher, own) = (self.hasher, ticket.check);
+        let slowest = self.slowest(ticket, verdict, longest, config, now);
+        let nth = |index: Option<usize>| verdict.each().nth(index?);
+        let mut next = slowest;
+        if let Some((check, result)) = nth(own)
             && let Some(line) = self.get(check)
         {
             line.on_answer(check, *result, now);
+            let common = nth(slowest).filter(|it| line.common.contains(&it.0.room_id(hasher)));
+            pause(line, common.unwrap_or((check, result)), config, now);
+            line.waits_for_other = common.is_some() && !result.refuses();
+            next = common.and(own).or(next);
         }
-        let (mut slowest, mut is_hopeless) = (None, false);
-        let checks = verdict.checks.iter().zip(&mut verdict.results).enumerate();
-        for (index, (check, result)) in checks.filter(|(_, (_, result))| result.refuses()) {
-            let Some(&reading @ Reading { fit: Fit::After(wait), .. }) = result.reading() else {
-                is_hopeless = true;
-                continue;
-            };
-            let line = self.get(check).filter(|_| ticket.check != Some(index));
-            let (ahead, length) = line.map_or((Millis::ZERO, 0), |line| {
-                (line.time_to_serve(check.cost, &reading), line.len())
-            });
-            let least = if check.quota.is_in_flight() { Millis::ZERO } else { wait + ahead };
-            let has_place = length < longest || ticket.check == Some(index);
-            if !has_place || now + least.max(Millis(1)) > ticket.arrived + check.wait {
-                is_hopeless = true;
-                // By then those who are ahead have left the line, one way or the other.
-                let ahead = ahead.min(check.wait);
-                result.change(|it| Reading { fit: Fit::After(wait + ahead), ..it });
-            }
-            slowest = slowest.max(Some((least, index)));
-        }
-        let next = slowest.map(|(_, index)| index).filter(|_| !is_hopeless);
-        if next != ticket.check {
+        if next != own {
             self.leave(ticket, &verdict.checks, timers, now);
         }
-        let Some((check, result)) = next.and_then(|it| verdict.each().nth(it)) else {
-            return false;
-        };
-        let has_refunds = check.quota.is_in_flight()
-            || config.rule(check.rule).is_some_and(|rule| rule.reads_status());
-        let line = self.lines.entry(check.room_id(self.hasher));
-        let line = line.or_insert_with(|| Line::new(check, *result, has_refunds, now));
-        line.join(ticket.id, check, ticket.arrived, timers);
-        line.call_next(timers, now);
+        let Some((check, result)) = nth(next) else { return false };
+        let patient = verdict.checks.iter().filter(|it| it.wait > Millis::ZERO);
+        let ids: Vec<_> = patient.map(|it| it.room_id(hasher)).collect();
+        let line = self.lines.entry(check.room_id(hasher)).or_insert_with(|| {
+            let mut line = Line::new(check, *result, ids.clone(), now);
+            pause(&mut line, (check, result), config, now);
+            line
+        });
+        line.common.retain(|id| ids.contains(id));
         ticket.check = next;
+        line.join(*ticket, check.cost, timers);
+        line.call_next(timers, now);
         true
     }
 
-    /// For a request whose timer has fired. Returns whether it asks again.
-    pub fn wake(&mut self, ticket: &Ticket, checks: &[Check], now: Instant) -> bool {
-        let line = ticket.check.and_then(|it| self.get(checks.get(it)?));
-        line.is_some_and(|line| line.wake(ticket.id, ticket.arrived, now))
+    /// The position of the check that will be the last to have room. Nothing if none refuses, or one cannot
+    /// have room in time. If that is for the length of its line, the verdict's wait allows for that.
+    fn slowest(
+        &mut self,
+        ticket: &mut Ticket,
+        verdict: &mut Verdict,
+        longest: usize,
+        config: &Config,
+        now: Instant,
+    ) -> Option<usize> {
+        let waits = verdict.each().filter(|(_, result)| result.refuses()).map(|it| it.0.wait);
+        ticket.deadline = ticket.deadline.max(ticket.arrived + waits.max()?);
+        let (mut slowest, mut is_hopeless) = (None, false);
+        for (index, (check, result)) in verdict.checks.iter().zip(&mut verdict.results).enumerate()
+        {
+            let Some(&reading @ Reading { fit: Fit::After(wait), .. }) = result.reading() else {
+                is_hopeless |= result.refuses();
+                continue;
+            };
+            // One that has been held comes before those who are there.
+            let line = self.get(check).filter(|_| ticket.check.is_none());
+            let (ahead, is_full) = line.map_or((0, false), |it| (it.cost, it.len() >= longest));
+            let behind = match ahead == 0 || has_refunds(check, config) {
+                true => Millis::ZERO,
+                false => time_behind(ahead, check, &reading),
+            };
+            let least = if check.quota.is_in_flight() { Millis::ZERO } else { wait + behind }
+                .max(Millis(1));
+            if is_full || least > check.wait || now + least > ticket.deadline {
+                is_hopeless = true;
+                // After the rule's wait, those who are ahead have left the line one way or the other.
+                result
+                    .change(|it| Reading { fit: Fit::After(wait + behind.min(check.wait)), ..it });
+            }
+            slowest = slowest.max(Some((least, index)));
+        }
+        slowest.map(|(_, index)| index).filter(|_| !is_hopeless)
+    }
+
+    /// For a request whose timer has fired.
+    pub fn wake(
+        &mut self,
+        ticket: &Ticket,
+        checks: &[Check],
+        timers: &mut Timers,
+        now: Instant,
+    ) -> Next {
+        let Some(check) = ticket.check.and_then(|it| checks.get(it)) else { return Next::GiveUp };
+        self.get(check).map_or(Next::GiveUp, |line| line.wake(ticket, check.cost, timers, now))
     }
 
     /// Returns the last refusal of the line that it was in.
@@ -121,7 +164,7 @@ impl Lines {
     ) -> Option<CheckResult> {
         let id = checks.get(ticket.check.take()?)?.room_id(self.hasher);
         let line = self.lines.get_mut(&id)?;
-        line.remove(ticket.id, ticket.arrived, timers);
+        line.remove(ticket, timers);
         line.call_next(timers, now);
         let refusal = line.refusal(now);
         if line.len() == 0 {
@@ -140,7 +183,7 @@ impl Lines {
 
     pub fn end_run(&mut self, timers: &mut Timers, now: Instant) {
         for (id, since) in self.refunded.drain(..) {
-            let time = now + (now.since(since) / GRACE.0).min(GRACE.1);
+            let time = now + (now.since(since) / GRACE).min(MAX_IDLE);
             self.lines.get_mut(&id).into_iter().for_each(|line| line.on_refund(time, timers));
         }
     }

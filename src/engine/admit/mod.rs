@@ -4,6 +4,7 @@ mod admission;
 mod flood_guard;
 mod line;
 mod lines;
+mod pace;
 mod prefetch;
 mod rounds;
 mod waiting;
@@ -259,7 +260,10 @@ impl Admitter {
             verdict.fit_costs();
         }
         let verdict = Rc::new(verdict);
-        self.flood_guard.remember(&verdict, admission.began, now.steady);
+        // A new request has all of its wait before it.
+        if admission.ticket.is_none() {
+            self.flood_guard.remember(&verdict, admission.began, now.steady);
+        }
         admission.state = State::Decided(verdict);
     }
 

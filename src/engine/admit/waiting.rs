@@ -1,7 +1,7 @@
 //! An admission's way into a line for room, and out of it.
 
 use super::admission::{Admission, State};
-use super::lines::Ticket;
+use super::line::{Next, Ticket};
 use super::rounds::Rounds;
 use super::{Admitter, Context};
 use crate::config::Enforcement;
@@ -24,7 +24,12 @@ impl Admitter {
         let cap =
             if admission.enforcement == Enforcement::Shadow { longest } else { cx.caps.delayed };
         let has_place = admission.ticket.is_some() || self.delayed() < cap;
-        let new = Ticket { id: admission.id, arrived: admission.arrived, check: None };
+        let new = Ticket {
+            id: admission.id,
+            arrived: admission.arrived,
+            deadline: admission.arrived,
+            check: None,
+        };
         let (mut ticket, mut verdict) = (admission.ticket.unwrap_or(new), rounds.verdict(now.wall));
         let is_held = has_place
             && self.lines.hold(
@@ -56,8 +61,10 @@ impl Admitter {
         if let (State::Waiting { verdict, if_room, .. }, Some(ticket)) =
             (&admission.state, &admission.ticket)
         {
-            if !self.lines.wake(ticket, &verdict.checks, now.steady) {
-                return self.give_up(admission, cx, now);
+            match self.lines.wake(ticket, &verdict.checks, &mut self.retries, now.steady) {
+                Next::Ask => {}
+                Next::Wait => return,
+                Next::GiveUp => return self.give_up(admission, cx, now),
             }
             let rounds = Rounds::new(verdict.checks.clone(), *if_room);
             admission.state = State::Deciding { rounds, retry: None };

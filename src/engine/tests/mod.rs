@@ -15,3 +15,4 @@ mod quotas;
 mod settling;
 mod slots;
 mod timing;
+mod waiting;

@@ -124,7 +124,7 @@ impl MemoryStore {
             };
             self.follow(&ban.record, record, asked);
         }
-        if reading.share.is_some() && reading.own_usage() < check.quota.allowance() / 100 {
+        if reading.share.is_some_and(|it| it.is_pooled || it.used < check.quota.allowance() / 100) {
             let whole = Check { quota: Quota { tenant: None, ..check.quota }, ..check.clone() };
             return self.follow(
                 &whole,

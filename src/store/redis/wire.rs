@@ -239,9 +239,15 @@ impl<'a> ScriptReply<'a> {
         let granted = number_if(check.quota.calendar().is_some())?;
         let mut of_share = || number_if(check.quota.tenant.is_some());
         let (size, own, kept, own_reset) = (of_share()?, of_share()?, of_share()?, of_share()?);
+        let is_pooled = of_share()? == 1;
         let own = own + if charged { check.cost } else { 0 };
-        let share =
-            check.quota.tenant.map(|_| Share { size, used: own, kept, reset: Millis(own_reset) });
+        let share = check.quota.tenant.map(|_| Share {
+            size,
+            used: own,
+            kept,
+            reset: Millis(own_reset),
+            is_pooled,
+        });
         let fit = match time {
             _ if charged => Fit::Now { delay: Millis(delay) },
             _ if check.quota.fitted(check.cost, granted).max(1)

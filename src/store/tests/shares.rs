@@ -38,9 +38,15 @@ fn the_script_and_its_twin_agree() {
             limit = if rng.u8(..100) == 0 { limit.div_ceil(2) } else { limit };
             let request = |rng: &mut Rng| {
                 let tenant = rng.u64(..tenants) >> rng.choice([0, 0, 12]).unwrap();
-                let most = rng.choice([1, limit / 300, limit / 20, limit + 1]).unwrap();
-                let shared =
-                    check("k", Algorithm::SlidingWindow, limit, period, rng.u64(..=most.max(1)));
+                let most =
+                    rng.choice([1, 1, limit / 3000, limit / 300, limit / 50, limit / 5]).unwrap();
+                let shared = check(
+                    "k",
+                    Algorithm::SlidingWindow,
+                    limit,
+                    period,
+                    if rng.u8(..50) == 0 { limit + 1 } else { rng.u64(..=most.max(1)) },
+                );
                 let weight = [1, 3, 1, 1000][tenant as usize % 4];
                 let beside =
                     rng.bool().then(|| check("other", Algorithm::FixedWindow, 50, period, 1));
@@ -194,4 +200,45 @@ fn a_table_that_holds_something_else_fails_only_its_own_requests() {
             matches!(reply.next_request(&checks[1..]), Some(Decided::Read(it)) if it[0].1.is_some())
         );
     }
+}
+
+#[test]
+fn a_steady_tenant_is_hardly_ever_refused_beside_a_flood_however_large_its_requests_are() {
+    for (limit, cost, each_minute) in
+        [(20, 1, 3), (100_000, 5000, 2), (100_000, 10_000, 3), (120, 1, 30)]
+    {
+        let (mut counters, mut rng) = (Table::default(), Rng::with_seed(limit));
+        let flood = Check { cost: limit.div_ceil(120), ..of_tenant("flood", limit, 60_000) };
+        let steady = Check { cost, ..of_tenant("steady", limit, 60_000) };
+        let (mut refused, mut next) = (0, 0);
+        for time in (0..1_200_000).step_by(100) {
+            let mut send = |check| {
+                counters.decide(&[check], Intent::Charge, Priority::Normal, Timestamp(START + time))
+                    [0]
+                .0
+            };
+            if time >= next {
+                refused += u64::from(send(&steady).refuses());
+                next += 60_000 / each_minute - 200 + rng.u64(..400);
+            }
+            if time > 60_000 {
+                send(&flood);
+            }
+        }
+        // Room is lent if a request comes late, and is missing if the next then comes early.
+        assert!(refused <= 1, "{refused} of cost {cost} in {limit}");
+    }
+}
+
+#[test]
+fn an_entry_from_the_far_future_gives_no_endless_wait() {
+    let (mut redis, check) = (ClockedRedis::start(), [of_tenant("a", 5, 3_600_000)]);
+    let (mut call, mut command) = (ScriptCall::new(Operation::Decide, 0), Vec::new());
+    call.add_request(&check, Intent::Charge);
+    call.write(&mut command, &redis.script, false);
+    redis.run_script(&commands(&command)[0], START);
+    redis.command(&[b"HSET".as_slice(), b"k:shares", b"a", &[0xff; 94]]);
+    let packed = redis.run_script(&commands(&command)[0], START);
+    let decided = ScriptReply::new(&Reply::Bytes(&packed)).unwrap().next_request(&check);
+    assert!(matches!(decided, Some(Decided::Read(it)) if wait(it[0].0) <= Some(3_600_000)));
 }
