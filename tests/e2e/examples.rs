@@ -70,6 +70,28 @@ fn smoothing() {
 }
 
 #[test]
+fn fair_shares() {
+    let (redis, envoy) = start("fair-shares");
+    redis.run(&format!("HSET key:team {} search {} batch", sha256("one"), sha256("other")));
+    let call = |key: &str| {
+        let (key, body) =
+            (format!("Authorization: Bearer {key}"), r#"{"messages":[],"max_tokens":29000}"#);
+        envoy.curl("/v1/chat/completions", &["-H", &key, "--json", body, "-H", "X-Status: 200"])
+    };
+    assert_eq!([call("made-up").status, call("one").status, call("other").status], [401, 200, 200]);
+    let status = envoy.policy.run("status --json").json();
+    assert_eq!(status["shares"].as_array().unwrap().len(), 2, "{status}");
+}
+
+#[test]
+fn waiting() {
+    let (_redis, envoy) = start("waiting");
+    let (mut client, sent) = (Client::new(envoy.port), now());
+    assert_eq!([(); 11].map(|()| client.request("GET /reports/x", b"").status), [200; 11]);
+    assert!(sent.elapsed().as_millis() >= 2000 - 10);
+}
+
+#[test]
 fn the_demo_passes_the_smoke_test() {
     let (_redis, envoy) = start("demo");
     let mut smoke = std::process::Command::new(project("tests/smoke.sh"));
