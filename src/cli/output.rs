@@ -102,8 +102,8 @@ pub fn amount<T: Amount>(config: &Config, rule: &Rule, dynamic: &Dynamic<T>) -> 
     loop {
         let (word, attribute, default) = match formula {
             Formula::Constant(packed) => return text + &T::unpack(*packed).shown(rule.measure),
-            Formula::From { attribute, default, .. } => ("from", *attribute, default),
-            Formula::By { cases, default, .. } => ("by", cases.attribute, default),
+            Formula::From { attribute, default, .. } => ("from", *attribute, &**default),
+            Formula::By(by) => ("by", by.cases.attribute, &by.default),
         };
         text += &format!("{word} {}, else ", config.attributes.name(attribute));
         formula = default;

@@ -12,19 +12,23 @@ use crate::store::{Intent, Priority};
 use crate::testing::{START, SharedBuckets, check};
 use crate::time::{Millis, Timestamp};
 
-const ALGORITHMS: [Algorithm; 6] = [
-    Algorithm::SlidingWindow,
-    Algorithm::FixedWindow,
-    Algorithm::Calendar(Calendar::plain(Unit::Month)),
-    Algorithm::TokenBucket { burst: 9 },
-    Algorithm::LeakyBucket { queue: 9 },
-    Algorithm::InFlight,
-];
+/// One of each algorithm, and a tenant's.
+fn checks(key: &str, cost: u64) -> [Check; 7] {
+    let of = |algorithm| check(key, algorithm, 9, 60_000, cost);
+    [
+        of(Algorithm::SlidingWindow),
+        of(Algorithm::FixedWindow),
+        of(Algorithm::Calendar(Calendar::plain(Unit::Month))),
+        of(Algorithm::TokenBucket { burst: 9 }),
+        of(Algorithm::LeakyBucket { queue: 9 }),
+        of(Algorithm::InFlight),
+        of(Algorithm::SlidingWindow).with_tenant("a".to_owned(), 2),
+    ]
+}
 
-/// Each algorithm's counter after three charges.
-pub static STATES: LazyLock<[&[u8]; 6]> = LazyLock::new(|| {
-    ALGORITHMS.map(|algorithm| {
-        let Check { quota, .. } = check("", algorithm, 9, 60_000, 1);
+/// Their counters after three charges.
+pub static STATES: LazyLock<[&[u8]; 7]> = LazyLock::new(|| {
+    checks("", 1).map(|Check { quota, .. }| {
         let mut counter = Counter::new(&quota, Timestamp(START));
         (0..3).for_each(|step| _ = counter.decide(&quota, 1, true, Timestamp(START + step)));
         &*counter.to_bytes().leak()
@@ -32,7 +36,8 @@ pub static STATES: LazyLock<[&[u8]; 6]> = LazyLock::new(|| {
 });
 
 pub fn some_check(key: &str, rng: &mut Rng) -> Check {
-    check(key, rng.choice(ALGORITHMS).unwrap(), 9, 60_000, rng.u64(1..12))
+    let cost = rng.u64(1..12);
+    rng.choice(checks(key, cost)).unwrap()
 }
 
 /// Any bytes give an answer.

@@ -27,7 +27,7 @@ pub(super) fn follow(
     trace: &mut dyn Trace,
     read: Read,
 ) -> Result<(u64, Option<usize>), AttributeId> {
-    let (of, cases, amounts, default) = match amount {
+    let by = match amount {
         Formula::Constant(constant) => return Ok((*constant, None)),
         Formula::From { of, attribute, measure, default } => {
             match read(of, *attribute, *measure, attributes, trace)? {
@@ -35,15 +35,14 @@ pub(super) fn follow(
                 None => return follow(default, attributes, trace, read),
             }
         }
-        Formula::By { of, cases, amounts, default } => (of, cases, amounts, default),
+        Formula::By(by) => by,
     };
-    let mut best = None;
+    let (cases, mut best) = (&by.cases, None);
     for case in candidates(cases, attributes) {
-        let amount = case.and_then(|case| amounts.get(case)).unwrap_or(default);
-        let (found, _) = follow(amount, attributes, trace, read)?;
+        let (found, _) = follow(by.amount_of(case), attributes, trace, read)?;
         // A client chooses how a path is spelled, so there the strictest reading holds.
         let is_path = cases.attribute == AttributeId::PATH;
-        let generosity = (of.generosity)(found);
+        let generosity = (by.of.generosity)(found);
         let rank = if is_path { u64::MAX - generosity } else { generosity };
         if best.is_none_or(|(best, _)| rank > best) {
             best = Some((rank, (found, case)));

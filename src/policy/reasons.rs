@@ -64,17 +64,16 @@ fn of_amount<'a>(
             {
                 default
             }
-            Formula::By { cases, amounts, default, .. } => {
-                let amount_of =
-                    |case: Option<usize>| case.and_then(|it| amounts.get(it)).unwrap_or(default);
+            Formula::By(by) => {
                 let chosen =
                     |amount| follow(amount, attributes, &mut (), read).map(|(_, case)| case);
                 // Of a list's cases, the first whose cost is no number has turned the request away.
-                let failed =
-                    || candidates(cases, attributes).find(|it| chosen(amount_of(*it)).is_err());
+                let failed = || {
+                    candidates(&by.cases, attributes).find(|it| chosen(by.amount_of(*it)).is_err())
+                };
                 let case = chosen(amount).unwrap_or_else(|_| failed().flatten());
-                choices.push((field, &**cases, case));
-                amount_of(case)
+                choices.push((field, &by.cases, case));
+                by.amount_of(case)
             }
             _ => return choices,
         };

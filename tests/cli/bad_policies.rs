@@ -100,6 +100,17 @@ fn bad_rules() {
             "limit: 5, period: 1s, prefetch: true, reset_on: 200",
             ".prefetch: does not go with `reset_on`",
         ),
+        ("limit: 5, period: 1s, share: []", ".share: needs an attribute"),
+        ("limit: 5, period: 1s, share: [ip]", ".share[0]: repeats `ip`"),
+        ("limit: 5, calendar: day, share: host", ".share: needs a sliding window"),
+        ("limit: 5, period: 1s, share: host, ban: 1m", ".share: does not go with `ban`"),
+        (
+            "limit: 5, period: 1s, share: host, prefetch: true",
+            ".share: does not go with `prefetch`",
+        ),
+        ("limit: 5, period: 1s, weight: 2", ".weight: needs `share`"),
+        ("limit: 5, period: 1s, share: host, weight: 0", ".weight: expected a whole number from 1"),
+        ("limit: 5, period: 1s, wait: 61s", ".wait: expected a duration"),
         ("limit: 5, period: 1s, header_suffix: -tokens", ".header_suffix: expected a word such as"),
         (
             "limit: { by: ip, cases: { '10.*': 1 }, default: 1 }, period: 1s",

@@ -47,6 +47,16 @@ note: tier is taken as absent. Envoy reads it with HGET "user:tier" "alice"; giv
 }
 
 #[test]
+fn a_share_and_a_wait_are_shown() {
+    let rule = "{ segment: [], share: host, weight: 3, wait: 2s, limit: 9, period: 1s }";
+    let file = PolicyFile::new(format!("policies: [{{ id: a, rules: [{rule}] }}]"));
+    assert_contains(
+        &file.run("explain http://example.com/").ok(),
+        "    shared, as example.com with weight 3\n    waits up to 2s for room\n",
+    );
+}
+
+#[test]
 fn attributes_can_be_given() {
     let text =
         explain(&["--attr", "tier=pro", "--attr", "route=r", "-H", "Host: example.com", "/api"]);

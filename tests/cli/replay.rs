@@ -46,6 +46,30 @@ CLIENT    RULE    REFUSED
 }
 
 #[test]
+fn what_each_tenant_would_have_got_is_shown() {
+    let rule = "{ segment: [], share: ip, limit: 10, period: 1s }";
+    let second = |at| [vec![(at, 1); 40], vec![(at, 2); 2]].concat();
+    let log = String::from_iter((0..60).flat_map(second).map(|it| envoy_line(it) + "\n"));
+    let policy = format!("policies: [{{ id: a, rules: [{rule}] }}]");
+    let row = |client, requests, admitted| json!({ "client": client, "rule": "a.all", "requests": requests, "admitted": admitted });
+    // The modest one loses only its first second, and the other leaves room for one more of its requests.
+    let expected = json!([row("10.0.0.1", 2400, 421), row("10.0.0.2", 120, 118)]);
+    assert_eq!(replay(&policy, &log, "--json").json()["shares"], expected);
+    assert_contains(
+        &replay(&policy, &log, "").ok(),
+        "SHARED BY  RULE   REQUESTS  ADMITTED\n10.0.0.1",
+    );
+}
+
+#[test]
+fn requests_that_would_have_waited_are_counted() {
+    let policy = POLICY.replace("10s", "10s, wait: 8s");
+    let report = replay(&policy, log(envoy_line), "--json").json();
+    assert_eq!(report["held"], json!({ "requests": 2, "longest_ms": 8000 }), "{report}");
+    assert_eq!((&report["requests"], &report["refused"]), (&json!(7), &json!(2)));
+}
+
+#[test]
 fn every_format_and_way_of_saving_gives_the_same_report() {
     let clean = log(envoy_line);
     let mut shuffled: Vec<_> = clean.lines().collect();

@@ -6,7 +6,8 @@ use crate::support::*;
 const PASSWORD: &str = "correct-horse";
 const ALL_ALGORITHMS: &str = "{ id: a, segment: [user], limit: 2, period: 1h, refund_on: 5xx },
     { id: b, segment: [user], limit: 9, period: 1h, algorithm: fixed_window },
-    { id: c, segment: [ip], limit: 9, period: 1h, algorithm: token_bucket }";
+    { id: c, segment: [ip], limit: 9, period: 1h, algorithm: token_bucket },
+    { id: d, segment: [], share: user, limit: 90, period: 1h, refund_on: 5xx }";
 
 /// The user is made by the command that the manual gives.
 fn add_user(redis: &Redis) {

@@ -13,7 +13,7 @@ use crate::config::patterns::template::Template;
 use crate::config::validated::amounts::{Amount, digits};
 use crate::config::validated::attribute::{AttributeId, AttributeTable, Origin, Secrecy, Source};
 use crate::config::validated::cases::Cases;
-use crate::config::validated::dynamic::{AmountType, Dynamic, Formula};
+use crate::config::validated::dynamic::{AmountType, Choices, Dynamic, Formula};
 use crate::money::Measure;
 
 pub type DynamicSection = PlainOr<Figure, Box<ChoiceSection>>;
@@ -65,7 +65,7 @@ impl ChoiceSection {
         is_final: bool,
         is_dollars: bool,
         table: &AttributeTable,
-    ) -> Result<(AttributeId, Option<Box<Cases>>)> {
+    ) -> Result<(AttributeId, Option<Cases>)> {
         let find = if is_final { AttributeTable::find } else { AttributeTable::find_of_request };
         match (&self.from, &self.by, &self.cases) {
             (Some(name), None, None) => {
@@ -80,7 +80,7 @@ impl ChoiceSection {
             (None, Some(name), Some(Named(sections))) => {
                 let mut keys = sections.iter().map(|(written, _)| written.as_str());
                 let attribute = find(table, name).within("by")?;
-                Ok((attribute, Some(Cases::new("cases", attribute, &mut keys, table)?.into())))
+                Ok((attribute, Some(Cases::new("cases", attribute, &mut keys, table)?)))
             }
             _ => Err(ConfigError::at("", "expected either `from`, or `by` with `cases`")),
         }
@@ -120,13 +120,15 @@ impl Formula {
             }
             PlainOr::Map(choice) => choice,
         };
-        let default = Box::new(match (&choice.default, (of.default)()) {
+        let default = match (&choice.default, (of.default)()) {
             (Some(section), _) => Self::new(of, section, table, measure).within("default")?,
             (None, Some(amount)) => Self::Constant(amount),
             (None, None) => return Err(ConfigError::at("default", "is required")),
-        });
+        };
         let (attribute, cases) = choice.subject(of.is_final, is_dollars, table)?;
-        let Some(cases) = cases else { return Ok(Self::From { of, attribute, measure, default }) };
+        let Some(cases) = cases else {
+            return Ok(Self::From { of, attribute, measure, default: default.into() });
+        };
         let sections = choice.cases.as_ref().map_or(&[][..], |Named(it)| it);
         let mut amounts = Vec::with_capacity(sections.len());
         for (written, section) in sections {
@@ -134,7 +136,7 @@ impl Formula {
                 Self::new(of, section, table, measure).within(format_args!("cases.{written}"))?,
             );
         }
-        Ok(Self::By { of, cases, amounts, default })
+        Ok(Self::By(Choices { of, cases, amounts, default }.into()))
     }
 }
 

@@ -28,13 +28,24 @@ pub enum Formula {
         measure: Measure,
         default: Box<Self>,
     },
-    /// With one amount for each case.
-    By {
-        of: &'static AmountType,
-        cases: Box<Cases>,
-        amounts: Vec<Self>,
-        default: Box<Self>,
-    },
+    /// Boxed, since each of a long list's cases is as large as the largest of these.
+    By(Box<Choices>),
+}
+
+#[derive(Debug)]
+pub struct Choices {
+    pub of: &'static AmountType,
+    pub cases: Cases,
+    /// One for each case.
+    pub amounts: Vec<Formula>,
+    pub default: Formula,
+}
+
+impl Choices {
+    /// For no case, the default.
+    pub fn amount_of(&self, case: Option<usize>) -> &Formula {
+        case.and_then(|case| self.amounts.get(case)).unwrap_or(&self.default)
+    }
 }
 
 impl Formula {
@@ -43,7 +54,7 @@ impl Formula {
         let nested: Vec<&Self> = match self {
             Self::Constant(_) => Vec::new(),
             Self::From { default, .. } => vec![default],
-            Self::By { amounts, default, .. } => amounts.iter().chain([&**default]).collect(),
+            Self::By(by) => by.amounts.iter().chain([&by.default]).collect(),
         };
         [self].into_iter().chain(nested.into_iter().flat_map(Self::parts)).collect()
     }
@@ -64,16 +75,14 @@ impl Formula {
         let attribute = |part: &Self| match part {
             Self::Constant(_) => None,
             Self::From { attribute, .. } => Some(*attribute),
-            Self::By { cases, .. } => Some(cases.attribute),
+            Self::By(by) => Some(by.cases.attribute),
         };
         self.parts().into_iter().filter_map(attribute).collect()
     }
 
     pub(in crate::config) fn cases(&self) -> Vec<&Cases> {
         let parts = self.parts().into_iter();
-        parts
-            .filter_map(|it| if let Self::By { cases, .. } = it { Some(&**cases) } else { None })
-            .collect()
+        parts.filter_map(|it| if let Self::By(by) = it { Some(&by.cases) } else { None }).collect()
     }
 
     fn packed(&self) -> Option<u64> {
