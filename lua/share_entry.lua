@@ -18,7 +18,7 @@ local function age_to(entry, slice)
     end
   end
   -- Only the clock's lag puts a real entry ahead.
-  if gap > 0 or gap < -2 then
+  if gap > 0 or gap < -SHARE_SLICES then
     entry[SLICE] = slice
   end
 end

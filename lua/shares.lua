@@ -23,7 +23,7 @@
 --   pooled      1 if those are the pool's, else 0
 -- and the head's numbers:
 --   limit, period, divided_at, level, headroom  of the last division
---   spent_since                                 that
+--   spent_since, asked_since                    that; the requests are counted up to 255
 --   tenants   how many have entries; one more once a newcomer has had to join the pool
 --
 -- Arguments: now  the time
@@ -33,10 +33,12 @@ local entries_of = require('share_entry')
 
 -- The limit is divided again after this part of the period, or of the limit.
 local DIVISIONS = 16
--- Or when the limit is another. That can differ from one request to the next, so this much time must have passed.
+-- A division reads every entry, so it also waits for two requests for each past these, or for half a period.
+local FREE_ENTRIES = 4
+-- It is also divided when the limit is another. That can differ from one request to the next, so this much time must have passed.
 local LEAST_AGE = 100
-local HEAD_BYTES = 39
-local head_format = '<I6I6I6I6dI6B'
+local HEAD_BYTES = 40
+local head_format = '<I6I6I6I6BdI6B'
 
 local function get(shares, name)
   local entry = shares.entries[name]
@@ -69,6 +71,7 @@ local function own(shares, tenant, given_weight)
     shares.entries[name] = entry
   end
   entry[WEIGHT], shares.changed[name] = weight, true
+  shares.asked_since = shares.asked_since < 255 and shares.asked_since + 1 or 255
   return entry
 end
 
@@ -78,9 +81,10 @@ local function read_head(key, tenant)
   if found.err then
     return require('stored').check_error(found)
   end
-  local head, limit, period, divided_at, spent_since, level, headroom, tenants = found[1], 0, 0, 0, 0, 0, 0, 0
+  local head = found[1]
+  local limit, period, divided_at, spent_since, asked_since, level, headroom, tenants = 0, 0, 0, 0, 0, 0, 0, 0
   if head and #head == HEAD_BYTES then
-    limit, period, divided_at, spent_since, level, headroom, tenants = struct.unpack(head_format, head)
+    limit, period, divided_at, spent_since, asked_since, level, headroom, tenants = struct.unpack(head_format, head)
   elseif redis.call('PTTL', key) ~= -2 then
     return nil
   end
@@ -99,6 +103,7 @@ local function read_head(key, tenant)
     period = period,
     divided_at = divided_at,
     spent_since = spent_since,
+    asked_since = asked_since,
     level = level,
     headroom = headroom,
     tenants = tenants,
@@ -118,8 +123,8 @@ local function write(shares)
     return
   end
   local size, fields, gone = 2, { '=', false, false, false }, nil
-  fields[2] = struct.pack(head_format, shares.limit, shares.period, shares.divided_at, shares.spent_since, shares.level,
-    shares.headroom, shares.tenants)
+  fields[2] = struct.pack(head_format, shares.limit, shares.period, shares.divided_at, shares.spent_since,
+    shares.asked_since, shares.level, shares.headroom, shares.tenants)
   for name in pairs(shares.changed) do
     if entries[name] then
       fields[size + 1], fields[size + 2], size = name, struct.pack(entries_of.format, unpack(entries[name])), size + 2
@@ -162,7 +167,8 @@ return function(now)
     local slice = time * SHARE_SLICES / period
     shares.slice = slice - slice % 1
     local age = now - shares.divided_at
-    local is_due = age * DIVISIONS >= period or shares.spent_since * DIVISIONS >= limit
+    local is_due = (age * DIVISIONS >= period or shares.spent_since * DIVISIONS >= limit)
+      and (shares.asked_since >= 2 * (shares.tenants - FREE_ENTRIES) or age * 2 >= period)
     if is_due or (shares.limit ~= limit and age >= LEAST_AGE) or (shares.tenants == 0 and not get(shares, '*')) then
       require('shares_division')(shares, limit, time)
     end

@@ -123,5 +123,5 @@ return function(shares, limit, now)
   end
   headroom = math.floor(headroom)
   shares.level, shares.headroom, shares.tenants = fill(limit - headroom, demands, weights, all), headroom, count
-  shares.limit, shares.divided_at, shares.spent_since, shares.is_divided = limit, now, 0, true
+  shares.limit, shares.divided_at, shares.spent_since, shares.asked_since, shares.is_divided = limit, now, 0, 0, true
 end

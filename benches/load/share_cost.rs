@@ -5,14 +5,13 @@ use slidegate::benchmark::*;
 use crate::report::{Report, Spread};
 use crate::script_cost::{STEPS, Subject, counter};
 
-const LIMIT: u64 = 10_000;
-
 pub fn print(report: &mut Report, rounds: usize) {
     let head = ["Tenants", "÷ a window for each client", "÷ the same window, unshared", "µs"];
     report.table("Shares", &head);
-    for (tenants, batch) in [(10, 1), (10, 16), (1000, 1), (1000, 16)] {
-        report.row(&format!("{tenants} tenants, in batches of {batch}"), || {
-            let window = |number| counter(number, Algorithm::SlidingWindow, LIMIT);
+    let rows = [10, 1000].map(|it| [(it, 10_000, 1), (it, 10_000, 16), (it, 120, 1)]);
+    for (tenants, limit, batch) in rows.concat() {
+        report.row(&format!("{tenants} on a limit of {limit}, in batches of {batch}"), || {
+            let window = |number| counter(number, Algorithm::SlidingWindow, limit);
             let tenant = |number: usize| window(0).with_tenant(format!("team{number:04}"), 1);
             let all: [Vec<_>; 3] = [
                 (0..tenants).map(tenant).collect(),

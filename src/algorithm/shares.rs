@@ -14,7 +14,9 @@ const EVICTED: usize = 16;
 const SLICES: usize = 10;
 /// The limit is divided again after this part of the period, or of the limit.
 const DIVISIONS: u64 = 16;
-/// Or after this long, when the limit is another.
+/// But not before half a period, or two requests for each entry past these.
+const FREE_ENTRIES: usize = 4;
+/// It is also divided after this long, when the limit is another.
 const LEAST_AGE: Millis = Millis(100);
 /// At least this part of the limit is kept from the tenants that are at their shares.
 const HEADROOM: f64 = 40.0;
@@ -89,6 +91,7 @@ pub struct Shares {
     period: Millis,
     divided_at: Timestamp,
     spent_since: u64,
+    asked_since: u64,
     /// The share of a tenant of weight 1.
     level: f64,
     headroom: u64,
@@ -104,6 +107,7 @@ impl Shares {
             period: Millis(next()?.max(1)),
             divided_at: Timestamp(next()?),
             spent_since: next()?,
+            asked_since: next()?,
             level: f64::from_bits(next()? << 32 | next()?),
             headroom: next()?,
             is_crowded: next()? > 0,
@@ -130,7 +134,13 @@ impl Shares {
     pub fn to_numbers(&self, put: &mut dyn FnMut(u64)) {
         let mut put_all = |numbers: &[u64]| numbers.iter().for_each(|it| put(*it));
         let level = self.level.to_bits();
-        put_all(&[self.limit, self.period.0, self.divided_at.0, self.spent_since]);
+        put_all(&[
+            self.limit,
+            self.period.0,
+            self.divided_at.0,
+            self.spent_since,
+            self.asked_since,
+        ]);
         put_all(&[level >> 32, level & 0xffff_ffff, self.headroom, self.is_crowded.into()]);
         for Entry { id, weight, cost, slice, blocked: (from, until), counts } in &self.entries {
             put_all(&[*id, *weight, *cost, *slice, from.0, until.0]);
@@ -157,11 +167,12 @@ impl Shares {
         if quota.period != self.period || self.divided_at > now + MAX_LAG {
             *self = Self { period: quota.period, ..Self::default() };
         }
-        if self.is_empty()
-            || (quota.limit != self.limit && now.since(self.divided_at) >= LEAST_AGE)
-            || now.since(self.divided_at) * DIVISIONS >= self.period
-            || self.spent_since * DIVISIONS >= quota.limit
-        {
+        let age = now.since(self.divided_at);
+        let entries = (self.tenants() + usize::from(self.is_crowded)).saturating_sub(FREE_ENTRIES);
+        let is_due = (age * DIVISIONS >= self.period
+            || self.spent_since * DIVISIONS >= quota.limit)
+            && (self.asked_since >= 2 * entries as u64 || age * 2 >= self.period);
+        if is_due || self.is_empty() || (quota.limit != self.limit && age >= LEAST_AGE) {
             self.divide(quota.limit, now.max(self.divided_at));
         }
     }
@@ -197,7 +208,7 @@ impl Shares {
         let demands = self.demands(now);
         self.headroom = self.headroom(limit as f64, &demands) as u64;
         self.level = fill(limit - self.headroom, &demands);
-        (self.limit, self.divided_at, self.spent_since) = (limit, now, 0);
+        (self.limit, self.divided_at, self.spent_since, self.asked_since) = (limit, now, 0, 0);
     }
 
     fn headroom(&self, limit: f64, demands: &[(f64, f64)]) -> f64 {
@@ -278,6 +289,7 @@ impl Shares {
     pub fn charge(&mut self, tenant: Tenant, cost: u64, age: Option<Millis>, now: Timestamp) {
         let (cost, slice) = (cost.min(MAX_COUNT), self.slice_at(now - age.unwrap_or_default()));
         self.spent_since = (self.spent_since + cost).min(MAX_COUNT);
+        self.asked_since += 1;
         self.update(tenant, now, &|entry| {
             entry.add(cost as i64, slice);
             if age.is_none() {
@@ -299,6 +311,7 @@ impl Shares {
         let of_cost =
             Millis((cost.min(share).max(1) as f64 * period.0 as f64 / share as f64) as u64);
         let until = now + Millis::seconds(wait.min(period).whole_seconds());
+        self.asked_since += 1;
         self.update(tenant, now, &|entry| {
             entry.cost = cost;
             entry.blocked = (now - entry.blocked_for(period, now).max(of_cost), until)

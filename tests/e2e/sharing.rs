@@ -43,9 +43,9 @@ fn tenants_are_charged_their_final_costs_and_told_of_their_own_shares(store: &St
     assert_eq!([spend("small", 30).status, spend("large", 1100).status], [200; 2]);
     eventually("both are settled", || own("small")["used"] == 130 && own("large")["used"] == 1100);
 
-    // It has what the small one leaves, less the headroom.
+    // It has what the small one leaves, less room for one more of its requests.
     let refusal = one.user("large");
-    assert_eq!((refusal.status, refusal.limit(), refusal.remaining()), (429, 1040, 0));
+    assert_eq!((refusal.status, refusal.limit(), refusal.remaining()), (429, 1200 - 130 - 100, 0));
     assert!(refusal.number("retry-after") > 3000);
     assert_eq!(one.curl("/", &["-H", "X-User-Id: small", "-H", "X-User-Id: large"]).status, 400);
     if store.is_redis() {
