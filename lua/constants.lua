@@ -35,7 +35,7 @@ MAX_WINDOWS = 4
 MAX_PEAK = 1000
 
 -- The places of a tenant's numbers, which share_entry.lua describes, and the slices of a period in those.
-WEIGHT, COST, SLICE, FROM, UNTIL, NEWEST, LEAVING = 1, 2, 3, 4, 5, 6, 16
+WEIGHT, COST, SLICE, FROM, UNTIL, ROUNDING, NEWEST, LEAVING = 1, 2, 3, 4, 5, 6, 7, 17
 SHARE_SLICES = 10
 
 -- How many tenants of one counter have an entry of their own.

@@ -28,6 +28,7 @@ globals:
   SLICE: { property: read-only }
   FROM: { property: read-only }
   UNTIL: { property: read-only }
+  ROUNDING: { property: read-only }
   NEWEST: { property: read-only }
   LEAVING: { property: read-only }
   SHARE_SLICES: { property: read-only }

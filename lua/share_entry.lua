@@ -1,9 +1,9 @@
 -- One tenant's entry in the table of shares.lua: a list of its WEIGHT, the COST of its last request, the number of its
--- newest SLICE, the span FROM and UNTIL in which it was being refused, and its usage in each slice from the NEWEST
--- to the one that is LEAVING.
+-- newest SLICE, the span FROM and UNTIL in which it was being refused, the ROUNDING of its last Retry-After, and
+-- its usage in each slice from the NEWEST to the one that is LEAVING.
 
-local ENTRY_BYTES = 94
-local format = '<I4I6I6I6I6I6I6I6I6I6I6I6I6I6I6I6'
+local ENTRY_BYTES = 96
+local format = '<I4I6I6I6I6I2I6I6I6I6I6I6I6I6I6I6I6'
 
 -- False for anything else. A position follows the numbers, and does no harm.
 local function parse(packed)

@@ -67,7 +67,7 @@ local function own(shares, tenant, given_weight)
   local entry, name, weight = place_of(shares, tenant, given_weight)
   if name == '*' or not entry then
     shares.tenants = name == '*' and MAX_TENANTS + 1 or shares.tenants + 1
-    entry = entry or { weight, 0, shares.slice, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    entry = entry or { weight, 0, shares.slice, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
     shares.entries[name] = entry
   end
   entry[WEIGHT], shares.changed[name] = weight, true
@@ -215,7 +215,11 @@ return function(now)
     local entry, spent = own(shares, tenant, weight), shares.spent_since + cost
     add(entry, cost, now - (age or 0), shares.period)
     if not age then
-      entry[COST], entry[UNTIL] = cost, entry[UNTIL] < now and entry[UNTIL] or now
+      -- One that is back before its Retry-After would have been back once it had room, if it had wanted that.
+      if now < entry[UNTIL] then
+        entry[UNTIL] = math.min(now, math.max(entry[UNTIL] - entry[ROUNDING], 0))
+      end
+      entry[COST], entry[ROUNDING] = cost, 0
     end
     shares.spent_since = spent < MAX_COUNT and spent or MAX_COUNT
   end
@@ -236,9 +240,10 @@ return function(now)
     local entry, period = own(shares, tenant, weight), shares.period
     local share = entries_of.share_of(shares, entry[WEIGHT])
     local of_cost = math.floor(math.min(math.max(cost, 1), share) * period / share)
-    entry[COST] = cost
+    wait = math.min(wait, period)
+    entry[COST], entry[ROUNDING] = cost, -wait % 1000
     entry[FROM] = now - math.max(entries_of.blocked_for(entry, period, now), of_cost)
-    entry[UNTIL] = now + math.ceil(math.min(wait, period) / 1000) * 1000
+    entry[UNTIL] = now + wait + entry[ROUNDING]
   end
 
   local function save()

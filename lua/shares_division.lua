@@ -55,7 +55,7 @@ local function evict_smallest(shares, active, now)
     sorted[#sorted + 1] = rates[name]
   end
   table.sort(sorted)
-  local pool = shares.entries['*'] or { 0, 0, shares.slice, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+  local pool = shares.entries['*'] or { 0, 0, shares.slice, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
   shares.entries['*'] = pool
   for name, entry in pairs(active) do
     if rates[name] <= sorted[EVICTED] then

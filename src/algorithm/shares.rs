@@ -33,6 +33,8 @@ struct Entry {
     slice: u64,
     /// It was being refused for as long as this span is.
     blocked: (Timestamp, Timestamp),
+    /// The end of that span by which its last `Retry-After` was rounded up.
+    rounding: Millis,
     /// Newest first. The last is of the slice that is leaving the window.
     counts: [u64; SLICES + 1],
 }
@@ -122,6 +124,7 @@ impl Shares {
                 cost,
                 slice,
                 blocked,
+                rounding: Millis(next()?),
                 ..Entry::default()
             });
             for count in &mut entry.counts {
@@ -142,8 +145,10 @@ impl Shares {
             self.asked_since,
         ]);
         put_all(&[level >> 32, level & 0xffff_ffff, self.headroom, self.is_crowded.into()]);
-        for Entry { id, weight, cost, slice, blocked: (from, until), counts } in &self.entries {
-            put_all(&[*id, *weight, *cost, *slice, from.0, until.0]);
+        for Entry { id, weight, cost, slice, blocked: (from, until), rounding, counts } in
+            &self.entries
+        {
+            put_all(&[*id, *weight, *cost, *slice, from.0, until.0, rounding.0]);
             put_all(counts);
         }
     }
@@ -293,7 +298,10 @@ impl Shares {
         self.update(tenant, now, &|entry| {
             entry.add(cost as i64, slice);
             if age.is_none() {
-                (entry.cost, entry.blocked.1) = (cost, entry.blocked.1.min(now));
+                if now < entry.blocked.1 {
+                    entry.blocked.1 = now.min(entry.blocked.1 - entry.rounding);
+                }
+                (entry.cost, entry.rounding) = (cost, Millis::ZERO);
             }
         });
     }
@@ -310,10 +318,11 @@ impl Shares {
         let (share, period) = (self.share_of(self.entry(tenant, now).weight), self.period);
         let of_cost =
             Millis((cost.min(share).max(1) as f64 * period.0 as f64 / share as f64) as u64);
-        let until = now + Millis::seconds(wait.min(period).whole_seconds());
+        let wait = wait.min(period);
+        let until = now + Millis::seconds(wait.whole_seconds());
         self.asked_since += 1;
         self.update(tenant, now, &|entry| {
-            entry.cost = cost;
+            (entry.cost, entry.rounding) = (cost, until.since(now + wait));
             entry.blocked = (now - entry.blocked_for(period, now).max(of_cost), until)
         });
     }

@@ -124,6 +124,22 @@ fn each_tenant_has_its_max_min_share_after_two_periods() {
 }
 
 #[test]
+fn tenants_whose_requests_bunch_after_stalls_leave_a_flood_its_share() {
+    let (mut rng, mut stall) = (Rng::with_seed(100), 0);
+    let loads =
+        (0..).zip([1000, 50, 10]).flat_map(|(user, rate)| load(user, rate, 0..12_000, &mut rng));
+    let mut requests: Vec<_> = loads.collect();
+    while stall < 12_000 {
+        stall += rng.u64(300..1300);
+        let late = requests.iter_mut().filter(|it| (stall..stall + 100).contains(&it.0));
+        late.for_each(|(time, _)| *time = stall + 100 + (*time - stall) / 10);
+    }
+    let played = Played::new(Mode::Standalone, &[shared()], requests, rng);
+    let found = [0, 1, 2].map(|user| played.passed(user, 2000..12_000));
+    assert!(found[0] >= 560 && found[1] >= 450 && found[2] >= 90, "{found:?}");
+}
+
+#[test]
 fn a_tenant_that_wakes_has_its_share_within_two_periods_and_lends_it_again_when_it_rests() {
     for (seed, wakes) in (0..).zip([2000, 2150, 2500, 2990]) {
         for (rate, expected) in [(500, [60, 60]), (30, [90, 30])] {

@@ -174,6 +174,7 @@ fn made_up_tenants_leave_the_counter_small_and_a_known_one_its_turn() {
         most = most.max(redis.server.get::<u64>("MEMORY USAGE k:shares SAMPLES 0"));
     }
     assert_eq!(redis.server.keys().len(), 3, "the counter, its shares and the time");
+    println!("{most} bytes");
     assert!(most <= 24 << 10 && passed >= 70, "{most} bytes, and {passed} passed");
 }
 
@@ -237,7 +238,7 @@ fn an_entry_from_the_far_future_gives_no_endless_wait() {
     call.add_request(&check, Intent::Charge);
     call.write(&mut command, &redis.script, false);
     redis.run_script(&commands(&command)[0], START);
-    redis.command(&[b"HSET".as_slice(), b"k:shares", b"a", &[0xff; 94]]);
+    redis.command(&[b"HSET".as_slice(), b"k:shares", b"a", &[0xff; 96]]);
     let packed = redis.run_script(&commands(&command)[0], START);
     let decided = ScriptReply::new(&Reply::Bytes(&packed)).unwrap().next_request(&check);
     assert!(matches!(decided, Some(Decided::Read(it)) if wait(it[0].0) <= Some(3_600_000)));
