@@ -174,7 +174,6 @@ fn made_up_tenants_leave_the_counter_small_and_a_known_one_its_turn() {
         most = most.max(redis.server.get::<u64>("MEMORY USAGE k:shares SAMPLES 0"));
     }
     assert_eq!(redis.server.keys().len(), 3, "the counter, its shares and the time");
-    println!("{most} bytes");
     assert!(most <= 24 << 10 && passed >= 70, "{most} bytes, and {passed} passed");
 }
 
