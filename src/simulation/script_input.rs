@@ -47,8 +47,10 @@ pub fn is_main_script(words: &Words) -> bool {
     words[0] == b"EVALSHA" || words[1].starts_with(b"#!lua")
 }
 
-/// A script's keys, and its tenants' names and weights by the positions of their checks.
-pub fn keys_and_tenants(words: &Words) -> (&[Vec<u8>], BTreeMap<usize, (String, u64)>) {
+/// Their names and weights, by the positions of their checks.
+type Tenants = BTreeMap<usize, (String, u64)>;
+
+pub fn keys_and_tenants(words: &Words) -> (&[Vec<u8>], Tenants) {
     let count = str::from_utf8(&words[2]).unwrap().parse().unwrap();
     let (keys, arguments) = words[3..].split_at(count);
     let [packed, _] = arguments else { return (keys, BTreeMap::new()) };

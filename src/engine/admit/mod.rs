@@ -87,13 +87,16 @@ impl Admitter {
         let mut state = self.recall(demand, purpose, &mut charges, &mut cx.stores, now);
         if let State::Deciding { rounds, .. } = &mut state {
             self.waiting += 1;
-            rounds.refuse_unasked(&mut |check| self.lines.refusal_of(check, now.steady));
             let is_shadow = purpose == Purpose::Shadow;
             let (cap, claim) = match is_shadow {
                 true => (cx.caps.waiting / 4, Claim::Shadow),
                 false => (cx.caps.waiting, Claim::Request),
             };
             let is_full = (cx.stores.redis.is_some() && waiting >= cap) || !cx.budget.allows(claim);
+            // Even a line's refusal can take a call, to start a ban.
+            if !is_full {
+                rounds.refuse_unasked(&mut |check| self.lines.refusal_of(check, now.steady));
+            }
             if is_late {
                 rounds.ask_no_more(Progress::Failed);
             } else if is_full && is_shadow {

@@ -82,6 +82,18 @@ fn one_line_takes_a_quarter_of_the_cap_and_a_flood_past_that_costs_redis_little(
 }
 
 #[test]
+fn those_that_a_line_refuses_start_no_more_bans_than_may_wait_for_redis() {
+    let rule = ONE_SLOT.replace("wait: 10s", "wait: 10s, ban: 1h");
+    let mut host = Host::with_caps(&document("", &rule), Caps { waiting: 2, delayed: 1, ..caps() });
+    assert_eq!(
+        ["a", "b"].map(|user| host.served(user)).map(|it| host.answer(it)),
+        [PASSED, PAUSED]
+    );
+    let answers = ["c", "d", "e"].map(|user| host.request(user)).map(|it| host.answer(it));
+    assert_eq!(answers, [PAUSED, PAUSED, Some(503)]);
+}
+
+#[test]
 fn a_cheap_request_that_has_room_does_not_wait_behind_a_dear_one() {
     let rule = ONE_SLOT.replace("limit: 1", "limit: 10, cost: { from: user }");
     let mut host = Host::new(&document("", &rule));
