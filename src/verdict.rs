@@ -56,6 +56,10 @@ impl CheckResult {
         }
     }
 
+    pub fn is_fallback(&self) -> bool {
+        matches!(self, Self::Fallback(_))
+    }
+
     pub fn refuses(&self) -> bool {
         self.reading().is_some_and(Reading::refuses)
     }

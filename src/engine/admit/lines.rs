@@ -56,10 +56,11 @@ impl Lines {
         self.lines.get_mut(&may_have_one.then(|| check.room_id(self.hasher))?)
     }
 
-    /// What a new request's check comes to without asking, if others wait for that room.
+    /// What a new request's check comes to without asking, if others wait for that room. The fallback
+    /// may have spoken only because another key of one of them has failed.
     pub fn refusal_of(&mut self, check: &Check, now: Instant) -> Option<CheckResult> {
         let line = self.get(check).filter(|_| !check.exceeds_quota())?;
-        line.keeps_out(check.cost).then(|| line.refusal(now))
+        line.keeps_out(check.cost).then(|| line.refusal(now)).filter(|it| !it.is_fallback())
     }
 
     /// Takes in the answer that a request has got, and returns whether it is now in a line. It joins none

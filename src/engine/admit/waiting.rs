@@ -88,7 +88,12 @@ impl Admitter {
         verdict.age(now.steady.since(*since));
         let own = ticket.check.and_then(|it| verdict.results.get_mut(it));
         let newer = self.lines.leave(ticket, &verdict.checks, &mut self.retries, now.steady);
-        own.into_iter().zip(newer).for_each(|(own, newer)| *own = newer);
+        // The fallback's word must not reach a client whose Redis works.
+        if let Some((own, newer)) = own.zip(newer)
+            && (own.is_fallback() || !newer.is_fallback())
+        {
+            *own = newer;
+        }
         let mut rounds = Rounds::new(verdict.checks.clone(), *if_room);
         rounds.take_patience();
         rounds.set_results(&verdict.results);

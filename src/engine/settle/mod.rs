@@ -18,7 +18,7 @@ use crate::policy::Check;
 use crate::store::{Change, Grant, Settlement};
 use crate::telemetry::Metric;
 use crate::time::Millis;
-use crate::verdict::{CheckResult, Decision, Verdict};
+use crate::verdict::{Decision, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
@@ -90,7 +90,7 @@ impl Progress<'_> {
         // Redis has answered late. It gets the fallback's charge for this request, and must not have both.
         let is_duplicate = || {
             let mut results = verdict.each().filter(|(check, _)| grant.is_for(check));
-            grant.is_replaceable() && results.any(|(_, it)| matches!(it, CheckResult::Fallback(_)))
+            grant.is_replaceable() && results.any(|(_, it)| it.is_fallback())
         };
         match self.ending {
             _ if !verdict.decision.keeps_charges() || is_duplicate() => refund,

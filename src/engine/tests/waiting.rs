@@ -117,6 +117,20 @@ fn a_charge_that_redis_reports_after_the_fallback_has_had_its_request_wait_is_re
     assert_eq!(host.redis.keys(), [""; 0]);
 }
 
+#[test]
+fn a_damaged_key_of_one_who_waits_leaves_the_others_to_redis() {
+    let rules = ONE_SLOT.replace("10s", "1s") + ", { segment: [user], limit: 9, period: 1h }";
+    let mut host = Host::new(&document("on_error: local", &rules));
+    host.served("a");
+    host.redis.run("SET ratelimit:{b}:v1:p.user:sw damaged");
+    let waiting = ["b", "c"].map(|user| host.served(user));
+    pass(&mut host, 500);
+    let late = host.served("d");
+    pass(&mut host, 1100);
+    assert_eq!([waiting[0], waiting[1], late].map(|it| host.answer(it)), [REFUSED; 3]);
+    assert_eq!([host.count("local_refused"), host.count("refused")], [1, 2]);
+}
+
 /// Four slots in `x` and two in `z`. A header of each name gives its cost.
 fn two_rules(store: &str) -> Host {
     let slots = |id, limit| {
