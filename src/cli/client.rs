@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
 
-use super::given_values::arguments;
 use super::redis::{Request, Servers, command};
 use crate::canonical::{address, split_once};
 use crate::config::{AttributeId, Config, OnMissing, Rule, Schedule, Secrecy, Subject};
@@ -53,14 +52,6 @@ pub fn values_in_tag(
         values.push((AttributeId::IP, Known::Items(vec![ip.into()])));
     }
     Some(values)
-}
-
-/// A tag's values, as the arguments of `status` and `reset`.
-pub fn describe(tag: &str, values: &[(AttributeId, Known)], config: &Config) -> String {
-    if values.is_empty() {
-        return if tag.starts_with("##") { tag } else { "everybody" }.to_owned();
-    }
-    Vec::from_iter(values.iter().flat_map(|(id, known)| arguments(*id, known, config))).join(" ")
 }
 
 /// One value as keys and access logs have it.

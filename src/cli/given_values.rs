@@ -88,7 +88,7 @@ pub fn as_digest(text: &[u8]) -> Option<String> {
 }
 
 /// The arguments that mean this value and no other, quoted for any shell.
-pub fn arguments(id: AttributeId, known: &Known, config: &Config) -> Vec<String> {
+fn arguments(id: AttributeId, known: &Known, config: &Config) -> Vec<String> {
     let name = config.attributes.name(id);
     let items = match known {
         Known::Digest { digits, is_list } => {
@@ -141,4 +141,12 @@ fn encoded(value: &[u8]) -> String {
         text.extend(percent_encode(chunk.invalid(), NON_ALPHANUMERIC));
     }
     text
+}
+
+/// A tag's values, as the arguments of `status` and `reset`.
+pub fn describe(tag: &str, values: &[(AttributeId, Known)], config: &Config) -> String {
+    if values.is_empty() {
+        return if tag.starts_with("##") { tag } else { "everybody" }.to_owned();
+    }
+    Vec::from_iter(values.iter().flat_map(|(id, known)| arguments(*id, known, config))).join(" ")
 }

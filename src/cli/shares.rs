@@ -3,7 +3,8 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::client::{describe, values_in_tag};
+use super::client::values_in_tag;
+use super::given_values::describe;
 use super::output::{rule_label, table};
 use super::redis::{Inspected, Request, Servers, command, inspect};
 use crate::algorithm::Reading;

@@ -1,7 +1,8 @@
 //! A key that belongs to one of the policy's rules.
 
 use crate::algorithm::Quota;
-use crate::cli::client::{Client, describe};
+use crate::cli::client::Client;
+use crate::cli::given_values::describe;
 use crate::cli::redis::{ban_check, counter_check};
 use crate::config::{AttributeId, Config, Limit, Rule, RuleId};
 use crate::policy::{Check, CounterKey, quota_with_limit};
